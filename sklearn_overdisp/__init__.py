@@ -1,0 +1,19 @@
+"""scikit-learn estimators for overdispersed counts."""
+
+from ._estimators import NegBinRegressor, PoissonCountRegressor, QuasiPoissonRegressor
+from ._exposure import ExposureRegressor
+from ._results import HypothesisTest
+from ._warnings import DataWarning, RankWarning, SeparationWarning
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DataWarning",
+    "ExposureRegressor",
+    "HypothesisTest",
+    "NegBinRegressor",
+    "PoissonCountRegressor",
+    "QuasiPoissonRegressor",
+    "RankWarning",
+    "SeparationWarning",
+]

@@ -1,0 +1,95 @@
+"""Turn the result of a fit into the record that an estimator keeps."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ._covariance import Sampling, count_covariance, effective_parameters
+from ._estimates import Estimates
+from ._fitted import Fitted
+from ._fitting import Fit, null_deviance
+from ._rows import Block, Rows
+from ._training import Training, observations
+from ._typing import Array
+
+
+def fingerprint(rows: Rows) -> Array:
+    """Return sums over the counts that do not depend on the model or the order of the rows."""
+    totals = rows.totals
+    return np.array([totals.weight, totals.events, totals.saturated])
+
+
+def about_data(training: Training, cov_type: str) -> dict[str, Any]:
+    """Return the fields of a `Fitted` that describe the data."""
+    return {
+        "schema": training.schema,
+        "n_obs": training.n_obs,
+        "n_rows": training.rows.totals.n_rows,
+        "cov_type": cov_type,
+        "n_clusters": training.n_clusters,
+        "weight_kind": training.weight_kind,
+        "given": training.given,
+        "round_counts": training.round_counts,
+        "fingerprint": fingerprint(training.rows),
+    }
+
+
+def sampling_of(training: Training, rows: Rows, cov_type: str) -> Sampling:
+    """Describe the rows that a covariance rests on."""
+    n_obs = observations(rows, training.weight_kind)
+    return Sampling(cov_type, training.weight_kind == "frequency", n_obs, training.n_clusters)
+
+
+def with_averages(training: Training, *parts: Estimates) -> tuple[Estimates, ...]:
+    """Give each factor's unseen level the exposure-weighted mean of the levels' ratios."""
+    rows = training.rows
+    if not (training.schema.average_unknown and rows.layout.sizes):
+        return parts
+    largest = rows.totals.offsets.high
+
+    def by_level(block: Block) -> Array:
+        return block.design.load().tdot(block.counts.weigh(np.exp(block.offset - largest)))
+
+    exposure, results = rows.sum(by_level), []
+    for part in parts:
+        coef, shares = part.coef.copy(), np.zeros(len(part.coef))
+        for span in rows.layout.factors:
+            top = coef[span][:-1].max()
+            ratios = exposure[span] * np.exp(np.minimum(coef[span] - top, 0.0))
+            coef[span.stop - 1] = top + np.log(ratios.sum() / exposure[0])
+            shares[span] = ratios / ratios.sum()
+        results.append(replace(part, coef=coef, level_shares=shares))
+    return tuple(results)
+
+
+def conclude(kind: str, training: Training, fit: Fit, cov_type: str, estimated: bool) -> Fitted:
+    """Record a Poisson, quasi-Poisson or negative binomial fit."""
+    sums, objective = fit.sums, fit.objective
+    sampling, n_coef = sampling_of(training, objective.rows, cov_type), effective_parameters(fit)
+    df_resid, deviance = max(sampling.n_obs - n_coef, 0), max(2 * sums.half_deviance, 0.0)
+    scale = 1.0
+    if kind == "quasi_poisson":
+        scale = sums.pearson / df_resid if df_resid else np.nan
+    curved = estimated and sums.theta_information > 0
+    return Fitted(
+        **about_data(training, cov_type),
+        kind=kind,
+        parts=with_averages(training, fit.estimates),
+        covariance=count_covariance(fit, sampling, df_resid, scale),
+        theta=fit.theta,
+        theta_estimated=estimated,
+        theta_bse=fit.theta / sums.theta_information**0.5 if curved else np.nan,
+        loglike=training.rows.totals.saturated + sums.saturated - sums.half_deviance,
+        deviance=deviance,
+        null_deviance=null_deviance(training.rows, fit.theta, training.schema.intercept, deviance),
+        pearson_chi2=sums.pearson,
+        df_resid=df_resid,
+        n_params=(n_coef if objective.alpha else fit.estimates.rank) + estimated,
+        alpha=objective.alpha,
+        l1_ratio=objective.l1_ratio,
+        event_moments=sums.event_moments,
+        n_iter=fit.n_iter,
+        converged=bool(fit.converged),
+        boundaries=[],
+    )

@@ -1,0 +1,88 @@
+"""The parts of their docstrings that the estimators share."""
+
+import re
+from typing import TypeVar
+
+T = TypeVar("T", bound=type)
+
+_SHARED = {
+    "penalty": """alpha : float, default=0.0
+    The strength of the penalty, which is added to the mean negative log-likelihood. Unlike in
+    scikit-learn, the default is none. The intercept is not penalised.
+l1_ratio : float, default=0.0
+    The penalty is ``l1_ratio * |coef|_1 + (1 - l1_ratio) * |coef|_2^2 / 2``: ridge at 0 and
+    the lasso at 1. A factor's levels shrink one by one towards its reference level.""",
+    "zero_parameters": """family : {"negbin", "poisson"}, default="negbin"
+    The distribution of the count part.
+zero_features : list of str or int, default=None
+    The columns of X in the zero part: all predictors by default, and ``[]`` for a constant.""",
+    "parameters": """exposure : str or int, default=None
+    The column of X, by name or position, that holds each row's exposure. It is not a predictor.
+offset : str or int, default=None
+    Likewise, on the log scale.
+weight_kind : {"auto", "prior", "frequency", "exposure"}, default="auto"
+    What ``sample_weight`` is: R's ``weights=``, a number of repeated rows, or the exposure of
+    a y that is a rate. "auto" decides from the data, and warns where it is in doubt.
+reference : dict, default=None
+    ``{column: level}``. Otherwise a factor's reference is its first level that has rows, in a
+    categorical dtype's order or else in sorted order.
+handle_unknown : {"error", "average"}, default="error"
+    For a level that the fit did not see, "average" uses the exposure-weighted mean of the
+    levels' rate ratios.
+cov_type : {"model", "HC0", "HC1", "HC2", "HC3", "cluster"}, default="model"
+    The covariance behind every standard error, test and interval.
+cluster : str or int, default=None
+    The column of X that holds the clusters. It is not a predictor, nor needed in `predict`.
+fit_intercept : bool, default=True
+    Whether there is an intercept. If not, the first factor has a coefficient for every level.
+max_iter : int
+    The most Newton steps in one climb.
+tol : float, default=1e-8
+    The Newton decrement at which a last step is taken. That leaves the estimates within about
+    ``tol`` standard errors of the maximum.
+warm_start : bool, default=False
+    Whether to start from the previous fit, if it had the same terms.
+verbose : int, default=0
+    Whether to print progress.""",
+    "attributes": """coef_, bse_, coef_names_ : ndarray of shape (n_coefficients,)
+    The coefficients, their standard errors and their names, in X's column order. A level is
+    named as in ``city[Horsens]``.
+intercept_, intercept_bse_ : float
+    The intercept and its standard error; 0 and NaN if there is none.
+covariance_ : ndarray
+    The covariance of the intercept, if there is one, and the coefficients.
+dispersion_ : float
+    ``pearson_chi2_ / df_resid_``. Only quasi-Poisson scales its errors by it.
+theta_, theta_bse_ : float
+    R's theta and its standard error. Theta is infinite for a Poisson variance.
+deviance_, null_deviance_, pearson_chi2_, df_resid_ : float
+    As R's. The null model keeps the exposure and theta.
+loglike_, aic_, bic_ : float
+    As R's; NaN for quasi-Poisson.
+n_iter_ : int
+    The number of Newton steps in the last climb.
+converged_ : bool
+    Whether the fit reached the maximum.
+weight_kind_ : str
+    How ``sample_weight`` was read.
+n_features_in_ : int
+    The number of columns of X.
+feature_names_in_ : ndarray of shape (n_features_in_,)
+    Their names, if X had any.""",
+    "zero_attributes": """zero_coef_, zero_bse_, zero_coef_names_ : ndarray
+    The zero part's coefficients, on the logit scale, with their errors and names.
+zero_intercept_, zero_intercept_bse_ : float
+    The zero part's intercept and its standard error.
+zero_covariance_ : ndarray
+    The covariance of the zero part's intercept and coefficients.""",
+}
+
+
+def shared_docs(cls: T) -> T:
+    """Replace each line of the form ``$name`` in a class's docstring."""
+
+    def fill(match: re.Match[str]) -> str:
+        return "\n".join(match[1] + line for line in _SHARED[match[2]].splitlines())
+
+    cls.__doc__ = re.sub(r"^( *)\$(\w+)$", fill, cls.__doc__ or "", flags=re.MULTILINE)
+    return cls

@@ -1,0 +1,52 @@
+"""Work through blocks on several cores, within the limits that the user has set."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import joblib
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# BLAS's thread count belongs to the process, so one caller at a time may change it. The others
+# work on their own thread, which is also what keeps a threaded search from oversubscribing.
+_cores = threading.Lock()
+_local = threading.local()
+
+
+@cache
+def _libraries() -> Any:
+    return ThreadpoolController()
+
+
+@contextmanager
+def all_cores(wanted: bool = True) -> Iterator[None]:
+    """Move the cores that BLAS may use from BLAS to `spread`, for the duration."""
+    if not wanted or not _cores.acquire(blocking=False):
+        yield
+        return
+    try:
+        limits = [library["num_threads"] for library in _libraries().info()]
+        count = min([joblib.cpu_count(), *filter(None, limits)])
+        with _libraries().limit(limits=1, user_api="blas"), ThreadPoolExecutor(count) as pool:
+            _local.team = pool, count
+            yield
+    finally:
+        _local.team = None
+        _cores.release()
+
+
+def spread(work: Callable[[Sequence[T]], R], items: Sequence[T]) -> list[R]:
+    """Give each thread a run of consecutive items, and return the results in order."""
+    pool, count = getattr(_local, "team", None) or (None, 1)
+    count = min(count, len(items))
+    if pool is None or count < 2:
+        return [work(items)]
+    edges = [len(items) * k // count for k in range(count + 1)]
+    futures = [pool.submit(work, items[edges[k] : edges[k + 1]]) for k in range(1, count)]
+    return [work(items[: edges[1]]), *(future.result() for future in futures)]

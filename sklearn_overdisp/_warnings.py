@@ -1,0 +1,38 @@
+"""The package's warnings, and the wording that its messages share."""
+
+import sys
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class DataWarning(UserWarning):
+    """The data can be read in more than one way, or cannot support every result."""
+
+
+class RankWarning(UserWarning):
+    """Earlier columns determine a column, which is therefore left out of the fit."""
+
+
+class SeparationWarning(UserWarning):
+    """Some estimates are infinite, because the model can predict some rows exactly."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn, pointing at the first caller outside this package."""
+    package, frame, level = str(Path(__file__).parent), sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def listing(items: Iterable[object], most: int = 10) -> str:
+    """Quote the first few items and count the rest."""
+    quoted = [repr(item) for item in items]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def counted(number: int, noun: str) -> str:
+    """Return, for example, '1 row' or '2,500 rows'."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
