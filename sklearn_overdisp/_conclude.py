@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ._covariance import Sampling, count_covariance, effective_parameters
+from ._covariance import Sampling, count_covariance, effective_parameters, sandwich
 from ._estimates import Estimates
 from ._fitted import Fitted
 from ._fitting import Fit, null_deviance
 from ._rows import Block, Rows
 from ._training import Training, observations
 from ._typing import Array
+from ._zero_families import two_part_variance
+from ._zero_fitting import ZeroFit
 
 
 def fingerprint(rows: Rows) -> Array:
@@ -20,7 +22,7 @@ def fingerprint(rows: Rows) -> Array:
     return np.array([totals.weight, totals.events, totals.saturated])
 
 
-def about_data(training: Training, cov_type: str) -> dict[str, Any]:
+def _about_data(training: Training, cov_type: str) -> dict[str, Any]:
     """Return the fields of a `Fitted` that describe the data."""
     return {
         "schema": training.schema,
@@ -35,13 +37,13 @@ def about_data(training: Training, cov_type: str) -> dict[str, Any]:
     }
 
 
-def sampling_of(training: Training, rows: Rows, cov_type: str) -> Sampling:
+def _sampling(training: Training, rows: Rows, cov_type: str) -> Sampling:
     """Describe the rows that a covariance rests on."""
     n_obs = observations(rows, training.weight_kind)
     return Sampling(cov_type, training.weight_kind == "frequency", n_obs, training.n_clusters)
 
 
-def with_averages(training: Training, *parts: Estimates) -> tuple[Estimates, ...]:
+def _with_averages(training: Training, *parts: Estimates) -> tuple[Estimates, ...]:
     """Give each factor's unseen level the exposure-weighted mean of the levels' ratios."""
     rows = training.rows
     if not (training.schema.average_unknown and rows.layout.sizes):
@@ -66,16 +68,16 @@ def with_averages(training: Training, *parts: Estimates) -> tuple[Estimates, ...
 def conclude(kind: str, training: Training, fit: Fit, cov_type: str, estimated: bool) -> Fitted:
     """Record a Poisson, quasi-Poisson or negative binomial fit."""
     sums, objective = fit.sums, fit.objective
-    sampling, n_coef = sampling_of(training, objective.rows, cov_type), effective_parameters(fit)
+    sampling, n_coef = _sampling(training, objective.rows, cov_type), effective_parameters(fit)
     df_resid, deviance = max(sampling.n_obs - n_coef, 0), max(2 * sums.half_deviance, 0.0)
     scale = 1.0
     if kind == "quasi_poisson":
         scale = sums.pearson / df_resid if df_resid else np.nan
     curved = estimated and sums.theta_information > 0
     return Fitted(
-        **about_data(training, cov_type),
+        **_about_data(training, cov_type),
         kind=kind,
-        parts=with_averages(training, fit.estimates),
+        parts=_with_averages(training, fit.estimates),
         covariance=count_covariance(fit, sampling, df_resid, scale),
         theta=fit.theta,
         theta_estimated=estimated,
@@ -92,4 +94,46 @@ def conclude(kind: str, training: Training, fit: Fit, cov_type: str, estimated: 
         n_iter=fit.n_iter,
         converged=bool(fit.converged),
         boundaries=[],
+    )
+
+
+def conclude_two_parts(
+    kind: str, training: Training, fit: ZeroFit, cov_type: str, estimated: bool
+) -> Fitted:
+    """Record a zero-inflated or hurdle fit."""
+    rows, model = fit.objective.rows, fit.objective.model
+    theta = model.theta_at(fit.params)
+
+    def block_sums(block: Block) -> tuple[float, Array]:
+        design, counts = block.design.load(model.recipes), block.counts
+        etas = model.predictors(design, block.offset, fit.params)
+        squares = (counts.y - np.exp(model.family.log_mean(etas, theta))) ** 2
+        pearson = counts.total(squares / two_part_variance(model.family, etas, theta))
+        return pearson, counts.weighted @ design.numeric
+
+    pearson, event_moments = rows.sum(block_sums)
+    sampling, covariance = _sampling(training, rows, cov_type), fit.bread
+    df_resid = max(sampling.n_obs - model.n_coef - estimated, 0)
+    if cov_type != "model":
+        covariance = sandwich(fit.objective, fit.params, fit.bread, sampling, df_resid)
+    return Fitted(
+        **_about_data(training, cov_type),
+        kind=kind,
+        parts=_with_averages(training, *fit.parts),
+        covariance=covariance,
+        theta=theta,
+        theta_estimated=estimated,
+        theta_bse=theta * float(covariance[-1, -1]) ** 0.5 if model.theta is None else np.nan,
+        loglike=training.rows.totals.saturated + fit.value,
+        deviance=np.nan,
+        null_deviance=np.nan,
+        pearson_chi2=pearson,
+        df_resid=df_resid,
+        n_params=sum(part.rank for part in fit.parts) + estimated,
+        alpha=0.0,
+        l1_ratio=0.0,
+        event_moments=event_moments,
+        n_iter=fit.n_iter,
+        converged=bool(fit.converged),
+        boundaries=fit.boundaries,
     )

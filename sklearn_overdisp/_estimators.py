@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from . import _dask
 from ._base import CountModel, check_number
+from ._columns import is_lazy
 from ._conclude import conclude
 from ._docs import shared_docs
 from ._fitted import Fitted
 from ._fitting import Start, fit_counts
-from ._training import Training
+from ._training import Source, Training
+from ._typing import Data
 
 
 class LogLinearModel(CountModel):
@@ -55,6 +58,23 @@ class LogLinearModel(CountModel):
         super()._check_parameters()
         check_number("alpha", self.alpha, 0, 1e300)
         check_number("l1_ratio", self.l1_ratio, 0, 1)
+
+    def _source(self, X: Data, keys: dict[str, Any], given: dict[str, Data]) -> Source:
+        return (
+            _dask.DaskSource(X, keys, given, self._control())
+            if is_lazy(X)
+            else super()._source(X, keys, given)
+        )
+
+    def _mean(self, X: Data, given: dict[str, Data]) -> Data:
+        return (
+            _dask.predict(self, self._fitted(), X, given) if is_lazy(X) else super()._mean(X, given)
+        )
+
+    def _score(self, X: Data, given: dict[str, Data]) -> float:
+        return (
+            _dask.score(self, self._fitted(), X, given) if is_lazy(X) else super()._score(X, given)
+        )
 
     def _given_theta(self) -> float | None:
         return np.inf

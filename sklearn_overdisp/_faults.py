@@ -37,11 +37,11 @@ class Faults:
         if rows.any():
             self.found[label, problem, remedy] = int(rows.sum()), int(rows.argmax())
 
-    def raise_first(self) -> None:
+    def raise_first(self, within: str = "") -> None:
         """Raise a ValueError if anything was found."""
         for (label, problem, remedy), (count, first) in self.found.items():
             raise ValueError(
-                f"{label} has {problem} in {counted(count, 'row')}; the first is row {first} "
+                f"{label} has {problem} in {counted(count, 'row')}; the first is row {first}{within} "
                 f"(counting from 0). {remedy}"
             )
 

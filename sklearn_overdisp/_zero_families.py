@@ -8,13 +8,19 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit, log_expit
 
-from ._families import Counts, NegativeBinomial, Terms, working_weight, zero_surprise
+from ._families import Counts, Family, NegativeBinomial, Terms, working_weight, zero_surprise
 from ._special import half_deviance
 from ._typing import Array
 
 _BASE = NegativeBinomial()
 # The count part's log mean is held within this range, where nothing over- or underflows.
 _LIMIT = 300.0
+
+
+def two_part_variance(family: Family, etas: Sequence[Array], theta: float) -> Array:
+    """Return the variance under either model: both rescale the chances of the positive counts."""
+    mean, mu = np.exp(family.log_mean(etas, theta)), np.exp(np.clip(etas[0], -_LIMIT, _LIMIT))
+    return np.maximum(mean * (1 + mu + mu / theta - mean), np.finfo(float).tiny)
 
 
 class ZeroInflated:
