@@ -1,25 +1,35 @@
 """scikit-learn estimators for overdispersed counts."""
 
-from ._estimators import NegBinRegressor, PoissonCountRegressor, QuasiPoissonRegressor
-from ._exposure import ExposureRegressor
-from ._path import RegularizationPath, regularization_path
-from ._results import HypothesisTest
+from ._analysis.analysis import Analysis, analyze
+from ._analysis.diagnostics import GoodnessOfFit, ZeroTest
+from ._estimators.compare import compare_models, lr_test, qaic
+from ._estimators.counts import NegBinRegressor, PoissonCountRegressor, QuasiPoissonRegressor
+from ._estimators.exposure import ExposureRegressor
+from ._estimators.path import RegularizationPath, regularization_path
+from ._estimators.two_part import HurdleRegressor, ZeroInflatedRegressor
+from ._inference.results import HypothesisTest
 from ._warnings import DataWarning, RankWarning, SeparationWarning
-from ._zero_estimators import HurdleRegressor, ZeroInflatedRegressor
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Analysis",
     "DataWarning",
     "ExposureRegressor",
+    "GoodnessOfFit",
+    "HurdleRegressor",
     "HypothesisTest",
     "NegBinRegressor",
     "PoissonCountRegressor",
     "QuasiPoissonRegressor",
     "RankWarning",
-    "SeparationWarning",
-    "HurdleRegressor",
-    "ZeroInflatedRegressor",
     "RegularizationPath",
+    "SeparationWarning",
+    "ZeroInflatedRegressor",
+    "ZeroTest",
+    "analyze",
+    "compare_models",
+    "lr_test",
+    "qaic",
     "regularization_path",
 ]

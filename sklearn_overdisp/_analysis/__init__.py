@@ -1,0 +1,1 @@
+"""Whatever needs the training rows."""

@@ -1,0 +1,383 @@
+"""All that needs a model's training rows."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._blocks.threads import all_cores
+from .._estimators.base import check_number
+from .._inference import tables
+from .._inference.results import HypothesisTest
+from .._inference.summary import title
+from .._typing import Array, Data
+from . import diagnostics, effects, plot_tables, profiles, report
+from .binding import Bound
+from .diagnostics import GoodnessOfFit, ZeroTest
+
+
+class Analysis:
+    """A fitted model with its training data. Create one with `analyze`.
+
+    Row-wise results have X's index, with NaN for rows that had no weight or no exposure. Under
+    frequency weights they describe one of a row's repeats.
+    """
+
+    def __init__(self, bound: Bound) -> None:
+        self._bound = bound
+        self._limits: dict[float, Array] = {}
+
+    def __repr__(self) -> str:
+        return f"<Analysis: {title(self._bound.fitted)} model, {self._bound.fitted.n_rows:,} rows>"
+
+    @cached_property
+    def _inputs(self) -> effects.Inputs:
+        return effects.Inputs(self._bound)
+
+    def irr_table(
+        self,
+        confidence: float = 0.95,
+        per: Mapping[Any, float] | None = None,
+        reference_rows: bool = False,
+    ) -> pd.DataFrame:
+        """Tabulate the rate ratios with profile-likelihood intervals, as R's ``confint``.
+
+        A separated term gets a one-sided interval. Under a robust covariance the intervals are
+        Wald's, and the table says so. Each limit takes a few refits.
+
+        Parameters
+        ----------
+        confidence, per, reference_rows
+            As in the estimator's ``irr_table``.
+
+        Returns
+        -------
+        DataFrame
+            With the same columns as the estimator's. The statistics and p-values are Wald's.
+        """
+        fitted = self._bound.fitted
+        wald = tables.ratio_table(fitted, confidence, per, reference_rows)
+        if fitted.alpha or fitted.cov_type != "model":
+            return wald
+        if not fitted.converged:
+            raise ValueError("Profile intervals need a fit that converged. Raise max_iter.")
+        if confidence not in self._limits:
+            with all_cores(self._bound.large):
+                self._limits[confidence] = profiles.profile_limits(self._bound, confidence)
+        return tables.ratio_table(
+            fitted, confidence, per, reference_rows, 0, self._limits[confidence]
+        )
+
+    def residuals(self, kind: str = "pearson", random_state: Any = 0) -> "pd.Series[float]":
+        """Return the residuals.
+
+        Parameters
+        ----------
+        kind : {"response", "pearson", "deviance", "quantile"}, default="pearson"
+            The first three are R's, and not scaled by a dispersion. Randomised quantile residuals
+            are standard normal under the model; quasi-Poisson has none.
+        random_state : int, RandomState, Generator or None, default=0
+            The seed for quantile residuals.
+
+        Returns
+        -------
+        Series
+            A residual for each row.
+        """
+        return self._bound.by_row({kind: diagnostics.residuals(self._bound, kind, random_state)})[
+            kind
+        ]
+
+    def influence(self, top: int | None = None) -> pd.DataFrame:
+        """Measure how much each row moves the fit.
+
+        Parameters
+        ----------
+        top : int, default=None
+            Return only this many rows, the largest Cook's distance first. By default all rows
+            are returned, in X's order.
+
+        Returns
+        -------
+        DataFrame
+            With ``leverage``, ``cooks_distance`` and ``std_residual``: R's ``hatvalues``,
+            ``cooks.distance`` and ``rstandard``. The last two are NaN at a leverage of 1.
+        """
+        with all_cores(self._bound.large):
+            table = diagnostics.influence(self._bound)
+        if top is None:
+            return table
+        check_number("top", top, 1, np.inf, Integral)
+        return table.nlargest(top, "cooks_distance")
+
+    def dispersion_test(self, kind: str = "linear") -> HypothesisTest:
+        """Test for overdispersion by Cameron and Trivedi's regression, as ``AER::dispersiontest``.
+
+        The test is always of the Poisson fit of the model's terms.
+
+        Parameters
+        ----------
+        kind : {"linear", "quadratic"}, default="linear"
+            The alternative: a variance of ``estimate * mu``, or ``mu + estimate * mu**2``.
+
+        Returns
+        -------
+        HypothesisTest
+            A one-sided z test.
+        """
+        return diagnostics.dispersion_test(self._bound, kind)
+
+    def zero_test(self) -> ZeroTest:
+        """Test whether y has as many zeros as a Poisson or negative binomial model expects.
+
+        Returns
+        -------
+        ZeroTest
+            A two-sided z test, whose variance allows for the estimates. With fewer than 10
+            expected zeros the p-value comes from the Poisson distribution.
+        """
+        return diagnostics.zero_test(self._bound)
+
+    def goodness_of_fit(self) -> GoodnessOfFit:
+        """Test the fit by Pearson's statistic, with the deviance test beside it.
+
+        Returns
+        -------
+        GoodnessOfFit
+            For quasi-Poisson neither test means anything, and the p-values are NaN.
+        """
+        return diagnostics.goodness_of_fit(self._bound)
+
+    def drop1(self) -> pd.DataFrame:
+        """Test each column by refitting without it. A factor is one term, in a pipeline too.
+
+        The tests are likelihood-ratio tests with theta held; F tests on Pearson's dispersion for
+        quasi-Poisson; and Wald tests under a robust covariance.
+
+        Returns
+        -------
+        DataFrame
+            For each column: ``df``, the ``deviance`` and ``aic`` without it, ``statistic`` and
+            ``p_value``.
+        """
+        with all_cores(self._bound.large):
+            return profiles.drop1(self._bound, self._inputs.groups())
+
+    def marginal_effects(
+        self,
+        columns: str | int | Sequence[str | int] | None = None,
+        *,
+        by: str | int | None = None,
+        confidence: float = 0.95,
+        rate: bool = False,
+    ) -> pd.DataFrame:
+        """Average each column's effect on the expected count, over the training rows.
+
+        The effect of a number is the slope, and that of a level is its difference from the
+        reference level. The columns are those of X, before any step of a pipeline.
+
+        Parameters
+        ----------
+        columns : str, int or list of them, default=None
+            The columns; all predictors by default.
+        by : str or int, default=None
+            A column of groups, to average within each.
+        confidence : float, default=0.95
+            The coverage of the delta-method intervals.
+        rate : bool, default=False
+            Whether to use an exposure of 1 instead of each row's own.
+
+        Returns
+        -------
+        DataFrame
+            With ``effect``, ``ci_lower``, ``ci_upper``, ``std_err``, ``statistic`` and ``p_value``.
+        """
+        return effects.marginal_effects(self._inputs, columns, by, confidence, rate)
+
+    def adjusted_predictions(
+        self,
+        column: str | int | None = None,
+        values: Any = None,
+        *,
+        by: str | int | None = None,
+        confidence: float = 0.95,
+        rate: bool = False,
+    ) -> pd.DataFrame:
+        """Average the expected count over the training rows, with a column set to each value.
+
+        Parameters
+        ----------
+        column : str or int, default=None
+            The column of X to vary. Without one, the rows are taken as they are.
+        values : array-like, default=None
+            Its values: by default every level, or 25 numbers across its range.
+        by : str or int, default=None
+            A second column, which is set to each of its levels in turn.
+        confidence : float, default=0.95
+            The coverage of the delta-method intervals, which are symmetric on the log scale.
+        rate : bool, default=False
+            Whether to use an exposure of 1 instead of each row's own.
+
+        Returns
+        -------
+        DataFrame
+            With ``prediction``, ``ci_lower``, ``ci_upper`` and ``std_err``.
+        """
+        return effects.adjusted_predictions(self._inputs, column, values, by, confidence, rate)
+
+    def fit_statistics(self) -> "pd.Series[float]":
+        """Return measures of fit on the training rows.
+
+        Returns
+        -------
+        Series
+            ``loglike``, ``aic``, ``aicc``, ``bic``, ``mcfadden_r2``, ``nagelkerke_r2``, ``rmse``
+            and ``log_score``, the mean log-probability of the counts. Those that need a
+            likelihood are NaN for quasi-Poisson.
+        """
+        return diagnostics.fit_statistics(self._bound)
+
+    def residual_table(self, kind: str = "pearson", random_state: Any = 0) -> pd.DataFrame:
+        """Tabulate the residuals against the fitted means, with local linear smoothers.
+
+        Parameters
+        ----------
+        kind, random_state
+            As in `residuals`.
+
+        Returns
+        -------
+        DataFrame
+            With ``observed``, ``fitted``, ``residual``, ``smooth``, ``squared_pearson`` and
+            ``squared_smooth``.
+        """
+        return plot_tables.residual_table(self._bound, kind, random_state)
+
+    def qq_table(self, kind: str | None = None, random_state: Any = 0) -> pd.DataFrame:
+        """Tabulate the sorted residuals against normal quantiles.
+
+        Parameters
+        ----------
+        kind : str, default=None
+            As in `residuals`: by default "quantile" where that exists, and otherwise "deviance".
+            A quasi-Poisson model's are scaled by its dispersion.
+        random_state : int, RandomState, Generator or None, default=0
+            The seed for quantile residuals.
+
+        Returns
+        -------
+        DataFrame
+            With ``theoretical`` and ``residual``; ``attrs["kind"]`` has the kind.
+        """
+        kind = kind or plot_tables.default_residual(self._bound)
+        table = plot_tables.qq_table(self._bound, kind, random_state)
+        table.attrs["kind"] = kind
+        return table
+
+    def variance_table(self, n_bins: int | None = None) -> pd.DataFrame:
+        """Tabulate the variance in bins of the fitted mean, beside what three models expect.
+
+        Parameters
+        ----------
+        n_bins : int, default=None
+            The number of bins, which hold about equally many rows: by default up to 20.
+
+        Returns
+        -------
+        DataFrame
+            With ``n``, ``mean``, ``variance``, ``poisson``, ``quasi_poisson`` and ``negbin``. The
+            dispersion and theta come from fits of the same terms.
+        """
+        if n_bins is not None:
+            check_number("n_bins", n_bins, 1, np.inf, Integral)
+        return plot_tables.variance_table(self._bound, n_bins)
+
+    def rootogram_table(self, max_count: int | None = None) -> pd.DataFrame:
+        """Tabulate the observed and the expected frequency of each count.
+
+        Parameters
+        ----------
+        max_count : int, default=None
+            The last count with a row of its own. By default it is the 99th percentile, and large
+            counts are put in bands.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by count, with ``up_to`` (the end of the band), ``observed`` and ``expected``.
+            The last row holds all larger counts.
+        """
+        if max_count is not None:
+            check_number("max_count", max_count, 0, 10_000, Integral)
+        return plot_tables.rootogram_table(self._bound, max_count)
+
+    def to_html(
+        self,
+        path: str | PathLike[str],
+        *,
+        confidence: float = 0.95,
+        per: Mapping[Any, float] | None = None,
+        figures: bool = True,
+    ) -> Path:
+        """Write a self-contained report: the model, its effects in words, tests and figures.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write.
+        confidence, per
+            As in `irr_table`. The intervals are Wald's if rows times terms exceed 5 million.
+        figures : bool, default=True
+            Whether to include the figures, which need the ``plot`` extra.
+
+        Returns
+        -------
+        Path
+            The file.
+        """
+        page = report.render(self, self._bound.fitted, confidence, per, figures)
+        Path(path).write_text(page, encoding="utf-8")
+        return Path(path)
+
+
+def analyze(
+    model: Any,
+    X: Data,
+    y: Data,
+    sample_weight: Data = None,
+    *,
+    exposure: Data = None,
+    offset: Data = None,
+) -> Analysis:
+    """Bind a fitted model to its training data, for the results that need the rows.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted regressor of this package, or a fitted Pipeline, `ExposureRegressor` or search
+        that ends in one.
+    X, y, sample_weight, exposure, offset
+        What ``fit`` was given, in any order of rows. Other data is refused, since it would give
+        wrong intervals.
+
+    Returns
+    -------
+    Analysis
+        Profile intervals, residuals, tests, effects and the report.
+
+    Examples
+    --------
+    >>> from sklearn_overdisp import PoissonCountRegressor, analyze
+    >>> from sklearn_overdisp.datasets import make_count_data
+    >>> X, y = make_count_data()
+    >>> model = PoissonCountRegressor(exposure="exposure").fit(X, y)
+    >>> analyze(model, X, y).dispersion_test().p_value < 0.001
+    True
+    """
+    given = {"y": y, "sample_weight": sample_weight, "exposure": exposure, "offset": offset}
+    return Analysis(Bound(model, X, given))

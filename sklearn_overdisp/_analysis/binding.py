@@ -1,0 +1,178 @@
+"""Bind a fitted model, however it is wrapped, to the rows that it was fitted to."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._blocks.rows import MemoryRows
+from .._blocks.threads import all_cores
+from .._data.columns import read_table
+from .._data.faults import Faults
+from .._data.frames import as_matrix, select
+from .._data.training import Encoder
+from .._estimators.base import is_large
+from .._estimators.chain import Chain
+from .._families.counts import variance
+from .._families.two_part import two_part_variance
+from .._fitting.counts import Fit, fit_counts
+from .._fitting.solver import Control
+from .._inference.conclude import fingerprint, same_moments
+from .._inference.fitted import NewRows
+from .._inference.predictions import find_faults, read_chunk, read_columns
+from .._typing import Array, Data, Indices, Mask
+
+
+class Bound:
+    """A fit and its training rows. The arrays leave out rows with no weight or no exposure."""
+
+    def __init__(self, model: Any, X: Data, given: dict[str, Data]) -> None:
+        self.chain = chain = Chain.of(model)
+        self.fitted = fitted = chain.fitted
+        X = as_matrix(X)
+        inner, vectors = chain.inner(X)
+        if any(given[role] is not None for role in ("exposure", "offset")) and vectors:
+            raise ValueError("The exposure is given twice: ExposureRegressor takes it from X.")
+        if given["y"] is None:
+            raise ValueError("analyze needs y, as it was passed to fit.")
+        own = chain.last._fitted()
+        chunk = read_chunk(own, read_columns(chain.last, own, inner), given | vectors)
+        find_faults(own, chunk).raise_first()
+        if "sample_weight" in fitted.given and "sample_weight" not in chunk.vectors:
+            raise ValueError("These are not the training data: the fit had sample_weight too.")
+        self.large = is_large(inner)
+        with all_cores(self.large):
+            self.rows: MemoryRows = Encoder(
+                own.schema, own.weight_kind == "exposure", own.round_counts
+            )(chunk)
+        self.index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(X.shape[0])
+        self.kept = chunk.kept
+        self.X = X if chunk.kept is None else select(X, np.flatnonzero(chunk.kept))
+        self._verify_counts()
+        blocks = self.rows.blocks
+        self.y: Array = np.concatenate([block.counts.y for block in blocks])
+        self.weight: Array = np.concatenate(
+            [b.counts.weigh(np.ones(len(b.offset))) for b in blocks]
+        )
+        self.offset: Array = np.concatenate([block.offset for block in blocks])
+        with all_cores(self.large), np.errstate(all="ignore"):
+            parts = self.rows.each(
+                lambda block: fitted.predictors(block.design.load(), block.offset)
+            )
+            self.etas: list[Array] = list(map(np.concatenate, zip(*parts, strict=True)))
+            self.mean: Array = np.exp(fitted.family.log_mean(self.etas, fitted.theta))
+            self._verify_residuals()
+        self._refits: dict[float | None, Fit] = {}
+
+    def _verify_counts(self) -> None:
+        fitted, n_rows = self.fitted, self.rows.n_rows
+        if n_rows != fitted.n_rows:
+            raise _not_training(f"the fit had {fitted.n_rows:,} rows, and these are {n_rows:,}")
+        if not np.allclose(fingerprint(self.rows), fitted.fingerprint, rtol=1e-9, atol=1e-9):
+            raise _not_training("y, the weights or the exposure differ from the fit's")
+
+    def _verify_residuals(self) -> None:
+        fitted = self.fitted
+        pearson = self.weight @ ((self.y - self.mean) ** 2 / self.variance)
+        moments = self.rows.sum(lambda block: block.counts.weighted @ block.design.load().numeric)
+        slack = 1e-6 * self.rows.totals.unit
+        same = np.isclose(pearson, fitted.pearson_chi2, rtol=1e-7, atol=slack)
+        if not same or not same_moments(moments, fitted.event_moments, self.rows.totals.events):
+            cause = "X differs from the fit's, or its rows do not match those of y"
+            if self.chain.transforms:
+                cause += ", or a step transforms them otherwise than in fit, as TargetEncoder does"
+            raise _not_training(cause)
+
+    @cached_property
+    def variance(self) -> Array:
+        """Each row's variance under the model, without a quasi-Poisson dispersion."""
+        if len(self.etas) > 1:
+            return two_part_variance(self.fitted.family, self.etas, self.fitted.theta)
+        return np.maximum(variance(self.mean, self.fitted.theta), np.finfo(float).tiny)
+
+    @cached_property
+    def precision(self) -> Array:
+        """The prior weights: those that divide a row's variance, rather than repeat the row."""
+        return np.ones(len(self.y)) if self.fitted.weight_kind == "frequency" else self.weight
+
+    @cached_property
+    def repeats(self) -> Array:
+        """The number of observations that each row stands for."""
+        return self.weight / self.precision
+
+    @cached_property
+    def finite(self) -> Mask:
+        """Which rows are not separated."""
+        if not self.fitted.parts[0].flat.size:
+            return np.ones(len(self.y), bool)
+        return ~np.concatenate(self.rows.each(lambda b: self.fitted.diverging(b.design.load())))
+
+    @cached_property
+    def finite_rows(self) -> Any:
+        """The rows that are not separated."""
+        if self.finite.all():
+            return self.rows
+        return self.rows.where(lambda block: ~self.fitted.diverging(block.design.load()))
+
+    @property
+    def control(self) -> Control:
+        """Settings for a refit; it reports through `say`, not step by step."""
+        return Control(max_iter=max(self.chain.last.max_iter, 100))
+
+    def say(self, message: str) -> None:
+        """Report progress, if the estimator is verbose."""
+        self.chain.last._control().say(message)
+
+    def refit(self, theta: float | None) -> Fit:
+        """Fit the count part's terms alone, under the same penalty, with another theta."""
+        if theta not in self._refits:
+            fitted, terms = self.fitted, self.fitted.parts[0].terms
+            with all_cores(self.large):
+                fit = fit_counts(
+                    self.rows, terms, theta, self.control, fitted.alpha, fitted.l1_ratio
+                )
+            self._refits[theta] = fit
+        return self._refits[theta]
+
+    def mean_under(self, coef: Array) -> Array:
+        """Return the means that other coefficients give."""
+        etas = self.rows.each(lambda block: block.design.load().dot(coef) + block.offset)
+        return np.exp(np.concatenate(etas))
+
+    def encode(self, X: Data) -> NewRows:
+        """Encode an altered copy of ``X``, with the training exposure."""
+        schema, table = self.fitted.schema, read_table(self.chain.inner(X)[0])
+        faults, at = Faults(table.n_rows), schema.locate(table)
+        faults.check_columns(table, [at[j] for j in schema.predictors])
+        faults.raise_first()
+        return NewRows(schema.encode(table), self.offset)
+
+    def by_row(self, columns: dict[str, Array]) -> pd.DataFrame:
+        """Put row-wise results under X's index, with NaN for the rows that were left out."""
+        at: Indices | slice = slice(None) if self.kept is None else np.flatnonzero(self.kept)
+        values = np.full((len(columns), len(self.index)), np.nan)
+        values[:, at] = list(columns.values())
+        return pd.DataFrame(values.T, self.index, list(columns))
+
+    def need_distribution(self, what: str) -> None:
+        """Raise unless each count has a probability."""
+        if self.fitted.is_quasi:
+            raise ValueError(
+                f"{what} needs a distribution, and a quasi-Poisson model has only a mean and a "
+                "variance. Use PoissonCountRegressor or NegBinRegressor."
+            )
+        if (self.y % 1).any():
+            raise ValueError(f"{what} needs whole counts, and y has fractions.")
+
+    def need_one_part(self, what: str, reason: str) -> None:
+        """Raise for a zero-inflated or hurdle model."""
+        if len(self.etas) > 1:
+            raise ValueError(f"{what} does not apply to a model with a zero part: {reason}.")
+
+
+def _not_training(cause: str) -> ValueError:
+    return ValueError(
+        f"These are not the training data: {cause}. Other rows would give wrong intervals and "
+        "tests, so pass exactly what fit was given."
+    )

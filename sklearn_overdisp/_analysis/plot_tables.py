@@ -1,0 +1,130 @@
+"""The tables that the diagnostic plots draw."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from .._families.counts import variance
+from .._inference.distributions import distribution
+from .._inference.results import noted
+from .._typing import Array, Indices
+from .binding import Bound
+from .diagnostics import residuals
+
+
+def _equal_bins(x: Array, count: int) -> Indices:
+    """Return each row's quantile bin. Equal values share a bin, and none is empty."""
+    edges = np.quantile(x, np.arange(1, count) / count)
+    return np.unique(np.searchsorted(edges, x), return_inverse=True)[1]
+
+
+def _bin_means(bins: Indices, values: Array, weight: Array) -> Array:
+    return np.bincount(bins, values * weight) / np.bincount(bins, weight)
+
+
+def _smooth(x: Array, y: Array, weight: Array) -> Array:
+    """Fit local lines with tricube weights, over half of the rows, to 200 bin means."""
+    bins = _equal_bins(x, 200)
+    at, means, mass = (
+        _bin_means(bins, x, weight),
+        _bin_means(bins, y, weight),
+        np.bincount(bins, weight),
+    )
+    gaps = at - at[:, None]
+    width = np.quantile(np.abs(gaps), 0.5 if len(at) > 20 else 1.0, axis=1)[:, None] * 1.001 + 1e-12
+    kernel = mass * np.clip(1 - np.abs(gaps / width) ** 3, 0, None) ** 3
+    kernel /= kernel.sum(axis=1, keepdims=True)
+    centre = (kernel * gaps).sum(axis=1, keepdims=True)
+    slope = (
+        (kernel * (gaps - centre)) @ means / ((kernel * (gaps - centre) ** 2).sum(axis=1) + 1e-18)
+    )
+    return np.interp(x, at, kernel @ means - slope * centre[:, 0])
+
+
+def residual_table(bound: Bound, kind: str, random_state: Any) -> pd.DataFrame:
+    """Return residuals and squared Pearson residuals, each with a smoother over the log mean."""
+    values, squares = residuals(bound, kind, random_state), residuals(bound, "pearson") ** 2
+    at = bound.finite & (bound.mean > 1e-10 * bound.mean.mean())
+    smooths = np.full((2, len(at)), np.nan)
+    for row, each in zip(smooths, (values, squares), strict=True):
+        row[at] = _smooth(np.log(bound.mean[at]), each[at], bound.repeats[at])
+    columns = {
+        "observed": bound.y,
+        "fitted": bound.mean,
+        "residual": values,
+        "smooth": smooths[0],
+        "squared_pearson": squares,
+        "squared_smooth": np.maximum(smooths[1], 0.0),
+    }
+    return bound.by_row(columns)
+
+
+def default_residual(bound: Bound) -> str:
+    """Return the kind of residual that is nearest to normal under the model."""
+    return "deviance" if bound.fitted.is_quasi or (bound.y % 1).any() else "quantile"
+
+
+def qq_table(bound: Bound, kind: str, random_state: Any) -> pd.DataFrame:
+    """Return the sorted residuals beside the normal quantiles."""
+    values = residuals(bound, kind, random_state)[bound.finite]
+    if kind != "response" and bound.fitted.scale > 0:
+        values = values / np.sqrt(bound.fitted.scale)
+    order = np.argsort(values)
+    repeats = bound.repeats[bound.finite][order]
+    expected = ndtri((np.cumsum(repeats) - repeats / 2) / repeats.sum())
+    index = (bound.index if bound.kept is None else bound.index[bound.kept])[bound.finite][order]
+    return pd.DataFrame({"theoretical": expected, "residual": values[order]}, index)
+
+
+def variance_table(bound: Bound, n_bins: int | None) -> pd.DataFrame:
+    """Return the mean squared residual in bins of the fitted mean, and what three models expect."""
+    fitted, at = bound.fitted, bound.finite
+    mu, repeats = bound.mean[at], bound.repeats[at]
+    bins = _equal_bins(mu, n_bins or int(np.clip(len(mu) // 25, 3, 20)))
+    dispersion, theta = fitted.dispersion, fitted.theta
+    if fitted.kind not in ("poisson", "quasi_poisson"):
+        fit = bound.refit(np.inf)
+        df_resid = fitted.df_resid if len(fitted.parts) == 1 else fitted.n_obs - fit.estimates.rank
+        dispersion = fit.sums.pearson / df_resid if df_resid > 0 else np.nan
+    if fitted.kind != "negbin":
+        theta = bound.refit(None).theta
+    values = {
+        "mean": mu,
+        "variance": (bound.precision * (bound.y - bound.mean) ** 2)[at],
+        "poisson": mu,
+        "quasi_poisson": dispersion * mu,
+        "negbin": variance(mu, theta),
+    }
+    if len(fitted.parts) > 1:
+        values["model"] = bound.variance[at]
+    means = {name: _bin_means(bins, each, repeats) for name, each in values.items()}
+    table = pd.DataFrame({"n": np.bincount(bins, repeats), **means}).rename_axis("bin")
+    return noted(table, f"The dispersion is {dispersion:.4g} and theta is {theta:.4g}.")
+
+
+def rootogram_table(bound: Bound, max_count: int | None) -> pd.DataFrame:
+    """Return the observed and the expected frequency of each count, or of bands of counts."""
+    bound.need_distribution("A rootogram")
+    top = max(int(np.quantile(bound.y, 0.99)), 5) if max_count is None else max_count
+    width = top // 60 + 1 if max_count is None else 1
+    lower = np.arange(0, top + width + 1, width)
+    upper = np.append(lower[1:] - 1.0, np.inf)
+    observed = np.bincount(np.searchsorted(upper, bound.y), bound.weight, len(upper))
+    etas, weight = bound.etas, bound.weight
+    if len(weight) > 50_000:  # Rows whose predictors agree to 1% have nearly one distribution.
+        groups = (
+            pd.DataFrame(np.round(100 * np.column_stack(etas)))
+            .groupby(list(range(len(etas))))
+            .ngroup()
+            .to_numpy()
+        )
+        etas, weight = (
+            [_bin_means(groups, eta, weight) for eta in etas],
+            np.bincount(groups, weight).astype(float),
+        )
+    counts = distribution(bound.fitted, etas)
+    above = np.array([weight.sum(), *(weight @ counts.sf(k) for k in upper[:-1]), 0.0])
+    table = {"up_to": upper, "observed": observed, "expected": np.maximum(-np.diff(above), 0.0)}
+    return pd.DataFrame(table, pd.Index(lower, name="count"))

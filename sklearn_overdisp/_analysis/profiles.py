@@ -1,0 +1,177 @@
+"""Results that need refits: profile-likelihood intervals, and tests that drop a column."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import brentq
+
+from .._fitting.counts import fit_counts
+from .._fitting.objective import Objective
+from .._fitting.rank import judge_rank
+from .._fitting.solver import Curvature, maximise
+from .._fitting.two_part import fit_two_parts
+from .._inference.results import chi2_or_f, critical_value, noted
+from .._inference.tables import PENALISED, covariance_name, wald_test
+from .._typing import Array
+from .binding import Bound
+
+
+class _Profile:
+    """The likelihood along one coefficient, with the others refitted."""
+
+    def __init__(self, bound: Bound, objective: Objective, params: Array, cutoff: float) -> None:
+        self.objective, self.params, self.cutoff = objective, params, cutoff
+        self.control, self.scale = bound.control, bound.fitted.scale
+        point = objective(params)
+        assert point.information is not None
+        self.best, self.curvature = (
+            point.value,
+            Curvature(point.information, objective.model.n_coef),
+        )
+
+    def root(self, value: float) -> float:
+        """Return the square root of the rise in the scaled deviance."""
+        return float(np.sqrt(max(2 * (self.best - value) / self.scale, 0.0)))
+
+    def weights(self, slot: int) -> Array:
+        """Return a slot's coefficient as a linear function of the parameters."""
+        model = self.objective.model
+        own = model.bases[0].pull(np.eye(1, self.objective.rows.layout.n_slots, slot)[0])
+        return np.append(own, np.zeros(model.n_coef - len(own)))
+
+    def limit(
+        self, slot: int, way: int, params: Array, curvature: Curvature, reach: float
+    ) -> float:
+        """Walk one way from a point within the interval to its end, by bracketed Newton steps."""
+        objective, held = self.objective, self.weights(slot)
+        n, origin = len(held), float(held @ params[: len(held)])
+        inside, outside, at = 0.0, np.inf, 0.0
+        for _ in range(100):
+            tangent = curvature.solve(held)
+            tangent = np.append(tangent / (held @ tangent), np.zeros(len(params) - n))
+            start = params + way * (reach - at) * tangent
+            if not np.isfinite(objective(start, second=False).value):
+                reach = (at + reach) / 2
+                continue
+            fit = maximise(
+                objective,
+                start,
+                self.control,
+                guess=curvature.information,
+                held=held,
+                log_theta_limits=(-20, 40),
+            )
+            params, curvature, at, root = fit.params, fit.curvature, reach, self.root(fit.value)
+            inside, outside = (at, outside) if root < self.cutoff else (inside, at)
+            tangent = curvature.solve(held)
+            slope = -way * float(fit.point.gradient[:n] @ tangent / (held @ tangent)) / self.scale
+            reach = at + (self.cutoff - root) * root / slope if slope > 0 and root else np.inf
+            if abs(root - self.cutoff) < 1e-5 and np.isfinite(reach):
+                return float(origin + way * reach)
+            if outside - inside < 1e-10 * inside:
+                return float(origin + way * inside)
+            if not inside < reach < min(outside, 3 * at):
+                reach = min((inside + outside) / 2, 3 * at)
+            if np.isinf(outside) and at > 1e6 * (1 + abs(origin)):
+                return way * np.inf
+        return np.nan
+
+    def both(self, slot: int) -> list[float]:
+        """Return the two limits of a finite estimate."""
+        held = self.weights(slot)
+        reach = self.cutoff * float(self.scale * held @ self.curvature.solve(held)) ** 0.5
+        return [self.limit(slot, way, self.params, self.curvature, reach) for way in (-1, 1)]
+
+    def retreat(self, direction: Array) -> tuple[Array, Curvature]:
+        """Come back along a separating direction, until the deviance has begun to rise."""
+
+        def excess(share: float) -> float:
+            value = self.objective(self.params - share * direction, second=False).value
+            return min(self.root(value), 1e3) - self.cutoff / 2 if np.isfinite(value) else 1e3
+
+        far = 1.0
+        while excess(far) < 0:
+            far *= 2
+        params = self.params - brentq(excess, 0, far, xtol=1e-15) * direction
+        information = self.objective(params).information
+        assert information is not None
+        return params, Curvature(information, len(params))
+
+
+def profile_limits(bound: Bound, confidence: float) -> Array:
+    """Return the count part's limits by slot, as R's ``confint`` defines them."""
+    fitted, part = bound.fitted, bound.fitted.parts[0]
+    limits, cutoff = np.full((len(part.coef), 2), np.nan), critical_value(confidence, np.inf)
+    if not fitted.scale > 0:
+        return limits
+    theta = [np.log(fitted.theta)] if fitted.model.theta is None else []
+    params = np.concatenate([*(each.params for each in fitted.parts), theta])
+    rows = bound.rows if fitted.kind == "hurdle" else bound.finite_rows
+    profile = _Profile(bound, Objective(rows, fitted.model), params, cutoff)
+    finite = part.terms[~part.undefined[part.terms]]
+    for number, slot in enumerate(finite, 1):
+        bound.say(f"profiling {fitted.schema.slot_names[slot]} ({number} of {len(finite)})")
+        limits[slot] = profile.both(slot)
+    diverging = np.flatnonzero(np.isinf(part.limits)).tolist()
+    if len(diverging) and len(fitted.parts) == 1:
+        basis = judge_rank(bound.rows, part.terms).basis
+        objective = Objective(bound.rows, replace(fitted.model, bases=(basis,)))
+        profile = _Profile(bound, objective, basis.reduce(part.coef), cutoff)
+        direction = basis.reduce(part.coef - part.basis.expand(part.params))
+        params, curvature = profile.retreat(direction)
+        for slot in diverging:
+            bound.say(f"profiling {fitted.schema.slot_names[slot]} (one side)")
+            way, held = -int(np.sign(part.limits[slot])), profile.weights(slot)
+            reach = float(held @ curvature.solve(held)) ** 0.5
+            reach = min(reach, abs(float(held @ direction)) / 30)
+            end = profile.limit(slot, way, params, curvature, reach)
+            limits[slot] = sorted([part.limits[slot], end])
+    return limits
+
+
+def _without(bound: Bound, slots: list[int]) -> tuple[float, int]:
+    """Refit without some terms; return the rise in the deviance and the fall in the rank."""
+    fitted, rows = bound.fitted, bound.rows
+    terms = [part.terms[~np.isin(part.terms, slots)] for part in fitted.parts]
+    rank = sum(part.rank for part in fitted.parts)
+    if len(terms) > 1:
+        theta = None if fitted.theta_estimated else np.inf
+        both = fit_two_parts(rows, fitted.family, (terms[0], terms[1]), theta, bound.control)
+        rise = 2 * (fitted.loglike - rows.totals.saturated - both.value)
+        return max(rise, 0.0), rank - sum(part.rank for part in both.parts)
+    fit = fit_counts(rows, terms[0], fitted.theta, bound.control)
+    return max(2 * fit.sums.half_deviance - fitted.deviance, 0.0), rank - fit.estimates.rank
+
+
+def drop1(bound: Bound, groups: dict[str, list[int]]) -> pd.DataFrame:
+    """Test each group of slots by leaving it out."""
+    fitted, robust = bound.fitted, bound.fitted.cov_type != "model"
+    if fitted.alpha:
+        raise ValueError(PENALISED)
+    if robust:
+        bound.need_one_part("drop1 under a robust covariance", "use wald_test for the count part")
+    results, method = {}, ""
+    for number, (name, slots) in enumerate(groups.items(), 1):
+        bound.say(f"dropping {name} ({number} of {len(groups)})")
+        rise, df = _without(bound, slots)
+        statistic = p_value = np.nan
+        if df and robust:
+            statistic, p_value = wald_test(fitted, fitted.schema.named_terms(slots))
+        elif df and fitted.scale > 0:
+            test = chi2_or_f(rise / fitted.scale, df, fitted.test_df, "Likelihood-ratio")
+            (statistic, p_value), method = test, test.method
+        aic = np.nan if fitted.is_quasi else rise - 2 * fitted.loglike + 2 * (fitted.n_params - df)
+        results[name] = df, fitted.deviance + rise, aic, statistic, p_value
+    columns = ["df", "deviance", "aic", "statistic", "p_value"]
+    table = pd.DataFrame.from_dict(results, orient="index", columns=columns).rename_axis("term")
+    note = (
+        f"Wald tests, from {covariance_name(fitted)} standard errors."
+        if robust
+        else method and f"{method}s."
+    )
+    if len(fitted.parts) > 1:
+        note += " Each column leaves both parts."
+    elif np.isfinite(fitted.theta):
+        note += " Theta is held at the full model's value."
+    return noted(table, note.strip())

@@ -1,0 +1,1 @@
+"""Rows in blocks, their matrix products, and the threads that work through them."""

@@ -1,0 +1,198 @@
+"""Products with the model matrix, for dense, sparse and categorical columns.
+
+The columns are numbered by *slot*: 0 is the constant, then come the numeric columns, then every
+level of each factor. Factors stay integer codes; no dummy column is ever built.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, combinations, pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .._typing import Array, Indices, Mask, Sparse
+
+_CACHE_ITEMS = 32_768
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The number of numeric columns, and of slots for each factor."""
+
+    n_numeric: int
+    sizes: tuple[int, ...] = ()
+
+    @cached_property
+    def numeric(self) -> slice:
+        """The slots of the numeric columns."""
+        return slice(1, 1 + self.n_numeric)
+
+    @cached_property
+    def factors(self) -> list[slice]:
+        """The slots of each factor."""
+        edges = accumulate(self.sizes, initial=1 + self.n_numeric)
+        return [slice(start, stop) for start, stop in pairwise(edges)]
+
+    @cached_property
+    def n_slots(self) -> int:
+        """The number of slots."""
+        return 1 + self.n_numeric + sum(self.sizes)
+
+    def assemble(self, pieces: tuple[Any, ...]) -> Array:
+        """Build the matrix XᵀWX from the summed results of `Design.gram`."""
+        margin, numeric, mixed, tables, extra = pieces
+        n = self.n_slots
+        gram = np.zeros((n if extra is None else extra.shape[1],) * 2)
+        gram[0, :n] = gram[:n, 0] = margin
+        gram[self.numeric, self.numeric] = numeric
+        for slots, table in zip(self.factors, mixed, strict=True):
+            np.fill_diagonal(gram[slots, slots], margin[slots])
+            gram[slots, self.numeric], gram[self.numeric, slots] = table, table.T
+        for (first, second), table in zip(combinations(self.factors, 2), tables, strict=True):
+            gram[first, second], gram[second, first] = table, table.T
+        if extra is not None:
+            gram[n:], gram[:, n:] = extra, extra.T
+        return gram
+
+
+@dataclass(frozen=True)
+class Design:
+    """Some rows of the model matrix.
+
+    ``numeric`` is a float matrix, dense or CSR, or a tuple of views of the caller's columns that
+    `load` joins, so that a large X is never copied whole. ``extra`` holds computed columns, which
+    follow the slots.
+    """
+
+    layout: Layout
+    n_rows: int
+    numeric: Any
+    codes: tuple[Indices, ...] = ()
+    extra: Array | None = None
+
+    def take(self, rows: slice | Indices | Mask) -> "Design":
+        """Select rows."""
+        if isinstance(self.numeric, tuple):
+            numeric = tuple(piece[rows] for piece in self.numeric)
+            n_rows = len(numeric[0])
+        else:
+            numeric = self.numeric[rows]
+            n_rows = numeric.shape[0]
+        return Design(self.layout, n_rows, numeric, tuple(codes[rows] for codes in self.codes))
+
+    def load(self, recipes: Array | None = None) -> "Design":
+        """Make the rows ready for products, with the extra columns ``X @ recipes``."""
+        design = self
+        if isinstance(self.numeric, tuple) or self.codes:
+            codes = tuple(codes.astype(np.intp, copy=False) for codes in self.codes)
+            design = Design(self.layout, self.n_rows, self._joined(), codes)
+        if recipes is not None and recipes.shape[1]:
+            design = replace(design, extra=design.dot(recipes))
+        return design
+
+    def _joined(self) -> Any:
+        if not isinstance(self.numeric, tuple):
+            return self.numeric
+        shape = (self.n_rows, self.layout.n_numeric)
+        by_column = self.numeric[0].shape[1] == 1 or self.numeric[0].flags.f_contiguous
+        out = np.empty(shape, order="F" if by_column else "C")
+        return np.concatenate(self.numeric, axis=1, out=out, casting="unsafe")
+
+    def dot(self, coef: Array) -> Array:
+        """Return ``X @ coef``, for a vector or a matrix."""
+        result: Array = self.numeric @ coef[self.layout.numeric]
+        result += coef[0]
+        for slots, codes in zip(self.layout.factors, self.codes, strict=True):
+            result += coef[slots].take(codes, axis=0, mode="clip")
+        if self.extra is not None:
+            result += self.extra @ coef[self.layout.n_slots :]
+        return result
+
+    def tdot(self, values: Array) -> Array:
+        """Return ``Xᵀ values``."""
+        parts = [[values.sum()], values @ self.numeric]
+        for size, codes in zip(self.layout.sizes, self.codes, strict=True):
+            parts.append(np.bincount(codes, values, size))
+        if self.extra is not None:
+            parts.append(values @ self.extra)
+        return np.concatenate(parts)
+
+    def gram(self, weight: Array) -> tuple[Any, ...]:
+        """Return the pieces of XᵀWX. They add up over blocks; `Layout.assemble` joins them."""
+        factors = list(zip(self.layout.sizes, self.codes, strict=True))
+        if sparse.issparse(self.numeric):
+            numeric = _sparse_gram(self.numeric, weight)
+        else:
+            numeric = _dense_gram(self.numeric, weight)
+        by_row = np.ascontiguousarray(self.numeric) if factors else None
+        mixed = tuple(indicator(codes, size, weight).T @ by_row for size, codes in factors)
+        tables = tuple(
+            np.bincount(first * n + second, weight, m * n).reshape(m, n)
+            for (m, first), (n, second) in combinations(factors, 2)
+        )
+        extra = None
+        if self.extra is not None:
+            extra = np.array([self.tdot(weight * column) for column in self.extra.T])
+        return self.tdot(weight)[: self.layout.n_slots], numeric, mixed, tables, extra
+
+    def quadratic(self, matrix: Array) -> Array:
+        """Return ``xᵀ matrix x`` for each row x; the matrix is symmetric."""
+        numeric, n = self.layout.numeric, self.layout.n_slots
+        result = 2 * self.dot(matrix[0]) - matrix[0, 0]
+        for rows in _stretches(self.n_rows, self.layout.n_numeric):
+            X = self.numeric[rows]
+            product = X @ matrix[numeric, numeric]
+            for slots, codes in zip(self.layout.factors, self.codes, strict=True):
+                product += 2 * matrix[slots, numeric][codes[rows]]
+            result[rows] += (X * product).sum(axis=1)
+        at = [s.start + codes for s, codes in zip(self.layout.factors, self.codes, strict=True)]
+        for k, first in enumerate(at):
+            result += matrix[first, first] + 2 * sum(matrix[first, other] for other in at[:k])
+        if self.extra is not None:
+            weights = 2 * matrix[:, n:]
+            weights[0], weights[n:] = 0.0, matrix[n:, n:]
+            result += (self.extra * self.dot(weights)).sum(axis=1)
+        return result
+
+    def to_sparse(self) -> Sparse:
+        """Return the rows as a CSR matrix."""
+        ones = np.ones(self.n_rows)
+        parts = [ones[:, None], self.numeric]
+        for size, codes in zip(self.layout.sizes, self.codes, strict=True):
+            parts.append(indicator(codes, size, ones))
+        if self.extra is not None:
+            parts.append(self.extra)
+        return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
+
+
+def indicator(codes: Indices, size: int, values: Array) -> Sparse:
+    """Return the CSR matrix that has each row's value in the column of its code."""
+    return sparse.csr_array((values, codes, np.arange(len(codes) + 1)), shape=(len(codes), size))
+
+
+def _stretches(n_rows: int, width: int) -> Iterator[slice]:
+    """Cut rows into runs that fit the processor's cache, yet are long enough for BLAS."""
+    length = max(_CACHE_ITEMS // max(width, 1), 1024)
+    return (slice(start, start + length) for start in range(0, n_rows, length))
+
+
+def _dense_gram(X: Array, weight: Array) -> Array:
+    gram = np.zeros((X.shape[1],) * 2)
+    # A matrix times its own transpose costs BLAS half as much, but needs a real square root.
+    root = np.sqrt(weight) if X.shape[1] > 32 and weight.min(initial=0.0) >= 0 else None
+    for rows in _stretches(*X.shape):
+        if root is None:
+            gram += (X[rows].T * weight[rows]) @ X[rows]
+        else:
+            scaled = X[rows].T * root[rows]
+            gram += scaled @ scaled.T
+    return gram
+
+
+def _sparse_gram(X: Sparse, weight: Array) -> Array:
+    data = X.data * np.repeat(weight, np.diff(X.indptr))
+    weighted = sparse.csr_array((data, X.indices, X.indptr), shape=X.shape)
+    return np.asarray((X.T.tocsr() @ weighted).toarray())

@@ -1,0 +1,240 @@
+"""Training rows, cut into blocks. All that a fit learns of them is a sum over the blocks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .._families.counts import MODERATE, Counts
+from .._families.special import poisson_saturated
+from .._typing import Array, Indices, Mask
+from .design import Design, Layout
+from .threads import spread
+
+_BLOCK_ROWS = 32_768
+_BLOCK_ITEMS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive training rows. Every weight is positive and every offset finite."""
+
+    design: Design
+    counts: Counts
+    offset: Array
+    clusters: Indices | None = None
+
+    def take(self, rows: Indices | Mask) -> "Block":
+        """Select rows."""
+        clusters = None if self.clusters is None else self.clusters[rows]
+        return Block(self.design.take(rows), self.counts.take(rows), self.offset[rows], clusters)
+
+
+@dataclass(frozen=True)
+class Span:
+    """The least and the greatest of some numbers. Adding spans joins them."""
+
+    low: float = np.inf
+    high: float = -np.inf
+
+    @staticmethod
+    def of(values: Array) -> "Span":
+        """Return the span of an array."""
+        return Span(float(values.min()), float(values.max())) if values.size else Span()
+
+    def __add__(self, other: "Span") -> "Span":
+        return Span(min(self.low, other.low), max(self.high, other.high))
+
+
+@dataclass(frozen=True)
+class LogSum:
+    """The logarithm of a sum that might overflow. Adding two adds the sums."""
+
+    value: float
+
+    def __add__(self, other: "LogSum") -> "LogSum":
+        return LogSum(float(np.logaddexp(self.value, other.value)))
+
+
+def add(first: Any, second: Any) -> Any:
+    """Add two blocks' results: tuples entry by entry, and None as nothing."""
+    if first is None or second is None:
+        return second if first is None else first
+    if isinstance(first, tuple):
+        return tuple(map(add, first, second))
+    return first + second
+
+
+class Totals(NamedTuple):
+    """What the response, the weights and the offsets say without any model."""
+
+    n_rows: int
+    weight: float
+    events: float
+    event_weight: float
+    """The weight of the rows with a positive count."""
+    squares: float
+    """The weighted sum of squared counts."""
+    saturated: float
+    """The log-likelihood of the saturated Poisson model."""
+    rounding: float
+    """The size of the sums whose rounding errors reach the log-likelihood."""
+    event_offsets: float
+    """The sum of the offsets over the events."""
+    counts: Span
+    """The span of the positive counts."""
+    weights: Span
+    offsets: Span
+    log_exposure: LogSum
+
+    @property
+    def log_rate(self) -> float:
+        """The logarithm of the pooled rate."""
+        return float(np.log(self.events)) - self.log_exposure.value
+
+    @property
+    def unit(self) -> float:
+        """The log-likelihood that the least event stands for: 1 for unweighted whole counts."""
+        least = self.weights.low * min(self.counts.low, 1.0)
+        return max(least, 1e-14 * min(self.events, self.event_weight))
+
+
+def block_totals(block: Block) -> tuple[Any, ...]:
+    """Return one block's share of the `Totals`."""
+    counts, offsets = block.counts, Span.of(block.offset)
+    values, shares = counts.values, counts.shares
+    exposure = counts.total(np.exp(block.offset - offsets.high))
+    return (
+        len(counts.y),
+        float(len(counts.y) if counts.weight is None else counts.weight.sum()),
+        float(shares @ values),
+        float(shares.sum()),
+        float(shares @ values**2),
+        float(shares @ poisson_saturated(values)),
+        float(shares @ np.minimum(values, MODERATE)),
+        float(counts.weighted @ block.offset),
+        Span.of(values),
+        Span(1.0, 1.0) if counts.weight is None else Span.of(counts.weight),
+        offsets,
+        LogSum(float(np.log(exposure)) + offsets.high),
+    )
+
+
+def _select(keep: Callable[[Block], Mask], block: Block) -> Block:
+    kept = keep(block)
+    return block if kept.all() else block.take(kept)
+
+
+class Rows(ABC):
+    """Blocks of training rows, wherever they are kept."""
+
+    layout: Layout
+    n_rows: int
+    """The number of rows, or a bound on it; `totals` has it exactly."""
+    gram_is_dear: bool = False
+    """Whether a pass that forms XᵀWX costs much more than one that does not."""
+
+    @abstractmethod
+    def sum(self, function: Callable[[Block], Any]) -> Any:
+        """Apply a pure function to every block and `add` the results; None if there are none."""
+
+    @abstractmethod
+    def map(self, function: Callable[[Block], Block], layout: Layout) -> "Rows":
+        """Change every block with a pure function."""
+
+    @abstractmethod
+    def thin(self, stride: int) -> "Rows":
+        """Draw about one row in ``stride``, from all over the data and the same every time."""
+
+    def where(self, keep: Callable[[Block], Mask]) -> "Rows":
+        """Select the rows that a pure function marks."""
+        return self.map(partial(_select, keep), self.layout)
+
+    @cached_property
+    def totals(self) -> Totals:
+        """What the rows say without any model."""
+        return Totals(*self.sum(block_totals))
+
+    @cached_property
+    def sample(self) -> "Rows | None":
+        """A subsample on which a fit gives a good start, or None where the rows are few."""
+        size = max(8_192, 40 * self.layout.n_slots, min(self.n_rows // 32, 250_000))
+        return self.thin(self.n_rows // size) if self.n_rows >= 4 * size else None
+
+
+class MemoryRows(Rows):
+    """Blocks in this process's memory."""
+
+    def __init__(self, layout: Layout, blocks: Sequence[Block]) -> None:
+        self.layout = layout
+        self.blocks = [block for block in blocks if block.design.n_rows]
+        self.n_rows = sum(block.design.n_rows for block in self.blocks)
+        self.gram_is_dear = self.n_rows * layout.n_slots > 100_000 and layout.n_slots > 8
+
+    def each(self, function: Callable[[Block], Any]) -> list[Any]:
+        """Apply a function to every block, and list the results."""
+        return for_each(function, self.blocks)
+
+    def sum(self, function: Callable[[Block], Any]) -> Any:
+        """Apply a pure function to every block and `add` the results."""
+
+        def work(blocks: Sequence[Block]) -> Any:
+            # A trial step may overflow. The solver sees that in the result, and steps back.
+            with np.errstate(all="ignore"):
+                return reduce(add, map(function, blocks), None)
+
+        return reduce(add, spread(work, self.blocks))
+
+    def map(self, function: Callable[[Block], Block], layout: Layout) -> "MemoryRows":
+        """Change every block with a pure function."""
+        return MemoryRows(layout, self.each(function))
+
+    def thin(self, stride: int, seed: int = 0) -> "MemoryRows":
+        """Draw one row from each run of ``stride``, at random so that no period can hide rows."""
+        rng = np.random.default_rng(seed)
+        picks = []
+        for block in self.blocks:
+            starts = np.arange(0, block.design.n_rows, stride)
+            rows = starts + rng.integers(stride, size=len(starts))
+            picks.append((block, rows[rows < block.design.n_rows]))
+        # Each new block gathers from many old ones, so that it is of the usual size.
+        parts = min(len(picks), 2 * -(-len(picks) // (2 * stride)))
+        groups = [picks[k::parts] for k in range(parts)]
+        return MemoryRows(self.layout, for_each(_gather, groups))
+
+
+def _gather(picks: Sequence[tuple[Block, Indices]]) -> Block:
+    designs = [block.design.take(rows).load() for block, rows in picks]
+    stack = sparse.vstack if sparse.issparse(designs[0].numeric) else np.concatenate
+    numeric = stack([design.numeric for design in designs])
+    codes = tuple(map(np.concatenate, zip(*(design.codes for design in designs), strict=True)))
+    y = np.concatenate([block.counts.y[rows] for block, rows in picks])
+    weights = [b.counts.weight[rows] for b, rows in picks if b.counts.weight is not None]
+    return Block(
+        Design(designs[0].layout, len(y), numeric, codes),
+        Counts(y, np.concatenate(weights) if weights else None),
+        np.concatenate([block.offset[rows] for block, rows in picks]),
+    )
+
+
+def for_each(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """Apply a function to every item, on all the cores that are on offer."""
+    runs = spread(lambda run: [function(item) for item in run], items)
+    return [result for run in runs for result in run]
+
+
+def cut(design: Design) -> list[slice]:
+    """Cut rows into blocks that stay in the cache, but outweigh their pieces of XᵀWX."""
+    layout, n_rows = design.layout, design.n_rows
+    if sparse.issparse(design.numeric):
+        length = max(_BLOCK_ROWS, layout.n_numeric**2 // 8)
+    else:
+        length = max(min(_BLOCK_ROWS, _BLOCK_ITEMS // max(layout.n_numeric, 1)), 2_048)
+    tables = sum(layout.sizes) ** 2 - sum(size**2 for size in layout.sizes)
+    count = max(1, -(-n_rows // max(length, tables // 4)))
+    count += count % 2 if count > 1 else 0
+    return [slice(n_rows * k // count, n_rows * (k + 1) // count) for k in range(count)]

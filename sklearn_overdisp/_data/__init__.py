@@ -1,0 +1,1 @@
+"""Check and encode what the user passes, and cut it into blocks."""

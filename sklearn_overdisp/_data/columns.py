@@ -1,0 +1,266 @@
+"""Read arrays, sparse matrices and frames as columns of numbers or of coded levels."""
+
+import datetime
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
+from typing import Any, NamedTuple
+
+import narwhals.stable.v1 as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import check_array, column_or_1d
+
+from .._typing import Array, Data, Indices
+from .._warnings import listing
+
+_NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "empty"}
+_DATES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, pd.Period)
+
+
+class Coded(NamedTuple):
+    """A column of levels. A code of -1 is a missing value."""
+
+    codes: Indices
+    levels: list[Any]
+    kind: str
+    """'text', 'boolean', 'date', 'category', or 'unordered' for categories that have no order."""
+
+
+class Labelled(NamedTuple):
+    """A matrix or one column, with the names that it had or was given in a pipeline."""
+
+    X: Data
+    names: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    """The columns of X. They share its memory wherever they can, and are never written to."""
+
+    names: list[str]
+    named: bool
+    """Whether the names are the user's, rather than x0, x1 and so on."""
+    n_rows: int
+    matrix: Any = None
+    columns: list[Any] | None = None
+
+    def column(self, position: int) -> Any:
+        """Return one column: a numeric array or a `Coded`."""
+        if self.columns is not None:
+            return self.columns[position]
+        if sparse.issparse(self.matrix):
+            return self.matrix[:, [position]].toarray().ravel()
+        return self.matrix[:, position]
+
+    def numeric(self, positions: list[int]) -> Any:
+        """Return some columns in a form that `Design` takes."""
+        if not positions:
+            return np.empty((self.n_rows, 0))
+        if self.columns is not None:
+            labels = (f"Column {self.names[j]!r}" for j in positions)
+            pairs = zip(positions, labels, strict=True)
+            return tuple(as_numbers(self.columns[j], label)[:, None] for j, label in pairs)
+        whole = len(positions) == self.matrix.shape[1]
+        if sparse.issparse(self.matrix):
+            return self.matrix if whole else self.matrix[:, positions]
+        if whole:
+            runs = [self.matrix]
+        else:
+            parts = np.split(positions, np.flatnonzero(np.diff(positions) != 1) + 1)
+            runs = [self.matrix[:, part[0] : part[-1] + 1] for part in parts]
+        ready = self.matrix.dtype == np.float64 and 8 in self.matrix.strides
+        return runs[0] if len(runs) == 1 and ready else tuple(runs)
+
+
+def is_frame(X: Data) -> bool:
+    """Tell whether X is a data frame in memory, of any library."""
+    return not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X)
+
+
+def is_lazy(data: Data) -> bool:
+    """Tell whether something is a Dask collection, without importing Dask."""
+    return hasattr(type(data), "__dask_graph__")
+
+
+def refuse_lazy(data: Data, label: str) -> None:
+    """Refuse a Dask collection where only data in memory will do."""
+    if is_lazy(data):
+        raise ValueError(
+            f"{label} is a Dask collection, but this call needs its rows in memory. Dask works "
+            "with fit, predict, predict_rate and score of the Poisson, quasi-Poisson and negative "
+            "binomial estimators, when X is a Dask collection too. Otherwise call .compute() first."
+        )
+
+
+def read_table(X: Data) -> Table:
+    """Read X as columns."""
+    names = None
+    refuse_lazy(X, "X")
+    if isinstance(X, Labelled):
+        X, names = X
+    if is_frame(X):
+        return _read_frame(X)
+    if nw.dependencies.is_polars_lazyframe(X):
+        raise ValueError("X is a Polars LazyFrame. Call .collect() on it first.")
+    if isinstance(X, np.ma.MaskedArray):
+        X = np.where(np.ma.getmaskarray(X), np.nan, X.data)
+    if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
+        X = np.array(X, dtype=object)  # NumPy would turn the numbers beside text into text.
+    if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f"):
+        X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+    named, names = names is not None, names or [f"x{j}" for j in range(X.shape[1])]
+    if sparse.issparse(X):
+        X = sparse.csr_array(X, dtype=np.float64)
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
+    elif X.dtype.kind not in "fiub":
+        columns = [_read_pandas(pd.Series(X[:, j]), f"Column {n!r}") for j, n in enumerate(names)]
+        return Table(names, named, len(X), columns=columns)
+    return Table(names, named, X.shape[0], matrix=X)
+
+
+def _read_frame(X: Data) -> Table:
+    if isinstance(X, pd.DataFrame):
+        labels, series, read = list(X.columns), [column for _, column in X.items()], _read_pandas
+    else:
+        X = nw.from_native(X, eager_only=True)
+        labels, series, read = X.columns, [X[name] for name in X.columns], _read_narwhals
+    named = any(isinstance(label, str) for label in labels)
+    names = [str(label) if named else f"x{j}" for j, label in enumerate(labels)]
+    if len(set(names)) < len(names):
+        repeated = listing(sorted({name for name in names if names.count(name) > 1}))
+        raise ValueError(f"X has more than one column named {repeated}. Rename or drop the copies.")
+    columns = [read(s, f"Column {name!r}") for s, name in zip(series, names, strict=True)]
+    return Table(names, named, len(X), columns=columns)
+
+
+def _read_pandas(series: Any, label: str) -> Any:
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind in "fiu":
+        return series.to_numpy()
+    if isinstance(dtype, pd.CategoricalDtype):
+        levels = [_plain(level) for level in dtype.categories.tolist()]
+        return Coded(series.array.codes, levels, "category")
+    if dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {label} holds complex numbers.")
+    content = pd.api.types.infer_dtype(series) if dtype == np.dtype(object) else None
+    if dtype.kind in "fiu" or content in _NUMBERS:
+        return series.to_numpy(dtype=np.float64, na_value=np.nan)
+    if dtype.kind == "b" or content == "boolean":
+        return Coded(series.to_numpy(dtype=np.int8, na_value=-1), [False, True], "boolean")
+    if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
+        return _read_narwhals(nw.from_native(series, series_only=True), label)
+    try:
+        codes, uniques = pd.factorize(series)
+    except TypeError as error:
+        raise _type_error(label) from error
+    return _read_objects(codes, uniques.tolist(), label)
+
+
+def _type_error(label: str) -> TypeError:
+    return TypeError(f"{label}: each value in this argument must be a string or a number.")
+
+
+def _read_objects(codes: Indices, values: list[Any], label: str) -> Any:
+    """Decide from the distinct values of a column whether it is numbers or text."""
+    kinds = set(map(type, values))
+    if any(issubclass(kind, _DATES) for kind in kinds):
+        return Coded(codes, values, "date")
+    if all(issubclass(kind, Real | Decimal) for kind in kinds):
+        return np.array([*values, np.nan], dtype=np.float64)[codes]
+    if any(issubclass(kind, list | dict | np.ndarray) for kind in kinds):
+        raise _type_error(label)
+    texts = [value.decode() if isinstance(value, bytes) else str(value) for value in values]
+    # A blank cell is a missing value; the number 1 and the text "1" are one level.
+    recode, levels = pd.factorize(np.array([t if t.strip() else None for t in texts], object))
+    recode = np.append(recode, -1).astype(np.min_scalar_type(-len(levels) - 1))
+    return Coded(recode[codes], levels.tolist(), "text")
+
+
+def _read_narwhals(series: Any, label: str) -> Any:
+    dtype = series.dtype
+    if dtype.is_numeric():
+        native = dtype.is_float() or (dtype.is_integer() and not series.null_count())
+        return (series if native else series.cast(nw.Float64)).to_numpy()
+    if dtype == nw.Boolean:
+        return Coded(series.cast(nw.Int8).fill_null(-1).to_numpy(), [False, True], "boolean")
+    if dtype not in (nw.String, nw.Categorical, nw.Enum):
+        return _read_pandas(pd.Series(series.to_list(), dtype=object), label)
+    text = series.cast(nw.String)
+    declared = series.cat.get_categories() if dtype == nw.Enum else text.drop_nulls().unique()
+    levels = declared.to_list()
+    codes = np.full(len(text), -1)
+    if levels:
+        numbers = text.replace_strict(levels, range(len(levels)), return_dtype=nw.Int32)
+        codes = numbers.fill_null(-1).to_numpy()
+    if dtype == nw.String:
+        return _read_objects(codes, levels, label)
+    return Coded(codes, levels, "category" if dtype == nw.Enum else "unordered")
+
+
+def _plain(level: Any) -> Any:
+    """Keep a level as a built-in value, so that a saved model needs no other class."""
+    level = level.item() if isinstance(level, np.generic) else level
+    return level if type(level) in (str, int, float, bool) else str(level)
+
+
+def date_error(label: str) -> ValueError:
+    """Return the error for a column of dates."""
+    return ValueError(
+        f"{label} holds dates, times or durations. Turn it into a number, such as years since "
+        "the start, or into a factor, such as the month's name."
+    )
+
+
+def as_numbers(column: Any, label: str) -> Any:
+    """Return a column that has to be numeric, with NaN where a value is missing."""
+    if not isinstance(column, Coded):
+        return column
+    if column.kind == "date":
+        raise date_error(label)
+    text = [level for level in column.levels if isinstance(level, str)]
+    if text:
+        example = next((t for t in text if not t.replace(".", "", 1).isdigit()), text[0])
+        raise ValueError(
+            f"{label} must hold numbers, but holds text such as {example!r}. Convert it, for "
+            "example with pandas.to_numeric."
+        )
+    return np.array([*column.levels, np.nan], dtype=np.float64)[column.codes]
+
+
+def read_vector(values: Data, label: str, n_rows: int) -> Array:
+    """Read one number for each row of X. Rows match by position, whatever their index."""
+    if not (type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "fiu"):
+        values = as_numbers(_read_series(values, label, n_rows), label)
+    if len(values) != n_rows:
+        raise ValueError(
+            f"{label} has {len(values):,} values but X has {n_rows:,} rows. Their lengths must "
+            "be equal."
+        )
+    return np.asarray(values, dtype=np.float64)
+
+
+def _read_series(values: Data, label: str, n_rows: int) -> Any:
+    refuse_lazy(values, label)
+    if isinstance(values, str):
+        raise ValueError(
+            f"{label} takes one number for each row here, not the name {values!r}. To use a "
+            "column of X, name it when you create the estimator."
+        )
+    if isinstance(values, pd.Series):
+        return _read_pandas(values, label)
+    if nw.dependencies.is_into_series(values):
+        return _read_narwhals(nw.from_native(values, series_only=True), label)
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.ma.filled(values.astype(float), np.nan)
+    array = np.asarray(values)
+    if array.ndim == 0 and label != "y":
+        array = np.full(n_rows, array)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = column_or_1d(array, warn=True) if label == "y" else array[:, 0]
+    if array.ndim != 1:
+        raise ValueError(f"{label} should be a 1d array, but has the shape {array.shape}.")
+    return _read_pandas(pd.Series(array), label)

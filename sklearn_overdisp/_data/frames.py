@@ -1,0 +1,81 @@
+"""Take apart and alter X in its own type, for the steps of a pipeline. X itself never changes."""
+
+import narwhals.stable.v1 as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from .._typing import Array, Data, Indices
+from .columns import Labelled, is_frame, refuse_lazy
+
+
+def as_matrix(X: Data) -> Data:
+    """Return X in a form that has a shape and can be indexed by column."""
+    refuse_lazy(X, "X")
+    if is_frame(X):
+        return X
+    if sparse.issparse(X):
+        X = X.tocsr()
+    elif not isinstance(X, np.ndarray):
+        X = np.asarray(X, dtype=None if np.asarray(X).dtype.kind in "fiub" else object)
+    if X.ndim != 2:
+        raise ValueError(f"X must have two dimensions, not the shape {X.shape}. Reshape your data.")
+    return X
+
+
+def column_names(X: Data) -> list[str] | None:
+    """Return a frame's column names, if they are all text."""
+    if not is_frame(X):
+        return None
+    names = list(X.columns if isinstance(X, pd.DataFrame) else nw.from_native(X).columns)
+    return names if all(isinstance(name, str) for name in names) else None
+
+
+def _column(X: Data, j: int) -> Data:
+    if isinstance(X, pd.DataFrame):
+        return X.iloc[:, j]
+    if is_frame(X):
+        return nw.from_native(X, eager_only=True)[:, j]
+    return X[:, [j]].toarray().ravel() if sparse.issparse(X) else X[:, j]
+
+
+def select(X: Data, rows: Indices | slice, columns: list[int] | slice = slice(None)) -> Data:
+    """Select rows or columns by position."""
+    if isinstance(X, pd.DataFrame):
+        return X.iloc[rows, columns]
+    if is_frame(X):
+        return nw.from_native(X, eager_only=True)[rows, columns].to_native()
+    return X[rows, columns]
+
+
+def take_out(X: Data, roles: dict[str, int]) -> tuple[Data, dict[str, Data]]:
+    """Split some columns off X."""
+    names = column_names(X) or [f"x{j}" for j in range(X.shape[1])]
+    rest = select(X, slice(None), [j for j in range(X.shape[1]) if j not in roles.values()])
+    return rest, {role: Labelled(_column(X, j), [names[j]]) for role, j in roles.items()}
+
+
+def with_column(X: Data, j: int, values: Array | Data) -> Data:
+    """Return X with new values in one column."""
+    if isinstance(X, pd.DataFrame):
+        X = X.copy(deep=False)
+        X.isetitem(j, values)
+        return X
+    if is_frame(X):
+        frame = nw.from_native(X, eager_only=True)
+        if isinstance(values, np.ndarray):
+            values = nw.new_series(frame.columns[j], values, backend=frame.implementation)
+        return frame.with_columns(values).to_native()
+    if sparse.issparse(X):
+        return sparse.hstack([X[:, :j], sparse.csr_array(values[:, None]), X[:, j + 1 :]], "csr")
+    X = X.astype(np.result_type(X, values))
+    X[:, j] = values
+    return X
+
+
+def with_rows_of(X: Data, j: int, rows: Indices) -> Data:
+    """Return X with one column's values taken from other rows, which keeps their type."""
+    column = _column(X, j)
+    return with_column(
+        X, j, column.array.take(rows) if isinstance(column, pd.Series) else column[rows]
+    )

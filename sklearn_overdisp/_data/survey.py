@@ -1,0 +1,241 @@
+"""Look over training data once, part by part, for what has to be known before encoding it."""
+
+from collections import Counter
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._blocks.rows import Span, add
+from .._typing import Array, Data, Mask
+from .._warnings import listing
+from .columns import Coded, Labelled, Table, as_numbers, date_error, read_vector
+from .faults import SCALER, Faults
+from .weights import WeightClues
+
+MAX_COEFFICIENTS = 10_000
+
+
+def find_column(key: Any, names: list[str], named: bool, purpose: str) -> int:
+    """Return the position of the column that a parameter names."""
+    if isinstance(key, str):
+        if key in names:
+            return names.index(key)
+        if named:
+            raise ValueError(
+                f"{purpose} names {key!r}, which is not a column of X. Its columns are "
+                f"{listing(names, 20)}."
+            )
+        raise ValueError(
+            f"{purpose} names the column {key!r}, but X has no column names. Pass a data frame "
+            f"or give the column's position. {SCALER}"
+        )
+    if not isinstance(key, int | np.integer) or isinstance(key, bool):
+        raise ValueError(
+            f"{purpose} must be the name or position of a column of X, not a "
+            f"{type(key).__name__}. Values for each row are passed to fit."
+        )
+    if not -len(names) <= key < len(names):
+        raise ValueError(f"{purpose} is column {key}, but X has only {len(names)} columns.")
+    return int(key) % len(names)
+
+
+def find_roles(keys: dict[str, Any], names: list[str], named: bool) -> dict[str, int]:
+    """Locate the columns of X that are not predictors."""
+    roles = {
+        role: find_column(key, names, named, role) for role, key in keys.items() if key is not None
+    }
+    for position, count in Counter(roles.values()).items():
+        if count > 1:
+            uses = " and as ".join(role for role in roles if roles[role] == position)
+            raise ValueError(f"Column {names[position]!r} is given twice: as {uses}. Keep one.")
+    return roles
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows as the user gave them: all of X, or one of its partitions."""
+
+    table: Table
+    roles: dict[str, int]
+    vectors: dict[str, Array]
+    """Those of y, sample_weight, exposure and offset that were given."""
+    columns: dict[str, str]
+    """The names of the columns that any of them came from."""
+
+    @staticmethod
+    def read(table: Table, roles: dict[str, int], given: dict[str, Data]) -> "Chunk":
+        """Gather the vectors from X's columns and from the arguments."""
+        vectors, columns = {}, {}
+        for role, values in given.items():
+            if role in roles and values is not None:
+                raise ValueError(
+                    f"The {role} is given twice: as the column {table.names[roles[role]]!r} of X "
+                    "and as an argument. Keep one."
+                )
+            if role in roles:
+                columns[role] = table.names[roles[role]]
+                values = as_numbers(table.column(roles[role]), _label(role, columns))
+            elif isinstance(values, Labelled):
+                values, (columns[role],) = values
+            if values is not None:
+                vectors[role] = read_vector(values, _label(role, columns), table.n_rows)
+        return Chunk(table, roles, vectors, columns)
+
+    @cached_property
+    def kept(self) -> Mask | None:
+        """The rows that have both weight and exposure, or None if all do."""
+        floors = {"sample_weight": 0.0, "exposure": 0.0, "offset": -np.inf}
+        tests = [self.vectors[role] > low for role, low in floors.items() if role in self.vectors]
+        return None if all(test.all() for test in tests) else np.logical_and.reduce(tests)
+
+    def of_kept(self, values: Any) -> Any:
+        """Select the kept rows of an array."""
+        return values if self.kept is None else values[self.kept]
+
+    def faults(self, columns: list[int]) -> Faults:
+        """Look for missing, infinite and impossible values, in the vectors and some columns."""
+        faults, vectors = Faults(self.table.n_rows), self.vectors
+        label = {role: _label(role, self.columns) for role in vectors}
+        weight = vectors.get("sample_weight")
+        if weight is not None:
+            faults.check_amounts(weight, label["sample_weight"], "A weight cannot be negative.")
+        if "exposure" in vectors:
+            faults.check_exposure(vectors["exposure"], label["exposure"])
+        if "offset" in vectors:
+            faults.check_offset(vectors["offset"], label["offset"])
+        if "y" in vectors:
+            self._check_events(faults, label)
+        faults.check_columns(self.table, columns)
+        return faults
+
+    def _check_events(self, faults: Faults, label: dict[str, str]) -> None:
+        y, weight = self.vectors["y"], self.vectors.get("sample_weight")
+        lost = "events without exposure"
+        if self.kept is not None and weight is not None:
+            # A rate over an exposure of zero is NaN without events, and infinite with them.
+            remedy = "The rate is infinite and sample_weight is 0. Correct or drop those rows."
+            faults.note((weight == 0) & (y == np.inf), label["y"], lost, remedy)
+            y = np.where((weight == 0) & ~(y < 0), 0.0, y)
+        faults.check_amounts(y, label["y"], "Counts cannot be negative.")
+        for role, nothing in (("exposure", 0.0), ("offset", -np.inf)):
+            if self.kept is not None and role in self.vectors:
+                remedy = f"Events need a positive exposure. Correct or drop those rows. {SCALER}"
+                faults.note((self.vectors[role] == nothing) & (y > 0), label[role], lost, remedy)
+
+    def cluster_labels(self) -> Any:
+        """Return the cluster of each kept row."""
+        column = self.table.column(self.roles["cluster"])
+        if isinstance(column, Coded):
+            return pd.Index(column.levels).take(self.of_kept(column.codes))
+        return pd.Index(self.of_kept(column))
+
+
+def _label(role: str, columns: dict[str, str]) -> str:
+    return f"The {role} column {columns[role]!r}" if role in columns else role
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The levels of a column, in the order in which they are declared, with their row counts."""
+
+    kind: str
+    rows: dict[Any, int]
+
+    @staticmethod
+    def of(column: Coded, chunk: Chunk) -> "Levels":
+        """Count the kept rows of each level. An ID column is counted only as far as the limit."""
+        counts = np.bincount(chunk.of_kept(column.codes), minlength=len(column.levels))
+        listed = np.arange(len(counts))
+        if len(counts) > MAX_COEFFICIENTS:
+            listed = np.flatnonzero(counts)[: MAX_COEFFICIENTS + 2]
+        return Levels(column.kind, {column.levels[k]: int(counts[k]) for k in listed})
+
+    def __add__(self, other: "Levels") -> "Levels":
+        if sum(map(bool, self.rows.values())) > MAX_COEFFICIENTS + 1:
+            return self
+        rows = {
+            key: self.rows.get(key, 0) + other.rows.get(key, 0) for key in self.rows | other.rows
+        }
+        agree = self.kind == other.kind and list(self.rows) == list(other.rows)
+        # Partitions that declare different categories give them no common order.
+        unordered = "unordered" in (self.kind, other.kind) or (
+            self.kind == "category" and not agree
+        )
+        return Levels("unordered" if unordered else self.kind, rows)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What some training rows hold. Adding two surveys joins their rows, in order."""
+
+    faults: Faults
+    n_kept: int = 0
+    levels: tuple[Levels | None, ...] | None = None
+    """An entry for each column of X: None unless it is a factor."""
+    clues: WeightClues | None = None
+    y: Span | None = None
+    offset_moments: Array | None = None
+    exposure: Span | None = None
+    offset_less_exposure: Span | None = None
+    clusters: frozenset[Any] = frozenset()
+
+    @staticmethod
+    def of(chunk: Chunk) -> "Survey":
+        """Survey one chunk."""
+        table, vectors = chunk.table, {j for role, j in chunk.roles.items() if role != "cluster"}
+        faults = chunk.faults([j for j in range(len(table.names)) if j not in vectors])
+        if faults.found or not table.n_rows:
+            return Survey(faults)
+        levels: list[Levels | None] = [None] * len(table.names)
+        for j, column in enumerate(table.columns or []):
+            if isinstance(column, Coded) and j not in chunk.roles.values():
+                if column.kind == "date":
+                    raise date_error(f"Column {table.names[j]!r}")
+                levels[j] = Levels.of(column, chunk)
+        kept = {role: chunk.of_kept(values) for role, values in chunk.vectors.items()}
+        y, offset = kept["y"], kept.get("offset")
+        found: dict[str, Any] = {"y": Span.of(y)}
+        if "sample_weight" in kept:
+            found["clues"] = WeightClues.of(y, kept["sample_weight"])
+        if "offset" in chunk.columns:
+            column = chunk.vectors["offset"]
+            found["offset_moments"] = np.array([column.sum(), column @ column])
+        if offset is not None and "exposure" in kept:
+            found["exposure"] = Span.of(kept["exposure"])
+            found["offset_less_exposure"] = Span.of(offset - np.log(kept["exposure"]))
+        if "cluster" in chunk.roles:
+            found["clusters"] = frozenset(chunk.cluster_labels().unique())
+        return Survey(faults, len(y), tuple(levels), **found)
+
+    def __add__(self, later: "Survey") -> "Survey":
+        names = [item.name for item in fields(self) if item.name != "clusters"]
+        joined = {name: add(getattr(self, name), getattr(later, name)) for name in names}
+        return Survey(**joined, clusters=self.clusters | later.clusters)
+
+    def check(self, columns: dict[str, str]) -> None:
+        """Raise a ValueError if no model can be fitted to these rows."""
+        self.faults.raise_first()
+        n = self.faults.n_rows
+        if not n:
+            raise ValueError("X has 0 samples (rows), and a fit needs at least one.")
+        if self.y is None or not self.n_kept:
+            raise ValueError("Every row has zero sample_weight or zero exposure: none is left.")
+        if self.y.high == 0:
+            raise ValueError("y is all zeros: with no events, no rate can be estimated.")
+        if self.offset_moments is not None:
+            total, squares = self.offset_moments
+            if abs(total) < 1e-5 * n and min(abs(squares - n), abs(squares - n + 1)) < 1e-5 * n:
+                raise ValueError(
+                    f"The offset column {columns['offset']!r} has mean 0 and standard "
+                    f"deviation 1, so it is no longer the log of an exposure. {SCALER}"
+                )
+        gap, exposure = self.offset_less_exposure, self.exposure
+        if gap is not None and exposure is not None and gap.high - gap.low < 1e-5:
+            varies = exposure.high > 1.001 * exposure.low
+            if varies or (abs(gap.high) < 1e-5 and exposure.high != 1):
+                raise ValueError(
+                    "The exposure is given twice: the offset is its logarithm. Keep one."
+                )

@@ -1,0 +1,80 @@
+"""Decide what ``sample_weight`` stands for."""
+
+from dataclasses import astuple, dataclass
+
+import numpy as np
+
+from .._typing import Array
+from .._warnings import DataWarning, warn
+
+WEIGHT_KINDS = ("auto", "prior", "frequency", "exposure")
+
+
+@dataclass(frozen=True)
+class WeightClues:
+    """Facts about y and the weights, each true of all rows. Adding two joins their rows."""
+
+    all_ones: bool
+    whole_y: bool
+    whole_where_events: bool
+    whole_products: bool
+    products_in_hundreds: bool
+
+    @staticmethod
+    def of(y: Array, weight: Array) -> "WeightClues":
+        """Read the clues from rows with a positive weight."""
+        products = y * weight
+        nearest = np.round(products)
+        # Allow for rates held in single precision, but never so much that any number would pass.
+        slack = np.minimum(1e-6 * products, 0.02)
+        whole = bool(((np.abs(products - nearest) <= slack) & (products < 1e12)).all())
+        whole_y = bool((y == np.round(y)).all())
+        return WeightClues(
+            bool((weight == 1).all()),
+            whole_y,
+            whole_y and bool(((weight == np.round(weight)) | (y == 0)).all()),
+            whole,
+            whole and bool((nearest % 100 == 0).all()),
+        )
+
+    def __add__(self, other: "WeightClues") -> "WeightClues":
+        return WeightClues(*(a and b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+
+def read_weights(kind: str, clues: WeightClues | None, exposed: bool) -> str:
+    """Return 'prior', 'frequency' or 'exposure'. There are no clues if there are no weights."""
+    if kind == "exposure" and exposed:
+        raise ValueError(
+            "The exposure is given twice: as sample_weight (weight_kind='exposure') and as an "
+            "exposure or offset. Keep one."
+        )
+    if kind == "exposure" and clues is None:
+        raise ValueError("weight_kind='exposure' needs the exposure, but sample_weight is missing.")
+    if kind != "auto":
+        return kind
+    if clues is None or exposed or clues.all_ones:
+        return "prior"
+    if clues.whole_products and not clues.whole_where_events:
+        if clues.products_in_hundreds:
+            raise ValueError(
+                "y times sample_weight is a multiple of 100 in every row, so y looks like a rate "
+                "per 100, 1,000 or 100,000. Divide y by that number to make it a rate per unit of "
+                "exposure, or set weight_kind to say how the weights are meant."
+            )
+        return "exposure"
+    if clues.whole_y:
+        warn(
+            "sample_weight was read as prior weights (R's weights=), since y holds whole counts. "
+            "It is not an exposure. If it is a population or a time at risk, pass it as exposure= "
+            "instead, or fit y / exposure with weight_kind='exposure'. To keep this reading, set "
+            "weight_kind='prior', or 'frequency' if each row stands for repeated rows.",
+            DataWarning,
+        )
+        return "prior"
+    warn(
+        "sample_weight was read as an exposure and y as a rate, since y has fractions, although "
+        "y times sample_weight is not whole. To keep this reading, set weight_kind='exposure'. "
+        "For R's weights= set weight_kind='prior', and for repeated rows 'frequency'.",
+        DataWarning,
+    )
+    return "exposure"

@@ -1,0 +1,383 @@
+"""What every estimator does: read the data, keep the fit, predict and score."""
+
+from abc import ABC, abstractmethod
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from .._blocks.threads import all_cores
+from .._data.columns import Labelled, is_lazy
+from .._data.survey import Chunk
+from .._data.training import MemorySource, Source, Training, prepare
+from .._data.weights import WEIGHT_KINDS
+from .._fitting.solver import Control
+from .._inference import distributions, predictions
+from .._inference.covariance import COV_TYPES
+from .._inference.explain import problems
+from .._inference.fitted import Fitted, NewRows
+from .._inference.results import check_choice
+from .._inference.summary import criteria
+from .._typing import Array, Data
+from .._warnings import warn
+from .reporting import ReportingMixin
+
+
+def check_number(name: str, value: Any, low: float, high: float, kind: type = Real) -> None:
+    """Raise a ValueError unless a parameter is a number in a closed range."""
+    if isinstance(value, bool) or not isinstance(value, kind) or not low <= value <= high:  # type: ignore[operator]
+        what = "an integer" if kind is Integral else "a number"
+        span = f"from {low:g} to {high:g}" if high < 1e300 else f"of at least {low:g}"
+        raise ValueError(f"{name} must be {what} {span}, not {value!r}.")
+
+
+def forget_fit(estimator: Any) -> None:
+    """Remove everything that a fit left on an estimator."""
+    for name in list(vars(estimator)):
+        if name == "_state" or (name.endswith("_") and not name.startswith("_")):
+            delattr(estimator, name)
+
+
+def is_large(X: Data) -> bool:
+    """Tell whether X is worth starting threads for."""
+    shape: Any = getattr(X.X if isinstance(X, Labelled) else X, "shape", ())
+    return len(shape) == 2 and (shape[0] > 32_768 or (shape[0] > 4_096 and shape[1] > 250))
+
+
+class CountModel(ReportingMixin, RegressorMixin, BaseEstimator, ABC):  # type: ignore[misc]
+    """The base of all five regressors."""
+
+    exposure: str | int | None
+    offset: str | int | None
+    weight_kind: str
+    reference: dict[Any, Any] | None
+    handle_unknown: str
+    cov_type: str
+    cluster: str | int | None
+    fit_intercept: bool
+    max_iter: int
+    tol: float
+    warm_start: bool
+    verbose: int
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.positive_only = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_state" in vars(self)
+
+    def _fitted(self) -> Fitted:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        return Fitted.load(self._state)
+
+    def _check_parameters(self) -> None:
+        check_choice("weight_kind", self.weight_kind, WEIGHT_KINDS)
+        check_choice("handle_unknown", self.handle_unknown, ("error", "average"))
+        check_choice("cov_type", self.cov_type, COV_TYPES)
+        check_number("max_iter", self.max_iter, 1, np.inf, Integral)
+        check_number("tol", self.tol, 0, 1e300)
+        for name in ("fit_intercept", "warm_start"):
+            if not isinstance(getattr(self, name), bool | np.bool_):
+                raise ValueError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+        if not isinstance(self.reference, dict | None):
+            raise ValueError(f"reference must be a dict of column: level, not {self.reference!r}.")
+        if (self.cov_type == "cluster") != (self.cluster is not None):
+            raise ValueError(
+                "cov_type='cluster' and cluster= go together: the first asks for clustered errors, "
+                "and the second names the column of X that holds the clusters."
+            )
+
+    def _source(self, X: Data, keys: dict[str, Any], given: dict[str, Data]) -> Source:
+        return MemorySource(X, keys, given)
+
+    def _prepare(self, X: Data, given: dict[str, Data]) -> Training:
+        if given["y"] is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        keys = {"exposure": self.exposure, "offset": self.offset, "cluster": self.cluster}
+        for role in ("y", "sample_weight"):
+            if isinstance(given[role], str):
+                keys[role], given = given[role], {**given, role: None}
+        average = self.handle_unknown == "average"
+        source = self._source(X, keys, given)
+        return prepare(source, self.weight_kind, self.reference, bool(self.fit_intercept), average)
+
+    def _control(self) -> Control:
+        def report(message: str) -> None:
+            print(f"[{type(self).__name__}] {message}", flush=True)
+
+        return Control(self.tol, self.max_iter, report if self.verbose else None)
+
+    @abstractmethod
+    def _solve(self, training: Training, earlier: Fitted | None) -> Fitted:
+        """Fit the model, from an earlier fit with the same terms if there is one."""
+
+    def fit(
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data = None,
+        *,
+        exposure: Data = None,
+        offset: Data = None,
+    ) -> Self:
+        """Fit the model by maximum likelihood.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The predictors, and the columns that ``exposure``, ``offset`` and ``cluster`` name.
+            Text, categorical and boolean columns are factors.
+        y : array-like of shape (n_samples,) or str
+            The counts, or the name of the column of X that holds them.
+        sample_weight : array-like of shape (n_samples,) or str, default=None
+            Weights, read as ``weight_kind`` says, or the name of their column.
+        exposure, offset : array-like of shape (n_samples,), default=None
+            Each row's exposure, or its logarithm. `predict` will then need it too, so for
+            cross-validation name a column of X instead.
+
+        Returns
+        -------
+        self
+            The fitted estimator. If the fit raises, the estimator is left unfitted.
+        """
+        earlier = (
+            self._fitted() if self.warm_start is True and self.__sklearn_is_fitted__() else None
+        )
+        forget_fit(self)
+        self._check_parameters()
+        given = {"y": y, "sample_weight": sample_weight, "exposure": exposure, "offset": offset}
+        with all_cores(is_lazy(X) or is_large(X)):
+            training = self._prepare(X, given)
+            schema = training.schema
+            if earlier is not None and earlier.schema.slot_names != schema.slot_names:
+                earlier = None
+            fitted = self._solve(training, earlier)
+        for message, category in problems(fitted):
+            warn(message, category)
+        attributes = self._attributes(fitted)
+        if schema.named and not isinstance(X, Labelled):
+            attributes["feature_names_in_"] = np.array(schema.names, dtype=object)
+        self.__dict__.update(attributes)
+        self._state = fitted.save()
+        return self
+
+    def _attributes(self, fitted: Fitted) -> dict[str, Any]:
+        loglike, aic, bic = criteria(fitted)
+        return {
+            **part_attributes(fitted, 0),
+            "dispersion_": fitted.dispersion,
+            "theta_": fitted.theta,
+            "theta_bse_": fitted.theta_bse,
+            "deviance_": fitted.deviance,
+            "null_deviance_": fitted.null_deviance,
+            "pearson_chi2_": fitted.pearson_chi2,
+            "df_resid_": fitted.df_resid,
+            "loglike_": loglike,
+            "aic_": aic,
+            "bic_": bic,
+            "n_iter_": fitted.n_iter,
+            "converged_": fitted.converged,
+            "weight_kind_": fitted.weight_kind,
+            "n_features_in_": len(fitted.schema.names),
+        }
+
+    def _read(self, X: Data, given: dict[str, Data]) -> tuple[Fitted, Chunk]:
+        fitted = self._fitted()
+        chunk = predictions.read_chunk(fitted, predictions.read_columns(self, fitted, X), given)
+        predictions.find_faults(fitted, chunk).raise_first()
+        return fitted, chunk
+
+    def _rows(
+        self, X: Data, given: dict[str, Data], counts: bool = False
+    ) -> tuple[Fitted, NewRows]:
+        fitted, chunk = self._read(X, given)
+        rows = predictions.new_rows(fitted, chunk)
+        if counts and rows.offset is None and fitted.weight_kind == "exposure":
+            raise ValueError(
+                "The model was fitted to rates, with the exposure as sample_weight. A count "
+                "depends on its exposure, so pass exposure=."
+            )
+        return fitted, rows
+
+    def _mean(self, X: Data, given: dict[str, Data]) -> Data:
+        fitted, rows = self._rows(X, given)
+        log_mean = fitted.log_mean(rows)
+        return np.exp(log_mean, out=log_mean)
+
+    def _score(self, X: Data, given: dict[str, Data]) -> float:
+        return predictions.d2_score(predictions.score_sums(*self._read(X, given)))
+
+    def predict(self, X: Data, *, exposure: Data = None, offset: Data = None) -> Data:
+        """Predict the expected counts.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The same columns as in `fit`.
+        exposure, offset : array-like of shape (n_samples,), default=None
+            Needed if `fit` was given one. After a fit with the exposure as ``sample_weight``,
+            the predictions are counts with one and rates without.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The expected counts; a lazy collection if X is Dask's.
+        """
+        return self._mean(X, {"exposure": exposure, "offset": offset})
+
+    def predict_rate(self, X: Data) -> Data:
+        """Predict the expected counts at an exposure of 1 and an offset of 0.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The same columns as in `fit`, with or without the exposure's.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The rates; a lazy collection if X is Dask's.
+        """
+        return self._mean(X, {})
+
+    def score(
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data = None,
+        *,
+        exposure: Data = None,
+        offset: Data = None,
+    ) -> float:
+        """Return D², the share of the Poisson deviance that the model explains.
+
+        Every model is scored on the same deviance, so that a search can compare them. The
+        baseline is the exposure times the pooled rate of these rows.
+
+        Parameters
+        ----------
+        X, y, sample_weight, exposure, offset
+            As in `fit`.
+
+        Returns
+        -------
+        float
+            1 for a perfect fit, 0 for the baseline, and less for worse. It is 0 too where the
+            baseline itself is perfect, as for a single row.
+        """
+        if y is None:
+            raise ValueError("score requires y to be passed, but the target y is None.")
+        given = {"y": y, "sample_weight": sample_weight, "exposure": exposure, "offset": offset}
+        return self._score(X, given)
+
+    def predict_interval(
+        self,
+        X: Data,
+        kind: str = "mean",
+        confidence: float = 0.95,
+        *,
+        exposure: Data = None,
+        offset: Data = None,
+    ) -> Array:
+        """Predict intervals for the expected counts, or for new counts.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            As in `predict`.
+        kind : {"mean", "count"}, default="mean"
+            "mean" gives Wald intervals on the log scale, which are NaN under a penalty. "count"
+            gives quantiles of a negative binomial whose variance is the model's plus that of the
+            estimated mean. For quasi-Poisson that is an approximation, and a rounded gamma
+            distribution stands in if the variance is below the mean. Zero-inflated and hurdle
+            models use their own distribution at the estimates.
+        confidence : float, default=0.95
+            The coverage. Counts are whole, so their intervals cover at least about this much.
+        exposure, offset : array-like of shape (n_samples,), default=None
+            As in `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, 2)
+            The lower and upper limits.
+        """
+        check_choice("kind", kind, ("mean", "count"))
+        fitted, rows = self._rows(X, {"exposure": exposure, "offset": offset}, kind == "count")
+        interval = distributions.count_interval if kind == "count" else distributions.mean_interval
+        return interval(fitted, rows, confidence)
+
+    def predict_distribution(self, X: Data, *, exposure: Data = None, offset: Data = None) -> Any:
+        """Predict the distribution of each row's count. Quasi-Poisson has none, and raises.
+
+        Parameters
+        ----------
+        X, exposure, offset
+            As in `predict`.
+
+        Returns
+        -------
+        frozen scipy.stats distribution
+            With one set of parameters for each row, and ``pmf``, ``cdf``, ``ppf`` and so on.
+        """
+        fitted, rows = self._rows(X, {"exposure": exposure, "offset": offset}, True)
+        return distributions.distribution(fitted, fitted.etas(rows))
+
+    def sample(
+        self,
+        X: Data,
+        n_samples: int | None = None,
+        random_state: Any = None,
+        *,
+        exposure: Data = None,
+        offset: Data = None,
+    ) -> Any:
+        """Draw counts from `predict_distribution`.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_rows, n_features)
+            As in `predict`.
+        n_samples : int, default=None
+            The number of draws for each row; None for one.
+        random_state : int, RandomState or Generator, default=None
+            The seed.
+        exposure, offset : array-like of shape (n_rows,), default=None
+            As in `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_samples)
+            The counts.
+        """
+        if n_samples is not None:
+            check_number("n_samples", n_samples, 1, np.inf, Integral)
+        if not isinstance(random_state, np.random.Generator):
+            random_state = check_random_state(random_state)
+        counts = self.predict_distribution(X, exposure=exposure, offset=offset)
+        shape = (n_samples or 1, np.broadcast(*counts.args).size)
+        draws = np.reshape(counts.rvs(size=shape, random_state=random_state), shape).T
+        return draws[:, 0] if n_samples is None else draws
+
+
+def part_attributes(fitted: Fitted, k: int) -> dict[str, Any]:
+    """Return the public attributes that describe one linear predictor."""
+    part = fitted.parts[k]
+    covariance = part.term_covariance(fitted.part_covariance(k))
+    errors, first = np.sqrt(covariance.diagonal()), int(part.terms[0] == 0)
+    return {
+        "coef_": part.coef[part.terms[first:]],
+        "bse_": errors[first:],
+        "coef_names_": np.array(fitted.schema.named_terms(part.terms[first:]), dtype=object),
+        "intercept_": float(part.coef[0]),
+        "intercept_bse_": float(errors[0]) if first else np.nan,
+        "covariance_": covariance,
+    }

@@ -1,0 +1,64 @@
+"""Find the fitted regressor inside pipelines, searches and exposure wrappers."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .._data.frames import take_out
+from .._inference.fitted import Fitted
+from .._typing import Data
+from .base import CountModel
+from .exposure import ExposureRegressor, output_names, transformers
+
+
+@dataclass(frozen=True)
+class Chain:
+    """A fitted regressor, and the transformers and `ExposureRegressor` that come before it."""
+
+    stages: list[Any]
+    last: CountModel
+    fitted: Fitted
+    """The regressor's fit, under the names that the stages give its columns."""
+
+    @staticmethod
+    def of(model: Any) -> "Chain":
+        """Look inside pipelines, searches and exposure wrappers."""
+        stages = []
+        while not isinstance(model, CountModel):
+            if isinstance(model, Pipeline):
+                stages += transformers(model)
+                model = model[-1]
+            elif isinstance(model, ExposureRegressor):
+                check_is_fitted(model)
+                stages.append(model)
+                model = model.estimator_
+            elif hasattr(model, "best_estimator_"):
+                model = model.best_estimator_
+            else:
+                raise ValueError(
+                    "Expected a fitted regressor of this package, alone or in a Pipeline, an "
+                    f"ExposureRegressor or a refitted search, but found a {type(model).__name__}."
+                )
+        fitted = model._fitted()
+        schema, steps = fitted.schema, [s for s in stages if not isinstance(s, ExposureRegressor)]
+        if not schema.named and (names := output_names(steps, None, len(schema.names))):
+            fitted = replace(fitted, schema=replace(schema, names=names, named=True))
+        return Chain(stages, model, fitted)
+
+    @property
+    def transforms(self) -> bool:
+        """Whether the regressor sees other columns than the user's."""
+        return not all(isinstance(stage, ExposureRegressor) for stage in self.stages)
+
+    def inner(self, X: Data) -> tuple[Data, dict[str, Data]]:
+        """Return the regressor's input, and the exposure that was taken out on the way."""
+        vectors: dict[str, Data] = {}
+        for stage in self.stages:
+            if isinstance(stage, ExposureRegressor):
+                validate_data(stage, X, reset=False, skip_check_array=True)
+                X, vectors = take_out(X, stage._roles)
+            else:
+                X = stage.transform(X)
+        return X, vectors

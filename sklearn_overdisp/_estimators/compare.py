@@ -1,0 +1,243 @@
+"""Compare models that were fitted to the same rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from .._inference.conclude import same_moments
+from .._inference.fitted import Fitted
+from .._inference.results import HypothesisTest, chi2_or_f, noted
+from .._inference.summary import criteria, title
+from .._inference.tables import COUNT_PART, ratio_table
+from .._warnings import DataWarning, listing, warn
+from .base import check_number
+from .chain import Chain
+
+
+def name_models(models: tuple[Any, ...]) -> dict[str, Any]:
+    """Take models one by one, as a list or as a dict, and name those that have no name."""
+    if len(models) == 1 and isinstance(models[0], Mapping):
+        named = {str(name): model for name, model in models[0].items()}
+    else:
+        if len(models) == 1 and isinstance(models[0], list | tuple):
+            models = tuple(models[0])
+        titles = [title(Chain.of(model).fitted) for model in models]
+        names = [t if titles.count(t) == 1 else f"{t} {k}" for k, t in enumerate(titles, 1)]
+        named = dict(zip(names, models, strict=True))
+    if not named:
+        raise ValueError("At least one model is needed.")
+    return named
+
+
+def _event_moments(chain: Chain) -> dict[str, float]:
+    """Return the sum over the events of each of the user's named, numeric columns."""
+    schema = chain.fitted.schema
+    if chain.transforms or not schema.named:
+        return {}
+    return dict(
+        zip((schema.names[j] for j in schema.numeric), chain.fitted.event_moments, strict=True)
+    )
+
+
+def _on_same_rows(models: tuple[Any, ...]) -> dict[str, Fitted]:
+    chains = {name: Chain.of(model) for name, model in name_models(models).items()}
+    (first_name, first), *others = chains.items()
+    moments, marks = _event_moments(first), first.fitted.fingerprint
+    for name, chain in others:
+        cause = ""
+        if not np.allclose(chain.fitted.fingerprint[:3], marks[:3], rtol=1e-9, atol=0):
+            sizes = first.fitted.n_obs, chain.fitted.n_obs
+            cause = "they have {:,.10g} and {:,.10g} observations".format(*sizes)
+            cause = cause if sizes[0] != sizes[1] else "their counts or weights differ"
+        for column, moment in _event_moments(chain).items():
+            if not cause and not same_moments(moment, moments.setdefault(column, moment), marks[1]):
+                cause = f"the column {column!r} differs, or is matched with other counts"
+        if cause:
+            raise ValueError(
+                f"{first_name!r} and {name!r} were fitted to different rows: {cause}. Refit them "
+                "to the same data."
+            )
+    return {name: chain.fitted for name, chain in chains.items()}
+
+
+def _qaic(fits: Mapping[str, Fitted], dispersion: float | None) -> "pd.Series[float]":
+    if dispersion is None:
+        dispersion = max(fits.values(), key=lambda fit: (fit.n_params, fit.loglike)).dispersion
+    scale = dispersion or np.nan
+    values = {name: -2 * fit.loglike / scale + 2 * (fit.n_params + 1) for name, fit in fits.items()}
+    result = pd.Series(values, name="qaic")
+    result.attrs["dispersion"] = dispersion
+    return result
+
+
+def qaic(*models: Any, dispersion: float | None = None) -> "pd.Series[float]":
+    """Return the quasi-AIC of Poisson or quasi-Poisson models, on one common dispersion.
+
+    It is ``-2 * loglike / dispersion + 2 * (k + 1)``: the dispersion counts as a parameter.
+
+    Parameters
+    ----------
+    *models : fitted estimators, or one list or dict of them
+        The models, fitted to the same rows.
+    dispersion : float, default=None
+        By default, that of the model with the most parameters.
+
+    Returns
+    -------
+    Series
+        A value for each model; lower is better. ``attrs["dispersion"]`` has the dispersion.
+    """
+    fits = _on_same_rows(models)
+    if dispersion is not None:
+        check_number("dispersion", dispersion, 1e-300, 1e300)
+    if others := [
+        name for name, fit in fits.items() if fit.kind not in ("poisson", "quasi_poisson")
+    ]:
+        raise ValueError(
+            f"QAIC is for Poisson and quasi-Poisson models, not {listing(others)}. Compare models "
+            "that have a likelihood by AIC, and the two kinds by cross-validation."
+        )
+    return _qaic(fits, dispersion)
+
+
+def compare_models(*models: Any) -> pd.DataFrame:
+    """Set the coefficients, errors and fit statistics of several models side by side.
+
+    Parameters
+    ----------
+    *models : fitted estimators, or one list or dict of them
+        The models, fitted to the same rows. A dict gives their names.
+
+    Returns
+    -------
+    DataFrame
+        A column for each model. The first level of the index is "coef", "std_err" or "fit", and
+        "zero_coef" and "zero_std_err" for a zero part. Quasi-Poisson models have a QAIC and no
+        AIC, and the others the reverse.
+
+    Examples
+    --------
+    >>> from sklearn_overdisp import NegBinRegressor, PoissonCountRegressor, compare_models
+    >>> from sklearn_overdisp.datasets import make_count_data
+    >>> X, y = make_count_data()
+    >>> kinds = PoissonCountRegressor, NegBinRegressor
+    >>> models = [kind(exposure="exposure").fit(X, y) for kind in kinds]
+    >>> compare_models(models).loc["fit", "aic"].idxmin()
+    'Negative binomial'
+    """
+    fits = _on_same_rows(models)
+    quasi = {name: fit for name, fit in fits.items() if fit.is_quasi}
+    sections: dict[str, dict[str, Any]] = {}
+    for name, fit in fits.items():
+        for k, prefix in enumerate(["", "zero_"][: len(fit.parts)]):
+            table = ratio_table(fit, 0.95, None, False, k)
+            for column in ("coef", "std_err"):
+                sections.setdefault(prefix + column, {})[name] = table[column]
+    sections["fit"] = {
+        name: pd.Series(
+            {
+                "n_obs": fit.n_obs,
+                "n_params": fit.n_params,
+                "df_resid": fit.df_resid,
+                "deviance": fit.deviance,
+                "dispersion": fit.dispersion,
+                "theta": fit.theta,
+                **dict(zip(("loglike", "aic", "bic"), criteria(fit), strict=True)),
+                **({"qaic": _qaic(quasi, None).get(name, np.nan)} if quasi else {}),
+            }
+        )
+        for name, fit in fits.items()
+    }
+    table = pd.concat({key: pd.concat(each, axis=1, sort=False) for key, each in sections.items()})
+    return noted(
+        table[list(fits)],
+        "QAIC compares quasi-Poisson models with each other only, never with an AIC."
+        if quasi
+        else "",
+        COUNT_PART.replace("rate ratios", "coefficients") if "zero_coef" in sections else "",
+    )
+
+
+def _check_nested(small: Fitted, large: Fitted) -> None:
+    kinds = {"negbin" if fit.kind == "poisson" else fit.kind for fit in (small, large)}
+    if small.alpha or large.alpha:
+        raise ValueError("A likelihood-ratio test needs unpenalised fits. Refit with alpha=0.")
+    if not (small.converged and large.converged):
+        raise ValueError("A likelihood-ratio test needs fits that converged. Raise max_iter.")
+    if len(kinds) > 1:
+        remedy = "cross-validation" if "quasi_poisson" in kinds else "AIC, with compare_models"
+        raise ValueError(
+            f"{title(small)} and {title(large)} models are not nested in a way that this test "
+            f"covers. Compare them by {remedy}."
+        )
+    same_theta = not small.theta_estimated and small.theta == large.theta
+    more_terms = large.n_params - large.theta_estimated - small.n_params + small.theta_estimated
+    if (
+        small.n_params == large.n_params
+        or more_terms < 0
+        or not (large.theta_estimated or same_theta)
+    ):
+        raise ValueError("The models are not nested: neither is a special case of the other.")
+    if small.loglike > large.loglike + 1e-9 * abs(large.loglike):
+        raise ValueError("The models are not nested: the one with more parameters fits worse.")
+    exposed = [
+        "exposure" in f.given or "offset" in f.given or f.weight_kind == "exposure"
+        for f in (small, large)
+    ]
+    doubts = []
+    if abs(small.fingerprint[3] - large.fingerprint[3]) > 1e-7:
+        if all(exposed):
+            raise ValueError("The models were fitted to different rows: their exposures differ.")
+        doubts.append("only one has an exposure")
+    if small.schema.named and large.schema.named:
+        own, other = ([f.schema.names[j] for j in f.schema.predictors] for f in (small, large))
+        if missing := [name for name in own if name not in other]:
+            doubts.append(f"the larger lacks {listing(missing)}")
+    if doubts:
+        warn(
+            f"The test holds only if the models are nested, but {' and '.join(doubts)}.",
+            DataWarning,
+        )
+
+
+def lr_test(first: Any, second: Any) -> HypothesisTest:
+    """Test a model against a larger one that contains it.
+
+    Poisson lies on the boundary of the negative binomial, so between those the statistic is
+    referred to an equal mixture of two chi-squared distributions. Quasi-Poisson models get an F
+    test on the larger one's dispersion, as in R's ``anova(test = "F")``.
+
+    Parameters
+    ----------
+    first, second : fitted estimators
+        The two models, in either order, fitted to the same rows.
+
+    Returns
+    -------
+    HypothesisTest
+        The test.
+    """
+    small, large = sorted(_on_same_rows((first, second)).values(), key=lambda fit: fit.n_params)
+    _check_nested(small, large)
+    df, statistic = large.n_params - small.n_params, max(2 * (large.loglike - small.loglike), 0.0)
+    if small.cov_type != "model" or large.cov_type != "model":
+        warn(
+            "A likelihood-ratio test cannot use a robust covariance, and assumes independent rows. "
+            "For a robust test of coefficients, use wald_test.",
+            DataWarning,
+        )
+    if not (large.theta_estimated and not small.theta_estimated and np.isinf(small.theta)):
+        return chi2_or_f(statistic / (large.scale or np.nan), df, large.test_df, "Likelihood-ratio")
+    if np.isinf(large.theta) and df == 1:
+        statistic = 0.0
+    fewer = stats.chi2.sf(statistic, df - 1) if df > 1 else statistic == 0
+    return HypothesisTest(
+        statistic=statistic,
+        p_value=float(fewer + stats.chi2.sf(statistic, df)) / 2,
+        df=df,
+        method="Likelihood-ratio test",
+        note=f"Poisson is a boundary, so p mixes chi-squared on {df - 1} and {df} df equally.",
+    )

@@ -1,0 +1,270 @@
+"""Fit, predict and score on Dask collections. Each pass over the blocks becomes a task graph.
+
+Dask is imported only inside the functions here, which run only when X is one of its collections.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from itertools import count
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._blocks.design import Layout
+from .._blocks.rows import Block, MemoryRows, Rows, Totals, add, block_totals
+from .._data.columns import is_lazy, read_table
+from .._data.faults import Faults
+from .._data.survey import Chunk, Survey, find_roles
+from .._data.training import Encoder
+from .._fitting.solver import Control
+from .._inference import predictions
+from .._inference.fitted import Fitted
+from .._typing import Data
+
+_FAN_IN = 16
+_ALIGN = "Keep it as a column of the same Dask DataFrame, or give it the same partitions as X."
+
+
+class Partitions:
+    """The partitions of X, each with the matching part of every vector."""
+
+    def __init__(self, X: Data, given: dict[str, Data]) -> None:
+        self.is_frame = hasattr(type(X), "columns")
+        if getattr(X, "ndim", None) != 2:
+            raise ValueError("X must be a Dask DataFrame or a Dask Array with two dimensions.")
+        if not self.is_frame and X.numblocks[1] > 1:
+            X = X.rechunk({1: -1})
+        self.X, self.given = X, given
+        lazy = {
+            role: self._aligned(values, role)
+            for role, values in given.items()
+            if values is not None and not isinstance(values, str)
+        }
+        self.roles = list(lazy)
+        pieces = [np.ravel(np.array(each.to_delayed(), object)) for each in (X, *lazy.values())]
+        self.pieces = list(zip(*pieces, strict=True))
+
+    def _aligned(self, values: Data, role: str) -> Data:
+        """Return a vector as a collection with as many partitions as X."""
+        import dask.array as da
+
+        X = self.X
+        if np.isscalar(values):
+            raise ValueError(f"{role} must have one value for each row. {_ALIGN}")
+        sized = not self.is_frame and not np.isnan(X.shape[0])
+        if sized and not is_lazy(values):
+            values = da.from_array(np.asarray(values))
+        if not is_lazy(values):
+            raise ValueError(
+                f"{role} is in memory, but X's partitions have unknown sizes. {_ALIGN}"
+            )
+        if sized and isinstance(values, da.Array) and not np.isnan(values.shape[0]):
+            if values.shape[0] != X.shape[0]:
+                raise ValueError(
+                    f"{role} has {values.shape[0]:,} values but X has {X.shape[0]:,} rows. Their "
+                    "lengths must be equal."
+                )
+            return values.rechunk({0: X.chunks[0]})
+        if values.npartitions != X.npartitions:
+            raise ValueError(
+                f"{role} has {values.npartitions} partitions but X has {X.npartitions}, so their "
+                f"rows do not line up. {_ALIGN}"
+            )
+        return values
+
+    def empty(self) -> tuple[Data, dict[str, Data]]:
+        """Return a partition without data, for its columns."""
+        X = self.X
+        part = (
+            pd.DataFrame(columns=X.columns, dtype=float)
+            if self.is_frame
+            else np.ones((1, X.shape[1]))
+        )
+        return part, self.given | dict.fromkeys(self.roles, np.ones(len(part)))
+
+    def tasks(self, function: Callable[[Data, dict[str, Data]], Any]) -> list[Any]:
+        """Apply a function to each partition and its vectors, lazily. An empty one gives None."""
+        from dask import delayed
+
+        fixed = {role: None if role in self.roles else v for role, v in self.given.items()}
+        task = delayed(_Opaque(partial(_on_partition, function, fixed, self.roles)), pure=False)
+        return [task(*piece) for piece in self.pieces]
+
+
+class _Opaque:
+    """A function that Dask passes on as it is, without searching its arguments for collections."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(*args)
+
+
+def _on_partition(
+    function: Callable[..., Any], fixed: dict[str, Data], roles: list[str], X: Data, *vectors: Data
+) -> Any:
+    for role, values in zip(roles, vectors, strict=True):
+        indexed = hasattr(X, "iloc") and hasattr(values, "iloc")
+        if values.shape[0] != X.shape[0] or (indexed and not values.index.equals(X.index)):
+            raise ValueError(
+                f"The partitions of {role} do not line up with those of X: their "
+                f"{'indexes' if values.shape[0] == X.shape[0] else 'lengths'} differ. {_ALIGN}"
+            )
+    return function(X, fixed | dict(zip(roles, vectors, strict=True))) if X.shape[0] else None
+
+
+def _add_all(*results: Any) -> Any:
+    return reduce(add, results)
+
+
+def total(tasks: Sequence[Any]) -> Any:
+    """Add up the tasks' results in order, in a tree, and compute that."""
+    from dask import delayed
+
+    while len(tasks) > 1:
+        starts = range(0, len(tasks), _FAN_IN)
+        tasks = [delayed(_add_all, pure=False)(*tasks[k : k + _FAN_IN]) for k in starts]
+    return tasks[0].compute()
+
+
+class DaskRows(Rows):
+    """Blocks that are made afresh from the partitions on every pass."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        n_rows: int,
+        tasks: Callable[[Callable[[MemoryRows], Any]], list[Any]],
+        announce: Callable[[], None],
+    ) -> None:
+        """``tasks`` applies a function to each partition's blocks, lazily."""
+        self.layout, self.n_rows, self._tasks, self._announce = layout, n_rows, tasks, announce
+
+    def sum(self, function: Callable[[Block], Any]) -> Any:
+        """Apply a pure function to every block and `add` the results."""
+        self._announce()
+        return total(self._tasks(partial(MemoryRows.sum, function=function)))
+
+    def map(self, function: Callable[[Block], Block], layout: Layout) -> "DaskRows":
+        """Change every block with a pure function."""
+
+        def tasks(then: Callable[[MemoryRows], Any]) -> list[Any]:
+            return self._tasks(lambda rows: then(rows.map(function, layout)))
+
+        return DaskRows(layout, self.n_rows, tasks, self._announce)
+
+    def thin(self, stride: int) -> "DaskRows":
+        """Draw a subsample, which stays with the workers. The same pass finds the totals."""
+        from dask import delayed, persist
+
+        self._announce()
+        both = self._tasks(partial(_draw, stride))
+        size = -(-len(both) // 2)
+        groups = [both[k : k + min(size, _FAN_IN)] for k in range(0, len(both), min(size, _FAN_IN))]
+        kept = persist(*(delayed(_merge, pure=False)(self.layout, *group) for group in groups))
+        self.totals = Totals(*total([each[1] for each in kept]))
+
+        def tasks(then: Callable[[MemoryRows], Any]) -> list[Any]:
+            task = delayed(_Opaque(lambda pair: then(pair[0])), pure=False)
+            return [task(each) for each in kept]
+
+        return DaskRows(self.layout, self.n_rows // stride, tasks, lambda: None)
+
+
+def _draw(stride: int, rows: MemoryRows) -> tuple[list[Block], Any]:
+    return rows.thin(stride, seed=rows.n_rows).blocks if rows.n_rows else [], rows.sum(block_totals)
+
+
+def _merge(layout: Layout, *drawn: Any) -> tuple[MemoryRows, Any]:
+    blocks, totals = _add_all(([], None), *drawn)
+    return MemoryRows(layout, blocks), totals
+
+
+class DaskSource:
+    """Training data in Dask collections."""
+
+    def __init__(
+        self, X: Data, keys: dict[str, Any], given: dict[str, Data], control: Control
+    ) -> None:
+        self._partitions, self._control, self._passes = Partitions(X, given), control, count(1)
+        part, vectors = self._partitions.empty()
+        table = read_table(part)
+        self.head = Chunk.read(table, find_roles(keys, table.names, table.named), vectors)
+
+    def _announce(self) -> None:
+        self._control.say(
+            f"pass {next(self._passes)} over {len(self._partitions.pieces)} partitions"
+        )
+
+    def _tasks(self, then: Callable[[Chunk], Any]) -> list[Any]:
+        roles = self.head.roles
+        return self._partitions.tasks(
+            lambda X, given: then(Chunk.read(read_table(X), roles, given))
+        )
+
+    def survey(self) -> Survey:
+        """Survey every row."""
+        self._announce()
+        return total(self._tasks(Survey.of)) or Survey(Faults(0))
+
+    def rows(self, encoder: Encoder, n_rows: int) -> Rows:
+        """Return the rows in blocks."""
+
+        def tasks(then: Callable[[MemoryRows], Any]) -> list[Any]:
+            return self._tasks(lambda chunk: then(encoder(chunk)))
+
+        return DaskRows(encoder.schema.layout, n_rows, tasks, self._announce)
+
+
+def _checked(estimator: Any, fitted: Fitted, X: Data, given: dict[str, Data]) -> Partitions:
+    """Raise now, and not when the result is computed, for what the columns alone show."""
+    partitions = Partitions(X, given)
+    part, vectors = partitions.empty()
+    predictions.read_chunk(fitted, predictions.read_columns(estimator, fitted, part), vectors)
+    return partitions
+
+
+def _predict_part(fitted: Fitted, X: Data, given: dict[str, Data]) -> Data:
+    chunk = predictions.read_chunk(fitted, read_table(X), given)
+    predictions.find_faults(fitted, chunk).raise_first(" of its partition")
+    return np.exp(fitted.log_mean(predictions.new_rows(fitted, chunk)))
+
+
+def _indexed(values: Data, X: Data) -> Data:
+    values = np.empty(0) if values is None else values
+    return pd.Series(values, X.index) if isinstance(X, pd.DataFrame) else values
+
+
+def predict(estimator: Any, fitted: Fitted, X: Data, given: dict[str, Data]) -> Data:
+    """Predict lazily: a Series for a DataFrame, and an Array for an Array."""
+    import dask.array as da
+    from dask import delayed
+
+    partitions = _checked(estimator, fitted, X, given)
+    tasks = partitions.tasks(partial(_predict_part, fitted))
+    pairs = zip(tasks, partitions.pieces, strict=True)
+    parts = [delayed(_indexed, pure=False)(task, piece[0]) for task, piece in pairs]
+    if partitions.is_frame:
+        import dask.dataframe as dd
+
+        index = pd.Index([], dtype=X.index.dtype, name=X.index.name)
+        divisions = X.divisions if X.known_divisions else None
+        return dd.from_delayed(parts, pd.Series([], index, float), divisions, verify_meta=False)
+    sizes = zip(parts, partitions.X.chunks[0], strict=True)
+    return da.concatenate([da.from_delayed(part, (size,), float) for part, size in sizes])
+
+
+def _score_part(fitted: Fitted, X: Data, given: dict[str, Data]) -> tuple[Any, ...]:
+    chunk = predictions.read_chunk(fitted, read_table(X), given)
+    faults = predictions.find_faults(fitted, chunk)
+    return faults, None if faults.found else predictions.score_sums(fitted, chunk)
+
+
+def score(estimator: Any, fitted: Fitted, X: Data, given: dict[str, Data]) -> float:
+    """Return D², from one pass."""
+    tasks = _checked(estimator, fitted, X, given).tasks(partial(_score_part, fitted))
+    faults, sums = total(tasks) or (Faults(0), None)
+    faults.raise_first()
+    return predictions.d2_score(sums)

@@ -1,0 +1,158 @@
+"""Fit one model at a sequence of penalties."""
+
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
+
+from .._blocks.threads import all_cores
+from .._data.columns import is_lazy
+from .._fitting.basis import Basis
+from .._fitting.counts import FAMILY, find_support, optimise
+from .._fitting.objective import Model, Objective
+from .._fitting.solver import Control, Solution, maximise
+from .._fitting.theta import climb, find_peaks
+from .._typing import Array, Data
+from .._warnings import counted, warn
+from .base import check_number, is_large
+from .counts import LogLinearModel
+
+
+@dataclass(frozen=True)
+class RegularizationPath:
+    """The estimates along a path, from the strongest penalty to the weakest.
+
+    Attributes
+    ----------
+    alphas : ndarray of shape (n_alphas,)
+        The penalties.
+    coefs : ndarray of shape (n_alphas, n_coefficients)
+        The coefficients at each.
+    intercepts, thetas : ndarray of shape (n_alphas,)
+        The intercept and theta at each.
+    coef_names : ndarray of shape (n_coefficients,)
+        The names of the terms.
+    """
+
+    alphas: Array
+    coefs: Array
+    intercepts: Array
+    thetas: Array
+    coef_names: Any
+
+    def table(self) -> pd.DataFrame:
+        """Return the coefficients, with a row for each alpha and a column for each term."""
+        return pd.DataFrame(self.coefs, pd.Index(self.alphas, name="alpha"), self.coef_names)
+
+
+def regularization_path(
+    estimator: LogLinearModel,
+    X: Data,
+    y: Data,
+    sample_weight: Data = None,
+    *,
+    exposure: Data = None,
+    offset: Data = None,
+    alphas: Any = 100,
+    eps: float = 1e-3,
+) -> RegularizationPath:
+    """Fit a sequence of penalties, each from the solution before it.
+
+    Parameters
+    ----------
+    estimator : PoissonCountRegressor, QuasiPoissonRegressor or NegBinRegressor
+        The model, with its ``l1_ratio``. Its ``alpha`` is not used, and it is not changed.
+    X, y, sample_weight, exposure, offset
+        As in the estimator's ``fit``.
+    alphas : int or array-like, default=100
+        The penalties, or their number. A number of them are spaced evenly on a log scale, down
+        from the smallest at which every coefficient is zero. That needs ``l1_ratio > 0``.
+    eps : float, default=1e-3
+        The ratio of the last of those to the first.
+
+    Returns
+    -------
+    RegularizationPath
+        The estimates. ``plots.coefficient_path`` draws them.
+
+    Examples
+    --------
+    >>> from sklearn_overdisp import NegBinRegressor, regularization_path
+    >>> from sklearn_overdisp.datasets import make_count_data
+    >>> X, y = make_count_data()
+    >>> path = regularization_path(NegBinRegressor(l1_ratio=1, exposure="exposure"), X, y)
+    >>> path.coefs.shape, bool(path.coefs[0].any())
+    ((100, 6), False)
+    """
+    if not isinstance(estimator, LogLinearModel):
+        raise ValueError(
+            "regularization_path takes a PoissonCountRegressor, QuasiPoissonRegressor or "
+            f"NegBinRegressor, not a {type(estimator).__name__}. Transform X first if need be."
+        )
+    estimator._check_parameters()
+    l1_ratio, control = float(estimator.l1_ratio), estimator._control()
+    if np.ndim(alphas) == 0:
+        check_number("alphas", alphas, 1, np.inf, Integral)
+        check_number("eps", eps, 1e-300, 1)
+        if not l1_ratio:
+            raise ValueError(
+                "With l1_ratio=0 no alpha zeroes every coefficient, so the path has no start. Set "
+                "l1_ratio above 0 on the estimator, or list the alphas."
+            )
+    else:
+        alphas = np.sort(np.asarray(alphas, dtype=float).ravel())[::-1]
+        if not (alphas.size and alphas[-1] > 0 and np.isfinite(alphas[0])):
+            raise ValueError("alphas must be positive and finite. For alpha=0, use fit.")
+    given = {"y": y, "sample_weight": sample_weight, "exposure": exposure, "offset": offset}
+    with all_cores(is_lazy(X) or is_large(X)):
+        training = estimator._prepare(X, given)
+        rows, terms = training.rows, training.schema.terms()
+        support = find_support(rows, terms, 1.0 if l1_ratio else alphas[-1], l1_ratio)
+        model = Model(FAMILY, (support.basis,), estimator._given_theta())
+        objective = Objective(rows, model, 0.0, l1_ratio)
+        if np.ndim(alphas) == 0:
+            alphas = _strongest(objective) * np.geomspace(1, eps, int(alphas))
+        found, fit, failed = [], None, 0
+        for number, alpha in enumerate(alphas, 1):
+            control.say(f"alpha {alpha:.4g} ({number} of {len(alphas)})")
+            objective, quiet = replace(objective, alpha=float(alpha)), replace(control, report=None)
+            if fit is None:
+                fit = optimise(objective, support.sample, quiet)
+            else:
+                fit = _continue(objective, fit, quiet, support.sample is None)
+            found.append((support.basis.expand(fit.coef), fit.theta))
+            failed += not fit.converged
+    if failed:
+        warn(
+            f"{counted(failed, 'fit')} on the path did not converge. Raise max_iter.",
+            ConvergenceWarning,
+        )
+    coefs, slots = np.array([coef for coef, _ in found]), terms[terms > 0]
+    names = np.array(training.schema.named_terms(slots), dtype=object)
+    thetas = np.array([theta for _, theta in found])
+    return RegularizationPath(alphas, coefs[:, slots], coefs[:, 0], thetas, names)
+
+
+def _strongest(objective: Objective) -> float:
+    """Return the smallest alpha at which every coefficient is zero."""
+    rows, model = objective.rows, objective.model
+    slots = model.bases[0].slots
+    bare = replace(model, bases=(Basis.plain(slots[slots == 0], rows.layout.n_slots),))
+    null = optimise(Objective(rows, bare), None, Control(1e-12))
+    params = np.append(null.coef, np.zeros(len(slots) - len(null.coef)))
+    slopes = objective.with_theta(null.theta)(params, second=False).gradient[slots > 0]
+    if not np.abs(slopes).max(initial=0.0) > 0:
+        raise ValueError("No column is related to y at all, so there is no path to follow.")
+    # The margin keeps rounding from letting the first coefficient in.
+    return float(np.abs(slopes).max() * (1 + 1e-9) / (rows.totals.weight * objective.l1_ratio))
+
+
+def _continue(objective: Objective, last: Solution, control: Control, survey: bool) -> Solution:
+    guess = last.curvature.information if objective.ridge is None else None
+    if objective.model.theta is not None:
+        return maximise(objective, last.coef, control, guess=guess)
+    fit = climb(objective, last.coef, last.theta, control, guess)
+    return find_peaks(objective, fit, control)[0] if survey else fit

@@ -1,0 +1,120 @@
+"""The methods that read results off a fitted estimator, without any rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from .._inference import tables
+from .._inference.fitted import Fitted
+from .._inference.results import HypothesisTest
+from .._inference.summary import Summary, summarise
+
+
+class ReportingMixin:
+    """Tables, contrasts and tests. Those of a two-part model are the count part's."""
+
+    def _fitted(self) -> Fitted:
+        raise NotImplementedError
+
+    def irr_table(
+        self,
+        confidence: float = 0.95,
+        per: Mapping[Any, float] | None = None,
+        reference_rows: bool = False,
+    ) -> pd.DataFrame:
+        """Tabulate the incidence rate ratios, with Wald intervals.
+
+        Parameters
+        ----------
+        confidence : float, default=0.95
+            The coverage of the intervals.
+        per : dict, default=None
+            The number of units that a numeric column's effect is for, as in ``{"age": 10}``.
+        reference_rows : bool, default=False
+            Whether each reference level gets a row, with an IRR of 1.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by term, with the columns ``irr``, ``ci_lower``, ``ci_upper``, ``pct_change``,
+            ``coef``, ``std_err``, ``statistic`` and ``p_value``. The intercept's "ratio" is the
+            baseline rate. Any remarks are in ``attrs["note"]``, and print below the table.
+        """
+        return tables.ratio_table(self._fitted(), confidence, per, reference_rows)
+
+    def summary(self, confidence: float = 0.95) -> Summary:
+        """Describe the model, how its data were read, and its estimates.
+
+        Parameters
+        ----------
+        confidence : float, default=0.95
+            The coverage of the intervals.
+
+        Returns
+        -------
+        str
+            Text for a terminal, which a notebook shows as tables.
+        """
+        return summarise(self._fitted(), confidence)
+
+    def contrast(
+        self, terms: Any, versus: str | None = None, *, confidence: float = 0.95
+    ) -> pd.DataFrame:
+        """Estimate a linear combination of the coefficients, as a rate ratio.
+
+        Parameters
+        ----------
+        terms : str, dict or array-like
+            A term's name; a dict of names and weights; or a vector of weights for ``coef_``,
+            optionally with the intercept's first. A matrix gives one contrast for each row.
+            Reference levels may be named too.
+        versus : str, default=None
+            A second term, to subtract from the first.
+        confidence : float, default=0.95
+            The coverage of the interval.
+
+        Returns
+        -------
+        DataFrame
+            A row for each contrast, with the columns of `irr_table`.
+        """
+        return tables.contrast(self._fitted(), terms, versus, confidence)
+
+    def pairwise(
+        self, column: str | int, adjust: str | None = None, *, confidence: float = 0.95
+    ) -> pd.DataFrame:
+        """Compare every two levels of a factor.
+
+        Parameters
+        ----------
+        column : str or int
+            The factor.
+        adjust : {"bonferroni", "holm", "tukey", "fdr"}, default=None
+            The adjustment of the p-values for multiplicity. "tukey" adjusts the intervals too;
+            "bonferroni" and "holm" give Bonferroni's intervals.
+        confidence : float, default=0.95
+            The coverage of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            A row named ``"later / earlier"`` for each pair, with the columns of `irr_table`.
+        """
+        return tables.pairwise(self._fitted(), column, adjust, confidence)
+
+    def wald_test(self, terms: Any) -> HypothesisTest:
+        """Test that several coefficients are all zero.
+
+        Parameters
+        ----------
+        terms : str, list of str or array-like
+            Names of terms or of columns, where a factor stands for all its levels; or a matrix
+            with one contrast in each row.
+
+        Returns
+        -------
+        HypothesisTest
+            A chi-squared test, or an F test for quasi-Poisson.
+        """
+        return tables.wald_test(self._fitted(), terms)

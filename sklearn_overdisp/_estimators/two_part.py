@@ -1,0 +1,202 @@
+"""The zero-inflated and hurdle estimators."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._blocks.rows import Block
+from .._data.schema import Schema
+from .._data.training import Training
+from .._fitting.two_part import fit_two_parts
+from .._inference.conclude import conclude_two_parts
+from .._inference.fitted import FAMILIES, Fitted
+from .._inference.results import check_choice
+from .._inference.tables import ratio_table
+from .._typing import Array, Data, Indices
+from .base import CountModel, part_attributes
+from .docs import shared_docs
+
+
+def _fractions(block: Block) -> list[float]:
+    return list(block.counts.values[block.counts.values % 1 != 0][:1])
+
+
+class TwoPartModel(CountModel):
+    """A model with a count part and a zero part."""
+
+    _kind: str
+
+    def __init__(
+        self,
+        *,
+        family: str = "negbin",
+        zero_features: Sequence[str | int] | None = None,
+        exposure: str | int | None = None,
+        offset: str | int | None = None,
+        weight_kind: str = "auto",
+        reference: dict[Any, Any] | None = None,
+        handle_unknown: str = "error",
+        cov_type: str = "model",
+        cluster: str | int | None = None,
+        fit_intercept: bool = True,
+        max_iter: int = 500,
+        tol: float = 1e-8,
+        warm_start: bool = False,
+        verbose: int = 0,
+    ) -> None:
+        self.family = family
+        self.zero_features = zero_features
+        self.exposure = exposure
+        self.offset = offset
+        self.weight_kind = weight_kind
+        self.reference = reference
+        self.handle_unknown = handle_unknown
+        self.cov_type = cov_type
+        self.cluster = cluster
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.tol = tol
+        self.warm_start = warm_start
+        self.verbose = verbose
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_choice("family", self.family, ("negbin", "poisson"))
+        if self.cov_type in ("HC2", "HC3"):
+            raise ValueError(
+                f"cov_type={self.cov_type!r} needs leverages, which a model with two parts does "
+                "not have. Use 'HC0', 'HC1' or 'cluster'."
+            )
+
+    def _zero_terms(self, schema: Schema) -> Indices:
+        """Return the zero part's slots. It always has an intercept."""
+        columns, keys = schema.predictors, self.zero_features
+        if keys is not None:
+            listed = [keys] if isinstance(keys, str | int) else keys
+            columns = sorted({schema.predictor(key, "zero_features") for key in listed})
+        first_levels = [schema.level_slots[j][0] for j, k in schema.references.items() if k is None]
+        terms = schema.terms(columns, intercept=True)
+        return terms[~np.isin(terms, first_levels)]
+
+    def _solve(self, training: Training, earlier: Fitted | None) -> Fitted:
+        rows, schema = training.rows, training.schema
+        if fractions := rows.sum(_fractions):
+            what = "y times sample_weight" if training.weight_kind == "exposure" else "y"
+            raise ValueError(
+                f"{type(self).__name__} needs whole counts, but {what} has fractions such as "
+                f"{fractions[0]:.10g}. The chance of a zero means nothing for those: use "
+                "QuasiPoissonRegressor or NegBinRegressor."
+            )
+        theta, start = None if self.family == "negbin" else np.inf, None
+        if earlier is not None and not earlier.boundaries:
+            start = [part.coef for part in earlier.parts], earlier.theta
+        terms = schema.terms(), self._zero_terms(schema)
+        fit = fit_two_parts(rows, FAMILIES[self._kind], terms, theta, self._control(), start)
+        return conclude_two_parts(self._kind, training, fit, self.cov_type, theta is None)
+
+    def _attributes(self, fitted: Fitted) -> dict[str, Any]:
+        zero = {f"zero_{name}": value for name, value in part_attributes(fitted, 1).items()}
+        return super()._attributes(fitted) | zero
+
+    def predict_zero_probability(
+        self, X: Data, *, exposure: Data = None, offset: Data = None
+    ) -> Array:
+        """Predict the chance that each row's count is zero, from whichever part.
+
+        Parameters
+        ----------
+        X, exposure, offset
+            As in `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The probabilities.
+        """
+        fitted, rows = self._rows(X, {"exposure": exposure, "offset": offset}, counts=True)
+        return -np.expm1(fitted.family.log_positive(fitted.etas(rows), fitted.theta))
+
+    def odds_ratio_table(
+        self,
+        confidence: float = 0.95,
+        per: Mapping[Any, float] | None = None,
+        reference_rows: bool = False,
+    ) -> pd.DataFrame:
+        """Tabulate the zero part's odds ratios, with Wald intervals.
+
+        Parameters
+        ----------
+        confidence, per, reference_rows
+            As in `irr_table`.
+
+        Returns
+        -------
+        DataFrame
+            As `irr_table`, with ``odds_ratio`` for ``irr``. Its note says which way they point.
+        """
+        return ratio_table(self._fitted(), confidence, per, reference_rows, 1)
+
+
+@shared_docs
+class ZeroInflatedRegressor(TwoPartModel):
+    """Zero-inflated count regression: R's ``pscl::zeroinfl``.
+
+    Each row is either an excess zero or a draw from the count part. The zero part is the logit of
+    an excess zero, so a positive coefficient means more zeros. The exposure enters the count part
+    only. ``coef_`` and `irr_table` are the count part's, and `predict` is the overall mean. There
+    are no deviances, and no HC2 or HC3 covariance.
+
+    Parameters
+    ----------
+    $zero_parameters
+    $parameters
+
+    Attributes
+    ----------
+    $zero_attributes
+    $attributes
+
+    Examples
+    --------
+    >>> from sklearn_overdisp import ZeroInflatedRegressor
+    >>> from sklearn_overdisp.datasets import make_count_data
+    >>> X, y = make_count_data(5_000, zero_inflation=0.5)
+    >>> model = ZeroInflatedRegressor(exposure="exposure", zero_features=[]).fit(X, y)
+    >>> round(model.odds_ratio_table().odds_ratio["Intercept"])
+    1
+    """
+
+    _kind = "zero_inflated"
+
+
+@shared_docs
+class HurdleRegressor(TwoPartModel):
+    """Hurdle count regression: R's ``pscl::hurdle``.
+
+    The zero part is the logit of a positive count, so a positive coefficient means fewer zeros.
+    Positive counts follow the count part, truncated at zero. The log of the exposure is an offset
+    in both parts. ``coef_`` and `irr_table` are the count part's, and `predict` is the overall
+    mean. There are no deviances, and no HC2 or HC3 covariance.
+
+    Parameters
+    ----------
+    $zero_parameters
+    $parameters
+
+    Attributes
+    ----------
+    $zero_attributes
+    $attributes
+
+    Examples
+    --------
+    >>> from sklearn_overdisp import HurdleRegressor
+    >>> X, y = [[0]] * 4 + [[1]] * 4, [0, 0, 1, 3, 0, 2, 4, 6]
+    >>> model = HurdleRegressor(family="poisson").fit(X, y)
+    >>> model.predict_zero_probability([[0], [1]]).round(6)
+    array([0.5 , 0.25])
+    """
+
+    _kind = "hurdle"

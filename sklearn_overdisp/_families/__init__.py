@@ -1,0 +1,1 @@
+"""Row mathematics: log-likelihoods and their derivatives. It never sees X."""

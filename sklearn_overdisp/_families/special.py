@@ -1,0 +1,88 @@
+"""The negative binomial log-probability, in two pieces that lose no digits.
+
+``log P(y) = saturated(y, theta) - half_deviance(y, mu, theta)``. The gamma functions are all in
+the first piece, which does not involve the mean. An infinite theta is the Poisson distribution.
+"""
+
+import numpy as np
+from scipy.special import digamma, gammaln, zeta
+
+from .._typing import Array
+
+_LOG_2PI = float(np.log(2 * np.pi))
+_SERIES_FROM = 12.0
+_POWERS = np.arange(1.0, 15.0, 2.0)
+_STIRLING = np.array([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156])
+_SERIES = np.array([_STIRLING, -_POWERS * _STIRLING, _POWERS * (_POWERS + 1) * _STIRLING])
+
+
+def _remainder(x: Array) -> Array:
+    """Return R, x R' and x² R'', where R(x) is log Γ(x) less Stirling's approximation."""
+    inverse = 1 / np.maximum(x, _SERIES_FROM)
+    result: Array = _SERIES @ np.vander(inverse * inverse, len(_POWERS), increasing=True).T
+    result *= inverse
+    small = x < _SERIES_FROM
+    z = x[small]
+    log_z, above = np.log(z), z + 1
+    result[:, small] = (
+        gammaln(z) - (z - 0.5) * log_z + z - _LOG_2PI / 2,
+        z * (digamma(above) - log_z) - 0.5,
+        z * (z * zeta(2.0, above) - 1) + 0.5,
+    )
+    return result
+
+
+def poisson_saturated(y: Array) -> Array:
+    """Return the Poisson log-probability of each positive ``y`` at the mean ``y``."""
+    return -_remainder(y)[0] - (_LOG_2PI + np.log(y)) / 2
+
+
+def saturated_change(y: Array, theta: float) -> Array:
+    """Return what a finite theta adds to `poisson_saturated`, and two derivatives in log theta."""
+    both = _remainder(np.concatenate([y + theta, [theta]]))
+    at_sum, at_theta = both[:, :-1], both[:, -1]
+    share = theta / (y + theta)
+    rest = y / (y + theta) / 2
+    slope = share * at_sum[1] - at_theta[1]
+    return np.array(
+        [
+            at_sum[0] - at_theta[0] - np.log1p(y / theta) / 2,
+            slope + rest,
+            slope + share * (share * at_sum[2] - rest) - at_theta[2],
+        ]
+    )
+
+
+def log_ratio(y: Array, mu: Array, theta: float) -> Array:
+    """Return ``log((theta + y) / (theta + mu))``, accurate near 1 and near 0."""
+    return np.copysign(np.log1p(np.abs(y - mu) / (theta + np.minimum(y, mu))), y - mu)
+
+
+def half_deviance(y: Array, eta: Array, theta: float) -> Array:
+    """Return half of each row's deviance at the mean ``exp(eta)``.
+
+    It is a sum of two terms of the form ``d - log(1 + d)``. Neither is negative, so they cannot
+    cancel, however large the count or theta.
+    """
+    mu = np.exp(eta)
+    events = np.where(y > 0, y, 1.0)
+    gap = (mu - events) / events
+    if np.isinf(theta):
+        lift: Array = np.zeros(1)
+        tail, at_zero = lift, mu
+    else:
+        lift = log_ratio(y, mu, theta)
+        tail, at_zero = theta * ((y - mu) / (theta + mu) - lift), -theta * lift
+        gap *= theta / (theta + mu)
+    log_gap = np.where(gap > -0.5, np.log1p(np.maximum(gap, -0.5)), eta - np.log(events) + lift)
+    return np.where(y > 0, np.maximum(events * (gap - log_gap) + tail, 0.0), at_zero)
+
+
+def log_probability(y: Array, eta: Array, theta: float) -> Array:
+    """Return each row's log-probability at the mean ``exp(eta)``."""
+    values, rows = np.unique(y, return_inverse=True)
+    saturated = np.zeros(len(values))
+    saturated[values > 0] = poisson_saturated(values[values > 0])
+    if np.isfinite(theta):
+        saturated[values > 0] += saturated_change(values[values > 0], theta)[0]
+    return saturated[rows] - half_deviance(y, eta, theta)

@@ -1,0 +1,1 @@
+"""From blocks to estimates: the objective, the solvers, rank and separation."""

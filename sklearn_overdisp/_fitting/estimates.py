@@ -1,0 +1,91 @@
+"""The estimates of one linear predictor, and what may be said of them."""
+
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._typing import Array, Indices, Mask
+from .basis import Basis
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Coefficients by slot. The fields are arrays and plain values, for saving."""
+
+    coef: Array
+    terms: Indices
+    """The slots of the intercept and the coefficients, in the order in which users see them."""
+    slots: Indices
+    replaced: Indices
+    recipes: Array
+    params: Array
+    """The estimates in the basis that the last three fields define."""
+    aliased: Indices
+    """The slots of the terms that earlier ones determine."""
+    flat: Array
+    """Columns of coefficients that change only the separated rows."""
+    limits: Array
+    """For each slot: infinite or NaN if its coefficient diverges, and otherwise 0."""
+    n_separated: int = 0
+    level_shares: Array = field(default_factory=lambda: np.empty(0))
+    """If unseen levels are averaged: each level's share of that average, by slot."""
+
+    @staticmethod
+    def of(basis: Basis, params: Array, terms: Indices, aliased: Indices) -> "Estimates":
+        """Describe a fit in which nothing diverges."""
+        coef = basis.expand(params)
+        state = basis.slots, basis.replaced, basis.recipes, params
+        return Estimates(
+            coef, terms, *state, aliased, np.empty((len(coef), 0)), np.zeros(len(coef))
+        )
+
+    @cached_property
+    def basis(self) -> Basis:
+        """The basis that the covariance is stated in."""
+        return Basis(self.slots, self.replaced, self.recipes)
+
+    @cached_property
+    def undefined(self) -> Mask:
+        """For each slot, whether its term has no finite estimate."""
+        undefined: Mask = self.limits != 0
+        undefined[self.aliased] = True
+        return undefined
+
+    @property
+    def rank(self) -> int:
+        """The number of terms that earlier ones do not determine."""
+        return len(self.terms) - len(self.aliased)
+
+    def term_covariance(self, covariance: Array) -> Array:
+        """Restate a covariance for the terms, with NaN for those that have no estimate."""
+        undefined = self.undefined[self.terms]
+        if len(self.slots) == len(self.terms) and not len(self.replaced) and not undefined.any():
+            return covariance
+        expand = self.basis.expand
+        result = expand(expand(covariance)[self.terms].T)[self.terms]
+        result[undefined] = result[:, undefined] = np.nan
+        return result
+
+    def combine(self, weights: Array, covariance: Array) -> tuple[Array, Array]:
+        """Return linear functions of the coefficients, one a row, and their standard errors.
+
+        A function that diverges gets its limit, or NaN where that is not known, and no error.
+        """
+        pulled = self.basis.pull(weights)
+        values = weights @ self.coef
+        errors = np.sqrt(np.maximum(((pulled @ covariance) * pulled).sum(axis=1), 0.0))
+        drift = np.abs(weights @ self.flat) > 1e-8 * (np.abs(weights) @ np.abs(self.flat))
+        for k in np.flatnonzero(drift.any(axis=1)):
+            used = weights[k] != 0
+            with np.errstate(invalid="ignore"):
+                values[k], errors[k] = (weights[k, used] * self.limits[used]).sum(), np.nan
+        unknown = (weights[:, self.aliased] != 0).any(axis=1)
+        values[unknown] = errors[unknown] = np.nan
+        return values, errors
+
+
+def plain_fields(instance: Any) -> dict[str, Any]:
+    """Return a dataclass's fields, without copying them."""
+    return {item.name: getattr(instance, item.name) for item in fields(instance)}

@@ -1,0 +1,85 @@
+"""Cholesky factors of matrices that may be singular."""
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from .._typing import Array, Indices
+
+
+def cholesky(matrix: Array) -> Array | None:
+    """Return the lower factor of a symmetric matrix, or None if it is not positive definite."""
+    if not len(matrix):
+        return matrix
+    factor, failed = lapack.dpotrf(matrix.T, lower=True)
+    return None if failed or not np.isfinite(factor.diagonal()).all() else factor
+
+
+def damped_cholesky(matrix: Array) -> Array:
+    """Factor a symmetric matrix, or a positive definite one that is near it.
+
+    A singular matrix gets a trace more on its diagonal. An indefinite one has the signs of its
+    negative eigenvalues turned, so that a Newton step goes uphill.
+    """
+    factor = cholesky(matrix)
+    if factor is not None:
+        return factor
+    if not np.isfinite(matrix).all():
+        raise ValueError("X or y has values so large that their squares overflow. Rescale them.")
+    size = np.sqrt(np.abs(matrix.diagonal()))
+    size[size == 0] = 1.0
+    scaled = matrix / size / size[:, None]
+    for damping in (1e-13, 1e-10):
+        scaled.flat[:: len(size) + 1] += damping
+        if (factor := cholesky(scaled)) is not None:
+            return factor * size[:, None]
+    values, vectors = np.linalg.eigh(scaled)
+    values = np.maximum(np.abs(values), 1e-12 * np.abs(values).max())
+    return np.linalg.cholesky((vectors * values) @ vectors.T) * size[:, None]
+
+
+def solve(factor: Array, right: Array) -> Array:
+    """Solve a system, given its lower Cholesky factor."""
+    return np.asarray(lapack.dpotrs(factor, right, lower=True)[0]) if len(factor) else right
+
+
+def inverse(factor: Array) -> Array:
+    """Invert a matrix, given its lower Cholesky factor."""
+    if not len(factor):
+        return factor
+    result: Array = lapack.dpotri(factor, lower=True)[0]
+    result += np.tril(result, -1).T
+    return result.T
+
+
+def ordered_cholesky(matrix: Array, floor: Array) -> tuple[Array, Array]:
+    """Factor a Gram matrix in column order, passing over each pivot that is not above its floor.
+
+    Returns the lower factor, in which a column that was passed over is zero, and all the pivots.
+    A pivot is the squared length of what the earlier columns leave of a column.
+    """
+    factor = cholesky(matrix)
+    if factor is not None and (factor.diagonal() ** 2 > floor).all():
+        return factor, factor.diagonal() ** 2
+    if len(matrix) == 1:
+        return np.zeros((1, 1)), matrix[0].copy()
+    half = len(matrix) // 2
+    factor = np.zeros_like(matrix)
+    factor[:half, :half], first = ordered_cholesky(matrix[:half, :half], floor[:half])
+    used = np.flatnonzero(factor.diagonal())
+    below = np.zeros((len(matrix) - half, 0))
+    if len(used):
+        below = solve_triangular(factor[np.ix_(used, used)], matrix[used, half:], lower=True).T
+    factor[half:, used] = below
+    rest = matrix[half:, half:] - below @ below.T
+    factor[half:, half:], second = ordered_cholesky(rest, floor[half:])
+    return factor, np.concatenate([first, second])
+
+
+def regress_on_earlier(factor: Array, columns: Indices) -> Array:
+    """Regress some columns on the earlier ones that `ordered_cholesky` used."""
+    used = np.flatnonzero(factor.diagonal())
+    coef = np.zeros((len(factor), len(columns)))
+    if len(used) and len(columns):
+        right = factor[np.ix_(columns, used)].T * (used[:, None] < columns)
+        coef[used] = solve_triangular(factor[np.ix_(used, used)], right, lower=True, trans="T")
+    return coef

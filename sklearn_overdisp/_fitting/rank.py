@@ -1,0 +1,120 @@
+"""Judge which terms the rows determine, and find a well-conditioned basis for them.
+
+XᵀX holds only half of X's digits. So a column that earlier ones nearly determine is replaced by
+what they leave of it, computed from the rows, and XᵀX is formed again. An ordinary design needs
+one round and a cubic in the calendar year about three.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._blocks.design import Design
+from .._blocks.rows import Block, Rows
+from .._typing import Array, Indices
+from .basis import Basis
+from .linalg import ordered_cholesky, regress_on_earlier, solve
+
+RowWeights = Callable[[Block], Array]
+
+# Each is a ratio of squared lengths: what earlier columns leave of a column, over the column.
+_SOUND = 1e-5
+_READABLE = 1e-10
+_DETERMINED = 1e-22  # The tolerance of R's glm, 1e-11, squared.
+
+
+class Rank(NamedTuple):
+    """A basis for the terms that some rows determine, and an account of the others."""
+
+    basis: Basis
+    dropped: Indices
+    """The slots of the terms that earlier ones determine."""
+    null: Array
+    """For each of those, a column of coefficients that changes none of the rows."""
+
+
+def _gram(recipes: Array, weights: RowWeights | None, block: Block) -> tuple[Any, ...]:
+    design: Design = block.design.load(recipes)
+    return design.gram(np.ones(design.n_rows) if weights is None else weights(block))
+
+
+def _pass(rows: Rows, basis: Basis, weights: RowWeights | None) -> Array:
+    return rows.layout.assemble(rows.sum(partial(_gram, basis.recipes, weights)))
+
+
+def has_events(block: Block) -> Array:
+    """Weigh the rows with a positive count by 1, and the others by 0."""
+    return (block.counts.y > 0).astype(np.float64)
+
+
+def judge_rank(
+    rows: Rows, slots: Indices, weights: RowWeights | None = None, ridge: Array | None = None
+) -> Rank:
+    """Go through the terms in order, and drop each one that earlier ones determine.
+
+    Under a ridge penalty nothing is dropped, and only the conditioning is mended.
+    """
+    layout = rows.layout
+    basis = Basis.plain(slots, layout.n_slots)
+    dropped: Indices = np.empty(0, np.intp)
+    for remaining in range(12, -1, -1):
+        full = _pass(rows, basis, weights)
+        if not np.isfinite(full.diagonal()).all():
+            raise ValueError("X has values so large that their squares overflow. Rescale them.")
+        gram, original = full[basis.index[:, None], basis.index], full.diagonal()[basis.slots]
+        if ridge is not None:
+            gram += basis.restate(ridge)
+        length = gram.diagonal()
+        floor = _READABLE * length
+        gone = np.zeros(len(basis), bool)
+        if ridge is None:
+            gone = length <= _DETERMINED * original
+            floor[gone] = np.inf
+        factor, pivots = ordered_cholesky(gram, floor)
+        weak = pivots <= _SOUND * length
+        # A level's column is zeros and ones, whose products have no rounding error to remove.
+        level = basis.slots > layout.n_numeric
+        if ridge is None:
+            gone |= level & (pivots <= floor)
+        weak &= ~gone & ~(level & (pivots > 1e-8 * length))
+        dropped = np.append(dropped, basis.slots[gone])
+        if not weak.any() or not remaining:
+            break
+        positions = np.flatnonzero(weak)
+        basis = basis.subtract(positions, regress_on_earlier(factor, positions)).select(~gone)
+    dropped = slots[np.isin(slots, dropped)]
+    if not len(dropped):
+        return Rank(basis, dropped, np.empty((layout.n_slots, 0)))
+    kept = basis.select(~gone)
+    products = full[basis.index[~gone, None], dropped]
+    lower = factor[np.ix_(~gone, ~gone)]
+    null = _null_vectors(kept, lower, products, dropped, np.sqrt(full.diagonal()[dropped]))
+    return Rank(kept, dropped, null)
+
+
+def _null_vectors(
+    basis: Basis, factor: Array, products: Array, dropped: Indices, lengths: Array
+) -> Array:
+    """Express each dropped column in the basis, with exact zeros where rounding left traces."""
+    params = solve(factor, products)
+    params[np.abs(params) * np.linalg.norm(factor, axis=1)[:, None] <= 1e-9 * lengths] = 0.0
+    null = -basis.expand(params)
+    sizes = Basis(basis.slots, basis.replaced, np.abs(basis.recipes)).expand(np.abs(params))
+    null[np.abs(null) <= 1e-10 * sizes] = 0.0
+    null[dropped, np.arange(len(dropped))] = 1.0
+    return null
+
+
+def centred_basis(rows: Rows, slots: Indices) -> Basis:
+    """Centre the columns that are far from zero: all the mending that an L1 penalty allows."""
+    basis = Basis.plain(slots, rows.layout.n_slots)
+    if slots[0] != 0:
+        return basis
+    gram = _pass(rows, basis, None)
+    means, squares = gram[0, slots] / gram[0, 0], gram.diagonal()[slots] / gram[0, 0]
+    positions = np.flatnonzero((means**2 > 0.999 * squares) & (slots > 0))
+    params = np.zeros((len(slots), len(positions)))
+    params[0] = means[positions]
+    return basis.subtract(positions, params)

@@ -1,0 +1,1 @@
+"""What follows from the estimates: covariances, predictions, tables and summaries."""

@@ -1,0 +1,145 @@
+"""Turn the result of a fit into the record that an estimator keeps."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._blocks.rows import Block, Rows
+from .._data.training import Training, observations
+from .._families.two_part import two_part_variance
+from .._fitting.counts import Fit, null_deviance
+from .._fitting.estimates import Estimates
+from .._fitting.two_part import ZeroFit
+from .._typing import Array
+from .covariance import Sampling, count_covariance, effective_parameters, sandwich
+from .fitted import Fitted
+
+
+def fingerprint(rows: Rows) -> Array:
+    """Return three sums over the counts and one over the exposure, in any unit and order."""
+    totals = rows.totals
+    spread = totals.event_offsets / totals.events - totals.log_exposure.value
+    return np.array([totals.weight, totals.events, totals.saturated, spread])
+
+
+def same_moments(first: Any, second: Any, events: float) -> bool:
+    """Tell whether two sets of column sums over the events agree, to rounding."""
+    return bool(np.allclose(first, second, rtol=1e-6, atol=1e-9 * events))
+
+
+def _about_data(training: Training, cov_type: str) -> dict[str, Any]:
+    """Return the fields of a `Fitted` that describe the data."""
+    return {
+        "schema": training.schema,
+        "n_obs": training.n_obs,
+        "n_rows": training.rows.totals.n_rows,
+        "cov_type": cov_type,
+        "n_clusters": training.n_clusters,
+        "weight_kind": training.weight_kind,
+        "given": training.given,
+        "round_counts": training.round_counts,
+        "fingerprint": fingerprint(training.rows),
+    }
+
+
+def _sampling(training: Training, rows: Rows, cov_type: str) -> Sampling:
+    """Describe the rows that a covariance rests on."""
+    n_obs = observations(rows, training.weight_kind)
+    return Sampling(cov_type, training.weight_kind == "frequency", n_obs, training.n_clusters)
+
+
+def _with_averages(training: Training, *parts: Estimates) -> tuple[Estimates, ...]:
+    """Give each factor's unseen level the exposure-weighted mean of the levels' ratios."""
+    rows = training.rows
+    if not (training.schema.average_unknown and rows.layout.sizes):
+        return parts
+    largest = rows.totals.offsets.high
+
+    def by_level(block: Block) -> Array:
+        return block.design.load().tdot(block.counts.weigh(np.exp(block.offset - largest)))
+
+    exposure, results = rows.sum(by_level), []
+    for part in parts:
+        coef, shares = part.coef.copy(), np.zeros(len(part.coef))
+        for span in rows.layout.factors:
+            top = coef[span][:-1].max()
+            ratios = exposure[span] * np.exp(np.minimum(coef[span] - top, 0.0))
+            coef[span.stop - 1] = top + np.log(ratios.sum() / exposure[0])
+            shares[span] = ratios / ratios.sum()
+        results.append(replace(part, coef=coef, level_shares=shares))
+    return tuple(results)
+
+
+def conclude(kind: str, training: Training, fit: Fit, cov_type: str, estimated: bool) -> Fitted:
+    """Record a Poisson, quasi-Poisson or negative binomial fit."""
+    sums, objective = fit.sums, fit.objective
+    sampling, n_coef = _sampling(training, objective.rows, cov_type), effective_parameters(fit)
+    df_resid, deviance = max(sampling.n_obs - n_coef, 0), max(2 * sums.half_deviance, 0.0)
+    scale = 1.0
+    if kind == "quasi_poisson":
+        scale = sums.pearson / df_resid if df_resid else np.nan
+    curved = estimated and sums.theta_information > 0
+    return Fitted(
+        **_about_data(training, cov_type),
+        kind=kind,
+        parts=_with_averages(training, fit.estimates),
+        covariance=count_covariance(fit, sampling, df_resid, scale),
+        theta=fit.theta,
+        theta_estimated=estimated,
+        theta_bse=fit.theta / sums.theta_information**0.5 if curved else np.nan,
+        loglike=training.rows.totals.saturated + sums.saturated - sums.half_deviance,
+        deviance=deviance,
+        null_deviance=null_deviance(training.rows, fit.theta, training.schema.intercept, deviance),
+        pearson_chi2=sums.pearson,
+        df_resid=df_resid,
+        n_params=(n_coef if objective.alpha else fit.estimates.rank) + estimated,
+        alpha=objective.alpha,
+        l1_ratio=objective.l1_ratio,
+        event_moments=sums.event_moments,
+        n_iter=fit.n_iter,
+        converged=bool(fit.converged),
+        boundaries=[],
+    )
+
+
+def conclude_two_parts(
+    kind: str, training: Training, fit: ZeroFit, cov_type: str, estimated: bool
+) -> Fitted:
+    """Record a zero-inflated or hurdle fit."""
+    rows, model = fit.objective.rows, fit.objective.model
+    theta = model.theta_at(fit.params)
+
+    def block_sums(block: Block) -> tuple[float, Array]:
+        design, counts = block.design.load(model.recipes), block.counts
+        etas = model.predictors(design, block.offset, fit.params)
+        squares = (counts.y - np.exp(model.family.log_mean(etas, theta))) ** 2
+        pearson = counts.total(squares / two_part_variance(model.family, etas, theta))
+        return pearson, counts.weighted @ design.numeric
+
+    pearson, event_moments = rows.sum(block_sums)
+    sampling, covariance = _sampling(training, rows, cov_type), fit.bread
+    df_resid = max(sampling.n_obs - model.n_coef - estimated, 0)
+    if cov_type != "model":
+        covariance = sandwich(fit.objective, fit.params, fit.bread, sampling, df_resid)
+    return Fitted(
+        **_about_data(training, cov_type),
+        kind=kind,
+        parts=_with_averages(training, *fit.parts),
+        covariance=covariance,
+        theta=theta,
+        theta_estimated=estimated,
+        theta_bse=theta * float(covariance[-1, -1]) ** 0.5 if model.theta is None else np.nan,
+        loglike=training.rows.totals.saturated + fit.value,
+        deviance=np.nan,
+        null_deviance=np.nan,
+        pearson_chi2=pearson,
+        df_resid=df_resid,
+        n_params=sum(part.rank for part in fit.parts) + estimated,
+        alpha=0.0,
+        l1_ratio=0.0,
+        event_moments=event_moments,
+        n_iter=fit.n_iter,
+        converged=bool(fit.converged),
+        boundaries=fit.boundaries,
+    )

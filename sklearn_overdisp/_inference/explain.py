@@ -1,0 +1,97 @@
+"""Sentences about a fit: for its warnings, and again for its summary."""
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from .._warnings import DataWarning, RankWarning, SeparationWarning, counted, listing
+from .fitted import Fitted
+
+BOUNDARIES = {
+    "no excess zeros": (
+        "There are no excess zeros: the count part alone explains the zeros, so the chance of an "
+        "excess zero is 0 and the zero part has no finite estimates."
+    ),
+    "no zeros": "y has no zeros, so the zero part is certain and has no finite estimates.",
+    "theta zero": (
+        "Theta tends to 0: the positive counts follow a logarithmic series, the limit of the "
+        "truncated negative binomial. theta_ and the count part's intercept stand in for that "
+        "limit and have no standard errors. The other estimates and the predictions hold."
+    ),
+}
+
+
+def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
+    """Return what a user must be warned of."""
+    found: list[tuple[str, type[Warning]]] = []
+    schema = fitted.schema
+    if not fitted.converged:
+        message = (
+            f"The fit stopped after {counted(fitted.n_iter, 'iteration')} without converging, so "
+            "its estimates are not the maximum. Raise max_iter."
+        )
+        found.append((message, ConvergenceWarning))
+    constant = [schema.names[j] for j, slots in schema.column_slots.items() if not slots]
+    if constant and not fitted.alpha:
+        found.append(
+            (f"Only one level has rows in {listing(constant)}: it is left out.", RankWarning)
+        )
+    for k, part in enumerate(fitted.parts):
+        where = "" if len(fitted.parts) == 1 else f"In the {('count', 'zero')[k]} part: "
+        if len(part.aliased):
+            among = ", among the rows with events," if (fitted.kind, k) == ("hurdle", 0) else ""
+            message = (
+                f"{where}{listing(schema.named_terms(part.aliased))} left out: earlier columns"
+                f"{among} determine each one, as with a constant, a duplicate or a full set of "
+                "dummies. The coefficient is 0 and its error NaN; the other estimates stand."
+            )
+            found.append((message, RankWarning))
+        certain = k and {"no excess zeros", "no zeros"}.intersection(fitted.boundaries)
+        if part.flat.size and not certain:
+            found.append((where + _separation(fitted, k), SeparationWarning))
+    if fitted.df_resid <= 0:
+        message = (
+            "There are no residual degrees of freedom: the model has as many terms as "
+            "observations. The dispersion, and all that depends on it, is NaN."
+        )
+        found.append((message, DataWarning))
+    return found
+
+
+def _separation(fitted: Fitted, k: int) -> str:
+    part, schema = fitted.parts[k], fitted.schema
+    terms = schema.named_terms(part.terms[part.flat[part.terms].any(axis=1)])
+    rows = counted(part.n_separated, "row")
+    how = f"the model predicts {rows} with certainty"
+    if len(fitted.parts) == 1:
+        how = f"the model can send the mean of {rows} with no events to 0"
+    message = (
+        f"Separation: {how}, so there is no finite estimate of {listing(terms, 20)}. The table "
+        "shows their limits. The other estimates are those of the fit without these rows."
+    )
+    for j, levels in schema.levels.items():
+        slots, reference = schema.column_slots[j], schema.references[j]
+        # The reference has only zeros if the intercept falls while all other levels make up for it.
+        alone = np.zeros(len(part.coef))
+        alone[0], alone[slots] = 1.0, -1.0
+        alone[part.aliased] = 0.0
+        if k or reference is None or not slots or not part.flat[0].any():
+            continue
+        flat = part.flat / np.abs(part.flat).max(axis=0)
+        if np.allclose(flat @ np.linalg.lstsq(flat, alone, rcond=None)[0], alone, atol=1e-7):
+            what = "only zeros" if fitted.kind != "hurdle" else "no count above 1"
+            message += (
+                f" The reference level {levels[reference]!r} of {schema.names[j]!r} has {what}, "
+                "which makes every ratio to it infinite. Choose another with "
+                f"reference={{{schema.names[j]!r}: ...}}."
+            )
+    return message
+
+
+def remarks(fitted: Fitted) -> list[str]:
+    """Return the explanations of estimates that lie on a boundary, which need no warning."""
+    found = [BOUNDARIES[name] for name in fitted.boundaries]
+    if fitted.theta_estimated and np.isinf(fitted.theta):
+        found.append(
+            "The counts show no overdispersion: theta is infinite, and this is the Poisson fit."
+        )
+    return found

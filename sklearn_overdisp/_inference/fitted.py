@@ -1,0 +1,225 @@
+"""A fitted model: what is saved of it, and what it says about new rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._blocks.design import Design
+from .._blocks.rows import cut, for_each
+from .._blocks.threads import all_cores
+from .._data.schema import Schema
+from .._families.counts import Family, NegativeBinomial
+from .._families.two_part import Hurdle, ZeroInflated
+from .._fitting.estimates import Estimates, plain_fields
+from .._fitting.objective import Model
+from .._typing import Array, Mask
+
+FORMAT = 1
+FAMILIES: dict[str, Family] = {
+    "poisson": NegativeBinomial(),
+    "quasi_poisson": NegativeBinomial(),
+    "negbin": NegativeBinomial(),
+    "zero_inflated": ZeroInflated(),
+    "hurdle": Hurdle(),
+}
+
+
+class NewRows(NamedTuple):
+    """Rows to predict for."""
+
+    design: Design
+    offset: Array | None
+    """The log of the whole exposure; None for an exposure of 1."""
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """All that an estimator keeps of its fit. It holds no rows."""
+
+    kind: str
+    schema: Schema
+    parts: tuple[Estimates, ...]
+    """The count part, then the zero part if there is one."""
+    covariance: Array
+    """Of each part's parameters in its own basis; for two parts, of a free log theta too."""
+    theta: float
+    theta_estimated: bool
+    theta_bse: float
+    loglike: float
+    """The Poisson log-likelihood for a quasi-Poisson model."""
+    deviance: float
+    null_deviance: float
+    pearson_chi2: float
+    df_resid: float
+    n_obs: float
+    n_rows: int
+    n_params: float
+    """The number that information criteria count, theta included."""
+    alpha: float
+    l1_ratio: float
+    cov_type: str
+    n_clusters: int
+    weight_kind: str
+    given: dict[str, str | None]
+    """Those of sample_weight, exposure and offset that the fit had, with their columns' names."""
+    round_counts: bool
+    fingerprint: Array
+    """Sums over the counts and the exposure, by which the training rows can be recognised."""
+    event_moments: Array
+    n_iter: int
+    converged: bool
+    boundaries: list[str]
+    """Which limits of the parameter space the estimates of a two-part model reached."""
+
+    def save(self) -> dict[str, Any]:
+        """Return the model as arrays and plain values, so that no class of ours is pickled."""
+        nested = {"schema": plain_fields(self.schema), "parts": list(map(plain_fields, self.parts))}
+        return {"format": FORMAT, **plain_fields(self), **nested}
+
+    @staticmethod
+    def load(state: dict[str, Any]) -> "Fitted":
+        """Rebuild a model from the result of `save`."""
+        fields = dict(state)
+        if fields.pop("format") > FORMAT:
+            raise ValueError("This model was saved by a later sklearn-overdisp. Upgrade to use it.")
+        fields["schema"] = Schema(**state["schema"])
+        fields["parts"] = tuple(Estimates(**part) for part in state["parts"])
+        return Fitted(**fields)
+
+    @property
+    def family(self) -> Family:
+        """The row mathematics."""
+        return FAMILIES[self.kind]
+
+    @property
+    def is_quasi(self) -> bool:
+        """Whether the model has a variance but no likelihood."""
+        return self.kind == "quasi_poisson"
+
+    @property
+    def dispersion(self) -> float:
+        """Pearson's statistic over its degrees of freedom."""
+        return self.pearson_chi2 / self.df_resid if self.df_resid > 0 else np.nan
+
+    @property
+    def scale(self) -> float:
+        """The factor on the family's variance."""
+        return self.dispersion if self.is_quasi else 1.0
+
+    @property
+    def test_df(self) -> float:
+        """The degrees of freedom of a coefficient's t statistic; infinite for z."""
+        return self.df_resid if self.is_quasi else np.inf
+
+    @cached_property
+    def model(self) -> Model:
+        """The linear predictors, with theta free if the covariance includes it."""
+        bases = tuple(part.basis for part in self.parts)
+        free = len(self.covariance) > sum(map(len, bases))
+        return Model(self.family, bases, None if free else self.theta)
+
+    def part_covariance(self, k: int) -> Array:
+        """Return the covariance of one part's parameters."""
+        span = self.model.spans[k]
+        return self.covariance if len(self.parts) == 1 else self.covariance[span, span]
+
+    def predictors(self, design: Design, offset: Array | None) -> list[Array]:
+        """Return the linear predictors on a loaded design."""
+        etas = [design.dot(part.coef) for part in self.parts]
+        for eta, exposed in zip(etas, self.family.exposed, strict=True):
+            if exposed and offset is not None:
+                eta += offset
+        return etas
+
+    def by_block(self, rows: NewRows, function: Callable[[Design, list[Array]], Any]) -> list[Any]:
+        """Apply a function to the loaded design and the linear predictors of each block."""
+        spans = cut(rows.design) if isinstance(rows.design.numeric, tuple) else [slice(None)]
+
+        def work(span: slice) -> Any:
+            design = (rows.design if len(spans) == 1 else rows.design.take(span)).load()
+            offset = None if rows.offset is None else rows.offset[span]
+            return function(design, self.predictors(design, offset))
+
+        with all_cores(len(spans) > 1):
+            return for_each(work, spans)
+
+    def etas(self, rows: NewRows) -> list[Array]:
+        """Return the linear predictors."""
+        blocks = self.by_block(rows, lambda _, etas: etas)
+        return (
+            blocks[0] if len(blocks) == 1 else list(map(np.concatenate, zip(*blocks, strict=True)))
+        )
+
+    def log_mean(self, rows: NewRows) -> Array:
+        """Return the log of each row's expected count."""
+        return self.family.log_mean(self.etas(rows), self.theta)
+
+    def _with_unseen(self, part: Estimates, by_slot: Array) -> Array:
+        """Fill in the rows for unseen levels, from the levels that they are the average of."""
+        for span in self.schema.layout.factors if len(part.level_shares) else []:
+            by_slot[span.stop - 1] = part.level_shares[span] @ by_slot[span]
+        return by_slot
+
+    def _by_column(self, k: int, matrix: Array) -> Array:
+        """Restate rows that belong to a part's parameters for the columns of a loaded design."""
+        result = np.zeros((sum(self.model.recipes.shape), *matrix.shape[1:]))
+        result[self.model.indices[k]] = matrix[self.model.spans[k]]
+        return self._with_unseen(self.parts[k], result)
+
+    def _load(self, design: Design) -> Design:
+        recipes = [self._with_unseen(part, part.recipes.copy()) for part in self.parts]
+        return design.load(np.hstack(recipes))
+
+    def diverging(self, design: Design) -> Mask:
+        """Mark the rows whose count part depends on a term that has no finite estimate."""
+        flat = self._with_unseen(self.parts[0], self.parts[0].flat.copy())
+        mixed = flat @ np.random.default_rng(0).uniform(1, 2, flat.shape[1])
+        return np.abs(design.dot(mixed)) > 1e-8 * (abs(design.to_sparse()) @ np.abs(mixed))
+
+    def log_mean_error(self, rows: NewRows) -> Array:
+        """Return the standard error of each row's `log_mean`, by the delta method."""
+        n_parts = len(self.parts)
+        halves = [self._by_column(a, self.covariance) for a in range(n_parts)]
+        forms = {
+            (a, b): self._by_column(b, halves[a].T) for a in range(n_parts) for b in range(a + 1)
+        }
+        if n_parts > 1:
+            forms[1, 0] = forms[1, 0] + forms[1, 0].T
+
+        def errors(design: Design, etas: list[Array]) -> Array:
+            slopes, wide = self.family.log_mean_slopes(etas, self.theta), self._load(design)
+            total = sum(slopes[a] * slopes[b] * wide.quadratic(S) for (a, b), S in forms.items())
+            if self.model.theta is None:
+                mixed = sum(slopes[a] * wide.dot(halves[a][:, -1]) for a in range(n_parts))
+                total += slopes[-1] * (2 * mixed + slopes[-1] * self.covariance[-1, -1])
+            result = np.sqrt(np.maximum(total, 0.0))
+            return (
+                np.where(self.diverging(design), np.nan, result)
+                if self.parts[0].flat.size
+                else result
+            )
+
+        return np.concatenate(self.by_block(rows, errors))
+
+    def weighted_mean(self, rows: NewRows, weights: Array) -> Array:
+        """Return the weighted sum of the expected counts, followed by its gradient."""
+        etas = self.etas(rows)
+        mean = weights * np.exp(self.family.log_mean(etas, self.theta))
+        slopes, design = self.family.log_mean_slopes(etas, self.theta), self._load(rows.design)
+        pieces = [np.array([mean.sum()])]
+        if (
+            self.parts[0].flat.size
+            and np.abs(mean) @ self.diverging(rows.design.load()) > 1e-6 * np.abs(mean).sum()
+        ):
+            return np.append(pieces[0], np.full(len(self.covariance), np.nan))
+        for part, index, slope in zip(self.parts, self.model.indices, slopes, strict=False):
+            products = design.tdot(mean * slope)
+            for span in self.schema.layout.factors if len(part.level_shares) else []:
+                products[span] += products[span.stop - 1] * part.level_shares[span]
+            pieces.append(products[index])
+        if self.model.theta is None:
+            pieces.append(np.array([mean @ slopes[-1]]))
+        return np.concatenate(pieces)

@@ -1,0 +1,145 @@
+"""A fitted model's summary, as text and as HTML."""
+
+import textwrap
+from html import escape
+
+import numpy as np
+import pandas as pd
+
+from .explain import problems, remarks
+from .fitted import Fitted
+from .results import AS_TYPED
+from .tables import covariance_name, ratio_table
+
+_WEIGHTS = {
+    "prior": "prior weights (R's weights=)",
+    "frequency": "frequency weights (repeated rows)",
+    "exposure": "the exposure (y is a rate)",
+}
+
+
+class Summary(str):
+    """Text that shows as itself at a prompt, and as tables in a notebook."""
+
+    html: str
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return self.html
+
+
+def title(fitted: Fitted) -> str:
+    """Name the model."""
+    base = "negative binomial" if fitted.theta_estimated or np.isfinite(fitted.theta) else "Poisson"
+    return {
+        "poisson": "Poisson",
+        "quasi_poisson": "Quasi-Poisson",
+        "negbin": "Negative binomial",
+        "zero_inflated": f"Zero-inflated {base}",
+        "hurdle": f"Hurdle {base}",
+    }[fitted.kind]
+
+
+def criteria(fitted: Fitted) -> tuple[float, float, float]:
+    """Return the log-likelihood, AIC and BIC, which a quasi-Poisson model does not have."""
+    loglike = np.nan if fitted.is_quasi else fitted.loglike
+    penalties = fitted.n_params * np.array([2, np.log(fitted.n_obs)])
+    return loglike, float(penalties[0] - 2 * loglike), float(penalties[1] - 2 * loglike)
+
+
+def facts(fitted: Fitted) -> dict[str, str]:
+    """Describe the data and the fit, in a few lines."""
+    given = fitted.given
+    found = {"Observations": f"{fitted.n_obs:,.10g} ({fitted.df_resid:,.7g} residual df)"}
+    for role in ("exposure", "offset"):
+        if role in given:
+            found[role.title()] = f"column {given[role]}" if given[role] else "passed to fit"
+    weighted = "sample_weight" in given
+    found["Weights"] = f"read as {_WEIGHTS[fitted.weight_kind]}" if weighted else "none"
+    if fitted.alpha:
+        found["Penalty"] = f"alpha {fitted.alpha:g}, l1_ratio {fitted.l1_ratio:g}"
+    use = "scales the errors" if fitted.is_quasi and fitted.cov_type == "model" else "not applied"
+    found["Dispersion"] = f"{fitted.dispersion:.6g} (Pearson; {use})"
+    if fitted.theta_estimated:
+        error = f" (standard error {fitted.theta_bse:.3g})" if np.isfinite(fitted.theta_bse) else ""
+        found["Theta"] = f"{fitted.theta:.6g}{error}"
+    elif fitted.kind == "negbin":
+        found["Theta"] = f"{fitted.theta:.6g} (given)"
+    if len(fitted.parts) == 1:
+        found["Deviance"] = f"{fitted.deviance:,.2f} (null {fitted.null_deviance:,.2f})"
+    if not fitted.is_quasi:
+        found["Log-likelihood"] = "{:,.2f} (AIC {:,.2f}, BIC {:,.2f})".format(*criteria(fitted))
+    found["Standard errors"] = (
+        f"{covariance_name(fitted)}, with {'t' if fitted.is_quasi else 'z'} tests"
+    )
+    return found
+
+
+def number(value: float) -> str:
+    """Format a number to four significant digits, or a whole one in full."""
+    if np.isnan(value):
+        return "NaN"
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def formatted(table: pd.DataFrame) -> pd.DataFrame:
+    """Format a table's numbers for reading. Ratios near 1 get the digits that tell them from it."""
+
+    def cell(name: str, value: object) -> str:
+        if not isinstance(value, float):
+            return str(value)
+        if name == "p_value" and value < 1e-16:
+            return "<1e-16"
+        if name in ("irr", "odds_ratio", "ci_lower", "ci_upper") and 0 < abs(value - 1) < 0.1:
+            return f"{value:.{min(max(4, 2 - int(np.log10(abs(value - 1)))), 12)}f}"
+        return number(value)
+
+    cells = {name: [cell(str(name), value) for value in table[name]] for name in table}
+    return pd.DataFrame(cells, index=table.index)
+
+
+def html_table(table: pd.DataFrame) -> str:
+    """Render a table, with all its text escaped."""
+    with pd.option_context("display.max_colwidth", None):
+        return formatted(table).to_html(border=0, index_names=False)
+
+
+def html_facts(fitted: Fitted) -> str:
+    """Render `facts` as a table."""
+    cell = '<{0} style="text-align:left">{1}</{0}>'.format
+    rows = (f"<tr>{cell('th', k)}{cell('td', escape(v))}</tr>" for k, v in facts(fitted).items())
+    return f"<table>{''.join(rows)}</table>"
+
+
+def explanations(fitted: Fitted) -> list[str]:
+    """Return all that has to be said about the fit in words."""
+    return remarks(fitted) + [message for message, _ in problems(fitted)]
+
+
+def summarise(fitted: Fitted, confidence: float) -> Summary:
+    """Build the summary."""
+    heading = f"{title(fitted)} regression"
+    lines = [heading, *(f"  {name + ':':<17}{value}" for name, value in facts(fitted).items())]
+    html = [f"<h4>{heading}</h4>", html_facts(fitted)]
+
+    def say(text: str) -> None:
+        lines.extend(textwrap.wrap(text, 100, break_on_hyphens=False))
+        html.append(f"<p>{escape(text)}</p>")
+
+    for k in range(len(fitted.parts)):
+        table = ratio_table(fitted, confidence, None, False, k)
+        shown = table.drop(columns="pct_change")
+        with pd.option_context("display.max_colwidth", None):
+            lines += ["", formatted(shown).to_string(index_names=False)]
+        html.append(html_table(shown))
+        for note in table.attrs.get("note", "").splitlines():
+            say(note)
+    if not fitted.alpha:
+        say(f"Intervals are {100 * confidence:g}% Wald intervals.")
+    for text in explanations(fitted):
+        say(text)
+    summary = Summary("\n".join(lines))
+    summary.html = AS_TYPED.format("".join(html))
+    return summary
