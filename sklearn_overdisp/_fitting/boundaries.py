@@ -30,6 +30,8 @@ class Settled(NamedTuple):
     n_rows: int
     finite: Array
     """Columns of parameters that span the directions which the other rows determine."""
+    params: Array
+    """The part's parameters, at a place on their way that does not depend on the iterations."""
 
 
 def _standing(model: Model, params: Array, k: int, block: Block) -> tuple[Mask, Array]:
@@ -73,4 +75,8 @@ def settle(objective: Objective, params: Array, k: int) -> Settled | None:
     if isinstance(objective.model.family, Hurdle) and not k:
         n_rows -= rows.sum(lambda block: int((block.counts.y == 0).sum()))
     finite = basis.reduce(rank.basis.expand(np.eye(len(rank.basis))))
-    return Settled(rank.null, limits, n_rows, finite)
+    coef = basis.expand(params[objective.model.spans[k]])
+    coef = coef - rank.null @ coef[rank.dropped]
+    if cone is not None:
+        coef = cone.push(rows, coef, objective.model.family.exposed[k])
+    return Settled(rank.null, limits, n_rows, finite, basis.reduce(coef))

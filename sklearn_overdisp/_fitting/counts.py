@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._blocks.design import Design, Layout
-from .._blocks.rows import Block, Rows, Span
+from .._blocks.rows import Block, Rows
 from .._families.counts import NegativeBinomial, variance, working_weight
 from .._families.special import saturated_change
 from .._typing import Array, Indices
@@ -21,7 +21,6 @@ from .solver import Control, Solution, maximise
 from .theta import climb, distance, find_peaks
 
 FAMILY = NegativeBinomial()
-_VANISHED = np.log(1e-12)
 
 
 class Start(NamedTuple):
@@ -219,26 +218,14 @@ def _confirm(fit: Solution, control: Control) -> tuple[Solution, Sums, Array | N
     return again._replace(n_iter=fit.n_iter + again.n_iter), *_final_sums(again)
 
 
-def _push(cone: Cone, coef: Array, direction: Array, block: Block) -> Span:
-    part = block.take(cone.separated(block))
-    design = part.design.load()
-    return Span.of(
-        np.maximum(design.dot(coef) + np.maximum(part.offset, 0) - _VANISHED, 1.0)
-        / -design.dot(direction)
-    )
-
-
 def with_separation(estimates: Estimates, rows: Rows, support: Support) -> Estimates:
-    """Move along the separating direction until the separated rows' counts and rates vanish."""
+    """Add to the estimates what the separated rows do to them."""
     cone, flat = support.cone, support.flat
     if cone is None or flat is None:
         return estimates
-    direction, limits = cone.direction, cone.limits(rows)
-    limits[flat.any(axis=1) & (limits == 0)] = np.nan
-    distance = rows.sum(partial(_push, cone, estimates.coef, direction)).high
     n_separated = rows.totals.n_rows - support.rows.totals.n_rows
-    coef = estimates.coef + distance * direction
-    return replace(estimates, coef=coef, flat=flat, limits=limits, n_separated=n_separated)
+    pushed = replace(estimates, coef=cone.push(rows, estimates.coef, exposed=True))
+    return pushed.diverging(flat, cone.limits(rows), n_separated)
 
 
 def fit_counts(

@@ -1,6 +1,6 @@
 """The estimates of one linear predictor, and what may be said of them."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -57,6 +57,16 @@ class Estimates:
     def rank(self) -> int:
         """The number of terms that earlier ones do not determine."""
         return len(self.terms) - len(self.aliased)
+
+    def diverging(self, flat: Array, limits: Array, n_rows: int) -> "Estimates":
+        """Add some directions that the data do not fix, with the limits that are known."""
+        limits = np.where(flat.any(axis=1) & (limits == 0), np.nan, limits)
+        return replace(
+            self,
+            flat=np.hstack([self.flat, flat]),
+            limits=np.where(self.limits != 0, self.limits, limits),
+            n_separated=self.n_separated + n_rows,
+        )
 
     def term_covariance(self, covariance: Array) -> Array:
         """Restate a covariance for the terms, with NaN for those that have no estimate."""

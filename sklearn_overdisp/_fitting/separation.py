@@ -15,7 +15,7 @@ from scipy import sparse
 from scipy.linalg import null_space
 from scipy.optimize import linprog
 
-from .._blocks.rows import Block, Rows
+from .._blocks.rows import Block, Rows, Span
 from .._typing import Array, Mask, Sparse
 
 Sides = Callable[[Block], Array]
@@ -23,6 +23,7 @@ Sides = Callable[[Block], Array]
 
 _ROUNDING = 1e-9
 _BATCH = 2_000
+_FAR = -np.log(1e-12)
 
 
 def zeros_go_down(block: Block) -> Array:
@@ -128,6 +129,21 @@ class Cone:
     def others(self, block: Block) -> Mask:
         """Mark the rows that are not separated."""
         return ~self.separated(block)
+
+    def push(self, rows: Rows, coef: Array, exposed: bool) -> Array:
+        """Move coefficients into the cone until every separated row is within 1e-12 of its limit.
+
+        That holds at the row's own exposure, and at an exposure of 1.
+        """
+        direction = self.direction
+
+        def distances(block: Block) -> Span:
+            at = self.separated(block)
+            side, design = self.sides(block)[at], block.design.take(at).load()
+            gone = side * design.dot(coef) + np.minimum(side * block.offset[at], 0) * exposed
+            return Span.of(np.maximum(_FAR - gone, 1.0) / (side * design.dot(direction)))
+
+        return coef + rows.sum(distances).high * direction
 
     def limits(self, rows: Rows) -> Array:
         """Return each slot's limit: infinite, NaN if the cone has both signs, 0 if it is finite."""

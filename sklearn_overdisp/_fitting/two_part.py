@@ -184,9 +184,17 @@ def _describe(
     boundaries, objective, params = [], fit.objective, fit.params
     point = objective(params)
     assert point.information is not None
+    found, value = [settle(objective, params, k) for k in range(2)], point.value
+    for settled, span in zip(found, objective.model.spans, strict=True):
+        if settled is not None:
+            moved = params.copy()
+            moved[span] = settled.params
+            # The tidier parameters are kept unless they disturb rows that the other part settles.
+            if (new := objective(moved, second=False).value) >= value - objective.noise(point):
+                params, value = moved, new
     if np.log(fit.theta) <= _LEAST_LOG_THETA + 4:
         boundaries.append("theta zero")
-        objective, params = objective.with_theta(fit.theta), fit.coef
+        objective, params = objective.with_theta(fit.theta), params[:-1]
     parts: list[Estimates] = []
     columns, identity = [], np.eye(len(params))
     for k, (support, span) in enumerate(zip(supports, objective.model.spans, strict=True)):
@@ -194,10 +202,10 @@ def _describe(
         part = with_separation(part, rows, support)
         if k and support.flat is not None and support.flat.size:
             # Only the rows that the count part separates could have told of these terms.
-            part = _diverging(part, support.flat, np.zeros(len(part.coef)), parts[0].n_separated)
+            part = part.diverging(support.flat, np.zeros(len(part.coef)), parts[0].n_separated)
         columns.append(identity[:, span])
-        if (settled := settle(objective, params, k)) is not None:
-            part = _diverging(part, settled.flat, settled.limits, settled.n_rows)
+        if (settled := found[k]) is not None:
+            part = part.diverging(settled.flat, settled.limits, settled.n_rows)
             columns[k] = columns[k] @ settled.finite
         parts.append(part)
     if "theta zero" in boundaries and terms[0][0] == 0:
@@ -210,16 +218,5 @@ def _describe(
     information = finite.T @ point.information[: len(params), : len(params)] @ finite
     bread = finite @ inverse(damped_cholesky(information)) @ finite.T
     return ZeroFit(
-        tuple(parts), objective, params, point.value, bread, boundaries, fit.n_iter, fit.converged
-    )
-
-
-def _diverging(part: Estimates, flat: Array, limits: Array, n_rows: int) -> Estimates:
-    """Add some directions that the data do not fix to a part's estimates."""
-    limits = np.where(flat.any(axis=1) & (limits == 0), np.nan, limits)
-    return replace(
-        part,
-        flat=np.hstack([part.flat, flat]),
-        limits=np.where(part.limits != 0, part.limits, limits),
-        n_separated=part.n_separated + n_rows,
+        tuple(parts), objective, params, value, bread, boundaries, fit.n_iter, fit.converged
     )

@@ -33,7 +33,9 @@ class _ZeroModified(stats.rv_discrete):  # type: ignore[misc]
         return (positive >= 0) & (positive <= 1) & (mu > 0) & (theta > 0)
 
     def _lift(self, positive: Array, mu: Array, theta: Array) -> Array:
-        return np.asarray(positive / -np.expm1(-zero_surprise(mu, float(np.max(theta, initial=0.0)))))
+        return np.asarray(
+            positive / -np.expm1(-zero_surprise(mu, float(np.max(theta, initial=0.0))))
+        )
 
     def _pmf(self, k: Array, positive: Array, mu: Array, theta: Array) -> Array:
         return np.exp(self._logpmf(k, positive, mu, theta))

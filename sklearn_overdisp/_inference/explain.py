@@ -48,6 +48,12 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
         certain = k and {"no excess zeros", "no zeros"}.intersection(fitted.boundaries)
         if part.flat.size and not certain:
             found.append((where + _separation(fitted, k), SeparationWarning))
+    if fitted.is_quasi and np.isinf(fitted.pearson_chi2):
+        message = (
+            "Some rows with events are fitted a mean so small that Pearson's statistic overflows, "
+            "so the dispersion and the errors are infinite. Look for an outlier in y."
+        )
+        found.append((message, DataWarning))
     if fitted.df_resid <= 0:
         message = (
             "There are no residual degrees of freedom: the model has as many terms as "
