@@ -75,7 +75,7 @@ class Bound:
     def _verify_residuals(self) -> None:
         fitted = self.fitted
         pearson = self.weight @ ((self.y - self.mean) ** 2 / self.variance)
-        moments = self.rows.sum(lambda block: block.counts.weighted @ block.design.load().numeric)
+        moments = self.rows.sum(lambda b: b.design.load().numeric_tdot(b.counts.weighted))
         slack = 1e-6 * self.rows.totals.unit
         same = np.isclose(pearson, fitted.pearson_chi2, rtol=1e-7, atol=slack)
         if not same or not same_moments(moments, fitted.event_moments, self.rows.totals.events):

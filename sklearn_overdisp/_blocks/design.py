@@ -15,7 +15,7 @@ from scipy import sparse
 
 from .._typing import Array, Indices, Mask, Sparse
 
-_CACHE_ITEMS = 32_768
+_CACHE_ITEMS = 163_840
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Design:
             numeric = tuple(piece[rows] for piece in self.numeric)
             n_rows = len(numeric[0])
         else:
-            numeric = self.numeric[rows]
+            numeric = _take_rows(self.numeric, rows)
             n_rows = numeric.shape[0]
         return Design(self.layout, n_rows, numeric, tuple(codes[rows] for codes in self.codes))
 
@@ -92,6 +92,16 @@ class Design:
         if recipes is not None and recipes.shape[1]:
             design = replace(design, extra=design.dot(recipes))
         return design
+
+    @property
+    def gram_cost(self) -> float:
+        """About how many passes without XᵀWX take as long as one with it, from timings."""
+        width, factors = self.layout.n_numeric, len(self.codes)
+        if sparse.issparse(self.numeric):
+            entries = self.numeric.nnz / max(self.n_rows, 1)
+            return 1 + float(25 * entries**2 / (25 + 4 * entries))
+        gram = 1.5 * width + width**2 / 55 + factors * (8 + 2 * width + 3 * factors)
+        return 1 + gram / (25 + width + 4 * factors)
 
     def _joined(self) -> Any:
         if not isinstance(self.numeric, tuple):
@@ -113,20 +123,22 @@ class Design:
 
     def tdot(self, values: Array) -> Array:
         """Return ``Xᵀ values``."""
-        parts = [[values.sum()], values @ self.numeric]
+        parts = [[values.sum()], self.numeric_tdot(values)]
         for size, codes in zip(self.layout.sizes, self.codes, strict=True):
             parts.append(np.bincount(codes, values, size))
         if self.extra is not None:
-            parts.append(values @ self.extra)
+            parts.append(np.dot(values, self.extra))
         return np.concatenate(parts)
+
+    def numeric_tdot(self, values: Array) -> Array:
+        """Return the entries of `tdot` that belong to the numeric columns."""
+        return _left_product(values, self.numeric)
 
     def gram(self, weight: Array) -> tuple[Any, ...]:
         """Return the pieces of XᵀWX. They add up over blocks; `Layout.assemble` joins them."""
         factors = list(zip(self.layout.sizes, self.codes, strict=True))
-        if sparse.issparse(self.numeric):
-            numeric = _sparse_gram(self.numeric, weight)
-        else:
-            numeric = _dense_gram(self.numeric, weight)
+        dense = isinstance(self.numeric, np.ndarray)
+        numeric = (_dense_gram if dense else _sparse_gram)(self.numeric, weight)
         by_row = np.ascontiguousarray(self.numeric) if factors else None
         mixed = tuple(indicator(codes, size, weight).T @ by_row for size, codes in factors)
         tables = tuple(
@@ -179,16 +191,30 @@ def _stretches(n_rows: int, width: int) -> Iterator[slice]:
     return (slice(start, start + length) for start in range(0, n_rows, length))
 
 
+def _take_rows(X: Any, rows: slice | Indices | Mask) -> Any:
+    if not (sparse.issparse(X) and isinstance(rows, slice)):
+        return X[rows]
+    start, stop, _ = rows.indices(X.shape[0])
+    ends = X.indptr[start : stop + 1]
+    entries = slice(ends[0], ends[-1])
+    parts = X.data[entries], X.indices[entries], ends - ends[0]
+    return sparse.csr_array(parts, shape=(len(ends) - 1, X.shape[1]))
+
+
+def _left_product(values: Array, X: Any) -> Array:
+    # The operator @ keeps Python's lock when its result is small, and np.dot copies a strided X.
+    if not isinstance(X, np.ndarray):
+        return values @ X
+    return np.dot(values, X) if X.flags.forc else np.einsum("i,ij->j", values, X)
+
+
 def _dense_gram(X: Array, weight: Array) -> Array:
     gram = np.zeros((X.shape[1],) * 2)
     # A matrix times its own transpose costs BLAS half as much, but needs a real square root.
-    root = np.sqrt(weight) if X.shape[1] > 32 and weight.min(initial=0.0) >= 0 else None
+    root = np.sqrt(weight) if X.size > 10_000 and weight.min() >= 0 else None
     for rows in _stretches(*X.shape):
-        if root is None:
-            gram += (X[rows].T * weight[rows]) @ X[rows]
-        else:
-            scaled = X[rows].T * root[rows]
-            gram += scaled @ scaled.T
+        scaled = X[rows].T * (weight if root is None else root)[rows]
+        gram += np.dot(scaled, X[rows] if root is None else scaled.T)
     return gram
 
 

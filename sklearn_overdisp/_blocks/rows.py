@@ -15,7 +15,7 @@ from .._typing import Array, Indices, Mask
 from .design import Design, Layout
 from .threads import spread
 
-_BLOCK_ROWS = 32_768
+_BLOCK_ROWS = 65_536
 _BLOCK_ITEMS = 1_000_000
 
 
@@ -83,6 +83,7 @@ class Totals(NamedTuple):
     """The log-likelihood of the saturated Poisson model."""
     rounding: float
     """The size of the sums whose rounding errors reach the log-likelihood."""
+    y_log_y: float
     event_offsets: float
     """The sum of the offsets over the events."""
     counts: Span
@@ -116,6 +117,7 @@ def block_totals(block: Block) -> tuple[Any, ...]:
         float(shares @ values**2),
         float(shares @ poisson_saturated(values)),
         float(shares @ np.minimum(values, MODERATE)),
+        counts.y_log_y,
         float(counts.weighted @ block.offset),
         Span.of(values),
         Span(1.0, 1.0) if counts.weight is None else Span.of(counts.weight),
@@ -135,8 +137,8 @@ class Rows(ABC):
     layout: Layout
     n_rows: int
     """The number of rows, or a bound on it; `totals` has it exactly."""
-    gram_is_dear: bool = False
-    """Whether a pass that forms XᵀWX costs much more than one that does not."""
+    gram_cost: float = 1.0
+    """How many passes without XᵀWX take as long as one with it."""
 
     @abstractmethod
     def sum(self, function: Callable[[Block], Any]) -> Any:
@@ -162,8 +164,11 @@ class Rows(ABC):
     @cached_property
     def sample(self) -> "Rows | None":
         """A subsample on which a fit gives a good start, or None where the rows are few."""
-        size = max(8_192, 40 * self.layout.n_slots, min(self.n_rows // 32, 250_000))
-        return self.thin(self.n_rows // size) if self.n_rows >= 4 * size else None
+        n_rows, layout = self.n_rows, self.layout
+        # Levels want more rows than numeric columns do, since the rare ones get few.
+        ample = min(200 * sum(layout.sizes), n_rows // 8)
+        size = max(8_192, 30 * layout.n_slots, ample, min(n_rows // 32, 250_000))
+        return self.thin(n_rows // size) if n_rows >= 4 * size else None
 
 
 class MemoryRows(Rows):
@@ -173,7 +178,8 @@ class MemoryRows(Rows):
         self.layout = layout
         self.blocks = [block for block in blocks if block.design.n_rows]
         self.n_rows = sum(block.design.n_rows for block in self.blocks)
-        self.gram_is_dear = self.n_rows * layout.n_slots > 100_000 and layout.n_slots > 8
+        if self.n_rows * layout.n_slots > 100_000:
+            self.gram_cost = self.blocks[0].design.gram_cost
 
     def each(self, function: Callable[[Block], Any]) -> list[Any]:
         """Apply a function to every block, and list the results."""

@@ -209,9 +209,8 @@ class CountModel(ReportingMixin, RegressorMixin, BaseEstimator, ABC):  # type: i
         return fitted, rows
 
     def _mean(self, X: Data, given: dict[str, Data]) -> Data:
-        fitted, rows = self._rows(X, given)
-        log_mean = fitted.log_mean(rows)
-        return np.exp(log_mean, out=log_mean)
+        with all_cores(is_large(X)):
+            return predictions.expected_counts(*self._read(X, given))
 
     def _score(self, X: Data, given: dict[str, Data]) -> float:
         return predictions.d2_score(predictions.score_sums(*self._read(X, given)))

@@ -229,7 +229,7 @@ def _checked(estimator: Any, fitted: Fitted, X: Data, given: dict[str, Data]) ->
 def _predict_part(fitted: Fitted, X: Data, given: dict[str, Data]) -> Data:
     chunk = predictions.read_chunk(fitted, read_table(X), given)
     predictions.find_faults(fitted, chunk).raise_first(" of its partition")
-    return np.exp(fitted.log_mean(predictions.new_rows(fitted, chunk)))
+    return predictions.expected_counts(fitted, chunk)
 
 
 def _indexed(values: Data, X: Data) -> Data:

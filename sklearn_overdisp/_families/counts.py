@@ -1,7 +1,7 @@
 """Row mathematics: the log-likelihood and its derivatives in the linear predictors."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -64,6 +64,8 @@ class Terms(NamedTuple):
     theta_score: Array | None = None
     theta_curvatures: Sequence[Array] = ()
     """Minus the second derivatives in theta and each predictor, then in theta twice."""
+    mean: Any = None
+    """The negative binomial's mean, to save computing it again."""
 
 
 class Family(Protocol):
@@ -110,26 +112,31 @@ class NegativeBinomial:
             misfit = counts.total(half_deviance(y, eta, theta))
         score = y - mu
         if theta == np.inf:
-            return Terms(misfit - counts.total(score) if moderate else misfit, [score], [mu])
+            misfit -= counts.total(score) if moderate else 0.0
+            return Terms(misfit, [score], [mu], mean=mu)
 
         spread, lifted = mu + theta, y + theta
         gap = np.divide(score, spread, out=score)
-        lift = np.log1p(gap) if moderate else log_ratio(y, mu, theta)
+        ratio = lifted / spread
         if moderate:
+            # The plain logarithm is the faster, and loses only as many digits as theta has.
+            lift = np.log(ratio) if theta < 100 else np.log1p(gap)
             misfit -= float(counts.weigh(lifted) @ lift)
+        else:
+            lift = log_ratio(y, mu, theta)
         score = gap * theta
         theta_score = None
         if free:
             lift -= gap
             theta_score = np.multiply(lift, theta, out=lift)
         if not second:
-            return Terms(misfit, [score], (), theta_score)
-        share = np.divide(mu, spread, out=mu)
-        curvature = lifted / spread * theta * share
+            return Terms(misfit, [score], (), theta_score, mean=mu)
+        share = np.divide(mu, spread, out=spread)
+        curvature = ratio * theta * share
         if theta_score is None:
-            return Terms(misfit, [score], [curvature])
+            return Terms(misfit, [score], [curvature], mean=mu)
         in_theta = [-score * share, -theta_score - score * score / lifted]
-        return Terms(misfit, [score], [curvature], theta_score, in_theta)
+        return Terms(misfit, [score], [curvature], theta_score, in_theta, mu)
 
     def log_mean(self, etas: Sequence[Array], theta: float) -> Array:
         """Return the log of the expected count."""

@@ -131,10 +131,10 @@ def optimise(
         return find_peaks(objective, fit, control)[0] if free else fit
 
     control.say(f"starting from a subsample of {sample.totals.n_rows:,} rows")
-    small, rough = replace(objective, rows=sample), Control(1e-1)
+    small, rough = replace(objective, rows=sample), Control(0.02 * len(coef))
     peaks = [_nearest_peak(small, coef, theta, rough)]
     if free:
-        doubt = 10 * sample.totals.weight / np.sqrt(sample.totals.n_rows)
+        doubt = 5 * sample.totals.weight / np.sqrt(sample.totals.n_rows)
         peaks = find_peaks(small, peaks[0], rough, doubt)
     best, guess = peaks[0], None
     if best.converged:
@@ -157,7 +157,7 @@ def _block_sums(model: Model, coef: Array, theta: float, block: Block) -> tuple[
         saturated = saturated_change(counts.values, theta) @ counts.shares
     if terms.theta_curvatures:
         in_theta = counts.total(terms.theta_curvatures[-1]) - saturated[2]
-    mu = np.exp(etas[0])
+    mu = terms.mean
     spread = np.maximum(variance(mu, theta), np.finfo(float).tiny)
     return (
         terms.misfit,
@@ -166,7 +166,7 @@ def _block_sums(model: Model, coef: Array, theta: float, block: Block) -> tuple[
         in_theta,
         design.tdot(counts.weigh(terms.scores[0])),
         design.gram(counts.weigh(working_weight(mu, theta))),
-        counts.weighted @ design.numeric,
+        design.numeric_tdot(counts.weighted),
     )
 
 
@@ -255,11 +255,16 @@ def _without_columns(block: Block) -> Block:
 
 def null_deviance(rows: Rows, theta: float, intercept: bool, deviance: float) -> float:
     """Return the deviance of the model with the exposure and the intercept alone; theta is held."""
+    totals = rows.totals
+    if intercept and np.isinf(theta):
+        terms = totals.y_log_y, -totals.event_offsets, -totals.events * totals.log_rate
+        if sum(terms) > 1e-5 * sum(map(abs, terms)):  # The closed form has not lost its digits.
+            return 2 * sum(terms)
     model = Model(FAMILY, (Basis.plain(np.arange(int(intercept)), 1),), theta)
     # The last Newton step is not evaluated, but its gain is known well enough to stop early.
-    control = Control(max(1e-7 * deviance / rows.totals.unit, 1e-8))
+    control = Control(max(1e-7 * deviance / totals.unit, 1e-8))
     objective = Objective(rows.map(_without_columns, Layout(0)), model)
-    objective.rows.totals = rows.totals
+    objective.rows.totals = totals
     start = objective.origin
     if np.isfinite(theta) and rows.sample is not None and rows.sample.totals.events:
         sample = rows.sample.map(_without_columns, Layout(0))

@@ -140,16 +140,17 @@ class Objective:
     @cached_property
     def origin(self) -> Array:
         """The coefficients of the pooled rate, as nearly as the first predictor has them."""
-        basis, coef = self.model.bases[0], np.zeros(self.rows.layout.n_slots)
-        # Without an intercept, a factor may have all its levels.
-        for slots in [
-            [0],
-            *(range(span.start, span.stop - 1) for span in self.rows.layout.factors),
-        ]:
-            if basis.slots[:1].tolist() == slots or np.isin(slots, basis.slots).all():
-                coef[slots] = self.rows.totals.log_rate
+        basis, params = self.model.bases[0], np.zeros(self.model.n_coef)
+        if len(basis) and basis.slots[0] == 0:
+            params[0] = self.rows.totals.log_rate
+            return params
+        for span in self.rows.layout.factors:  # Without an intercept, one may have all its levels.
+            if np.isin(np.arange(span.start, span.stop - 1), basis.slots).all():
+                coef = np.zeros(self.rows.layout.n_slots)
+                coef[span] = self.rows.totals.log_rate
+                params[: len(basis)] = basis.reduce(coef)
                 break
-        return np.append(basis.reduce(coef), np.zeros(self.model.n_coef - len(basis)))
+        return params
 
     def noise(self, point: Point) -> float:
         """Return how far rounding may have moved a point's value."""

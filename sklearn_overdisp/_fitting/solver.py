@@ -164,7 +164,8 @@ def maximise(
     limits, and early once it is plain that it cannot reach the value ``rival``.
     """
     model, tol = objective.model, control.tol * objective.rows.totals.unit
-    reuse = objective.rows.gram_is_dear and not exact
+    cost = 1.0 if exact else objective.rows.gram_cost
+    reuse = cost > 1.5
     free, lasso = model.theta is None and not hold_theta, objective.lasso
     point = objective(start, second=guess is None or not reuse)
     if not point.reach[0].high < np.log(objective.rows.totals.counts.high) + 20 and held is None:
@@ -172,7 +173,7 @@ def maximise(
         other = objective(np.append(objective.origin, start[model.n_coef :]))
         point = point if point.value > other.value else other
     curvature = Curvature(guess, model.n_coef) if guess is not None else None
-    previous, n_iter = np.inf, 0
+    previous, n_iter, scale = np.inf, 0, model.n_coef * objective.rows.totals.unit
     while True:
         fresh = point.information is not None
         if point.information is not None:
@@ -193,22 +194,29 @@ def maximise(
             # The error after a Newton step is about the decrement before it, in standard errors.
             settled = size <= tol or (size <= noise and rate > 0.5)
             done = settled and (not free or (step.regular and abs(step.move[-1]) < 0.1))
-            done = done or size <= min(tol, noise) * 1e-3 or size <= 0.02 * (rival - point.value)
+            done = done or size <= min(tol, noise) * 1e-3
         else:
-            done = n_iter > 1 and size <= 100 * tol and size * rate <= 1e-4 * tol
-        if done:
+            done = (
+                n_iter > 1 and size <= 100 * tol and size * rate <= tol * min(control.tol**0.5, 0.1)
+            )
+        if done or size <= 0.02 * (rival - point.value):
             return Solution(
                 objective, point.params + step.move, point, step, curvature, n_iter, True
             )
-        far = size > 0.05 * abs(point.misfit)
-        trial = _search(objective, point, step, not reuse or far or rate > 0.1 or not step.regular)
+        # Form the information again if the steps to come would cost more. Do it near the maximum,
+        # where it will last, unless the steps have all but stalled.
+        pace = 2 * size / abs(point.misfit + tol + 1e-300) if fresh or n_iter == 1 else rate
+        steps = np.log1p(1e3 * size / (tol + 1e-300)) / max(-np.log(pace + 1e-300), 1e-3)
+        slow = not fresh and steps > cost + 1.5 and (size * pace < 0.2 * scale or pace > 0.3)
+        far = size > 0.05 * cost * abs(point.misfit)
+        trial = _search(objective, point, step, not reuse or far or slow or not step.regular)
         if trial is None and not fresh:
             trial = objective(point.params)
         if trial is None:
             return Solution(
                 objective, point.params, point, step, curvature, n_iter, size < 1e3 * noise
             )
-        if trial.information is None and not hold_theta:
+        if trial.information is None:
             curvature.learn(point, trial)
         point, previous = trial, size
         escaped = free and not log_theta_limits[0] < point.params[-1] < log_theta_limits[1]

@@ -24,6 +24,7 @@ class _Rung(NamedTuple):
     params: Array
     value: float
     slope: float
+    information: Array
 
 
 def _top(objective: Objective) -> float:
@@ -41,8 +42,8 @@ def from_poisson(objective: Objective, coef: Array, control: Control) -> Solutio
     """Fit the Poisson model, and climb from it if its likelihood rises with 1 / theta."""
     poisson, unit = objective.with_theta(np.inf), objective.rows.totals.unit
     # A rough fit settles the matter for most overdispersed data.
-    for tol in (max(1.0, control.tol), control.tol):
-        fit = maximise(poisson, coef, replace(control, tol=tol), exact=tol >= 1)
+    for tol in (max(float(len(coef)), control.tol), control.tol):
+        fit = maximise(poisson, coef, replace(control, tol=tol))
         coef = fit.params
         excess, squares = objective.rows.sum(partial(_excess, poisson.model, coef))
         gain = excess * abs(excess) / (4 * squares * unit)
@@ -77,15 +78,23 @@ def find_peaks(
     if not first.converged:
         return [first]
     peaks, top = [first], _top(objective)
-    rough = Control(1e-2, control.max_iter)
+    rough = Control(max(1e-2, control.tol), control.max_iter)
     level = min(float(np.log(first.theta)), top)
     for way in (-1, 1) if level < top else (-1,):
-        last = _Rung(np.append(first.coef, level), first.value, 0.0)
+        last = _Rung(np.append(first.coef, level), first.value, 0.0, first.curvature.information)
         for _ in range(200):
-            bar = max(peak.value for peak in peaks) - slack
+            highest = max(peak.value for peak in peaks)
+            bar = highest - slack
             start = np.append(last.params[:-1], last.params[-1] + way * _RUNG)
-            fit = maximise(objective, start, rough, exact=True, hold_theta=True, rival=bar)
-            rung = _Rung(fit.params, fit.value, way * fit.step.theta_slope)
+            guess = None
+            if objective.rows.gram_cost > 3 and len(last.information) == len(start):
+                guess = last.information * np.exp(
+                    way * distance(objective, *np.exp([start[-1], last.params[-1]]))
+                )
+            fit = maximise(objective, start, rough, guess=guess, hold_theta=True, rival=highest)
+            rung = _Rung(
+                fit.params, fit.value, way * fit.step.theta_slope, fit.curvature.information
+            )
             # Between two rungs lies a peak if the profile turns down, or gains while falling.
             turns = last.slope > 0 and (rung.slope <= 0 or rung.value < last.value)
             if turns or (rung.slope <= 0 and rung.value > last.value + 0.01 * _unit(objective)):

@@ -115,7 +115,7 @@ def conclude_two_parts(
         etas = model.predictors(design, block.offset, fit.params)
         squares = (counts.y - np.exp(model.family.log_mean(etas, theta))) ** 2
         pearson = counts.total(squares / two_part_variance(model.family, etas, theta))
-        return pearson, counts.weighted @ design.numeric
+        return pearson, design.numeric_tdot(counts.weighted)
 
     pearson, event_moments = rows.sum(block_sums)
     sampling, covariance = _sampling(training, rows, cov_type), fit.bread

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import validate_data
 
-from .._blocks.rows import LogSum
+from .._blocks.rows import LogSum, cut, for_each
 from .._data.columns import Table, read_table
 from .._data.faults import Faults
 from .._data.survey import Chunk, find_column
@@ -82,6 +82,21 @@ def new_rows(fitted: Fitted, chunk: Chunk) -> NewRows:
     return NewRows(
         design, log_exposure(chunk.vectors, slice(None), design.n_rows) if exposed else None
     )
+
+
+def expected_counts(fitted: Fitted, chunk: Chunk) -> Array:
+    """Return the expected counts. Each block is finished while it is in the cache."""
+    design, result = fitted.schema.encode(chunk.table, chunk.kept), np.empty(chunk.table.n_rows)
+    spans, exposed = cut(design), "exposure" in chunk.vectors or "offset" in chunk.vectors
+
+    def work(span: slice) -> None:
+        part = (design if len(spans) == 1 else design.take(span)).load()
+        offset = log_exposure(chunk.vectors, span, part.n_rows) if exposed else None
+        log_mean = fitted.family.log_mean(fitted.predictors(part, offset), fitted.theta)
+        np.exp(log_mean, out=result[span])
+
+    for_each(work, spans)
+    return result
 
 
 def score_sums(fitted: Fitted, chunk: Chunk) -> tuple[Any, ...] | None:
