@@ -1,0 +1,73 @@
+"""Timing, memory and likelihood, measured in the same way for every library."""
+
+import multiprocessing
+import pickle
+import tempfile
+import time
+import tracemalloc
+import warnings
+
+import numpy as np
+import psutil
+from scipy import stats
+
+
+def alternate(calls, rounds):
+    """Run the calls in turn, round after round; return each one's median time and last result."""
+    times, results = [[] for _ in calls], [None] * len(calls)
+    for _ in range(rounds):
+        for k, call in enumerate(calls):
+            if times[k] and times[k][0] > 0.01:
+                time.sleep(0.3)  # Let the last library's threads stop spinning.
+            start = time.perf_counter()
+            results[k] = call()
+            times[k].append(time.perf_counter() - start)
+    return [float(np.median(each)) for each in times], results
+
+
+def loglike(y, mean, theta):
+    """Return the log-likelihood by SciPy, which none of the contenders' own figures enter."""
+    if np.isinf(theta):
+        return float(stats.poisson.logpmf(y, mean).sum())
+    return float(stats.nbinom.logpmf(y, theta, theta / (theta + mean)).sum())
+
+
+def allocated(call):
+    """Return the peak of what Python and NumPy allocate during a call, in MB."""
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def _fit_once(contender, path, pipe):
+    warnings.simplefilter("ignore")
+    with open(path, "rb") as file:
+        fit = contender(*pickle.load(file))[0]
+    pipe.send("ready")
+    pipe.recv()
+    fit()
+    pipe.send("done")
+    pipe.recv()
+
+
+def peak_memory(contender, arguments):
+    """Return how far a fresh process's resident memory rises during one fit, in MB."""
+    context = multiprocessing.get_context("spawn")
+    with tempfile.NamedTemporaryFile() as file:
+        pickle.dump(arguments, file, protocol=5)
+        file.flush()
+        ours, theirs = context.Pipe()
+        child = context.Process(target=_fit_once, args=(contender, file.name, theirs))
+        child.start()
+        theirs.close()
+        ours.recv()
+        process = psutil.Process(child.pid)
+        peak = before = process.memory_info().rss
+        ours.send("go")
+        while not ours.poll(0.002):
+            peak = max(peak, process.memory_info().rss)
+        ours.send("stop")
+        child.join()
+    return (peak - before) / 1e6
