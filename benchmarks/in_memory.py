@@ -37,7 +37,7 @@ NAMES = {
     c.statsmodels_negbin: "statsmodels",
     c.rustystats_negbin: "rustystats",
     c.glum_poisson: "glum",
-    c.glum_negbin: "glum, given theta",
+    c.glum_negbin: "glum, theta {:.4g}",
 }
 
 
@@ -53,37 +53,59 @@ def _floor(X):
     return lambda: (X.T @ (X @ coef), X.T @ X)
 
 
+def _race(name, ours, peer, target, arguments, rounds):
+    X, y, exposure, theta = arguments
+    pairs = ours(*arguments), peer(*arguments)
+    times, results = alternate([*(fit for fit, _ in pairs), _floor(X)], rounds)
+    label = NAMES[peer].format(theta)
+    if peer is c.glum_negbin:  # Compare the likelihoods at the theta that glum was given.
+        results[0] = NegBinRegressor(theta=theta).fit(X, y, exposure=exposure)
+    reached = [loglike(y, *read(r)) for (_, read), r in zip(pairs, results, strict=False)]
+    if abs(reached[0] - reached[1]) > 1e-4:
+        raise RuntimeError(f"{name}: the likelihoods differ: {reached}")
+    return {
+        "workload": name,
+        "model": NAMES[ours],
+        "peer": label,
+        "ours (s)": times[0],
+        "peer (s)": times[1],
+        "ratio": times[1] / times[0],
+        "target": target,
+        "met": "yes" if times[1] / times[0] >= target else "no",
+        "ours / floor": times[0] / times[2],
+        "ours (MB)": peak_memory(ours, arguments),
+        "peer (MB)": peak_memory(peer, arguments),
+    }
+
+
 def fits(rounds):
     """Time a default fit against each peer, and check that both reach one likelihood."""
     rows = []
     for name, (first, first_target, second, second_target) in TARGETS.items():
-        X, y, exposure = getattr(workloads, name)()
-        arguments = X, y, exposure, NegBinRegressor().fit(X, y, exposure=exposure).theta_
-        for ours, peer, target in (
-            (c.quasi_poisson, first, first_target),
-            (c.negbin, second, second_target),
-        ):
-            pairs = ours(*arguments), peer(*arguments)
-            calls = [*(fit for fit, _ in pairs), _floor(X)]
-            times, results = alternate(calls, 100 * rounds if name == "small" else rounds)
-            reached = [loglike(y, *read(r)) for (_, read), r in zip(pairs, results, strict=False)]
-            if abs(reached[0] - reached[1]) > 1e-2:
-                raise RuntimeError(f"{name}: the likelihoods differ: {reached}")
+        X, y, exposure = data = getattr(workloads, name)()
+        races = [
+            (c.quasi_poisson, first, first_target, np.inf),
+            (c.negbin, second, second_target, 2.0),
+        ]
+        if second is c.glum_negbin:  # Its number of iterations swings with the theta that it gets.
+            races.append(
+                (
+                    c.negbin,
+                    second,
+                    second_target,
+                    NegBinRegressor().fit(X, y, exposure=exposure).theta_,
+                )
+            )
+        for ours, peer, target, theta in races:
             rows.append(
-                {
-                    "workload": name,
-                    "model": NAMES[ours],
-                    "peer": NAMES[peer],
-                    "ours (s)": times[0],
-                    "peer (s)": times[1],
-                    "ratio": times[1] / times[0],
-                    "target": target,
-                    "met": "yes" if times[1] / times[0] >= target else "no",
-                    "ours / floor": times[0] / times[2],
-                    "ours (MB)": peak_memory(ours, arguments),
-                    "peer (MB)": peak_memory(peer, arguments),
-                    "likelihood lead": reached[0] - reached[1],
-                }
+                _race(
+                    name,
+                    ours,
+                    peer,
+                    target,
+                    (*data, theta),
+                    rounds * (100 if name == "small" else 1),
+                )
             )
     return pd.DataFrame(rows)
 

@@ -34,7 +34,7 @@ def _partition(seed):
 def _client(n_workers, memory_limit):
     from distributed import Client, LocalCluster
 
-    settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(
             n_workers=n_workers, memory_limit=memory_limit, silence_logs=40, **settings

@@ -186,7 +186,8 @@ def irr_forest(
         inside = (x > low) & (x < high)
         handles += ax.plot(x[inside], y[inside], marker="osD^v"[k % 5], markersize=5, **style)
         for edge, marker, at in ((low, "<", x <= low), (high, ">", x >= high)):
-            ax.plot(np.full(at.sum(), edge), y[at], marker=marker, clip_on=False, **style)
+            if at.any():
+                ax.plot(np.full(at.sum(), edge), y[at], marker=marker, clip_on=False, **style)
         for position in y[np.isnan(x)]:
             ax.text(1, position, " not estimable", va="center", fontsize="small", color=_colour(k))
     ax.axvline(1, **_GUIDE)

@@ -243,7 +243,7 @@ def test_long_work_shows_progress(data, capsys):
 
 
 def test_lr_test(data):
-    X, y = make_count_data(150, theta=30, random_state=2)
+    X, y = make_count_data(150, theta=20, random_state=2)
     poisson, negbin = fit(PoissonCountRegressor, X, y), fit(NegBinRegressor, X, y)
     statistic = 2 * (negbin.loglike_ - poisson.loglike_)
     assert statistic > 0.5

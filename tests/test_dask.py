@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import warnings
+from itertools import pairwise
 
 import dask.array as da
 import dask.dataframe as dd
@@ -32,7 +33,7 @@ from .support import assert_same_fit
 
 @pytest.fixture(scope="module")
 def cluster():
-    settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=2, silence_logs=50, **settings) as cluster:
         yield cluster
 
@@ -47,7 +48,7 @@ def client(cluster):
 def uneven(frame):
     """Cut a frame into unequal partitions, some of them empty."""
     edges = (np.array([0, 0, 0.01, 0.3, 0.3, 0.45, 1]) * len(frame)).astype(int)
-    parts = [frame.iloc[a:b] for a, b in zip(edges[:-1], edges[1:], strict=True)]
+    parts = [frame.iloc[a:b] for a, b in pairwise(edges)]
     return dd.from_map(lambda part: part, parts, meta=frame.iloc[:0], enforce_metadata=False)
 
 

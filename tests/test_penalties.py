@@ -114,7 +114,8 @@ def test_negative_binomial_optimality(n, p, alpha, l1_ratio, seed):
 def test_lasso_with_timestamps():
     X, y, _ = problem(300, 3)
     near, far = (
-        PoissonCountRegressor(alpha=0.05, l1_ratio=1).fit(X + [s, 0, 0], y) for s in (0, 1.7e9)
+        PoissonCountRegressor(alpha=0.05, l1_ratio=1).fit(X + s * np.eye(3)[0], y)
+        for s in (0, 1.7e9)
     )
     assert_allclose(far.coef_, near.coef_, 1e-5)
 

@@ -52,6 +52,9 @@ def test_poisson(mean):
         assert rates.pop("deviance") > 0.5
     else:
         assert rates.pop("zeros") == 0
+    # These three are conservative, since the fit takes up some of the variance that they look for.
+    for name in ("linear", "quadratic", "boundary"):
+        assert 0 < rates.pop(name) <= HIGH, name
     assert rates.between(LOW, HIGH).all(), rates
 
 

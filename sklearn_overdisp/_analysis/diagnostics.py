@@ -136,28 +136,40 @@ def dispersion_test(bound: Bound, kind: str) -> HypothesisTest:
         spread = repeats @ (excess - slope * x) ** 2 / (repeats.sum() - 1)
         statistic = slope / np.sqrt(spread / (repeats @ x**2)) if bound.fitted.df_resid else np.nan
     form = "estimate * mu" if kind == "linear" else "mu + estimate * mu^2"
+    note = f"It tests the Poisson fit of these terms, one-sided, against the variance {form}."
+    if statistic < 1.645 and slope * np.average(x, weights=repeats) > 1:
+        note += (
+            " The estimate is large but uncertain, as when a few rows dominate: see influence()."
+        )
     return HypothesisTest(
         statistic=float(statistic),
         p_value=float(stats.norm.sf(statistic)),
         estimate=float(slope + (kind == "linear")),
         method="Cameron and Trivedi's test for overdispersion",
-        note=f"It tests the Poisson fit of these terms, one-sided, against the variance {form}.",
+        note=note,
     )
 
 
 def _theta_information(mu: Array, theta: float) -> Array:
     """Return each row's expected information about log theta, interpolated over the means."""
     logs = np.log(np.maximum(mu, 1e-4))
-    grid, values = np.linspace(logs.min() - 0.1, logs.max() + 0.1, 40), []
-    for eta in grid:
-        counts = stats.nbinom(theta, theta / (theta + np.exp(eta)))
-        top = counts.isf(1e-12) + 2
-        y = np.arange(top) if top < 20_000 else counts.ppf((np.arange(2_000) + 0.5) / 2_000)
-        etas = np.full(len(y), eta)
-        mass = np.exp(log_probability(y, etas, theta)) if top < 20_000 else np.ones(len(y))
-        terms = NegativeBinomial().terms(Counts(y), [etas], theta, True, False)
-        score = terms.theta_score + Counts(y).saturated_slope(theta)  # type: ignore[operator]
-        values.append(np.log(max(mass @ score**2 / mass.sum(), 1e-300)))
+    grid, values = np.arange(logs.min() - 0.25, logs.max() + 0.5, 0.25), []
+    chances = theta / (theta + np.exp(grid))
+    for eta, chance, top in zip(
+        grid, chances, stats.nbinom.isf(1e-12, theta, chances), strict=True
+    ):
+        if top < 20_000:
+            y = np.arange(top + 3)
+            mass = np.exp(log_probability(y, np.full(len(y), eta), theta))
+        else:  # Too many counts to list, so take equally likely ones.
+            mass = np.full(2_000, 1 / 2_000)
+            y = stats.nbinom.ppf(np.cumsum(mass) - mass / 2, theta, chance)
+        counts = Counts(y)
+        terms = NegativeBinomial().terms(counts, [np.full(len(y), eta)], theta, True, False)
+        assert terms.theta_score is not None
+        values.append(
+            np.log(mass @ (terms.theta_score + counts.saturated_slope(theta)) ** 2 + 1e-300)
+        )
     return np.exp(PchipInterpolator(grid, values)(logs)) * (mu >= 1e-4)
 
 

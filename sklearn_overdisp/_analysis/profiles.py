@@ -62,7 +62,12 @@ class _Profile:
                 held=held,
                 log_theta_limits=(-20, 40),
             )
-            params, curvature, at, root = fit.params, fit.curvature, reach, self.root(fit.value)
+            params, curvature, at, root = (
+                fit.params,
+                Curvature(fit.information, n),
+                reach,
+                self.root(fit.value),
+            )
             inside, outside = (at, outside) if root < self.cutoff else (inside, at)
             tangent = curvature.solve(held)
             slope = -way * float(fit.point.gradient[:n] @ tangent / (held @ tangent)) / self.scale

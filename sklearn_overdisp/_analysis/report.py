@@ -159,7 +159,7 @@ def render(
         _finding(
             analysis.dispersion_test,
             "The counts vary more than a Poisson model allows.",
-            "There is no evidence of overdispersion.",
+            "This test does not establish overdispersion.",
         ),
         _finding(
             analysis.zero_test,

@@ -1,9 +1,10 @@
 """Products with the model matrix, for dense, sparse and categorical columns.
 
 The columns are numbered by *slot*: 0 is the constant, then come the numeric columns, then every
-level of each factor. Factors stay integer codes; no dummy column is ever built.
+level of each factor. Factors stay integer codes, unless the whole matrix is tiny.
 """
 
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,6 +17,7 @@ from scipy import sparse
 from .._typing import Array, Indices, Mask, Sparse
 
 _CACHE_ITEMS = 163_840
+_local = threading.local()
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,10 @@ class Layout:
 
     def assemble(self, pieces: tuple[Any, ...]) -> Array:
         """Build the matrix XᵀWX from the summed results of `Design.gram`."""
-        margin, numeric, mixed, tables, extra = pieces
+        whole, parts = pieces
+        if parts is None:
+            return np.asarray(whole)
+        margin, numeric, mixed, tables, extra = parts
         n = self.n_slots
         gram = np.zeros((n if extra is None else extra.shape[1],) * 2)
         gram[0, :n] = gram[:n, 0] = margin
@@ -55,7 +60,7 @@ class Layout:
             gram[first, second], gram[second, first] = table, table.T
         if extra is not None:
             gram[n:], gram[:, n:] = extra, extra.T
-        return gram
+        return gram if whole is None else gram + whole
 
 
 @dataclass(frozen=True)
@@ -99,7 +104,7 @@ class Design:
         width, factors = self.layout.n_numeric, len(self.codes)
         if sparse.issparse(self.numeric):
             entries = self.numeric.nnz / max(self.n_rows, 1)
-            return 1 + float(25 * entries**2 / (25 + 4 * entries))
+            return 1 + float(14 * entries**2 / (25 + 4 * entries))
         gram = 1.5 * width + width**2 / 55 + factors * (8 + 2 * width + 3 * factors)
         return 1 + gram / (25 + width + 4 * factors)
 
@@ -107,7 +112,7 @@ class Design:
         if not isinstance(self.numeric, tuple):
             return self.numeric
         shape = (self.n_rows, self.layout.n_numeric)
-        by_column = self.numeric[0].shape[1] == 1 or self.numeric[0].flags.f_contiguous
+        by_column = self.numeric[0].strides[0] <= self.numeric[0].strides[1]
         out = np.empty(shape, order="F" if by_column else "C")
         return np.concatenate(self.numeric, axis=1, out=out, casting="unsafe")
 
@@ -148,7 +153,7 @@ class Design:
         extra = None
         if self.extra is not None:
             extra = np.array([self.tdot(weight * column) for column in self.extra.T])
-        return self.tdot(weight)[: self.layout.n_slots], numeric, mixed, tables, extra
+        return None, (self.tdot(weight)[: self.layout.n_slots], numeric, mixed, tables, extra)
 
     def quadratic(self, matrix: Array) -> Array:
         """Return ``xᵀ matrix x`` for each row x; the matrix is symmetric."""
@@ -180,6 +185,44 @@ class Design:
         return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
 
 
+@dataclass(frozen=True)
+class TinyDesign(Design):
+    """A design that is written out whole, since its products cost less than the calls to them."""
+
+    whole: Any = None
+
+    @staticmethod
+    def of(design: Design) -> Design:
+        """Write a loaded design out, if it is tiny and not sparse."""
+        layout, n_rows = design.layout, design.n_rows
+        if n_rows * layout.n_slots**2 > 1_000_000 or not isinstance(design.numeric, np.ndarray):
+            return design
+        whole = np.zeros((n_rows, layout.n_slots), order="F")
+        whole[:, 0], whole[:, layout.numeric] = 1.0, design.numeric
+        for slots, codes in zip(layout.factors, design.codes, strict=True):
+            whole[np.arange(n_rows), slots.start + codes] = 1.0
+        return TinyDesign(layout, n_rows, design.numeric, design.codes, None, whole)
+
+    def load(self, recipes: Array | None = None) -> Design:
+        """Add the extra columns ``X @ recipes``."""
+        if recipes is None or not recipes.shape[1]:
+            return self
+        extra = self.whole @ recipes
+        return replace(self, extra=extra, whole=np.hstack([self.whole, extra]))
+
+    def dot(self, coef: Array) -> Array:
+        """Return ``X @ coef``, for a vector or a matrix."""
+        return np.dot(self.whole, coef)
+
+    def tdot(self, values: Array) -> Array:
+        """Return ``Xᵀ values``."""
+        return np.dot(values, self.whole)
+
+    def gram(self, weight: Array) -> tuple[Any, ...]:
+        """Return XᵀWX, as a single piece."""
+        return np.dot(self.whole.T * weight, self.whole), None
+
+
 def indicator(codes: Indices, size: int, values: Array) -> Sparse:
     """Return the CSR matrix that has each row's value in the column of its code."""
     return sparse.csr_array((values, codes, np.arange(len(codes) + 1)), shape=(len(codes), size))
@@ -208,17 +251,41 @@ def _left_product(values: Array, X: Any) -> Array:
     return np.dot(values, X) if X.flags.forc else np.einsum("i,ij->j", values, X)
 
 
+def _scratch(size: int) -> Array:
+    """Return this thread's working space. Fresh memory for each block costs more than its use."""
+    if size > _CACHE_ITEMS:
+        return np.empty(size)
+    if not hasattr(_local, "space"):
+        _local.space = np.empty(_CACHE_ITEMS)
+    return _local.space[:size]
+
+
 def _dense_gram(X: Array, weight: Array) -> Array:
     gram = np.zeros((X.shape[1],) * 2)
     # A matrix times its own transpose costs BLAS half as much, but needs a real square root.
     root = np.sqrt(weight) if X.size > 10_000 and weight.min() >= 0 else None
     for rows in _stretches(*X.shape):
-        scaled = X[rows].T * (weight if root is None else root)[rows]
+        part = X[rows].T
+        scaled = _scratch(part.size).reshape(part.shape, order="F" if X.flags.c_contiguous else "C")
+        np.multiply(part, (weight if root is None else root)[rows], out=scaled)
         gram += np.dot(scaled, X[rows] if root is None else scaled.T)
     return gram
 
 
 def _sparse_gram(X: Sparse, weight: Array) -> Array:
-    data = X.data * np.repeat(weight, np.diff(X.indptr))
-    weighted = sparse.csr_array((data, X.indices, X.indptr), shape=X.shape)
-    return np.asarray((X.T.tocsr() @ weighted).toarray())
+    """Add up the products of each row's pairs of entries, taking rows of one length together.
+
+    That is half the work of SciPy's product, which does not use the symmetry.
+    """
+    width, lengths = X.shape[1], np.diff(X.indptr)
+    upper = np.zeros(width * width)
+    for length in np.unique(lengths):
+        rows = np.flatnonzero(lengths == length)
+        entries = X.indptr[rows] + np.arange(length)[:, None]
+        columns, values = X.indices[entries].astype(np.intp), X.data[entries]
+        starts, weighted = columns * width, values * weight[rows]
+        for k in range(length):
+            np.add.at(upper, (starts[k] + columns[k:]).ravel(), (weighted[k] * values[k:]).ravel())
+    gram = upper.reshape(width, width)
+    gram.flat[:: width + 1] /= 2
+    return gram + gram.T

@@ -15,7 +15,7 @@ from .._typing import Array, Indices, Mask
 from .design import Design, Layout
 from .threads import spread
 
-_BLOCK_ROWS = 65_536
+BLOCK_ROWS = 65_536
 _BLOCK_ITEMS = 1_000_000
 
 
@@ -233,13 +233,13 @@ def for_each(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     return [result for run in runs for result in run]
 
 
-def cut(design: Design) -> list[slice]:
+def cut(design: Design, most_rows: int = BLOCK_ROWS) -> list[slice]:
     """Cut rows into blocks that stay in the cache, but outweigh their pieces of XᵀWX."""
     layout, n_rows = design.layout, design.n_rows
     if sparse.issparse(design.numeric):
-        length = max(_BLOCK_ROWS, layout.n_numeric**2 // 8)
+        length = max(most_rows, layout.n_numeric**2 // 8)
     else:
-        length = max(min(_BLOCK_ROWS, _BLOCK_ITEMS // max(layout.n_numeric, 1)), 2_048)
+        length = max(min(most_rows, _BLOCK_ITEMS // max(layout.n_numeric, 1)), 2_048)
     tables = sum(layout.sizes) ** 2 - sum(size**2 for size in layout.sizes)
     count = max(1, -(-n_rows // max(length, tables // 4)))
     count += count % 2 if count > 1 else 0

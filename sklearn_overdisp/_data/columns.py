@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import narwhals.stable.v1 as nw
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import as_strided
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
@@ -61,7 +62,9 @@ class Table:
         if self.columns is not None:
             labels = (f"Column {self.names[j]!r}" for j in positions)
             pairs = zip(positions, labels, strict=True)
-            return tuple(as_numbers(self.columns[j], label)[:, None] for j, label in pairs)
+            return _as_design(
+                _side_by_side([as_numbers(self.columns[j], text) for j, text in pairs])
+            )
         whole = len(positions) == self.matrix.shape[1]
         if sparse.issparse(self.matrix):
             return self.matrix if whole else self.matrix[:, positions]
@@ -70,8 +73,28 @@ class Table:
         else:
             parts = np.split(positions, np.flatnonzero(np.diff(positions) != 1) + 1)
             runs = [self.matrix[:, part[0] : part[-1] + 1] for part in parts]
-        ready = self.matrix.dtype == np.float64 and 8 in self.matrix.strides
-        return runs[0] if len(runs) == 1 and ready else tuple(runs)
+        return _as_design(runs)
+
+
+def _as_design(runs: list[Any]) -> Any:
+    ready = len(runs) == 1 and runs[0].dtype == np.float64 and 8 in runs[0].strides
+    return runs[0] if ready else tuple(runs)
+
+
+def _side_by_side(columns: list[Any]) -> list[Any]:
+    """View columns as matrices, joining those that lie at even steps in one array."""
+    runs, first = [], 0
+    places = [column.__array_interface__["data"][0] for column in columns]
+    kinds = [(id(c if c.base is None else c.base), c.dtype, c.strides) for c in columns]
+    for k in range(1, len(columns) + 1):
+        step = places[first + 1] - places[first] if first + 1 < len(columns) else 0
+        if k < len(columns) and kinds[k] == kinds[first] and places[k] - places[k - 1] == step > 0:
+            continue
+        column = columns[first]
+        strides = column.strides[0], step if k > first + 1 else column.strides[0] * len(column)
+        runs.append(as_strided(column, (len(column), k - first), strides, writeable=False))
+        first = k
+    return runs
 
 
 def is_frame(X: Data) -> bool:

@@ -67,7 +67,7 @@ class Faults:
 
     def check_columns(self, table: Table, positions: list[int]) -> None:
         """Look for missing and infinite values in columns of X."""
-        if table.columns is None:
+        if table.columns is None and positions:
             if _looks_finite(table.matrix):
                 return
             if sparse.issparse(table.matrix):

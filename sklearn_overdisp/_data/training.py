@@ -6,7 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from .._blocks.rows import Block, MemoryRows, Rows, cut, for_each
+from .._blocks.design import TinyDesign
+from .._blocks.rows import BLOCK_ROWS, Block, MemoryRows, Rows, cut, for_each
 from .._families.counts import Counts
 from .._typing import Array, Data
 from .columns import read_table
@@ -35,7 +36,7 @@ class Encoder:
     clusters: Any = None
     """An index of the clusters' labels."""
 
-    def __call__(self, chunk: Chunk) -> MemoryRows:
+    def __call__(self, chunk: Chunk, most_rows: int = BLOCK_ROWS) -> MemoryRows:
         """Encode the rows that have weight and exposure."""
         design = self.schema.encode(chunk.table, chunk.kept)
         clusters = None
@@ -43,7 +44,7 @@ class Encoder:
             clusters = np.zeros(design.n_rows, np.intp)
             at = slice(None) if chunk.kept is None else chunk.kept
             clusters[at] = self.clusters.get_indexer(chunk.cluster_labels())
-        spans = cut(design)
+        spans = cut(design, most_rows)
 
         def block(span: slice) -> Block:
             rows: Any = span
@@ -57,7 +58,7 @@ class Encoder:
             if weight is not None and self.weights_are_exposure:
                 y, offset, weight = y * weight, np.log(weight), None
                 y = np.round(y) if self.round_counts else y
-            part = part.load() if len(spans) == 1 else part
+            part = TinyDesign.of(part.load()) if len(spans) == 1 else part
             counts = Counts(np.ascontiguousarray(y), weight)
             return Block(part, counts, offset, None if clusters is None else clusters[rows])
 

@@ -190,9 +190,13 @@ class CountModel(ReportingMixin, RegressorMixin, BaseEstimator, ABC):  # type: i
             "n_features_in_": len(fitted.schema.names),
         }
 
-    def _read(self, X: Data, given: dict[str, Data]) -> tuple[Fitted, Chunk]:
+    def _chunk(self, X: Data, given: dict[str, Data]) -> tuple[Fitted, Chunk]:
         fitted = self._fitted()
-        chunk = predictions.read_chunk(fitted, predictions.read_columns(self, fitted, X), given)
+        table = predictions.read_columns(self, fitted, X)
+        return fitted, predictions.read_chunk(fitted, table, given)
+
+    def _read(self, X: Data, given: dict[str, Data]) -> tuple[Fitted, Chunk]:
+        fitted, chunk = self._chunk(X, given)
         predictions.find_faults(fitted, chunk).raise_first()
         return fitted, chunk
 
@@ -210,7 +214,7 @@ class CountModel(ReportingMixin, RegressorMixin, BaseEstimator, ABC):  # type: i
 
     def _mean(self, X: Data, given: dict[str, Data]) -> Data:
         with all_cores(is_large(X)):
-            return predictions.expected_counts(*self._read(X, given))
+            return predictions.expected_counts(*self._chunk(X, given))
 
     def _score(self, X: Data, given: dict[str, Data]) -> float:
         return predictions.d2_score(predictions.score_sums(*self._read(X, given)))

@@ -23,6 +23,8 @@ from .._inference.fitted import Fitted
 from .._typing import Data
 
 _FAN_IN = 16
+# Dask's workers make the C allocator map every array of over 128 kB afresh, which doubles the time.
+_BLOCK_ROWS = 16_000
 _ALIGN = "Keep it as a column of the same Dask DataFrame, or give it the same partitions as X."
 
 
@@ -42,7 +44,9 @@ class Partitions:
             if values is not None and not isinstance(values, str)
         }
         self.roles = list(lazy)
-        pieces = [np.ravel(np.array(each.to_delayed(), object)) for each in (X, *lazy.values())]
+        # Optimised apart, the collections would each read the files, and fuse other partitions.
+        parts = (each.to_delayed(optimize_graph=not lazy) for each in (X, *lazy.values()))
+        pieces = [np.ravel(np.array(each, object)) for each in parts]
         self.pieces = list(zip(*pieces, strict=True))
 
     def _aligned(self, values: Data, role: str) -> Data:
@@ -213,7 +217,7 @@ class DaskSource:
         """Return the rows in blocks."""
 
         def tasks(then: Callable[[MemoryRows], Any]) -> list[Any]:
-            return self._tasks(lambda chunk: then(encoder(chunk)))
+            return self._tasks(lambda chunk: then(encoder(chunk, _BLOCK_ROWS)))
 
         return DaskRows(encoder.schema.layout, n_rows, tasks, self._announce)
 
@@ -228,8 +232,7 @@ def _checked(estimator: Any, fitted: Fitted, X: Data, given: dict[str, Data]) ->
 
 def _predict_part(fitted: Fitted, X: Data, given: dict[str, Data]) -> Data:
     chunk = predictions.read_chunk(fitted, read_table(X), given)
-    predictions.find_faults(fitted, chunk).raise_first(" of its partition")
-    return predictions.expected_counts(fitted, chunk)
+    return predictions.expected_counts(fitted, chunk, " of its partition")
 
 
 def _indexed(values: Data, X: Data) -> Data:
@@ -250,7 +253,7 @@ def predict(estimator: Any, fitted: Fitted, X: Data, given: dict[str, Data]) -> 
         import dask.dataframe as dd
 
         index = pd.Index([], dtype=X.index.dtype, name=X.index.name)
-        divisions = X.divisions if X.known_divisions else None
+        divisions = X.divisions if X.known_divisions and len(parts) == X.npartitions else None
         return dd.from_delayed(parts, pd.Series([], index, float), divisions, verify_meta=False)
     sizes = zip(parts, partitions.X.chunks[0], strict=True)
     return da.concatenate([da.from_delayed(part, (size,), float) for part, size in sizes])

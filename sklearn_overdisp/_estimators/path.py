@@ -151,7 +151,7 @@ def _strongest(objective: Objective) -> float:
 
 
 def _continue(objective: Objective, last: Solution, control: Control, survey: bool) -> Solution:
-    guess = last.curvature.information if objective.ridge is None else None
+    guess = last.information if objective.ridge is None else None
     if objective.model.theta is not None:
         return maximise(objective, last.coef, control, guess=guess)
     fit = climb(objective, last.coef, last.theta, control, guess)

@@ -59,8 +59,8 @@ class Terms(NamedTuple):
     misfit: float
     scores: Sequence[Array]
     """First derivatives, one for each linear predictor."""
-    curvatures: Sequence[Array] = ()
-    """Minus the second derivatives, for the pairs of predictors (0, 0), (0, 1), (1, 1)."""
+    curvatures: Sequence[Any] = ()
+    """Minus the second derivatives, for the predictors (0, 0), (0, 1), (1, 1); None is 0."""
     theta_score: Array | None = None
     theta_curvatures: Sequence[Array] = ()
     """Minus the second derivatives in theta and each predictor, then in theta twice."""

@@ -39,6 +39,14 @@ def poisson_saturated(y: Array) -> Array:
 
 def saturated_change(y: Array, theta: float) -> Array:
     """Return what a finite theta adds to `poisson_saturated`, and two derivatives in log theta."""
+    if theta < 100 and y.max(initial=0.0) < 1_000:  # The plain form is quicker, and good to 1e-12.
+        at = np.concatenate([y + theta, [theta]])
+        above, logs = at + 1, np.log(at)
+        value = gammaln(at) - at * logs + at
+        slope = theta * (digamma(above) - logs) - theta / at
+        bend = slope + theta * theta * zeta(2.0, above) + theta / at * (theta / at - theta)
+        result = np.array([value, slope, bend])
+        return result[:, :-1] - result[:, -1:]
     both = _remainder(np.concatenate([y + theta, [theta]]))
     at_sum, at_theta = both[:, :-1], both[:, -1]
     share = theta / (y + theta)

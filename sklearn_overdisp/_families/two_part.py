@@ -106,7 +106,7 @@ class Hurdle:
             return Terms(misfit, scores, (), theta_score)
         share, apart = cut.mu / (theta + cut.mu), np.zeros_like(logit)
         own = base.curvatures[0] + by_eta * (1 - share - cut.in_eta / cut.positive)
-        curvatures = [over * own, apart, chance * rest]
+        curvatures = [over * own, None, chance * rest]
         if theta_score is None:
             return Terms(misfit, scores, curvatures)
         lifted = cut.in_theta / cut.positive

@@ -131,21 +131,34 @@ def optimise(
         return find_peaks(objective, fit, control)[0] if free else fit
 
     control.say(f"starting from a subsample of {sample.totals.n_rows:,} rows")
-    small, rough = replace(objective, rows=sample), Control(0.02 * len(coef))
-    peaks = [_nearest_peak(small, coef, theta, rough)]
-    if free:
-        doubt = 5 * sample.totals.weight / np.sqrt(sample.totals.n_rows)
-        peaks = find_peaks(small, peaks[0], rough, doubt)
-    best, guess = peaks[0], None
-    if best.converged:
-        if start is None:
-            coef, theta = best.coef, best.theta
-        if np.isfinite(theta) == np.isfinite(best.theta):
-            guess = best.curvature.information * objective.rows.totals.weight / sample.totals.weight
+    thetas, found, guess = _explore(objective, sample, coef, theta)
+    if start is None and found is not None:
+        coef, theta = found, thetas[0]
+    guess = guess if np.isfinite(theta) == np.isfinite(thetas[0]) else None
     fit = _nearest_peak(objective, coef, theta, control, guess)
-    if free and (len(peaks) > 1 or distance(objective, fit.theta, best.theta) > 0.3):
+    if free and (len(thetas) > 1 or distance(objective, fit.theta, thetas[0]) > 0.3):
         return find_peaks(objective, fit, control)[0]
     return fit
+
+
+def _explore(
+    objective: Objective, sample: Rows, coef: Array, theta: float
+) -> tuple[list[float], Array | None, Array | None]:
+    """Return theta at each of a subsample's peaks, and the best one's estimates and information."""
+    small, rough = replace(objective, rows=sample), Control(0.02 * len(coef))
+    peaks = [_nearest_peak(small, coef, theta, rough)]
+    if objective.model.theta is None:
+        doubt = 5 * sample.totals.weight / np.sqrt(sample.totals.n_rows)
+        peaks = find_peaks(small, peaks[0], rough, doubt)
+    thetas, scale = (
+        [peak.theta for peak in peaks],
+        objective.rows.totals.weight / sample.totals.weight,
+    )
+    return (
+        (thetas, peaks[0].coef, peaks[0].information * scale)
+        if peaks[0].converged
+        else (thetas, None, None)
+    )
 
 
 def _block_sums(model: Model, coef: Array, theta: float, block: Block) -> tuple[Any, ...]:

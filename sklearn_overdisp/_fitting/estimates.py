@@ -75,6 +75,7 @@ class Estimates:
             return covariance
         expand = self.basis.expand
         result = expand(expand(covariance)[self.terms].T)[self.terms]
+        np.fill_diagonal(result, np.maximum(result.diagonal(), 0.0))
         result[undefined] = result[:, undefined] = np.nan
         return result
 

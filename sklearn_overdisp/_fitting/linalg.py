@@ -1,5 +1,7 @@
 """Cholesky factors of matrices that may be singular."""
 
+import math
+
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
@@ -11,7 +13,7 @@ def cholesky(matrix: Array) -> Array | None:
     if not len(matrix):
         return matrix
     factor, failed = lapack.dpotrf(matrix.T, lower=True)
-    return None if failed or not np.isfinite(factor.diagonal()).all() else factor
+    return None if failed or not math.isfinite(factor.trace()) else factor
 
 
 def damped_cholesky(matrix: Array) -> Array:

@@ -42,11 +42,13 @@ class Model:
     @cached_property
     def recipes(self) -> Array:
         """The recipes with which a design serves every predictor."""
-        return np.hstack([basis.recipes for basis in self.bases])
+        return np.concatenate([basis.recipes for basis in self.bases], axis=1)
 
     @cached_property
     def indices(self) -> list[Indices]:
         """Where each predictor's columns are in that design."""
+        if len(self.bases) == 1:
+            return [self.bases[0].index]
         shifts = accumulate((len(basis.replaced) for basis in self.bases), initial=0)
         return [
             np.where(basis.index < len(basis.recipes), basis.index, basis.index + shift)
@@ -75,11 +77,15 @@ class Model:
 
     def matrix(self, layout: Layout, grams: Sequence[Any], in_theta: Any = None) -> Array:
         """Join the summed `Design.gram` of each pair of predictors into a symmetric matrix."""
+        if len(grams) == 1 and in_theta is None:
+            return layout.assemble(grams[0]).take(self.indices[0], 0).take(self.indices[0], 1)
         matrix = np.zeros((self.n_coef + (in_theta is not None),) * 2)
         pairs = combinations_with_replacement(zip(self.spans, self.indices, strict=True), 2)
         for ((rows, row_index), (columns, column_index)), pieces in zip(pairs, grams, strict=True):
             if pieces is not None:
-                matrix[rows, columns] = layout.assemble(pieces)[row_index[:, None], column_index]
+                matrix[rows, columns] = (
+                    layout.assemble(pieces).take(row_index, 0).take(column_index, 1)
+                )
                 if rows != columns:
                     matrix[columns, rows] = matrix[rows, columns].T
         if in_theta is not None:
@@ -189,7 +195,7 @@ def _evaluate(model: Model, params: Array, second: bool, block: Block) -> tuple[
     products = tuple(design.tdot(counts.weigh(score)) for score in terms.scores)
     grams = None
     if second:
-        grams = tuple(design.gram(counts.weigh(w)) if w.any() else None for w in terms.curvatures)
+        grams = tuple(None if w is None else design.gram(counts.weigh(w)) for w in terms.curvatures)
     theta_score = in_theta = saturated = None
     if terms.theta_score is not None:
         theta_score = counts.total(terms.theta_score)

@@ -73,7 +73,9 @@ def judge_rank(
             gone = length <= _DETERMINED * original
             floor[gone] = np.inf
         factor, pivots = ordered_cholesky(gram, floor)
-        weak = pivots <= _SOUND * length
+        weak = gone | (pivots <= _SOUND * length)
+        if not weak.any():
+            break
         # A level's column is zeros and ones, whose products have no rounding error to remove.
         level = basis.slots > layout.n_numeric
         if ridge is None:
@@ -84,10 +86,9 @@ def judge_rank(
             break
         positions = np.flatnonzero(weak)
         basis = basis.subtract(positions, regress_on_earlier(factor, positions)).select(~gone)
-    dropped = slots[np.isin(slots, dropped)]
     if not len(dropped):
         return Rank(basis, dropped, np.empty((layout.n_slots, 0)))
-    kept = basis.select(~gone)
+    dropped, kept = slots[np.isin(slots, dropped)], basis.select(~gone)
     products = full[basis.index[~gone, None], dropped]
     lower = factor[np.ix_(~gone, ~gone)]
     null = _null_vectors(kept, lower, products, dropped, np.sqrt(full.diagonal()[dropped]))

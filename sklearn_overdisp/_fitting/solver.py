@@ -1,5 +1,6 @@
 """Damped Newton and proximal Newton iterations. They see only the objective."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -79,7 +80,7 @@ class Curvature:
                 follow = self.solve(mixed, held)
                 shift, regular = _theta_step(slope, self.information[-1, -1] - mixed @ follow)
                 result = result - shift * follow
-            result = np.append(result, shift)
+            result = np.concatenate([result, [shift]])
         for (move, change), share in zip(self._secants, reversed(shares), strict=True):
             result = result + (share - change @ result) * move
         return Step(result, float(point.gradient @ result), regular, slope)
@@ -124,7 +125,8 @@ class Solution(NamedTuple):
     params: Array
     point: Point
     step: Step
-    curvature: Curvature
+    information: Array
+    """The last that was formed, or else the guess."""
     n_iter: int
     converged: bool
 
@@ -173,7 +175,7 @@ def maximise(
         other = objective(np.append(objective.origin, start[model.n_coef :]))
         point = point if point.value > other.value else other
     curvature = Curvature(guess, model.n_coef) if guess is not None else None
-    previous, n_iter, scale = np.inf, 0, model.n_coef * objective.rows.totals.unit
+    previous, n_iter = np.inf, 0
     while True:
         fresh = point.information is not None
         if point.information is not None:
@@ -201,33 +203,58 @@ def maximise(
             )
         if done or size <= 0.02 * (rival - point.value):
             return Solution(
-                objective, point.params + step.move, point, step, curvature, n_iter, True
+                objective,
+                point.params + step.move,
+                point,
+                step,
+                curvature.information,
+                n_iter,
+                True,
             )
-        # Form the information again if the steps to come would cost more. Do it near the maximum,
-        # where it will last, unless the steps have all but stalled.
-        pace = 2 * size / abs(point.misfit + tol + 1e-300) if fresh or n_iter == 1 else rate
-        steps = np.log1p(1e3 * size / (tol + 1e-300)) / max(-np.log(pace + 1e-300), 1e-3)
-        slow = not fresh and steps > cost + 1.5 and (size * pace < 0.2 * scale or pace > 0.3)
-        far = size > 0.05 * cost * abs(point.misfit)
-        trial = _search(objective, point, step, not reuse or far or slow or not step.regular)
+        second = not reuse or not step.regular
+        if not second:
+            second = _worth_forming(objective, point, size, rate if n_iter > 1 else None, tol)
+        trial = _search(objective, point, step, second)
         if trial is None and not fresh:
             trial = objective(point.params)
         if trial is None:
             return Solution(
-                objective, point.params, point, step, curvature, n_iter, size < 1e3 * noise
+                objective,
+                point.params,
+                point,
+                step,
+                curvature.information,
+                n_iter,
+                size < 1e3 * noise,
             )
         if trial.information is None:
             curvature.learn(point, trial)
         point, previous = trial, size
         escaped = free and not log_theta_limits[0] < point.params[-1] < log_theta_limits[1]
         if escaped or n_iter >= control.max_iter:
-            return Solution(objective, point.params, point, step, curvature, n_iter, False)
+            return Solution(
+                objective, point.params, point, step, curvature.information, n_iter, False
+            )
+
+
+def _worth_forming(
+    objective: Objective, point: Point, decrement: float, rate: float | None, tol: float
+) -> bool:
+    """Tell whether new information would cost less than the steps that it saves."""
+    cost, share = objective.rows.gram_cost, decrement / (abs(point.misfit) + tol + 1e-300)
+    if share > 0.05 * cost or point.information is not None:
+        return share > 0.05 * cost
+    rate = 2 * share if rate is None else rate
+    steps = np.log1p(1e3 * decrement / (tol + 1e-300)) / max(-np.log(rate + 1e-300), 1e-3)
+    # Form it near the maximum, where it will last, unless the steps have all but stalled.
+    near = decrement * rate < 0.2 * objective.model.n_coef * objective.rows.totals.unit
+    return bool(steps > cost + 1.5 and (near or rate > 0.3))
 
 
 def _search(objective: Objective, point: Point, step: Step, second: bool) -> Point | None:
     """Shorten a step until it gains, and until no linear predictor leaps out of its range."""
     share, floor = 1.0, point.value - objective.noise(point)
-    if not np.isfinite(step.move).all():
+    if not math.isfinite(step.decrement):
         return None
     for _ in range(60):
         trial = objective(point.params + share * step.move, second)
@@ -236,7 +263,7 @@ def _search(objective: Objective, point: Point, step: Step, second: bool) -> Poi
             for old, new in zip(point.reach, trial.reach, strict=True)
         )
         gains = trial.value >= floor + 1e-4 * share * step.decrement
-        if leap <= 1 and gains and np.isfinite(trial.gradient).all():
+        if leap <= 1 and gains and math.isfinite(trial.gradient.sum()):
             return trial
         share *= min(0.5, 0.99 / leap) if 1 < leap < np.inf else 0.5
     return None

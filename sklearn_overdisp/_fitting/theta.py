@@ -81,7 +81,7 @@ def find_peaks(
     rough = Control(max(1e-2, control.tol), control.max_iter)
     level = min(float(np.log(first.theta)), top)
     for way in (-1, 1) if level < top else (-1,):
-        last = _Rung(np.append(first.coef, level), first.value, 0.0, first.curvature.information)
+        last = _Rung(np.append(first.coef, level), first.value, 0.0, first.information)
         for _ in range(200):
             highest = max(peak.value for peak in peaks)
             bar = highest - slack
@@ -92,9 +92,7 @@ def find_peaks(
                     way * distance(objective, *np.exp([start[-1], last.params[-1]]))
                 )
             fit = maximise(objective, start, rough, guess=guess, hold_theta=True, rival=highest)
-            rung = _Rung(
-                fit.params, fit.value, way * fit.step.theta_slope, fit.curvature.information
-            )
+            rung = _Rung(fit.params, fit.value, way * fit.step.theta_slope, fit.information)
             # Between two rungs lies a peak if the profile turns down, or gains while falling.
             turns = last.slope > 0 and (rung.slope <= 0 or rung.value < last.value)
             if turns or (rung.slope <= 0 and rung.value > last.value + 0.01 * _unit(objective)):

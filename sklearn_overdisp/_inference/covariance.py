@@ -101,7 +101,13 @@ def sandwich(
                 "the terms that rest on them are too small.",
                 DataWarning,
             )
-    return np.asarray(bread @ meat @ bread)
+    return _between(bread, meat)
+
+
+def _between(bread: Array, meat: Array) -> Array:
+    result = bread @ meat @ bread
+    np.fill_diagonal(result, np.maximum(result.diagonal(), 0.0))  # A zero may round below zero.
+    return result
 
 
 def effective_parameters(fit: Fit) -> float:
@@ -129,6 +135,6 @@ def count_covariance(fit: Fit, sampling: Sampling, df_resid: float, scale: float
     if sampling.cov_type != "model":
         return sandwich(fit.objective, fit.estimates.params, bread, sampling, df_resid)
     if fit.objective.ridge is not None:
-        bread = bread @ fit.sums.information @ bread
+        bread = _between(bread, fit.sums.information)
     bread *= scale
     return bread

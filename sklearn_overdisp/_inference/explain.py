@@ -54,7 +54,7 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
             "so the dispersion and the errors are infinite. Look for an outlier in y."
         )
         found.append((message, DataWarning))
-    if fitted.df_resid <= 0:
+    if fitted.df_resid <= 0 and (fitted.is_quasi or not fitted.alpha):
         message = (
             "There are no residual degrees of freedom: the model has as many terms as "
             "observations. The dispersion, and all that depends on it, is NaN."

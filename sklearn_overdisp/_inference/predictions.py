@@ -84,18 +84,30 @@ def new_rows(fitted: Fitted, chunk: Chunk) -> NewRows:
     )
 
 
-def expected_counts(fitted: Fitted, chunk: Chunk) -> Array:
-    """Return the expected counts. Each block is finished while it is in the cache."""
-    design, result = fitted.schema.encode(chunk.table, chunk.kept), np.empty(chunk.table.n_rows)
-    spans, exposed = cut(design), "exposure" in chunk.vectors or "offset" in chunk.vectors
+def expected_counts(fitted: Fitted, chunk: Chunk, within: str = "") -> Array:
+    """Check the rows and return their expected counts, reading a matrix only once."""
+    table, vectors = chunk.table, dict(chunk.vectors)
+    # Unless a coefficient is zero, a bad value in a matrix shows in the linear predictor.
+    shows = table.columns is None and fitted.parts[0].coef[fitted.schema.layout.numeric].all()
+    shows = shows and not fitted.schema.levels
+    (chunk.faults([]) if shows else find_faults(fitted, chunk)).raise_first(within)
+    design, result = fitted.schema.encode(table, chunk.kept), np.empty(table.n_rows)
+    factor = vectors.pop("exposure", None) if len(fitted.parts) == 1 else None
+    spans = cut(design)
 
-    def work(span: slice) -> None:
+    def work(span: slice) -> bool:
         part = (design if len(spans) == 1 else design.take(span)).load()
-        offset = log_exposure(chunk.vectors, span, part.n_rows) if exposed else None
-        log_mean = fitted.family.log_mean(fitted.predictors(part, offset), fitted.theta)
-        np.exp(log_mean, out=result[span])
+        with np.errstate(invalid="ignore"):
+            etas = fitted.predictors(
+                part, log_exposure(vectors, span, part.n_rows) if vectors else None
+            )
+            np.exp(fitted.family.log_mean(etas, fitted.theta), out=result[span])
+            if factor is not None:
+                result[span] *= factor[span]
+            return bool(np.isfinite(etas[0].sum()))
 
-    for_each(work, spans)
+    if not all(for_each(work, spans)) and shows:
+        find_faults(fitted, chunk).raise_first(within)
     return result
 
 

@@ -1,0 +1,136 @@
+"""Diabetes in US counties: reproduce a published analysis, then fit the sound model.
+
+The data are from the CDC's US Diabetes Surveillance System, as compiled at the default address.
+county_split.csv holds the published 70/30 split.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import root_mean_squared_error as rmse
+
+from sklearn_overdisp import (
+    NegBinRegressor,
+    PoissonCountRegressor,
+    QuasiPoissonRegressor,
+    analyze,
+    compare_models,
+    lr_test,
+)
+
+URL = (
+    "https://github.com/zia207/r-colab/raw/main/Data/Regression_analysis/county_data_2016_2020.csv"
+)
+NUMBERS = ["Obesity", "Physical_Inactivity", "Access_Excercise", "Food_Env_Index", "SVI"]
+COLUMNS = [*NUMBERS, "Urban_Rural", "POP_Total"]
+ESTIMATORS = {
+    "Poisson": PoissonCountRegressor,
+    "Quasi-Poisson": QuasiPoissonRegressor,
+    "Negative binomial": NegBinRegressor,
+}
+
+
+def load(source):
+    """Return the training and the test counties."""
+    data = pd.read_csv(source, skipinitialspace=True).dropna(how="all").rename(columns=str.strip)
+    figures = ["FIPS", *NUMBERS, "POP_Total", "Diabetes_per", "Diabetes_count"]
+    if missing := [
+        name for name in (*figures, "Urban_Rural", "County", "State") if name not in data
+    ]:
+        raise ValueError(
+            f"the columns {missing} are missing. The file must be comma-separated, with the "
+            "column names on its first line."
+        )
+    for name in figures:
+        bad = pd.to_numeric(data[name], errors="coerce").isna()
+        if bad.any():
+            raise ValueError(
+                f"{name} is not a plain number in {bad.sum()} rows, such as {data[name][bad].iloc[0]!r}."
+            )
+    split = pd.read_csv(Path(__file__).with_name("county_split.csv"))
+    if len(data) != len(split) or set(data["FIPS"]) != set(split["FIPS"]):
+        raise ValueError(
+            f"its FIPS codes are not those of the published split's {len(split):,} counties."
+        )
+    data = data.merge(split)
+    data.index = data["County"] + ", " + data["State"]
+    data["Diabetes_int"] = np.trunc(data["Diabetes_per"])
+    return data[data["train"] == 1], data[data["train"] == 0]
+
+
+def fit_all(train, test, target):
+    """Fit the three models, and print their tables and their errors on the test counties."""
+    models = {}
+    for name, estimator in ESTIMATORS.items():
+        models[name] = estimator(exposure="POP_Total").fit(train[COLUMNS], train[target])
+        print(f"\n{name}\n{models[name].irr_table().to_string(float_format='{:.4g}'.format)}")
+    predictions = {name: model.predict(test[COLUMNS]) for name, model in models.items()}
+    predictions["The training mean"] = np.full(len(test), train[target].mean())
+    rate = train[target].sum() / train["POP_Total"].sum()
+    predictions["The mean rate x population"] = rate * test["POP_Total"]
+    print(f"\nTest RMSE for {target}")
+    for name, predicted in predictions.items():
+        print(f"  {name:<27}{rmse(test[target], predicted):>12.5f}")
+    return models
+
+
+def examine(models, train, target):
+    """Test for overdispersion and compare the models; return the negative binomial's analysis."""
+    X, y = train[COLUMNS], train[target]
+    print(f"\n{compare_models(models).loc['fit'].round(2)}\n")
+    print(analyze(models["Poisson"], X, y).dispersion_test())
+    print(lr_test(models["Poisson"], models["Negative binomial"]))
+    return analyze(models["Negative binomial"], X, y)
+
+
+def main():
+    """Run both analyses."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", nargs="?", default=URL, help="the CSV's path or URL")
+    parser.add_argument(
+        "--output", type=Path, help="a folder for figures and a report (plot extra)"
+    )
+    options = parser.parse_args()
+    try:
+        train, test = load(options.source)
+    except (OSError, ValueError) as error:
+        parser.exit(1, f"Cannot use {options.source}: {error}\n")
+
+    print("== The published analysis: a truncated percentage, with the population as exposure ==")
+    examine(fit_all(train, test, "Diabetes_int"), train, "Diabetes_int")
+    print(
+        "\nA percentage does not grow with the population, so its own mean predicts it far better."
+    )
+
+    print("\n== The sound analysis: the number of cases, with the population as exposure ==")
+    examine(fit_all(train, test, "Diabetes_count"), train, "Diabetes_count")
+
+    counties = pd.concat([train, test])
+    X, y = counties[COLUMNS], counties["Diabetes_count"]
+    model = NegBinRegressor(exposure="POP_Total").fit(X, y)
+    analysis = analyze(model, X, y)
+    worst = analysis.influence(top=3)
+    print(
+        f"\nThe most influential of all counties\n{worst.assign(cases=y, people=X['POP_Total']).round(3)}"
+    )
+    possible = y <= X["POP_Total"]
+    clean = NegBinRegressor(exposure="POP_Total").fit(X[possible], y[possible])
+    print(
+        f"Without rows that have more cases than people, theta goes from {model.theta_:.2f} to {clean.theta_:.1f}."
+    )
+
+    if options.output:
+        from sklearn_overdisp import plots
+
+        options.output.mkdir(parents=True, exist_ok=True)
+        plots.influence(analysis).figure.savefig(options.output / "influence.png")
+        forest = plots.irr_forest({"All counties": model, "Without impossible rows": clean})
+        forest.figure.savefig(options.output / "rate_ratios.png")
+        analyze(clean, X[possible], y[possible]).to_html(options.output / "diabetes.html")
+        print(f"The figures and the report are in {options.output}.")
+
+
+if __name__ == "__main__":
+    main()

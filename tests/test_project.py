@@ -1,0 +1,86 @@
+"""The manual, the examples, the layers and saved models."""
+
+import ast
+import pickle
+import re
+import subprocess
+import sys
+
+import matplotlib.pyplot as plt
+import pytest
+from numpy.testing import assert_allclose
+
+from .support import ROOT, VISITS, params
+
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if "```python" in page.read_text("utf-8")
+]
+LAYERS = "_typing _warnings _families _blocks _data _fitting _inference _estimators plots _analysis"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_manual(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    names, printed = {}, ""
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        if language == "python":
+            exec(block, names)
+            printed = capsys.readouterr().out
+        elif language == "text":
+            assert printed.split() == block.split()
+    plt.close("all")
+    assert "X" in names
+
+
+def run(example, *arguments, folder):
+    command = [sys.executable, ROOT / "examples" / example, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, cwd=folder)
+
+
+@pytest.mark.parametrize(
+    ("example", "phrase"),
+    [
+        ("quickstart.py", "region[north]"),
+        ("grid_search.py", "HurdleRegressor()"),
+        ("analysis.py", "report.html"),
+        ("dask_parquet.py", "pass 3 over"),
+    ],
+)
+def test_examples(example, phrase, tmp_path):
+    result = run(example, folder=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert phrase in result.stdout
+
+
+def test_diabetes_example(shared, tmp_path):
+    source = shared / "data" / "county_data_2016_2020.csv"
+    output = run("diabetes.py", source, "--output", "out", folder=tmp_path).stdout
+    assert re.search(r"13\.34734\s.*13\.34734\s.*23\.25059\s.*1\.57", output, re.DOTALL)
+    assert "from 8.12 to 52.2" in output
+    assert len(list((tmp_path / "out").iterdir())) == 3
+    assert "Cannot use missing.csv" in run("diabetes.py", "missing.csv", folder=tmp_path).stderr
+
+
+def test_imports_go_one_way():
+    package, order = ROOT / "sklearn_overdisp", LAYERS.split()
+    for path in package.glob("_*/*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.level == 2:
+                target = (node.module or node.names[0].name).split(".")[0]
+                assert order.index(target) < order.index(path.parent.name), (path, target)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("path", sorted(ROOT.glob("tests/saved/*.pickle")), ids=lambda p: p.stem)
+def test_saved_models_open_whole(path, visits, r):
+    saved, X = pickle.loads(path.read_bytes()), visits[VISITS]
+    for kind in ("poisson", "quasi_poisson", "negbin"):
+        assert_allclose(saved[kind].irr_table()["std_err"], r["plain"][kind]["bse"], 1e-6)
+        assert_allclose(params(saved[kind]), r["plain"][kind]["coef"], 1e-6)
+    for kind in ("zero_inflated", "hurdle"):
+        want = r["two_parts"][f"{kind}_negbin"]["fitted"]
+        assert_allclose(saved[kind].predict(X[:5].assign(age=X["age"] / 100)), want, 1e-3)
+    assert_allclose(saved["wrapper"].predict_interval(X), saved["negbin"].predict_interval(X))
+    assert all("Observations" in model.summary() for model in saved.values())
