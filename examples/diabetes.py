@@ -47,7 +47,7 @@ def load(source):
         bad = pd.to_numeric(data[name], errors="coerce").isna()
         if bad.any():
             raise ValueError(
-                f"{name} is not a plain number in {bad.sum()} rows, such as {data[name][bad].iloc[0]!r}."
+                f"{name} is not a number in {bad.sum()} rows, as with {data[name][bad].iloc[0]!r}."
             )
     split = pd.read_csv(Path(__file__).with_name("county_split.csv"))
     if len(data) != len(split) or set(data["FIPS"]) != set(split["FIPS"]):
@@ -111,14 +111,13 @@ def main():
     X, y = counties[COLUMNS], counties["Diabetes_count"]
     model = NegBinRegressor(exposure="POP_Total").fit(X, y)
     analysis = analyze(model, X, y)
-    worst = analysis.influence(top=3)
-    print(
-        f"\nThe most influential of all counties\n{worst.assign(cases=y, people=X['POP_Total']).round(3)}"
-    )
+    worst = analysis.influence(top=3).assign(cases=y, people=X["POP_Total"])
+    print("\nThe most influential of all counties", worst.round(3).to_string(), sep="\n")
     possible = y <= X["POP_Total"]
     clean = NegBinRegressor(exposure="POP_Total").fit(X[possible], y[possible])
     print(
-        f"Without rows that have more cases than people, theta goes from {model.theta_:.2f} to {clean.theta_:.1f}."
+        "Without the rows that have more cases than people,",
+        f"theta goes from {model.theta_:.2f} to {clean.theta_:.1f}.",
     )
 
     if options.output:

@@ -25,15 +25,16 @@ def _bin_means(bins: Indices, values: Array, weight: Array) -> Array:
 
 
 def _smooth(x: Array, y: Array, weight: Array) -> Array:
-    """Fit local lines with tricube weights, over half of the rows, to 200 bin means."""
+    """Fit local lines with tricube weights, to 200 bin means. More rows allow narrower spans."""
     bins = _equal_bins(x, 200)
     at, means, mass = (
         _bin_means(bins, x, weight),
         _bin_means(bins, y, weight),
         np.bincount(bins, weight),
     )
+    span = np.clip(2 * len(x) ** -0.25, 0.08, 0.5) if len(at) > 50 else min(1.0, 25 / len(at))
     gaps = at - at[:, None]
-    width = np.quantile(np.abs(gaps), 0.5 if len(at) > 20 else 1.0, axis=1)[:, None] * 1.001 + 1e-12
+    width = np.quantile(np.abs(gaps), span, axis=1)[:, None] * 1.001 + 1e-12
     kernel = mass * np.clip(1 - np.abs(gaps / width) ** 3, 0, None) ** 3
     kernel /= kernel.sum(axis=1, keepdims=True)
     centre = (kernel * gaps).sum(axis=1, keepdims=True)

@@ -128,7 +128,7 @@ class Design:
 
     def tdot(self, values: Array) -> Array:
         """Return ``Xᵀ values``."""
-        parts = [[values.sum()], self.numeric_tdot(values)]
+        parts: list[Any] = [[values.sum()], self.numeric_tdot(values)]
         for size, codes in zip(self.layout.sizes, self.codes, strict=True):
             parts.append(np.bincount(codes, values, size))
         if self.extra is not None:

@@ -88,8 +88,8 @@ def expected_counts(fitted: Fitted, chunk: Chunk, within: str = "") -> Array:
     """Check the rows and return their expected counts, reading a matrix only once."""
     table, vectors = chunk.table, dict(chunk.vectors)
     # Unless a coefficient is zero, a bad value in a matrix shows in the linear predictor.
-    shows = table.columns is None and fitted.parts[0].coef[fitted.schema.layout.numeric].all()
-    shows = shows and not fitted.schema.levels
+    numbers = table.columns is None and not fitted.schema.levels
+    shows = numbers and fitted.parts[0].coef[fitted.schema.layout.numeric].all()
     (chunk.faults([]) if shows else find_faults(fitted, chunk)).raise_first(within)
     design, result = fitted.schema.encode(table, chunk.kept), np.empty(table.n_rows)
     factor = vectors.pop("exposure", None) if len(fitted.parts) == 1 else None
