@@ -242,8 +242,8 @@ def tasks(rounds):
         ("5-fold search of 5 alphas, 200,000 x 20", "scikit-learn"): _search(200_000, rounds),
         ("zero-inflated fit, 100,000 x 10", "statsmodels"): _zero_inflated(rounds),
         ("lasso path of 100, small", "glum"): _path(*workloads.small(), 3 * rounds),
-        ("lasso path of 100, 100,000 x 50", "glum"): _path(*workloads.dense(100_000, 50), rounds),
-        ("lasso path of 100, 5,000 x 300", "glum"): _path(*workloads.dense(5_000, 300), rounds),
+        ("lasso path of 100, 100,000 x 50", "glum"): _path(*workloads.dense(100_000, 50), 1),
+        ("lasso path of 100, 5,000 x 300", "glum"): _path(*workloads.dense(5_000, 300), 1),
     }
     rows = [(*key, ours, theirs, theirs / ours) for key, (ours, theirs) in measured.items()]
     return pd.DataFrame(rows, columns=["task", "peer", "ours (s)", "peer (s)", "ratio"])

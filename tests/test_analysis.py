@@ -292,3 +292,14 @@ def test_compare_models_and_qaic(data):
         qaic(models)
     with pytest.raises(ValueError, match="different rows"):
         compare_models(models["nb"], fit(NegBinRegressor, X[5:], y[5:]))
+
+
+def test_effect_of_a_skewed_column_behind_a_logarithm():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"people": np.exp(10 + 3 * rng.normal(size=3_000))})
+    y = rng.poisson(X["people"] ** 0.3 / 5)
+    model = make_pipeline(FunctionTransformer(np.log), PoissonCountRegressor()).fit(X, y)
+    want = np.mean(model.predict(X) * model[-1].coef_ / X["people"])
+    assert analyze(model, X, y).marginal_effects(np.int64(0))["effect"].iloc[0] == pytest.approx(
+        want
+    )

@@ -196,6 +196,7 @@ def test_what_cannot_run_says_so():
     X, y = lazy[columns], lazy["y"]
     for call in (
         lambda: HurdleRegressor().fit(X, y),
+        lambda: HurdleRegressor().fit(frame[columns], frame["y"]).predict(X),
         lambda: ExposureRegressor(model, exposure="exposure").fit(X, y),
         lambda: analyze(model, X, y),
         lambda: model.predict_interval(X),
@@ -256,3 +257,22 @@ assert not {"dask", "distributed", "matplotlib", "statsmodels"} & set(sys.module
 """
     output = subprocess.check_output([sys.executable, "-c", script, tmp_path / "model"], text=True)
     assert float(output) == pytest.approx(model.predict(frame[columns]).sum())
+
+
+@pytest.mark.parametrize("keyword", [False, True])
+def test_predictions_stay_with_their_rows(tmp_path, keyword):
+    frame, columns = frames()
+    for k in range(4):  # Every file's index starts at 0.
+        frame[k::4].to_parquet(tmp_path / f"{k}.parquet", index=False)
+    columns, lazy = columns[:-1] if keyword else columns, dd.read_parquet(tmp_path)
+    model = NegBinRegressor(exposure=None if keyword else "exposure")
+
+    def exposure(data):
+        return {"exposure": data["exposure"]} if keyword else {}
+
+    model.fit(lazy[columns], lazy["y"], **exposure(lazy))
+    result = lazy.assign(p=model.predict(lazy[columns], **exposure(lazy))).compute()
+    assert_allclose(result["p"], model.predict(result[columns], **exposure(result)))
+    assert model.predict(lazy[columns], **exposure(lazy)).sum().compute() == pytest.approx(
+        result["p"].sum()
+    )

@@ -7,7 +7,13 @@ from sklearn.metrics import d2_tweedie_score, mean_poisson_deviance
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sklearn_overdisp import DataWarning, ExposureRegressor, NegBinRegressor, QuasiPoissonRegressor
+from sklearn_overdisp import (
+    DataWarning,
+    ExposureRegressor,
+    NegBinRegressor,
+    PoissonCountRegressor,
+    QuasiPoissonRegressor,
+)
 
 from .support import MAIN, TWO_PART, assert_same_fit, errors, params
 
@@ -123,7 +129,7 @@ def test_frequency_weights_are_repeated_rows(data, estimator, alpha, cov_type):
     assert "frequency weights" in weighted.summary()
 
 
-@pytest.mark.parametrize("factor", [1e-12, 1e12])
+@pytest.mark.parametrize("factor", [1e-170, 1e-12, 1e12])
 def test_very_small_and_large_weights(data, factor):
     X, y = data
     weight = np.linspace(0.5, 2, len(y))
@@ -171,3 +177,41 @@ def test_rows_without_weight_or_exposure_are_left_out(data, estimator):
     assert not model.predict(rest, exposure=e)[out].any()
     with pytest.raises(ValueError, match="events without exposure in 30 rows"):
         estimator().fit(rest, (y + 1) / e, e)
+
+
+def test_rounded_rates_per_100_000_are_refused(data):
+    rng = np.random.default_rng(0)
+    people = rng.integers(1_000, 90_000, 400)
+    rates = 1e5 * rng.poisson(people / 1e3) / people
+    for y in (rates.astype("float32"), rates.round(6)):
+        with pytest.raises(ValueError, match="rate per 100"):
+            NegBinRegressor().fit(data[0], y, people)
+
+
+def test_columns_that_cannot_be_the_exposure(data):
+    X, y = data
+    with pytest.raises(ValueError, match=r"log scale.*exposure="):
+        NegBinRegressor(offset="exposure").fit(X.assign(exposure=X["exposure"] * 1e4), y)
+    numbered = X[["age", "exposure", "income"]].set_axis([0, 2, 3], axis=1)
+    for model in (NegBinRegressor(exposure=2), ExposureRegressor(NegBinRegressor(), exposure=2)):
+        with pytest.raises(ValueError, match="ambiguous"):
+            model.fit(numbered, y)
+    matrix = np.column_stack([np.arange(400) % 20, X["age"], X["exposure"]])
+    with pytest.raises(ValueError, match="expecting 3 features"):
+        NegBinRegressor(exposure=2, cov_type="cluster", cluster=0).fit(matrix, y).predict(
+            matrix[:, :2]
+        )
+    with pytest.raises(ValueError, match="not as names"):
+        ExposureRegressor(NegBinRegressor(), exposure="exposure").fit(X.assign(y=y), "y")
+
+
+def test_wrapper_with_only_an_exposure_or_without_the_cluster(data):
+    X, y = data
+    only = X[["exposure"]].to_numpy()
+    model = ExposureRegressor(PoissonCountRegressor(), exposure=0).fit(only, y)
+    assert_allclose(model.predict(only), only[:, 0] * y.sum() / only.sum())
+    model = ExposureRegressor(
+        NegBinRegressor(cov_type="cluster", cluster="id"), exposure="exposure"
+    )
+    model.fit(X.assign(id=np.arange(400) % 20)[["id", *X]], y)
+    assert_allclose(model.predict(X), NegBinRegressor(exposure="exposure").fit(X, y).predict(X))

@@ -105,3 +105,15 @@ def test_no_overdispersion_gives_the_poisson_fit():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(200, 2)), rng.binomial(6, 0.5, 200)
     assert_same_fit(NegBinRegressor().fit(X, y), PoissonCountRegressor().fit(X, y))
+
+
+def test_a_peak_that_rests_on_a_few_large_counts():
+    rng = np.random.default_rng(4)
+    x, e = rng.normal(size=(150_000, 1)), np.ones(150_000)
+    y, few = (
+        rng.poisson(0.01 * rng.gamma(0.7, 1 / 0.7, len(e))),
+        rng.choice(len(e), 8, replace=False),
+    )
+    e[few], y[few], x[few] = 1e8, rng.poisson(1e6, 8), 0
+    poisson = PoissonCountRegressor().fit(x, y, exposure=e)
+    assert NegBinRegressor().fit(x, y, exposure=e).loglike_ >= poisson.loglike_ - 1e-6

@@ -172,6 +172,7 @@ WHERE = r" in 2 rows; the first is row 5"
         (lambda X: pl.from_pandas(change("region", None)(X)), "'region' has missing.*" + WHERE),
         (change("region", None), "'region' has missing.*" + WHERE),
         (change("region", " "), "'region' has missing.*" + WHERE),
+        (lambda X: change("region", "")(X).astype({"region": "category"}), "'region' has missing"),
         (change("smoker", None), "'smoker' has missing.*" + WHERE),
         (change("income", -np.inf), "'income' has infinite values" + WHERE),
         (change("exposure", np.nan), "'exposure' has missing"),

@@ -144,3 +144,12 @@ def test_path_with_listed_alphas_and_its_refusals(data):
         regularization_path(PoissonCountRegressor(), *data)
     with pytest.raises(ValueError, match="not a HurdleRegressor"):
         regularization_path(HurdleRegressor(), *data)
+
+
+def test_path_starts_beyond_a_second_peak():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 20))
+    y = rng.negative_binomial(1, 1 / (1 + np.exp(1.5 + X[:, 0])))
+    path = regularization_path(NegBinRegressor(l1_ratio=1), X, y, alphas=2)
+    assert not path.coefs[0].any()
+    assert NegBinRegressor(l1_ratio=1, alpha=path.alphas[0] * 0.9999).fit(X, y).coef_.any()

@@ -66,10 +66,10 @@ def lp_answer(A, y):
     return gone, np.array([{(0, 0): 1, (1, 0): 0, (0, 1): np.inf, (1, 1): np.nan}[w] for w in ways])
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(40), 63, 92, 104, 146, 194, 218])
 def test_random_designs_against_linear_programmes(seed):
     rng = np.random.default_rng(seed)
-    p = rng.integers(2, 6)
+    p = rng.integers(2, 6 if seed < 40 else 9)
     X = rng.integers(-1, 3, (14, p)) * (rng.random((14, p)) < 0.6)
     y = np.append(rng.integers(1, 6, 3), np.zeros(11))
     A = np.column_stack([np.ones(14), X])
@@ -81,6 +81,8 @@ def test_random_designs_against_linear_programmes(seed):
     assert_allclose(
         model.predict(X * scale), np.exp(model.intercept_ + (X * scale) @ model.coef_), 1e-6
     )
+    rest = fit_quietly(PoissonCountRegressor(), X[~gone], y[~gone])[0]
+    assert_allclose(model.predict(X * scale)[~gone], rest.predict(X[~gone]), 1e-6)
     table = model.irr_table()
     assert (table["std_err"].notna() == (limits == 1)).all()
     assert_allclose(table["irr"][limits != 1], limits[limits != 1])
@@ -227,3 +229,37 @@ def test_a_penalised_fit_keeps_every_column_and_row(data):
     model = NegBinRegressor(exposure="exposure", alpha=0.1).fit(X.assign(copy=X["age"]), y)
     assert model.coef_[0] == pytest.approx(model.coef_[-1])
     assert np.isfinite(model.bse_).all()
+
+
+@pytest.mark.parametrize("convert", [np.asarray, pd.DataFrame, sparse.csr_array])
+def test_shares_in_single_precision_are_dependent(data, convert):
+    shares, y = np.random.default_rng(1).dirichlet([2, 2, 2], 400), data[1]
+    with pytest.warns(RankWarning, match="'x2' left out"):
+        model = PoissonCountRegressor().fit(convert(shares.astype("float32")), y)
+    assert_allclose(model.coef_[:2], PoissonCountRegressor().fit(shares[:, :2], y).coef_, 1e-5)
+
+
+@pytest.mark.parametrize("seed", [5, 19, 21])
+def test_separation_in_a_raw_cubic_is_right_or_refused(seed):
+    rng = np.random.default_rng(seed)
+    n = int(rng.choice([25, 40, 100]))
+    group, year = rng.choice(list("abcde"), n), rng.integers(2000, 2021, n) * 1.0
+    y = rng.poisson(4 / n, n)
+    raw, centred = (
+        pd.DataFrame({"g": group, "t": t, "t2": t**2, "t3": t**3}) for t in (year, year - 2010)
+    )
+    want = fit_quietly(PoissonCountRegressor(), centred, y)[0].predict(centred)
+    try:
+        got = fit_quietly(PoissonCountRegressor(), raw, y)[0].predict(raw)
+    except ValueError as error:
+        got = want if "Centre columns" in str(error) else np.nan
+    assert_allclose(got, want, 1e-3, 1e-8)
+
+
+def test_effects_of_terms_that_were_left_out(data):
+    X, y = data
+    X = X.assign(double=2 * X["age"], west=X["region"] == "west")[["west", *X, "double"]]
+    analysis = analyze(fit_quietly(PoissonCountRegressor(exposure="exposure"), X, y)[0], X, y)
+    effects = analysis.marginal_effects()["effect"]
+    assert list(effects.index[effects.isna()]) == ["region[west]", "double"]
+    assert analysis.adjusted_predictions("double", [0, 1]).isna().all(axis=None)

@@ -198,7 +198,7 @@ def test_verbose(data, capsys):
     NegBinRegressor().fit(*data)
     assert capsys.readouterr().out == ""
     NegBinRegressor(verbose=1).fit(*data)
-    assert "step 1: deviance" in capsys.readouterr().out
+    assert "step 1: loss" in capsys.readouterr().out
 
 
 def test_a_refit_or_failed_fit_leaves_nothing_behind(data):

@@ -9,6 +9,7 @@ from scipy.special import expit
 from sklearn.model_selection import GridSearchCV
 
 from sklearn_overdisp import (
+    DataWarning,
     HurdleRegressor,
     NegBinRegressor,
     PoissonCountRegressor,
@@ -244,3 +245,29 @@ def test_separation_in_the_zero_part(estimator, zeros, level, all_zeros):
     else:
         fewer_zeros = np.inf if (estimator is HurdleRegressor) == (level == "south") else 0
         assert model.odds_ratio_table()["odds_ratio"]["region[south]"] == fewer_zeros
+
+
+@pytest.mark.filterwarnings("ignore::sklearn_overdisp.SeparationWarning")
+@pytest.mark.filterwarnings("ignore::sklearn_overdisp.RankWarning")
+def test_analysis_of_separated_fits(estimator, zeros, tmp_path):
+    X, y = zeros[0][:150], zeros[1][:150]
+    counts = y.clip(upper=1).where(X["region"] != "south", 0)
+    model = estimator(exposure="exposure", zero_features=["region"]).fit(X, counts)
+    analysis = analyze(model, X, counts)
+    assert analysis.variance_table()["n"].sum() == (X["region"] != "south").sum()
+    assert list(analysis.adjusted_predictions("region")["std_err"].isna()) == [
+        False,
+        False,
+        True,
+        False,
+    ]
+    assert "Separation" in analysis.to_html(tmp_path / "report.html").read_text("utf-8")
+
+
+def test_zero_parts_that_are_not_nested_warn(estimator, zeros):
+    models = [
+        estimator(exposure="exposure", zero_features=each).fit(*zeros)
+        for each in (["income"], ["age", "region"])
+    ]
+    with pytest.warns(DataWarning, match="zero part lacks 'income'"):
+        lr_test(*models)

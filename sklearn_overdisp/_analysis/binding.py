@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._blocks.rows import MemoryRows
+from .._blocks.rows import Block, MemoryRows
 from .._blocks.threads import all_cores
 from .._data.columns import read_table
 from .._data.faults import Faults
@@ -101,19 +101,24 @@ class Bound:
         """The number of observations that each row stands for."""
         return self.weight / self.precision
 
+    def _vanished(self, block: Block, parts: int) -> Mask:
+        """Mark the rows with no events whose mean the first parts send to zero."""
+        fitted, design = self.fitted, block.design.load()
+        gone = np.any([fitted.diverging(design, k) for k in range(parts)], axis=0)
+        if not gone.any():
+            return gone
+        log_mean = fitted.family.log_mean(fitted.predictors(design, block.offset), fitted.theta)
+        return gone & (block.counts.y == 0) & (log_mean < -15)
+
     @cached_property
     def finite(self) -> Mask:
         """Which rows are not separated."""
-        if not self.fitted.parts[0].flat.size:
-            return np.ones(len(self.y), bool)
-        return ~np.concatenate(self.rows.each(lambda b: self.fitted.diverging(b.design.load())))
+        return ~np.concatenate(self.rows.each(lambda b: self._vanished(b, len(self.etas))))
 
     @cached_property
     def finite_rows(self) -> Any:
-        """The rows that are not separated."""
-        if self.finite.all():
-            return self.rows
-        return self.rows.where(lambda block: ~self.fitted.diverging(block.design.load()))
+        """The rows that the count part does not separate."""
+        return self.rows.where(lambda block: ~self._vanished(block, 1))
 
     @property
     def control(self) -> Control:

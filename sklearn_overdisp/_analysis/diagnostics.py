@@ -260,7 +260,9 @@ def fit_statistics(bound: Bound) -> "pd.Series[float]":
         "aicc": aic + 2 * k * (k + 1) / (n - k - 1) if n > k + 1 else np.nan,
         "bic": bic,
         "mcfadden_r2": 1 - loglike / null,
-        "nagelkerke_r2": nagelkerke,
+        "nagelkerke_r2": nagelkerke
+        if fitted.null_deviance > 1e-12 * bound.weight.sum()
+        else np.nan,
         "rmse": np.sqrt(np.average((bound.y - bound.mean) ** 2, weights=bound.weight)),
         "log_score": loglike / bound.weight.sum(),
     }

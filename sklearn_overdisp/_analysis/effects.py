@@ -12,6 +12,7 @@ from .._data.columns import Coded, read_table
 from .._data.frames import with_column, with_rows_of
 from .._data.levels import find_level
 from .._data.survey import find_column
+from .._fitting.rank import judge_rank
 from .._inference.fitted import NewRows
 from .._inference.results import critical_value, noted
 from .._inference.tables import PENALISED
@@ -63,12 +64,40 @@ class Inputs:
             raise ValueError(f"{purpose} names {self.names[j]!r}, which is not a predictor.")
         return j
 
-    def _step(self, j: int) -> float:
-        return 1e-5 * (float(np.nanstd(self.table.column(j), dtype=float)) or 1.0)
+    def _step(self, j: int) -> Array:
+        """Return a small change for each row: smaller near zero, if a step may take logs."""
+        column = self.table.column(j).astype(float)
+        size = np.full(len(column), np.nanstd(column) or 1.0)
+        if self.bound.chain.transforms and np.nanmin(column) >= 0 < np.nanmax(column):
+            size = np.fmin(size, np.maximum(column, column[column > 0].min()))
+        return 1e-5 * size
 
-    def _shifted(self, j: int, by: float) -> NewRows:
+    def _shifted(self, j: int, by: Array) -> NewRows:
         values = self.table.column(j).astype(float) + by
         return self.bound.encode(with_column(self.bound.X, j, values))
+
+    @cached_property
+    def _ties(self) -> Array:
+        """The relations among the columns that left some terms out, on a common scale."""
+        bound, part = self.bound, self.bound.fitted.parts[0]
+        null = judge_rank(bound.rows, part.terms).null if len(part.aliased) else part.flat[:, :0]
+        if not null.size:
+            return null
+        sizes = abs(bound.encode(bound.X).design.load().to_sparse()).mean(axis=0) @ np.abs(null)
+        return null / np.where(sizes > 0, sizes, 1.0)
+
+    def average(self, rows: NewRows, weight: Array, rate: bool, columns: list[int]) -> Array:
+        """Return a weighted sum of the means, its gradient, and how far the rows break each tie.
+
+        A tie counts only if it left out a term of the columns that were changed.
+        """
+        fitted = self.bound.fitted
+        with np.errstate(over="ignore", invalid="ignore"):
+            result = fitted.weighted_mean(rows._replace(offset=None) if rate else rows, weight)
+        changed = [slot for j in columns for slot in self.slots[j]]
+        if not np.isin(changed, fitted.parts[0].aliased).any():
+            return np.append(result, np.zeros(self._ties.shape[1]))
+        return np.append(result, rows.design.load().tdot(weight) @ self._ties)
 
     def is_smooth(self, j: int) -> bool:
         """Tell whether a column is a quantity, rather than levels or numbers that a step bins."""
@@ -132,24 +161,22 @@ class Inputs:
         for k in (find_level(level, levels, self.names[j]) for level in wanted):
             yield levels[k], with_rows_of(X, j, np.full(n_rows, np.argmax(codes == k)))
 
-    def slope(self, j: int) -> list[tuple[NewRows, float]]:
+    def slope(self, j: int) -> list[tuple[NewRows, Array]]:
         """Return the rows and the factors of a central difference in a column."""
         step = self._step(j)
         return [(self._shifted(j, way * step), way / (2 * step)) for way in (1, -1)]
 
 
-def _average(bound: Bound, rows: NewRows, weight: Array, rate: bool) -> Array:
-    rows = rows._replace(offset=None) if rate else rows
-    return bound.fitted.weighted_mean(rows, weight / weight.sum())
-
-
 def _errors(bound: Bound, results: list[Array]) -> tuple[Array, Array]:
-    """Split rows of values and gradients into the values and their delta-method errors."""
-    table = np.reshape(results, (len(results), 1 + len(bound.fitted.covariance)))
-    values, gradients = table[:, 0], table[:, 1:]
-    return values, np.sqrt(
-        np.maximum(((gradients @ bound.fitted.covariance) * gradients).sum(1), 0)
-    )
+    """Return the values and delta-method errors in results of `Inputs.average`."""
+    if not results:
+        return np.empty(0), np.empty(0)
+    covariance = bound.fitted.covariance
+    values, gradients, ties = np.split(np.array(results), [1, 1 + len(covariance)], axis=1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        errors = np.sqrt(np.maximum(((gradients @ covariance) * gradients).sum(axis=1), 0))
+    unknown = np.where((np.abs(ties) > 1e-7).any(axis=1), np.nan, 0.0)
+    return values[:, 0] + unknown, errors + unknown
 
 
 def marginal_effects(
@@ -158,7 +185,7 @@ def marginal_effects(
     """Average each column's effect on the expected count, over all rows or within groups."""
     bound, fitted = inputs.bound, inputs.bound.fitted
     reach = critical_value(confidence, fitted.test_df) + (np.nan if fitted.alpha else 0.0)
-    keys = [columns] if isinstance(columns, str | int) else columns
+    keys = [columns] if isinstance(columns, str | int | np.integer) else columns
     chosen = list(inputs.slots) if keys is None else [inputs.find(key, "columns") for key in keys]
     groups: dict[Any, Array] = {None: bound.weight}
     if by is not None:
@@ -166,17 +193,20 @@ def marginal_effects(
         levels, codes = inputs.levels(by)
         groups = {level: bound.weight * (codes == k) for k, level in enumerate(levels)}
 
-    def averages(rows: NewRows) -> Array:
-        return np.array([_average(bound, rows, weight, rate) for weight in groups.values()])
+    def averages(j: int, rows: NewRows, factor: Any = 1.0) -> Array:
+        shares = (factor * weight / weight.sum() for weight in groups.values())
+        return np.array([inputs.average(rows, share, rate, [j]) for share in shares])
 
     found: dict[str, Array] = {}
     for j in chosen:
         name = inputs.names[j]
         bound.say(f"marginal effect of {name}")
         if inputs.is_smooth(j):
-            found[name] = np.sum([factor * averages(rows) for rows, factor in inputs.slope(j)], 0)
+            found[name] = np.sum([averages(j, *each) for each in inputs.slope(j)], 0)
+            if np.isin(inputs.slots[j], fitted.parts[0].aliased).all():
+                found[name] *= np.nan
             continue
-        at = {level: averages(bound.encode(X)) for level, X in inputs.settings(bound.X, j)}
+        at = {level: averages(j, bound.encode(X)) for level, X in inputs.settings(bound.X, j)}
         base = at.pop(list(at)[inputs.reference(j, list(at))])
         found |= {f"{name}[{level}]": each - base for level, each in at.items()}
     effect, error = _errors(bound, [row for each in found.values() for row in each])
@@ -204,13 +234,17 @@ def adjusted_predictions(
     reach = critical_value(confidence, fitted.test_df) + (np.nan if fitted.alpha else 0.0)
     column, by = (by, None) if column is None else (column, by)
 
+    changed = [
+        inputs.find(key, name) for name, key in (("column", column), ("by", by)) if key is not None
+    ]
+
     def average(X: Data) -> Array:
-        return _average(bound, bound.encode(X), bound.weight, rate)
+        return inputs.average(bound.encode(X), bound.weight / bound.weight.sum(), rate, changed)
 
     if column is None:
         results, index = [average(bound.X)], pd.Index(["all rows"])
     else:
-        j, k = inputs.find(column, "column"), None if by is None else inputs.find(by, "by")
+        j, k = changed[0], None if by is None else changed[1]
         if j == k:
             raise ValueError("by must be another column than the one that varies.")
         groups = (

@@ -26,6 +26,8 @@ class Layout:
 
     n_numeric: int
     sizes: tuple[int, ...] = ()
+    single: tuple[int, ...] = ()
+    """The slots of the columns that came in single precision."""
 
     @cached_property
     def numeric(self) -> slice:

@@ -3,7 +3,7 @@
 import datetime
 from dataclasses import dataclass
 from decimal import Decimal
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import narwhals.stable.v1 as nw
@@ -46,6 +46,8 @@ class Table:
     n_rows: int
     matrix: Any = None
     columns: list[Any] | None = None
+    single: frozenset[int] = frozenset()
+    """The columns that came in single precision."""
 
     def column(self, position: int) -> Any:
         """Return one column: a numeric array or a `Coded`."""
@@ -134,6 +136,7 @@ def read_table(X: Data) -> Table:
     if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f"):
         X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
     named, names = names is not None, names or [f"x{j}" for j in range(X.shape[1])]
+    single = frozenset(range(X.shape[1]) if X.dtype == np.float32 else ())
     if sparse.issparse(X):
         X = sparse.csr_array(X, dtype=np.float64)
         if not X.has_canonical_format:
@@ -142,7 +145,7 @@ def read_table(X: Data) -> Table:
     elif X.dtype.kind not in "fiub":
         columns = [_read_pandas(pd.Series(X[:, j]), f"Column {n!r}") for j, n in enumerate(names)]
         return Table(names, named, len(X), columns=columns)
-    return Table(names, named, X.shape[0], matrix=X)
+    return Table(names, named, X.shape[0], matrix=X, single=single)
 
 
 def _read_frame(X: Data) -> Table:
@@ -152,12 +155,26 @@ def _read_frame(X: Data) -> Table:
         X = nw.from_native(X, eager_only=True)
         labels, series, read = X.columns, [X[name] for name in X.columns], _read_narwhals
     named = any(isinstance(label, str) for label in labels)
-    names = [str(label) if named else f"x{j}" for j, label in enumerate(labels)]
+    names = names_of(labels)
     if len(set(names)) < len(names):
         repeated = listing(sorted({name for name in names if names.count(name) > 1}))
         raise ValueError(f"X has more than one column named {repeated}. Rename or drop the copies.")
     columns = [read(s, f"Column {name!r}") for s, name in zip(series, names, strict=True)]
-    return Table(names, named, len(X), columns=columns)
+    single = frozenset(j for j, c in enumerate(columns) if getattr(c, "dtype", None) == np.float32)
+    return Table(names, named, len(X), columns=columns, single=single)
+
+
+def names_of(labels: list[Any]) -> list[str]:
+    """Name a frame's columns. Without text they are x0, x1 and so on, by label if that is whole."""
+    if any(isinstance(label, str) for label in labels):
+        return [str(label) for label in labels]
+    whole = all(isinstance(label, Integral) for label in labels) and len(set(labels)) == len(labels)
+    return [f"x{label}" for label in (labels if whole else range(len(labels)))]
+
+
+def _categories(codes: Indices, levels: list[Any], kind: str) -> Coded:
+    blank = [k for k, level in enumerate(levels) if isinstance(level, str) and not level.strip()]
+    return Coded(np.where(np.isin(codes, blank), -1, codes) if blank else codes, levels, kind)
 
 
 def _read_pandas(series: Any, label: str) -> Any:
@@ -166,12 +183,13 @@ def _read_pandas(series: Any, label: str) -> Any:
         return series.to_numpy()
     if isinstance(dtype, pd.CategoricalDtype):
         levels = [_plain(level) for level in dtype.categories.tolist()]
-        return Coded(series.array.codes, levels, "category")
+        return _categories(series.array.codes, levels, "category")
     if dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {label} holds complex numbers.")
     content = pd.api.types.infer_dtype(series) if dtype == np.dtype(object) else None
     if dtype.kind in "fiu" or content in _NUMBERS:
-        return series.to_numpy(dtype=np.float64, na_value=np.nan)
+        single = getattr(dtype, "numpy_dtype", None) == np.float32
+        return series.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
     if dtype.kind == "b" or content == "boolean":
         return Coded(series.to_numpy(dtype=np.int8, na_value=-1), [False, True], "boolean")
     if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
@@ -221,7 +239,7 @@ def _read_narwhals(series: Any, label: str) -> Any:
         codes = numbers.fill_null(-1).to_numpy()
     if dtype == nw.String:
         return _read_objects(codes, levels, label)
-    return Coded(codes, levels, "category" if dtype == nw.Enum else "unordered")
+    return _categories(codes, levels, "category" if dtype == nw.Enum else "unordered")
 
 
 def _plain(level: Any) -> Any:

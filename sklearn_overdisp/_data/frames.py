@@ -6,7 +6,7 @@ import pandas as pd
 from scipy import sparse
 
 from .._typing import Array, Data, Indices
-from .columns import Labelled, is_frame, refuse_lazy
+from .columns import Labelled, is_frame, names_of, refuse_lazy
 
 
 def as_matrix(X: Data) -> Data:
@@ -31,6 +31,13 @@ def column_names(X: Data) -> list[str] | None:
     return names if all(isinstance(name, str) for name in names) else None
 
 
+def any_names(X: Data) -> list[str]:
+    """Return the names that messages and terms use for X's columns."""
+    return column_names(X) or names_of(
+        list(X.columns if isinstance(X, pd.DataFrame) else range(X.shape[1]))
+    )
+
+
 def _column(X: Data, j: int) -> Data:
     if isinstance(X, pd.DataFrame):
         return X.iloc[:, j]
@@ -50,8 +57,8 @@ def select(X: Data, rows: Indices | slice, columns: list[int] | slice = slice(No
 
 def take_out(X: Data, roles: dict[str, int]) -> tuple[Data, dict[str, Data]]:
     """Split some columns off X."""
-    names = column_names(X) or [f"x{j}" for j in range(X.shape[1])]
-    rest = select(X, slice(None), [j for j in range(X.shape[1]) if j not in roles.values()])
+    names, others = any_names(X), [j for j in range(X.shape[1]) if j not in roles.values()]
+    rest = select(X, slice(None), others) if others else pd.DataFrame(index=range(X.shape[0]))
     return rest, {role: Labelled(_column(X, j), [names[j]]) for role, j in roles.items()}
 
 

@@ -34,6 +34,8 @@ class Schema:
     """For each factor, the level that has no coefficient, if there is one."""
     intercept: bool
     average_unknown: bool
+    single: list[int]
+    """The columns that came in single precision."""
 
     @cached_property
     def predictors(self) -> list[int]:
@@ -49,7 +51,9 @@ class Schema:
     @cached_property
     def layout(self) -> Layout:
         """The slots."""
-        return Layout(len(self.numeric), tuple(len(each) + 1 for each in self.levels.values()))
+        sizes, single = tuple(len(each) + 1 for each in self.levels.values()), set(self.single)
+        slots = tuple(k for k, j in enumerate(self.numeric, 1) if j in single)
+        return Layout(len(self.numeric), sizes, slots)
 
     @cached_property
     def level_slots(self) -> dict[int, range]:
@@ -105,10 +109,13 @@ class Schema:
             at = {name: k for k, name in enumerate(table.names)}
             return {j: at[name] for j, name in enumerate(self.names) if name in at}
         exposures = [self.roles[role] for role in ("exposure", "offset") if role in self.roles]
-        for columns in (sorted(self.predictors + exposures), self.predictors):
-            if len(columns) == len(table.names):
-                return {j: k for k, j in enumerate(columns)}
-        return {}
+        # Without names, either the last columns are absent or all but the predictors are.
+        width, needed = len(table.names), self.predictors + exposures
+        if len(needed) == width == max(needed, default=-1) + 1:
+            return dict(enumerate(range(width)))
+        return (
+            {j: k for k, j in enumerate(self.predictors)} if len(self.predictors) == width else {}
+        )
 
     def _codes(self, j: int, column: Any, needed: Mask | None) -> Indices:
         known = self.levels[j]
@@ -160,7 +167,16 @@ def build_schema(
     proper = [j for j in levels if found[j].kind != "boolean"]
     if proper and not intercept:
         references[proper[0]] = None
-    schema = Schema(names, named, chunk.roles, levels, references, intercept, average_unknown)
+    schema = Schema(
+        names,
+        named,
+        chunk.roles,
+        levels,
+        references,
+        intercept,
+        average_unknown,
+        sorted(survey.single),
+    )
     _check_terms(schema)
     return schema
 

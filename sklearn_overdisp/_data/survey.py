@@ -37,6 +37,11 @@ def find_column(key: Any, names: list[str], named: bool, purpose: str) -> int:
             f"{purpose} must be the name or position of a column of X, not a "
             f"{type(key).__name__}. Values for each row are passed to fit."
         )
+    if not named and f"x{key}" in names and names.index(f"x{key}") != key:
+        raise ValueError(
+            f"{purpose}={key} is ambiguous: a number is a position, but the column labelled {key} "
+            "is at another position. Give X's columns text names."
+        )
     if not -len(names) <= key < len(names):
         raise ValueError(f"{purpose} is column {key}, but X has only {len(names)} columns.")
     return int(key) % len(names)
@@ -180,7 +185,9 @@ class Survey:
     offset_moments: Array | None = None
     exposure: Span | None = None
     offset_less_exposure: Span | None = None
+    offset: Span | None = None
     clusters: frozenset[Any] = frozenset()
+    single: frozenset[int] = frozenset()
 
     @staticmethod
     def of(chunk: Chunk) -> "Survey":
@@ -197,7 +204,9 @@ class Survey:
                 levels[j] = Levels.of(column, chunk)
         kept = {role: chunk.of_kept(values) for role, values in chunk.vectors.items()}
         y, offset = kept["y"], kept.get("offset")
-        found: dict[str, Any] = {"y": Span.of(y)}
+        found: dict[str, Any] = {"y": Span.of(y), "single": table.single}
+        if offset is not None:
+            found["offset"] = Span.of(offset)
         if "sample_weight" in kept:
             found["clues"] = WeightClues.of(y, kept["sample_weight"])
         if "offset" in chunk.columns:
@@ -211,9 +220,11 @@ class Survey:
         return Survey(faults, len(y), tuple(levels), **found)
 
     def __add__(self, later: "Survey") -> "Survey":
-        names = [item.name for item in fields(self) if item.name != "clusters"]
+        names = [item.name for item in fields(self) if item.name not in ("clusters", "single")]
         joined = {name: add(getattr(self, name), getattr(later, name)) for name in names}
-        return Survey(**joined, clusters=self.clusters | later.clusters)
+        return Survey(
+            **joined, clusters=self.clusters | later.clusters, single=self.single | later.single
+        )
 
     def check(self, columns: dict[str, str]) -> None:
         """Raise a ValueError if no model can be fitted to these rows."""
@@ -232,6 +243,12 @@ class Survey:
                     f"The offset column {columns['offset']!r} has mean 0 and standard "
                     f"deviation 1, so it is no longer the log of an exposure. {SCALER}"
                 )
+        if self.offset is not None and self.offset.high - self.offset.low > 500:
+            raise ValueError(
+                f"{_label('offset', columns)} runs from {self.offset.low:g} to "
+                f"{self.offset.high:g}, which cannot be meant: an offset is on the log scale. For "
+                "a population or a time, use exposure= instead."
+            )
         gap, exposure = self.offset_less_exposure, self.exposure
         if gap is not None and exposure is not None and gap.high - gap.low < 1e-5:
             varies = exposure.high > 1.001 * exposure.low

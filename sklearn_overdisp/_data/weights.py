@@ -28,13 +28,16 @@ class WeightClues:
         # Allow for rates held in single precision, but never so much that any number would pass.
         slack = np.minimum(1e-6 * products, 0.02)
         whole = bool(((np.abs(products - nearest) <= slack) & (products < 1e12)).all())
+        hundreds = np.abs(products - 100 * np.round(products / 100)) <= np.minimum(
+            1e-6 * products, 2
+        )
         whole_y = bool((y == np.round(y)).all())
         return WeightClues(
             bool((weight == 1).all()),
             whole_y,
             whole_y and bool(((weight == np.round(weight)) | (y == 0)).all()),
             whole,
-            whole and bool((nearest % 100 == 0).all()),
+            bool((hundreds & (products < 1e14)).all()),
         )
 
     def __add__(self, other: "WeightClues") -> "WeightClues":
@@ -54,13 +57,13 @@ def read_weights(kind: str, clues: WeightClues | None, exposed: bool) -> str:
         return kind
     if clues is None or exposed or clues.all_ones:
         return "prior"
+    if clues.products_in_hundreds and not clues.whole_where_events:
+        raise ValueError(
+            "y times sample_weight is a multiple of 100 in every row, so y looks like a rate per "
+            "100, 1,000 or 100,000. Divide y by that number to make it a rate per unit of "
+            "exposure, or set weight_kind to say how the weights are meant."
+        )
     if clues.whole_products and not clues.whole_where_events:
-        if clues.products_in_hundreds:
-            raise ValueError(
-                "y times sample_weight is a multiple of 100 in every row, so y looks like a rate "
-                "per 100, 1,000 or 100,000. Divide y by that number to make it a rate per unit of "
-                "exposure, or set weight_kind to say how the weights are meant."
-            )
         return "exposure"
     if clues.whole_y:
         warn(
@@ -73,7 +76,8 @@ def read_weights(kind: str, clues: WeightClues | None, exposed: bool) -> str:
         return "prior"
     warn(
         "sample_weight was read as an exposure and y as a rate, since y has fractions, although "
-        "y times sample_weight is not whole. To keep this reading, set weight_kind='exposure'. "
+        "y times sample_weight is not whole. If y is a rate per 100 or 100,000, divide it by that "
+        "first. To keep this reading, set weight_kind='exposure'. "
         "For R's weights= set weight_kind='prior', and for repeated rows 'frequency'.",
         DataWarning,
     )

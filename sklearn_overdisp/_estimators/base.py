@@ -42,7 +42,9 @@ def forget_fit(estimator: Any) -> None:
 
 
 def is_large(X: Data) -> bool:
-    """Tell whether X is worth starting threads for."""
+    """Tell whether X is worth taking the cores from BLAS for."""
+    if is_lazy(X):
+        return True
     shape: Any = getattr(X.X if isinstance(X, Labelled) else X, "shape", ())
     return len(shape) == 2 and (shape[0] > 32_768 or (shape[0] > 4_096 and shape[1] > 250))
 
@@ -155,7 +157,7 @@ class CountModel(ReportingMixin, RegressorMixin, BaseEstimator, ABC):  # type: i
         forget_fit(self)
         self._check_parameters()
         given = {"y": y, "sample_weight": sample_weight, "exposure": exposure, "offset": offset}
-        with all_cores(is_lazy(X) or is_large(X)):
+        with all_cores(is_large(X)):
             training = self._prepare(X, given)
             schema = training.schema
             if earlier is not None and earlier.schema.slot_names != schema.slot_names:

@@ -161,6 +161,13 @@ def compare_models(*models: Any) -> pd.DataFrame:
     )
 
 
+def _columns(fitted: Fitted, k: int) -> list[str]:
+    schema, terms = fitted.schema, set(fitted.parts[k].terms.tolist())
+    return [
+        schema.names[j] for j, slots in schema.column_slots.items() if terms.intersection(slots)
+    ]
+
+
 def _check_nested(small: Fitted, large: Fitted) -> None:
     kinds = {"negbin" if fit.kind == "poisson" else fit.kind for fit in (small, large)}
     if small.alpha or large.alpha:
@@ -193,9 +200,9 @@ def _check_nested(small: Fitted, large: Fitted) -> None:
             raise ValueError("The models were fitted to different rows: their exposures differ.")
         doubts.append("only one has an exposure")
     if small.schema.named and large.schema.named:
-        own, other = ([f.schema.names[j] for j in f.schema.predictors] for f in (small, large))
-        if missing := [name for name in own if name not in other]:
-            doubts.append(f"the larger lacks {listing(missing)}")
+        for k in range(len(small.parts)):
+            if missing := [name for name in _columns(small, k) if name not in _columns(large, k)]:
+                doubts.append(f"the larger{' zero part' if k else ''} lacks {listing(missing)}")
     if doubts:
         warn(
             f"The test holds only if the models are nested, but {' and '.join(doubts)}.",

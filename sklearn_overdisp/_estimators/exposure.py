@@ -10,7 +10,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._data.columns import Labelled, is_frame
-from .._data.frames import as_matrix, column_names, take_out
+from .._data.frames import any_names, as_matrix, column_names, take_out
 from .._data.survey import find_roles
 from .._inference.fitted import Fitted
 from .._typing import Array, Data
@@ -132,6 +132,7 @@ class ExposureRegressor(ReportingMixin, MetaEstimatorMixin, RegressorMixin, Base
         forget_fit(self)
         if self.exposure is None and self.offset is None:
             raise ValueError("ExposureRegressor needs exposure= or offset= to name a column of X.")
+        _refuse_names(y, sample_weight)
         X, estimator = as_matrix(X), clone(self.estimator)
         last, names = _split(estimator)[1], column_names(X)
         if last.exposure is not None or last.offset is not None:
@@ -140,7 +141,7 @@ class ExposureRegressor(ReportingMixin, MetaEstimatorMixin, RegressorMixin, Base
                 "ExposureRegressor's."
             )
         keys = {"exposure": self.exposure, "offset": self.offset}
-        roles = find_roles(keys, names or [f"x{j}" for j in range(X.shape[1])], names is not None)
+        roles = find_roles(keys, any_names(X), names is not None)
         inner, vectors = take_out(X, roles)
         inner_names, step = column_names(inner), estimator
         while isinstance(step, Pipeline):
@@ -156,12 +157,18 @@ class ExposureRegressor(ReportingMixin, MetaEstimatorMixin, RegressorMixin, Base
     def _inner(self, X: Data, per_unit: bool = False) -> tuple[CountModel, Data, dict[str, Data]]:
         """Return the last step, its input, and the exposure's keyword."""
         check_is_fitted(self)
-        X = as_matrix(X)
-        vectors: dict[str, Data] = {}
-        if not (per_unit and X.shape[1] == self.n_features_in_ - len(self._roles)):
+        X, roles, (steps, last) = as_matrix(X), self._roles, _split(self.estimator_)
+        names, known = column_names(X), list(getattr(self, "feature_names_in_", ()))
+        if names is not None and known:
+            spare = {last.cluster, *(known[j] for j in roles.values() if per_unit)}
+            if names != [name for name in known if name in names or name not in spare]:
+                validate_data(self, X, reset=False, skip_check_array=True)
+            roles = {role: names.index(known[j]) for role, j in roles.items() if known[j] in names}
+        elif per_unit and X.shape[1] == self.n_features_in_ - len(roles):
+            roles = {}
+        else:
             validate_data(self, X, reset=False, skip_check_array=True)
-            X, vectors = take_out(X, self._roles)
-        steps, last = _split(self.estimator_)
+        X, vectors = take_out(X, roles)
         for step in steps:
             X = step.transform(X)
         return last, X, vectors
@@ -210,6 +217,7 @@ class ExposureRegressor(ReportingMixin, MetaEstimatorMixin, RegressorMixin, Base
         float
             1 for a perfect fit, 0 for the baseline, and less for worse.
         """
+        _refuse_names(y, sample_weight)
         return float(self._call("score", X, y, sample_weight))
 
     def predict_interval(self, X: Data, kind: str = "mean", confidence: float = 0.95) -> Array:
@@ -231,6 +239,14 @@ class ExposureRegressor(ReportingMixin, MetaEstimatorMixin, RegressorMixin, Base
     def _call(self, method: str, X: Data, *args: Any) -> Any:
         last, inner, vectors = self._inner(X)
         return getattr(last, method)(inner, *args, **vectors)
+
+
+def _refuse_names(y: Data, sample_weight: Data) -> None:
+    if isinstance(y, str) or isinstance(sample_weight, str):
+        raise ValueError(
+            "ExposureRegressor takes y and sample_weight as values, not as names of columns, since "
+            "the pipeline's steps would transform those columns."
+        )
 
 
 def _fit_head(pipeline: Any, X: Data, y: Data, sample_weight: Data) -> Data:

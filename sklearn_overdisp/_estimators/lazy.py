@@ -43,7 +43,7 @@ class Partitions:
             for role, values in given.items()
             if values is not None and not isinstance(values, str)
         }
-        self.roles = list(lazy)
+        self.lazy, self.roles = lazy, list(lazy)
         # Optimised apart, the collections would each read the files, and fuse other partitions.
         parts = (each.to_delayed(optimize_graph=not lazy) for each in (X, *lazy.values()))
         pieces = [np.ravel(np.array(each, object)) for each in parts]
@@ -87,12 +87,16 @@ class Partitions:
         )
         return part, self.given | dict.fromkeys(self.roles, np.ones(len(part)))
 
+    def applying(self, function: Callable[[Data, dict[str, Data]], Any]) -> Callable[..., Any]:
+        """Wrap a function so that it takes a partition and its vectors, or gives None if empty."""
+        fixed = {role: None if role in self.roles else v for role, v in self.given.items()}
+        return partial(_on_partition, function, fixed, self.roles)
+
     def tasks(self, function: Callable[[Data, dict[str, Data]], Any]) -> list[Any]:
-        """Apply a function to each partition and its vectors, lazily. An empty one gives None."""
+        """Apply a function to each partition and its vectors, lazily."""
         from dask import delayed
 
-        fixed = {role: None if role in self.roles else v for role, v in self.given.items()}
-        task = delayed(_Opaque(partial(_on_partition, function, fixed, self.roles)), pure=False)
+        task = delayed(_Opaque(self.applying(function)), pure=False)
         return [task(*piece) for piece in self.pieces]
 
 
@@ -235,7 +239,8 @@ def _predict_part(fitted: Fitted, X: Data, given: dict[str, Data]) -> Data:
     return predictions.expected_counts(fitted, chunk, " of its partition")
 
 
-def _indexed(values: Data, X: Data) -> Data:
+def _indexed(function: Callable[..., Any], X: Data, *vectors: Data) -> Data:
+    values = function(X, *vectors)
     values = np.empty(0) if values is None else values
     return pd.Series(values, X.index) if isinstance(X, pd.DataFrame) else values
 
@@ -246,15 +251,18 @@ def predict(estimator: Any, fitted: Fitted, X: Data, given: dict[str, Data]) -> 
     from dask import delayed
 
     partitions = _checked(estimator, fitted, X, given)
-    tasks = partitions.tasks(partial(_predict_part, fitted))
-    pairs = zip(tasks, partitions.pieces, strict=True)
-    parts = [delayed(_indexed, pure=False)(task, piece[0]) for task, piece in pairs]
+    function = _Opaque(partial(_indexed, partitions.applying(partial(_predict_part, fitted))))
     if partitions.is_frame:
         import dask.dataframe as dd
 
-        index = pd.Index([], dtype=X.index.dtype, name=X.index.name)
-        divisions = X.divisions if X.known_divisions and len(parts) == X.npartitions else None
-        return dd.from_delayed(parts, pd.Series([], index, float), divisions, verify_meta=False)
+        # Dask must know that the result is partitioned as X is, or it would align them by index.
+        vectors = [
+            dd.from_dask_array(each, index=X.index) if isinstance(each, da.Array) else each
+            for each in partitions.lazy.values()
+        ]
+        meta = pd.Series([], pd.Index([], X.index.dtype, name=X.index.name), float)
+        return X.map_partitions(function, *vectors, meta=meta, enforce_metadata=False)
+    parts = [delayed(function, pure=False)(*piece) for piece in partitions.pieces]
     sizes = zip(parts, partitions.X.chunks[0], strict=True)
     return da.concatenate([da.from_delayed(part, (size,), float) for part, size in sizes])
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
+from .._blocks.rows import Rows
 from .._blocks.threads import all_cores
-from .._data.columns import is_lazy
 from .._fitting.basis import Basis
 from .._fitting.counts import FAMILY, find_support, optimise
 from .._fitting.objective import Model, Objective
@@ -107,14 +107,14 @@ def regularization_path(
         if not (alphas.size and alphas[-1] > 0 and np.isfinite(alphas[0])):
             raise ValueError("alphas must be positive and finite. For alpha=0, use fit.")
     given = {"y": y, "sample_weight": sample_weight, "exposure": exposure, "offset": offset}
-    with all_cores(is_lazy(X) or is_large(X)):
+    with all_cores(is_large(X)):
         training = estimator._prepare(X, given)
         rows, terms = training.rows, training.schema.terms()
         support = find_support(rows, terms, 1.0 if l1_ratio else alphas[-1], l1_ratio)
         model = Model(FAMILY, (support.basis,), estimator._given_theta())
         objective = Objective(rows, model, 0.0, l1_ratio)
         if np.ndim(alphas) == 0:
-            alphas = _strongest(objective) * np.geomspace(1, eps, int(alphas))
+            alphas = _strongest(objective, support.sample) * np.geomspace(1, eps, int(alphas))
         found, fit, failed = [], None, 0
         for number, alpha in enumerate(alphas, 1):
             control.say(f"alpha {alpha:.4g} ({number} of {len(alphas)})")
@@ -136,7 +136,7 @@ def regularization_path(
     return RegularizationPath(alphas, coefs[:, slots], coefs[:, 0], thetas, names)
 
 
-def _strongest(objective: Objective) -> float:
+def _strongest(objective: Objective, sample: Rows | None) -> float:
     """Return the smallest alpha at which every coefficient is zero."""
     rows, model = objective.rows, objective.model
     slots = model.bases[0].slots
@@ -147,7 +147,22 @@ def _strongest(objective: Objective) -> float:
     if not np.abs(slopes).max(initial=0.0) > 0:
         raise ValueError("No column is related to y at all, so there is no path to follow.")
     # The margin keeps rounding from letting the first coefficient in.
-    return float(np.abs(slopes).max() * (1 + 1e-9) / (rows.totals.weight * objective.l1_ratio))
+    low = high = float(
+        np.abs(slopes).max() * (1 + 1e-9) / (rows.totals.weight * objective.l1_ratio)
+    )
+
+    def zeroes(alpha: float) -> bool:
+        return (
+            not optimise(replace(objective, alpha=alpha), sample, Control()).coef[slots > 0].any()
+        )
+
+    # That alpha makes zero a local maximum. With theta free, a higher one may lie elsewhere.
+    while model.theta is None and not zeroes(high):
+        low, high = high, 1.25 * high
+    while high > low * (1 + 1e-5):
+        middle = (low + high) / 2
+        low, high = (low, middle) if zeroes(middle) else (middle, high)
+    return high
 
 
 def _continue(objective: Objective, last: Solution, control: Control, survey: bool) -> Solution:

@@ -52,8 +52,8 @@ def _standing(model: Model, params: Array, k: int, block: Block) -> tuple[Mask, 
 
 def settle(objective: Objective, params: Array, k: int) -> Settled | None:
     """Return what diverges in one part, or None if nothing does."""
-    rows, basis = objective.rows, objective.model.bases[k]
-    standing = partial(_standing, objective.model, params, k)
+    rows, model, basis = objective.rows, objective.model, objective.model.bases[k]
+    standing = partial(_standing, model, params, k)
 
     def in_doubt(block: Block) -> Array:
         bears, side = standing(block)
@@ -77,6 +77,13 @@ def settle(objective: Objective, params: Array, k: int) -> Settled | None:
     finite = basis.reduce(rank.basis.expand(np.eye(len(rank.basis))))
     coef = basis.expand(params[objective.model.spans[k]])
     coef = coef - rank.null @ coef[rank.dropped]
+
+    def count_size(block: Block) -> Array:
+        """Return how much surer an excess zero has to be for its mean to vanish all the same."""
+        eta = model.predictors(block.design.load(model.recipes), block.offset, params)[0]
+        return np.maximum(eta, 0.0) * (standing(block)[1] > 0)
+
     if cone is not None:
-        coef = cone.push(rows, coef, objective.model.family.exposed[k])
+        exposed = model.family.exposed[k]
+        coef = cone.push(rows, coef, exposed, None if exposed else count_size)
     return Settled(rank.null, limits, n_rows, finite, basis.reduce(coef))

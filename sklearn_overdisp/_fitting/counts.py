@@ -16,7 +16,7 @@ from .estimates import Estimates
 from .linalg import damped_cholesky, solve
 from .objective import Model, Objective
 from .rank import centred_basis, has_events, judge_rank
-from .separation import Cone, find_cone, zeros_go_down
+from .separation import ILL_CONDITIONED, Cone, find_cone, zeros_go_down
 from .solver import Control, Solution, maximise
 from .theta import climb, distance, find_peaks
 
@@ -136,7 +136,10 @@ def optimise(
         coef, theta = found, thetas[0]
     guess = guess if np.isfinite(theta) == np.isfinite(thetas[0]) else None
     fit = _nearest_peak(objective, coef, theta, control, guess)
-    if free and (len(thetas) > 1 or distance(objective, fit.theta, thetas[0]) > 0.3):
+    # A few large counts that the subsample lacks can make a peak of their own.
+    whole, part = (each.totals.squares / each.totals.weight for each in (objective.rows, sample))
+    doubtful = len(thetas) > 1 or not 0.5 < whole / part < 2
+    if free and (doubtful or distance(objective, fit.theta, thetas[0]) > 0.3):
         return find_peaks(objective, fit, control)[0]
     return fit
 
@@ -237,8 +240,17 @@ def with_separation(estimates: Estimates, rows: Rows, support: Support) -> Estim
     if cone is None or flat is None:
         return estimates
     n_separated = rows.totals.n_rows - support.rows.totals.n_rows
-    pushed = replace(estimates, coef=cone.push(rows, estimates.coef, exposed=True))
-    return pushed.diverging(flat, cone.limits(rows), n_separated)
+    coef = cone.push(rows, estimates.coef, exposed=True)
+
+    def astray(block: Block) -> int:
+        design = block.design.load()
+        after = design.dot(coef)
+        still = np.abs(after - design.dot(estimates.coef)) < 1e-4
+        return int((~np.where(cone.separated(block), after + block.offset < -20, still)).sum())
+
+    if rows.sum(astray):
+        raise ValueError(ILL_CONDITIONED)
+    return replace(estimates, coef=coef).diverging(flat, cone.limits(rows), n_separated)
 
 
 def fit_counts(

@@ -23,6 +23,7 @@ RowWeights = Callable[[Block], Array]
 _SOUND = 1e-5
 _READABLE = 1e-10
 _DETERMINED = 1e-22  # The tolerance of R's glm, 1e-11, squared.
+_DETERMINED_IN_SINGLE = 1e-13  # A few roundings of a float32, squared.
 
 
 class Rank(NamedTuple):
@@ -59,6 +60,8 @@ def judge_rank(
     layout = rows.layout
     basis = Basis.plain(slots, layout.n_slots)
     dropped: Indices = np.empty(0, np.intp)
+    tolerance = np.full(layout.n_slots, _DETERMINED)
+    tolerance[list(layout.single)] = _DETERMINED_IN_SINGLE
     for remaining in range(12, -1, -1):
         full = _pass(rows, basis, weights)
         if not np.isfinite(full.diagonal()).all():
@@ -70,7 +73,7 @@ def judge_rank(
         floor = _READABLE * length
         gone = np.zeros(len(basis), bool)
         if ridge is None:
-            gone = length <= _DETERMINED * original
+            gone = length <= tolerance[basis.slots] * original
             floor[gone] = np.inf
         factor, pivots = ordered_cholesky(gram, floor)
         weak = gone | (pivots <= _SOUND * length)

@@ -22,6 +22,11 @@ Sides = Callable[[Block], Array]
 """For each row, the way that its linear predictor may go without end: -1, +1, or 0 for neither."""
 
 _ROUNDING = 1e-9
+ILL_CONDITIONED = (
+    "The rows with events are too few to determine every term, and the columns are so nearly "
+    "dependent that rounding hides which estimates exist. Centre columns such as calendar years "
+    "before taking powers, use fewer terms, or set alpha above 0."
+)
 _BATCH = 2_000
 _FAR = -np.log(1e-12)
 
@@ -73,7 +78,7 @@ def _objections(sides: Sides, null: Sparse, direction: Array, block: Block) -> l
 def _solve(cost: Array, matrix: Sparse, limits: Array, bounds: object) -> Array:
     result = linprog(cost, A_ub=matrix, b_ub=limits, bounds=bounds, method="highs")
     if not result.success:
-        raise ValueError(f"The check for separation failed on this design: {result.message}")
+        raise ValueError(ILL_CONDITIONED)
     return np.asarray(result.x)
 
 
@@ -85,11 +90,9 @@ def _can_gain(gains: Sparse) -> Mask:
     return _solve(np.append(np.zeros(k), -np.ones(m)), matrix, np.zeros(m), bounds)[k:] > 0.5
 
 
-def _balanced(gains: Sparse) -> tuple[Sparse, Array]:
-    """Scale the columns and then the rows; return the result and the columns' factors."""
-    largest = abs(gains).max(axis=0).toarray().ravel()
-    scale = 1 / np.where(largest > 0, largest, 1.0)
-    return _unit_rows(gains @ sparse.diags_array(scale)), scale
+def _largest_gains(sides: Sides, null: Sparse, block: Block) -> list[Array]:
+    gains = _gains(sides, null, block)[1]
+    return [abs(gains).max(axis=0).toarray().ravel()] if gains.shape[0] else []
 
 
 def _leaving_still(gains: Sparse) -> Sparse:
@@ -130,10 +133,11 @@ class Cone:
         """Mark the rows that are not separated."""
         return ~self.separated(block)
 
-    def push(self, rows: Rows, coef: Array, exposed: bool) -> Array:
+    def push(self, rows: Rows, coef: Array, exposed: bool, beyond: Sides | None = None) -> Array:
         """Move coefficients into the cone until every separated row is within 1e-12 of its limit.
 
-        That holds at the row's own exposure, and at an exposure of 1.
+        That holds at the row's own exposure, and at an exposure of 1. ``beyond`` gives each row a
+        further distance to go.
         """
         direction = self.direction
 
@@ -141,6 +145,7 @@ class Cone:
             at = self.separated(block)
             side, design = self.sides(block)[at], block.design.take(at).load()
             gone = side * design.dot(coef) + np.minimum(side * block.offset[at], 0) * exposed
+            gone -= 0.0 if beyond is None else beyond(block)[at]
             return Span.of(np.maximum(_FAR - gone, 1.0) / (side * design.dot(direction)))
 
         return coef + rows.sum(distances).high * direction
@@ -157,13 +162,12 @@ class Cone:
             weights = np.sign(direction[slot]) * null[[slot]].toarray()[0]
             sure = weights.any() and (weights * fixed > 0)[weights != 0].all()
             while weights.any() and not sure:
-                balanced, scale = _balanced(edges)
-                cost = weights * scale / np.abs(weights * scale).max()
-                against = _solve(cost, -balanced, np.zeros(balanced.shape[0]), (-1, 1))
+                cost = weights / np.abs(weights).max()
+                against = _solve(cost, -edges, np.zeros(edges.shape[0]), (-1, 1))
                 sure = cost @ against > -1e-7
                 # Step a little inside the cone, so that only rows that are harmed object.
-                nudge = 1e-5 * self.inside / np.abs(self.inside / scale).max()
-                ask = partial(_objections, self.sides, self.null, against * scale + nudge)
+                nudge = 1e-5 * self.inside / np.abs(self.inside).max()
+                ask = partial(_objections, self.sides, self.null, against + nudge)
                 if sure or not (found := rows.sum(ask)):
                     break
                 known, edges = edges.shape[0], _unit_rows(sparse.vstack([edges, *found], "csr"))
@@ -176,20 +180,25 @@ class Cone:
 def find_cone(rows: Rows, null_vectors: Array, sides: Sides) -> Cone | None:
     """Find the separation, if any, given the null space of the rows that have to stay put."""
     null = sparse.csr_array(null_vectors)
+    if not (found := rows.sum(partial(_largest_gains, sides, null))):
+        return None
+    # Scale each vector to move some row by 1, so that the columns' units do not matter.
+    largest = np.max(found, axis=0)
+    null = sparse.csr_array(null_vectors / np.where(largest > 0, largest, 1.0))
     inside, edges = np.zeros(null.shape[1]), sparse.csr_array((0, null.shape[1]))
-    for _ in range(500):
+    for _ in range(100 + null.shape[1]):
         found = rows.sum(partial(_objections, sides, null, inside)) if null.shape[1] else []
         if not found:
             return Cone(sides, null, inside, edges) if edges.shape[0] else None
-        edges, scale = _balanced(sparse.vstack([edges, *found], format="csr"))
-        null = null @ sparse.diags_array(scale)
+        edges = _unit_rows(sparse.vstack([edges, *found], format="csr"))
         helped = _can_gain(edges)
         if not helped.all():
             still = sparse.csr_array(_leaving_still(edges[~helped]))
             null, edges = _product(null, still), _product(edges[helped], still)
             edges = edges[np.diff(edges.indptr) > 0]
+            edges = _unit_rows(edges) if edges.shape[0] else edges
         inside = np.zeros(null.shape[1])
         if edges.shape[0]:
             cost = np.asarray(edges.sum(axis=0))
             inside = _solve(cost, -edges, -np.ones(edges.shape[0]), (None, None))
-    raise ValueError("The check for separation did not settle on this design. Add a penalty.")
+    raise ValueError(ILL_CONDITIONED)

@@ -189,9 +189,7 @@ def maximise(
         rate = size / previous if previous else 1.0
         if control.report is not None:
             theta = f", theta {model.theta_at(point.params):.6g}" if free else ""
-            control.say(
-                f"step {n_iter}: deviance {2 * point.misfit:.10g}, decrement {size:.2g}{theta}"
-            )
+            control.say(f"step {n_iter}: loss {-point.value:.10g}, decrement {size:.2g}{theta}")
         if fresh:
             # The error after a Newton step is about the decrement before it, in standard errors.
             settled = size <= tol or (size <= noise and rate > 0.5)

@@ -46,7 +46,7 @@ def from_poisson(objective: Objective, coef: Array, control: Control) -> Solutio
         fit = maximise(poisson, coef, replace(control, tol=tol))
         coef = fit.params
         excess, squares = objective.rows.sum(partial(_excess, poisson.model, coef))
-        gain = excess * abs(excess) / (4 * squares * unit)
+        gain = excess / unit * abs(excess / squares) / 4
         if gain > (10.0 if tol > control.tol else 1e-12):
             return maximise(objective, np.append(coef, np.log(squares / excess)), control)
     return fit

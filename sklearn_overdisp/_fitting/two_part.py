@@ -83,7 +83,9 @@ def _inflated_starts(objective: Objective) -> Iterator[tuple[Array, float]]:
     # Steep zero parts, which single out the rows at one edge of the data.
     leaning = solve(factor, zero.vector([zeros]))
     rng = np.random.default_rng(0)
-    scattered = [solve(factor, factor @ rng.standard_normal(len(gram))) for _ in range(2)]
+    # The fewer the rows, the more such peaks there are, and the less each start costs.
+    draws = rng.standard_normal((6 if rows.n_rows <= 500 and len(gram) > 2 else 2, len(gram)))
+    scattered = [solve(factor, factor @ draw) for draw in draws]
     for direction in [leaning, *scattered] if len(gram) > 1 else []:
         direction = direction - constant * (gram[0] @ direction)
         spread = np.sqrt(direction @ gram @ direction)
@@ -110,7 +112,7 @@ def _optimise(
     peaks = []
     for number, (coef, theta) in enumerate([*([earlier] if earlier else []), *_starts(small)], 1):
         peaks.append(_climb(small, coef, theta, rough))
-        control.say(f"start {number}: deviance {-2 * peaks[-1].value:.8g}")
+        control.say(f"start {number}: loss {-peaks[-1].value:.8g}")
     weight = small.rows.totals.weight / small.rows.totals.n_rows
     peaks.sort(key=lambda peak: -peak.value)
     margin, fits, seen = weight * (1.0 if sample is None else 15.0), [], np.inf
@@ -184,8 +186,9 @@ def _describe(
     boundaries, objective, params = [], fit.objective, fit.params
     point = objective(params)
     assert point.information is not None
-    found, value = [settle(objective, params, k) for k in range(2)], point.value
-    for settled, span in zip(found, objective.model.spans, strict=True):
+    found, value = [], point.value
+    for k, span in enumerate(objective.model.spans):
+        found.append(settled := settle(objective, params, k))
         if settled is not None:
             moved = params.copy()
             moved[span] = settled.params
@@ -202,7 +205,9 @@ def _describe(
         part = with_separation(part, rows, support)
         if k and support.flat is not None and support.flat.size:
             # Only the rows that the count part separates could have told of these terms.
-            part = part.diverging(support.flat, np.zeros(len(part.coef)), parts[0].n_separated)
+            part = part.diverging(
+                support.flat, np.zeros(len(part.coef)), rows.n_rows - support.rows.n_rows
+            )
         columns.append(identity[:, span])
         if (settled := found[k]) is not None:
             part = part.diverging(settled.flat, settled.limits, settled.n_rows)

@@ -74,6 +74,8 @@ def _separation(fitted: Fitted, k: int) -> str:
         f"Separation: {how}, so there is no finite estimate of {listing(terms, 20)}. The table "
         "shows their limits. The other estimates are those of the fit without these rows."
     )
+    if len(fitted.parts) > 1 and not k:
+        message += " Predictions for other rows that depend on these terms can be extreme."
     for j, levels in schema.levels.items():
         slots, reference = schema.column_slots[j], schema.references[j]
         # The reference has only zeros if the intercept falls while all other levels make up for it.

@@ -1,6 +1,6 @@
 """A fitted model: what is saved of it, and what it says about new rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -173,11 +173,20 @@ class Fitted:
         recipes = [self._with_unseen(part, part.recipes.copy()) for part in self.parts]
         return design.load(np.hstack(recipes))
 
-    def diverging(self, design: Design) -> Mask:
-        """Mark the rows whose count part depends on a term that has no finite estimate."""
-        flat = self._with_unseen(self.parts[0], self.parts[0].flat.copy())
+    def diverging(self, design: Design, k: int = 0) -> Mask:
+        """Mark the rows for which a part depends on a term that has no finite estimate."""
+        flat = self._with_unseen(self.parts[k], self.parts[k].flat.copy())
+        if not flat.size:
+            return np.zeros(design.n_rows, bool)
         mixed = flat @ np.random.default_rng(0).uniform(1, 2, flat.shape[1])
         return np.abs(design.dot(mixed)) > 1e-8 * (abs(design.to_sparse()) @ np.abs(mixed))
+
+    def _undetermined(self, design: Design, slopes: Sequence[Array]) -> Mask:
+        """Mark the rows whose mean moves with such a term."""
+        marks = (
+            self.diverging(design, k) & (abs(slopes[k]) > 1e-3) for k in range(len(self.parts))
+        )
+        return np.any(list(marks), axis=0)
 
     def log_mean_error(self, rows: NewRows) -> Array:
         """Return the standard error of each row's `log_mean`, by the delta method."""
@@ -195,11 +204,8 @@ class Fitted:
             if self.model.theta is None:
                 mixed = sum(slopes[a] * wide.dot(halves[a][:, -1]) for a in range(n_parts))
                 total += slopes[-1] * (2 * mixed + slopes[-1] * self.covariance[-1, -1])
-            result = np.sqrt(np.maximum(total, 0.0))
-            return (
-                np.where(self.diverging(design), np.nan, result)
-                if self.parts[0].flat.size
-                else result
+            return np.where(
+                self._undetermined(design, slopes), np.nan, np.sqrt(np.maximum(total, 0.0))
             )
 
         return np.concatenate(self.by_block(rows, errors))
@@ -211,8 +217,8 @@ class Fitted:
         slopes, design = self.family.log_mean_slopes(etas, self.theta), self._load(rows.design)
         pieces = [np.array([mean.sum()])]
         if (
-            self.parts[0].flat.size
-            and np.abs(mean) @ self.diverging(rows.design.load()) > 1e-6 * np.abs(mean).sum()
+            np.abs(mean) @ self._undetermined(rows.design.load(), slopes)
+            > 1e-6 * np.abs(mean).sum()
         ):
             return np.append(pieces[0], np.full(len(self.covariance), np.nan))
         for part, index, slope in zip(self.parts, self.model.indices, slopes, strict=False):

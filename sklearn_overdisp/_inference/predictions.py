@@ -21,7 +21,8 @@ def read_columns(estimator: Any, fitted: Fitted, X: Data) -> Table:
     table, schema = read_table(X), fitted.schema
     framed, at = hasattr(estimator, "feature_names_in_"), schema.locate(table)
     in_order = not framed or [schema.names[j] for j in at] == table.names
-    if not (table.named == framed and at and in_order and at.keys() >= set(schema.predictors)):
+    fits = len(at) == len(table.names)
+    if not (table.named == framed and fits and in_order and at.keys() >= set(schema.predictors)):
         validate_data(estimator, X, reset=False, skip_check_array=True)
     return table
 
