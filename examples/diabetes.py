@@ -55,7 +55,7 @@ def load(source):
             f"its FIPS codes are not those of the published split's {len(split):,} counties."
         )
     data = data.merge(split)
-    data.index = data["County"] + ", " + data["State"]
+    data.index = data["County"].map(str) + ", " + data["State"].map(str)
     data["Diabetes_int"] = np.trunc(data["Diabetes_per"])
     return data[data["train"] == 1], data[data["train"] == 0]
 
