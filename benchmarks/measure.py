@@ -17,8 +17,8 @@ def alternate(calls, rounds):
     times, results = [[] for _ in calls], [None] * len(calls)
     for _ in range(rounds):
         for k, call in enumerate(calls):
-            if times[k] and times[k][0] > 0.01:
-                time.sleep(0.3)  # Let the last library's threads stop spinning.
+            if rounds < 50:
+                time.sleep(0.3)  # After large calls, let their threads stop spinning.
             start = time.perf_counter()
             results[k] = call()
             times[k].append(time.perf_counter() - start)

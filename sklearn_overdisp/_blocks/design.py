@@ -197,7 +197,8 @@ class TinyDesign(Design):
     def of(design: Design) -> Design:
         """Write a loaded design out, if it is tiny and not sparse."""
         layout, n_rows = design.layout, design.n_rows
-        if n_rows * layout.n_slots**2 > 1_000_000 or not isinstance(design.numeric, np.ndarray):
+        tiny = n_rows * max(layout.n_slots**2, 32) <= 1_000_000
+        if not tiny or not isinstance(design.numeric, np.ndarray):
             return design
         whole = np.zeros((n_rows, layout.n_slots), order="F")
         whole[:, 0], whole[:, layout.numeric] = 1.0, design.numeric

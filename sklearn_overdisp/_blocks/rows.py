@@ -44,7 +44,11 @@ class Span:
     @staticmethod
     def of(values: Array) -> "Span":
         """Return the span of an array."""
-        return Span(float(values.min()), float(values.max())) if values.size else Span()
+        return (
+            Span(float(values[values.argmin()]), float(values[values.argmax()]))
+            if values.size
+            else Span()
+        )
 
     def __add__(self, other: "Span") -> "Span":
         return Span(min(self.low, other.low), max(self.high, other.high))
@@ -193,7 +197,7 @@ class MemoryRows(Rows):
             with np.errstate(all="ignore"):
                 return reduce(add, map(function, blocks), None)
 
-        return reduce(add, spread(work, self.blocks))
+        return work(self.blocks) if len(self.blocks) < 2 else reduce(add, spread(work, self.blocks))
 
     def map(self, function: Callable[[Block], Block], layout: Layout) -> "MemoryRows":
         """Change every block with a pure function."""

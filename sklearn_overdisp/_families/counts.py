@@ -37,7 +37,7 @@ class Counts:
 
     def total(self, values: Array) -> float:
         """Return the weighted sum of the rows' values."""
-        return float(values.sum() if self.weight is None else values @ self.weight)
+        return float(values.sum() if self.weight is None else np.dot(values, self.weight))
 
     def saturated_slope(self, theta: float) -> Array:
         """Return each row's derivative, in log theta, of the saturated log-likelihood."""
@@ -105,9 +105,9 @@ class NegativeBinomial:
         """Evaluate rows; with derivatives in theta if ``free``, second ones if ``second``."""
         y, eta = counts.y, etas[0]
         mu = np.exp(eta)
-        moderate = counts.largest <= MODERATE and mu.max() <= MODERATE and theta > 1e-6
+        moderate = counts.largest <= MODERATE and mu[mu.argmax()] <= MODERATE and theta > 1e-6
         if moderate:
-            misfit = counts.y_log_y - float(counts.weighted @ eta)
+            misfit = counts.y_log_y - float(np.dot(counts.weighted, eta))
         else:
             misfit = counts.total(half_deviance(y, eta, theta))
         score = y - mu
@@ -121,7 +121,7 @@ class NegativeBinomial:
         if moderate:
             # The plain logarithm is the faster, and loses only as many digits as theta has.
             lift = np.log(ratio) if theta < 100 else np.log1p(gap)
-            misfit -= float(counts.weigh(lifted) @ lift)
+            misfit -= float(np.dot(counts.weigh(lifted), lift))
         else:
             lift = log_ratio(y, mu, theta)
         score = gap * theta

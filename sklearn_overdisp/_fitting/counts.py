@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._blocks.design import Design, Layout
+from .._blocks.design import Design, Layout, TinyDesign
 from .._blocks.rows import Block, Rows
 from .._families.counts import NegativeBinomial, variance, working_weight
 from .._families.special import saturated_change
@@ -21,6 +21,7 @@ from .solver import Control, Solution, maximise
 from .theta import climb, distance, find_peaks
 
 FAMILY = NegativeBinomial()
+_NO_COLUMNS = Layout(0)
 
 
 class Start(NamedTuple):
@@ -275,7 +276,7 @@ def fit_counts(
 
 def _without_columns(block: Block) -> Block:
     n_rows = block.design.n_rows
-    return replace(block, design=Design(Layout(0), n_rows, np.empty((n_rows, 0))))
+    return replace(block, design=TinyDesign.of(Design(_NO_COLUMNS, n_rows, np.empty((n_rows, 0)))))
 
 
 def null_deviance(rows: Rows, theta: float, intercept: bool, deviance: float) -> float:
@@ -288,10 +289,10 @@ def null_deviance(rows: Rows, theta: float, intercept: bool, deviance: float) ->
     model = Model(FAMILY, (Basis.plain(np.arange(int(intercept)), 1),), theta)
     # The last Newton step is not evaluated, but its gain is known well enough to stop early.
     control = Control(max(1e-7 * deviance / totals.unit, 1e-8))
-    objective = Objective(rows.map(_without_columns, Layout(0)), model)
+    objective = Objective(rows.map(_without_columns, _NO_COLUMNS), model)
     objective.rows.totals = totals
     start = objective.origin
     if np.isfinite(theta) and rows.sample is not None and rows.sample.totals.events:
-        sample = rows.sample.map(_without_columns, Layout(0))
+        sample = rows.sample.map(_without_columns, _NO_COLUMNS)
         start = maximise(Objective(sample, model), start, control).params
     return -2 * maximise(objective, start, control).value

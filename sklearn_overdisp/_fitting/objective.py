@@ -1,5 +1,6 @@
 """The penalised log-likelihood and its derivatives, from one pass over the rows."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -57,7 +58,7 @@ class Model:
 
     def theta_at(self, params: Array) -> float:
         """Return the value of theta."""
-        return float(np.exp(params[-1])) if self.theta is None else self.theta
+        return math.exp(params[-1]) if self.theta is None else self.theta
 
     def predictors(self, design: Design, offset: Array, params: Array) -> list[Array]:
         """Return the linear predictors on a design that was loaded with the recipes."""

@@ -170,7 +170,7 @@ def maximise(
     reuse = cost > 1.5
     free, lasso = model.theta is None and not hold_theta, objective.lasso
     point = objective(start, second=guess is None or not reuse)
-    if not point.reach[0].high < np.log(objective.rows.totals.counts.high) + 20 and held is None:
+    if not point.reach[0].high < math.log(objective.rows.totals.counts.high) + 20 and held is None:
         # The start came from other rows, and extrapolates wildly on these.
         other = objective(np.append(objective.origin, start[model.n_coef :]))
         point = point if point.value > other.value else other

@@ -4,6 +4,7 @@ With theta held the likelihood is concave, so the only search that is needed is 
 profile. That can have several peaks, and one may lie at infinity.
 """
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -29,7 +30,7 @@ class _Rung(NamedTuple):
 
 def _top(objective: Objective) -> float:
     """Return the log theta beyond which the profile is, in effect, a parabola in 1 / theta."""
-    return float(np.log(30 * max(objective.rows.totals.counts.high, 1.0)))
+    return math.log(30 * max(objective.rows.totals.counts.high, 1.0))
 
 
 def _excess(model: Model, coef: Array, block: Block) -> tuple[float, float]:
@@ -85,7 +86,7 @@ def find_peaks(
         for _ in range(200):
             highest = max(peak.value for peak in peaks)
             bar = highest - slack
-            start = np.append(last.params[:-1], last.params[-1] + way * _RUNG)
+            start = np.concatenate([last.params[:-1], [last.params[-1] + way * _RUNG]])
             guess = None
             if objective.rows.gram_cost > 3 and len(last.information) == len(start):
                 guess = last.information * np.exp(
