@@ -1,16 +1,14 @@
 """The manual, the examples, the layers and saved models."""
 
 import ast
-import pickle
 import re
 import subprocess
 import sys
 
 import matplotlib.pyplot as plt
 import pytest
-from numpy.testing import assert_allclose
 
-from .support import ROOT, VISITS, params
+from .support import ROOT
 
 PAGES = [
     page
@@ -70,17 +68,3 @@ def test_imports_go_one_way():
             if isinstance(node, ast.ImportFrom) and node.level == 2:
                 target = (node.module or node.names[0].name).split(".")[0]
                 assert order.index(target) < order.index(path.parent.name), (path, target)
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("path", sorted(ROOT.glob("tests/saved/*.pickle")), ids=lambda p: p.stem)
-def test_saved_models_open_whole(path, visits, r):
-    saved, X = pickle.loads(path.read_bytes()), visits[VISITS]
-    for kind in ("poisson", "quasi_poisson", "negbin"):
-        assert_allclose(saved[kind].irr_table()["std_err"], r["plain"][kind]["bse"], 1e-6)
-        assert_allclose(params(saved[kind]), r["plain"][kind]["coef"], 1e-6)
-    for kind in ("zero_inflated", "hurdle"):
-        want = r["two_parts"][f"{kind}_negbin"]["fitted"]
-        assert_allclose(saved[kind].predict(X[:5].assign(age=X["age"] / 100)), want, 1e-3)
-    assert_allclose(saved["wrapper"].predict_interval(X), saved["negbin"].predict_interval(X))
-    assert all("Observations" in model.summary() for model in saved.values())

@@ -24,6 +24,7 @@ from .._inference.summary import criteria
 from .._typing import Array, Data
 from .._warnings import warn
 from .reporting import ReportingMixin
+from .saved import SavedMixin
 
 
 def check_number(name: str, value: Any, low: float, high: float, kind: type = Real) -> None:
@@ -49,7 +50,7 @@ def is_large(X: Data) -> bool:
     return len(shape) == 2 and (shape[0] > 32_768 or (shape[0] > 4_096 and shape[1] > 250))
 
 
-class CountModel(ReportingMixin, RegressorMixin, BaseEstimator, ABC):  # type: ignore[misc]
+class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC):  # type: ignore[misc]
     """The base of all five regressors."""
 
     exposure: str | int | None

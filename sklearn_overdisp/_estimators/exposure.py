@@ -16,6 +16,7 @@ from .._inference.fitted import Fitted
 from .._typing import Array, Data
 from .base import CountModel, forget_fit
 from .reporting import ReportingMixin
+from .saved import SavedMixin
 
 
 def _split(estimator: Any) -> tuple[list[Any], CountModel]:
@@ -47,7 +48,7 @@ def output_names(steps: list[Any], names: Any, width: int) -> list[str] | None:
     return [str(name) for name in names] if names is not None and len(names) == width else None
 
 
-class ExposureRegressor(ReportingMixin, MetaEstimatorMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+class ExposureRegressor(SavedMixin, ReportingMixin, MetaEstimatorMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]  # fmt: skip
     """Take the exposure out of X before a pipeline's steps, and hand it to the last one.
 
     The exposure then survives every splitter and scorer, and no scaler can change it. This works

@@ -17,7 +17,6 @@ from .._fitting.estimates import Estimates, plain_fields
 from .._fitting.objective import Model
 from .._typing import Array, Mask
 
-FORMAT = 1
 FAMILIES: dict[str, Family] = {
     "poisson": NegativeBinomial(),
     "quasi_poisson": NegativeBinomial(),
@@ -77,14 +76,12 @@ class Fitted:
     def save(self) -> dict[str, Any]:
         """Return the model as arrays and plain values, so that no class of ours is pickled."""
         nested = {"schema": plain_fields(self.schema), "parts": list(map(plain_fields, self.parts))}
-        return {"format": FORMAT, **plain_fields(self), **nested}
+        return {**plain_fields(self), **nested}
 
     @staticmethod
     def load(state: dict[str, Any]) -> "Fitted":
         """Rebuild a model from the result of `save`."""
         fields = dict(state)
-        if fields.pop("format") > FORMAT:
-            raise ValueError("This model was saved by a later sklearn-overdisp. Upgrade to use it.")
         fields["schema"] = Schema(**state["schema"])
         fields["parts"] = tuple(Estimates(**part) for part in state["parts"])
         return Fitted(**fields)

@@ -1,0 +1,36 @@
+"""Open estimators that an earlier release saved."""
+
+import inspect
+from typing import Any
+
+FORMAT = 2
+
+
+class SavedMixin:
+    """Marks a pickle with its format, and brings an older one up to date as it is opened."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_format": FORMAT}  # type: ignore[dict-item]
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        saved = dict(saved)
+        version = saved.pop("_format", 1)
+        if version > FORMAT:
+            raise ValueError("This model was saved by a later sklearn-overdisp. Upgrade to use it.")
+        if version == 1:
+            saved = _from_format_1(saved)
+        # A parameter that is newer than the pickle takes its default, which changes nothing.
+        parameters = inspect.signature(type(self)).parameters.values()
+        defaults = {
+            each.name: each.default for each in parameters if each.default is not each.empty
+        }
+        super().__setstate__(defaults | saved)  # type: ignore[misc]
+
+
+def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
+    """Restate the attributes of an estimator, fitted or not, that release 0.1.0 saved."""
+    if "_state" not in saved:
+        return saved
+    state = dict(saved["_state"])
+    del state["format"]
+    return saved | {"_state": state, "covariance_": saved["covariance_"].copy()}

@@ -1,0 +1,70 @@
+"""Models that each release saved still open, and mean what they did."""
+
+import copy
+import pickle
+from functools import cache
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import clone
+
+from sklearn_overdisp import NegBinRegressor, analyze
+
+from .saved.cases import cases
+from .support import ROOT, VISITS, assert_same_fit, params
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.InconsistentVersionWarning",
+    "ignore::sklearn_overdisp.SeparationWarning",
+    "ignore::sklearn_overdisp.RankWarning",
+)
+FILES = sorted(path.stem for path in ROOT.glob("tests/saved/*.pickle"))
+CASES = cases()
+
+
+@cache
+def opened(file):
+    return pickle.loads((ROOT / "tests" / "saved" / f"{file}.pickle").read_bytes())
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_saved_models_give_r_results(file, visits, r):
+    saved, X = opened(file), visits[VISITS]
+    for kind in ("poisson", "quasi_poisson", "negbin"):
+        assert_allclose(saved[kind].irr_table()["std_err"], r["plain"][kind]["bse"], 1e-6)
+        assert_allclose(params(saved[kind]), r["plain"][kind]["coef"], 1e-6)
+    for kind in ("zero_inflated", "hurdle"):
+        want = r["two_parts"][f"{kind}_negbin"]["fitted"]
+        assert_allclose(saved[kind].predict(X[:5].assign(age=X["age"] / 100)), want, 1e-3)
+    assert_allclose(saved["wrapper"].predict_interval(X), saved["negbin"].predict_interval(X))
+    assert all("Observations" in model.summary() for model in saved.values())
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("file", [file for file in FILES if file != "format-1"])
+def test_saved_models_clone_refit_and_are_analysed(file, name):
+    model, (_, X, y, given) = opened(file)[name], CASES[name]
+    assert type(model).__name__ in repr(model)
+    assert model.get_params().keys() == CASES[name].model.get_params().keys()
+    keywords = {key: value for key, value in given.items() if key != "sample_weight"}
+    for fresh in (clone(model).fit(X, y, **given), copy.deepcopy(model).fit(X, y, **given)):
+        assert_same_fit(model, fresh, 1e-5)
+    again = pickle.loads(pickle.dumps(model))
+    assert_allclose(again.predict(X, **keywords), fresh.predict(X, **keywords), 1e-5, 1e-9)
+    assert_allclose(
+        again.predict_interval(X, **keywords), fresh.predict_interval(X, **keywords), 1e-5
+    )
+    pd.testing.assert_frame_equal(again.irr_table(), fresh.irr_table(), rtol=1e-5)
+    first, second = (analyze(each, X, y, **given) for each in (again, fresh))
+    assert_allclose(first.fit_statistics(), second.fit_statistics(), 1e-5)
+    assert_allclose(first.marginal_effects(), second.marginal_effects(), 1e-4, 1e-9)
+
+
+def test_a_pickle_may_lack_newer_parameters_but_not_be_newer_itself(data):
+    model = NegBinRegressor(exposure="exposure").fit(*data)
+    saved, older = model.__getstate__(), NegBinRegressor.__new__(NegBinRegressor)
+    older.__setstate__({key: value for key, value in saved.items() if key != "verbose"})
+    assert older.get_params() == model.get_params()
+    with pytest.raises(ValueError, match="later sklearn-overdisp"):
+        older.__setstate__(saved | {"_format": 99})
