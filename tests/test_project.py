@@ -15,7 +15,9 @@ PAGES = [
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
     if "```python" in page.read_text("utf-8")
 ]
-LAYERS = "_typing _warnings _families _blocks _data _fitting _inference _estimators plots _analysis"
+LAYERS = """
+_typing _caching _warnings _families _blocks _data _fitting _inference _estimators plots _analysis
+"""
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

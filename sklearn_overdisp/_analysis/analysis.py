@@ -1,7 +1,6 @@
 """All that needs a model's training rows."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from .._blocks.threads import all_cores
+from .._caching import cached_property
 from .._estimators.base import check_number
 from .._inference import tables
 from .._inference.results import HypothesisTest

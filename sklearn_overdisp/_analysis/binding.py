@@ -1,6 +1,5 @@
 """Bind a fitted model, however it is wrapped, to the rows that it was fitted to."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import pandas as pd
 
 from .._blocks.rows import Block, MemoryRows
 from .._blocks.threads import all_cores
+from .._caching import cached_property
 from .._data.columns import read_table
 from .._data.faults import Faults
 from .._data.frames import as_matrix, select

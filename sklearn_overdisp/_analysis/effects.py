@@ -1,13 +1,13 @@
 """What the model predicts when the user's columns change, through any steps of a pipeline."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
+from .._caching import cached_property
 from .._data.columns import Coded, read_table
 from .._data.frames import with_column, with_rows_of
 from .._data.levels import find_level

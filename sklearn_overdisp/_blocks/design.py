@@ -7,13 +7,13 @@ level of each factor. Factors stay integer codes, unless the whole matrix is tin
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import accumulate, combinations, pairwise
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from .._caching import cached_property
 from .._typing import Array, Indices, Mask, Sparse
 
 _CACHE_ITEMS = 163_840

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from .._caching import cached_property
 from .._families.counts import MODERATE, Counts
 from .._families.special import poisson_saturated
 from .._typing import Array, Indices, Mask

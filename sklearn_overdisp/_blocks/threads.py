@@ -1,5 +1,6 @@
 """Work through blocks on several cores, within the limits that the user has set."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,16 @@ _cores = threading.Lock()
 _local = threading.local()
 
 
+def _after_fork() -> None:
+    """Start afresh in a child, which inherits the lock and the pool but none of their threads."""
+    global _cores
+    _cores, _local.team = threading.Lock(), None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
 @cache
 def _libraries() -> Any:
     return ThreadpoolController()
@@ -27,7 +38,8 @@ def _libraries() -> Any:
 @contextmanager
 def all_cores(wanted: bool = True) -> Iterator[None]:
     """Move the cores that BLAS may use from BLAS to `spread`, for the duration."""
-    if not wanted or not _cores.acquire(blocking=False):
+    cores = _cores
+    if not wanted or not cores.acquire(blocking=False):
         yield
         return
     try:
@@ -38,7 +50,7 @@ def all_cores(wanted: bool = True) -> Iterator[None]:
             yield
     finally:
         _local.team = None
-        _cores.release()
+        cores.release()
 
 
 def spread(work: Callable[[Sequence[T]], R], items: Sequence[T]) -> list[R]:

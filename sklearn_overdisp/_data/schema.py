@@ -2,13 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._blocks.design import Design, Layout
+from .._caching import cached_property
 from .._typing import Indices, Mask
 from .._warnings import listing
 from .columns import Coded, Table

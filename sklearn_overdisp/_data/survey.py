@@ -2,13 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._blocks.rows import Span, add
+from .._caching import cached_property
 from .._typing import Array, Data, Mask
 from .._warnings import listing
 from .columns import Coded, Labelled, Table, as_numbers, date_error, read_vector

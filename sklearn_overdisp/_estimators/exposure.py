@@ -48,7 +48,13 @@ def output_names(steps: list[Any], names: Any, width: int) -> list[str] | None:
     return [str(name) for name in names] if names is not None and len(names) == width else None
 
 
-class ExposureRegressor(SavedMixin, ReportingMixin, MetaEstimatorMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]  # fmt: skip
+class ExposureRegressor(
+    SavedMixin,
+    ReportingMixin,
+    MetaEstimatorMixin,  # type: ignore[misc]
+    RegressorMixin,  # type: ignore[misc]
+    BaseEstimator,  # type: ignore[misc]
+):
     """Take the exposure out of X before a pipeline's steps, and hand it to the last one.
 
     The exposure then survives every splitter and scorer, and no scaler can change it. This works

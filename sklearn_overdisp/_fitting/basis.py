@@ -1,10 +1,10 @@
 """Well-conditioned coordinates for a model's terms."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from .._caching import cached_property
 from .._typing import Array, Indices, Mask
 
 

@@ -1,11 +1,11 @@
 """The estimates of one linear predictor, and what may be said of them."""
 
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from .._caching import cached_property
 from .._typing import Array, Indices, Mask
 from .basis import Basis
 

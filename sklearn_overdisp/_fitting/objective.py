@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate, combinations_with_replacement, pairwise
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from .._blocks.design import Design, Layout
 from .._blocks.rows import Block, Rows, Span
+from .._caching import cached_property
 from .._families.counts import Family
 from .._families.special import saturated_change
 from .._typing import Array, Indices

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from .._blocks.design import Design
 from .._blocks.rows import cut, for_each
 from .._blocks.threads import all_cores
+from .._caching import cached_property
 from .._data.schema import Schema
 from .._families.counts import Family, NegativeBinomial
 from .._families.two_part import Hurdle, ZeroInflated
