@@ -8,9 +8,10 @@ import pandas as pd
 from scipy import stats
 
 from .._caching import cached_property
-from .._data.columns import Coded, read_table
+from .._data.columns import read_table
 from .._data.frames import with_column, with_rows_of
 from .._data.levels import find_level
+from .._data.series import Coded
 from .._data.survey import find_column
 from .._fitting.rank import judge_rank
 from .._inference.fitted import NewRows

@@ -1,9 +1,7 @@
-"""Read arrays, sparse matrices and frames as columns of numbers or of coded levels."""
+"""Read arrays, sparse matrices and frames as tables of columns."""
 
-import datetime
 from dataclasses import dataclass
-from decimal import Decimal
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import narwhals.stable.v1 as nw
@@ -13,20 +11,9 @@ from numpy.lib.stride_tricks import as_strided
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
-from .._typing import Array, Data, Indices
+from .._typing import Array, Data
 from .._warnings import listing
-
-_NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "empty"}
-_DATES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, pd.Period)
-
-
-class Coded(NamedTuple):
-    """A column of levels. A code of -1 is a missing value."""
-
-    codes: Indices
-    levels: list[Any]
-    kind: str
-    """'text', 'boolean', 'date', 'category', or 'unordered' for categories that have no order."""
+from .series import as_numbers, read_narwhals, read_pandas
 
 
 class Labelled(NamedTuple):
@@ -143,17 +130,17 @@ def read_table(X: Data) -> Table:
             X = X.copy()
             X.sum_duplicates()
     elif X.dtype.kind not in "fiub":
-        columns = [_read_pandas(pd.Series(X[:, j]), f"Column {n!r}") for j, n in enumerate(names)]
+        columns = [read_pandas(pd.Series(X[:, j]), f"Column {n!r}") for j, n in enumerate(names)]
         return Table(names, named, len(X), columns=columns)
     return Table(names, named, X.shape[0], matrix=X, single=single)
 
 
 def _read_frame(X: Data) -> Table:
     if isinstance(X, pd.DataFrame):
-        labels, series, read = list(X.columns), [column for _, column in X.items()], _read_pandas
+        labels, series, read = list(X.columns), [column for _, column in X.items()], read_pandas
     else:
         X = nw.from_native(X, eager_only=True)
-        labels, series, read = X.columns, [X[name] for name in X.columns], _read_narwhals
+        labels, series, read = X.columns, [X[name] for name in X.columns], read_narwhals
     named = any(isinstance(label, str) for label in labels)
     names = names_of(labels)
     if len(set(names)) < len(names):
@@ -170,106 +157,6 @@ def names_of(labels: list[Any]) -> list[str]:
         return [str(label) for label in labels]
     whole = all(isinstance(label, Integral) for label in labels) and len(set(labels)) == len(labels)
     return [f"x{label}" for label in (labels if whole else range(len(labels)))]
-
-
-def _categories(codes: Indices, levels: list[Any], kind: str) -> Coded:
-    blank = [k for k, level in enumerate(levels) if isinstance(level, str) and not level.strip()]
-    return Coded(np.where(np.isin(codes, blank), -1, codes) if blank else codes, levels, kind)
-
-
-def _read_pandas(series: Any, label: str) -> Any:
-    dtype = series.dtype
-    if isinstance(dtype, np.dtype) and dtype.kind in "fiu":
-        return series.to_numpy()
-    if isinstance(dtype, pd.CategoricalDtype):
-        levels = [_plain(level) for level in dtype.categories.tolist()]
-        return _categories(series.array.codes, levels, "category")
-    if dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: {label} holds complex numbers.")
-    content = pd.api.types.infer_dtype(series) if dtype == np.dtype(object) else None
-    if dtype.kind in "fiu" or content in _NUMBERS:
-        single = getattr(dtype, "numpy_dtype", None) == np.float32
-        return series.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
-    if dtype.kind == "b" or content == "boolean":
-        return Coded(series.to_numpy(dtype=np.int8, na_value=-1), [False, True], "boolean")
-    if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
-        return _read_narwhals(nw.from_native(series, series_only=True), label)
-    try:
-        codes, uniques = pd.factorize(series)
-    except TypeError as error:
-        raise _type_error(label) from error
-    return _read_objects(codes, uniques.tolist(), label)
-
-
-def _type_error(label: str) -> TypeError:
-    return TypeError(f"{label}: each value in this argument must be a string or a number.")
-
-
-def _read_objects(codes: Indices, values: list[Any], label: str) -> Any:
-    """Decide from the distinct values of a column whether it is numbers or text."""
-    kinds = set(map(type, values))
-    if any(issubclass(kind, _DATES) for kind in kinds):
-        return Coded(codes, values, "date")
-    if all(issubclass(kind, Real | Decimal) for kind in kinds):
-        return np.array([*values, np.nan], dtype=np.float64)[codes]
-    if any(issubclass(kind, list | dict | np.ndarray) for kind in kinds):
-        raise _type_error(label)
-    texts = [value.decode() if isinstance(value, bytes) else str(value) for value in values]
-    # A blank cell is a missing value; the number 1 and the text "1" are one level.
-    recode, levels = pd.factorize(np.array([t if t.strip() else None for t in texts], object))
-    recode = np.append(recode, -1).astype(np.min_scalar_type(-len(levels) - 1))
-    return Coded(recode[codes], levels.tolist(), "text")
-
-
-def _read_narwhals(series: Any, label: str) -> Any:
-    dtype = series.dtype
-    if dtype.is_numeric():
-        native = dtype.is_float() or (dtype.is_integer() and not series.null_count())
-        return (series if native else series.cast(nw.Float64)).to_numpy()
-    if dtype == nw.Boolean:
-        return Coded(series.cast(nw.Int8).fill_null(-1).to_numpy(), [False, True], "boolean")
-    if dtype not in (nw.String, nw.Categorical, nw.Enum):
-        return _read_pandas(pd.Series(series.to_list(), dtype=object), label)
-    text = series.cast(nw.String)
-    declared = series.cat.get_categories() if dtype == nw.Enum else text.drop_nulls().unique()
-    levels = declared.to_list()
-    codes = np.full(len(text), -1)
-    if levels:
-        numbers = text.replace_strict(levels, range(len(levels)), return_dtype=nw.Int32)
-        codes = numbers.fill_null(-1).to_numpy()
-    if dtype == nw.String:
-        return _read_objects(codes, levels, label)
-    return _categories(codes, levels, "category" if dtype == nw.Enum else "unordered")
-
-
-def _plain(level: Any) -> Any:
-    """Keep a level as a built-in value, so that a saved model needs no other class."""
-    level = level.item() if isinstance(level, np.generic) else level
-    return level if type(level) in (str, int, float, bool) else str(level)
-
-
-def date_error(label: str) -> ValueError:
-    """Return the error for a column of dates."""
-    return ValueError(
-        f"{label} holds dates, times or durations. Turn it into a number, such as years since "
-        "the start, or into a factor, such as the month's name."
-    )
-
-
-def as_numbers(column: Any, label: str) -> Any:
-    """Return a column that has to be numeric, with NaN where a value is missing."""
-    if not isinstance(column, Coded):
-        return column
-    if column.kind == "date":
-        raise date_error(label)
-    text = [level for level in column.levels if isinstance(level, str)]
-    if text:
-        example = next((t for t in text if not t.replace(".", "", 1).isdigit()), text[0])
-        raise ValueError(
-            f"{label} must hold numbers, but holds text such as {example!r}. Convert it, for "
-            "example with pandas.to_numeric."
-        )
-    return np.array([*column.levels, np.nan], dtype=np.float64)[column.codes]
 
 
 def read_vector(values: Data, label: str, n_rows: int) -> Array:
@@ -292,9 +179,9 @@ def _read_series(values: Data, label: str, n_rows: int) -> Any:
             "column of X, name it when you create the estimator."
         )
     if isinstance(values, pd.Series):
-        return _read_pandas(values, label)
+        return read_pandas(values, label)
     if nw.dependencies.is_into_series(values):
-        return _read_narwhals(nw.from_native(values, series_only=True), label)
+        return read_narwhals(nw.from_native(values, series_only=True), label)
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(float), np.nan)
     array = np.asarray(values)
@@ -304,4 +191,4 @@ def _read_series(values: Data, label: str, n_rows: int) -> Any:
         array = column_or_1d(array, warn=True) if label == "y" else array[:, 0]
     if array.ndim != 1:
         raise ValueError(f"{label} should be a 1d array, but has the shape {array.shape}.")
-    return _read_pandas(pd.Series(array), label)
+    return read_pandas(pd.Series(array), label)

@@ -8,7 +8,8 @@ from scipy import sparse
 from .._blocks.rows import for_each
 from .._typing import Array, Data, Mask
 from .._warnings import counted
-from .columns import Coded, Table
+from .columns import Table
+from .series import Coded
 
 SCALER = (
     "If a scaler or another step of a pipeline changed the column, wrap the pipeline in "

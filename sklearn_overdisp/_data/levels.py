@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from .._warnings import DataWarning, listing, warn
-from .columns import date_error
+from .series import date_error
 from .survey import Levels
 
 _NUMBER = re.compile(

@@ -11,8 +11,9 @@ from .._blocks.design import Design, Layout
 from .._caching import cached_property
 from .._typing import Indices, Mask
 from .._warnings import listing
-from .columns import Coded, Table
+from .columns import Table
 from .levels import choose_levels, find_level, nearest_level
+from .series import Coded
 from .survey import MAX_COEFFICIENTS, Chunk, Survey, find_column
 
 INTERCEPT = "Intercept"

@@ -11,8 +11,9 @@ from .._blocks.rows import Span, add
 from .._caching import cached_property
 from .._typing import Array, Data, Mask
 from .._warnings import listing
-from .columns import Coded, Labelled, Table, as_numbers, date_error, read_vector
+from .columns import Labelled, Table, read_vector
 from .faults import SCALER, Faults
+from .series import Coded, as_numbers, date_error
 from .weights import WeightClues
 
 MAX_COEFFICIENTS = 10_000
