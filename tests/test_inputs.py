@@ -3,6 +3,7 @@
 import copy
 import datetime
 import io
+import re
 import tracemalloc
 from decimal import Decimal
 
@@ -13,14 +14,19 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn.model_selection import cross_val_score
 
-from sklearn_overdisp import DataWarning, NegBinRegressor, PoissonCountRegressor
+from sklearn_overdisp import DataWarning, ExposureRegressor, NegBinRegressor, PoissonCountRegressor
 
-from .support import MAIN, assert_same_fit, jacobian, params
+from .support import MAIN, TWO_PART, assert_same_fit, jacobian, params
 
 
 def fit(X, y, **settings):
     return NegBinRegressor(exposure="exposure", **settings).fit(X, y)
+
+
+def arrow(X, encode):
+    return pa.Table.from_pandas(X).set_column(3, "region", encode(pa.array(list(X["region"]))))
 
 
 REGIONS = ["unused", "east", "north", "south", "west", "zero rows"]
@@ -31,6 +37,15 @@ FORMS = {
         {"region": pd.ArrowDtype(pa.dictionary(pa.int32(), pa.string()))}
     ),
     "arrow table": pa.Table.from_pandas,
+    "arrow encoded": lambda X: arrow(X, lambda text: text.dictionary_encode()),
+    "arrow chunks": lambda X: arrow(
+        X,
+        lambda text: pa.chunked_array([part.dictionary_encode() for part in (text[:3], text[3:])]),
+    ),
+    "arrow views": lambda X: arrow(X, lambda text: text.cast(pa.string_view())),
+    "arrow view dtype": lambda X: X.assign(
+        region=pd.arrays.ArrowExtensionArray(pa.array(list(X["region"]), pa.string_view()))
+    ),
     "polars": pl.from_pandas,
     "polars categorical": lambda X: pl.from_pandas(X).cast({"region": pl.Categorical}),
     "polars enum": lambda X: pl.from_pandas(X).cast({"region": pl.Enum(REGIONS), "age": pl.UInt8}),
@@ -137,7 +152,7 @@ def test_unseen_level(data):
     with pytest.raises(
         ValueError, match=r"'region'.*'North '.*nearest known level is 'north'.*'average'"
     ):
-        fit(X, y).predict(new)
+        fit(X, y, handle_unknown="error").predict(new)
     model, shares = fit(X, y, handle_unknown="average"), X.groupby("region")["exposure"].sum()
 
     def average(coef):
@@ -301,3 +316,170 @@ def test_a_csv_round_trip_gives_the_same_fit(data):
     X, y = data
     for read in (pd.read_csv, pl.read_csv):
         assert_same_fit(fit(read(io.StringIO(X.to_csv(index=False))), y), fit(X, y), 1e-12)
+
+
+def test_an_unseen_level_warns_by_default_and_spoils_no_score(data):
+    X, y = data
+    new = X[:3].assign(region=["moon", "east", "mars"])
+    with pytest.warns(DataWarning, match="'region'.*not seen in fit: 'moon', 'mars'"):
+        got = fit(X, y).predict(new)
+    assert_allclose(got, fit(X, y, handle_unknown="average").predict(new))
+    X.loc[np.flatnonzero(y)[0], "region"] = "island"
+    with pytest.warns(DataWarning, match="'island'"):
+        assert np.isfinite(cross_val_score(NegBinRegressor(exposure="exposure"), X, y)).all()
+
+
+ALIKE = [
+    ("north", "NORTH"),
+    ("north", " north\u200b"),
+    ("New York", "New\u00a0 York"),
+    ("caf\u00e9", "cafe\u0301"),
+    ("A1", "\uff21\uff11"),
+]
+
+
+@pytest.mark.parametrize(("known", "typed"), ALIKE)
+def test_a_misspelt_level_is_not_averaged(data, known, typed):
+    X, y = data[0].replace({"region": {"north": known}}), data[1]
+    with pytest.raises(ValueError, match="differs only by case, space or Unicode form"):
+        fit(X, y).predict(X.assign(region=typed))
+
+
+@pytest.mark.parametrize(("known", "typed"), [*ALIKE, ("north", "north."), ("north", "north ;")])
+def test_levels_that_look_alike_warn(data, known, typed):
+    with pytest.warns(DataWarning, match="fitted as separate levels"):
+        fit(data[0].replace({"region": {"north": known, "west": typed}}), data[1])
+
+
+def test_signs_tell_levels_apart(data):
+    grades = {"east": "A", "north": "A+", "south": "A-", "west": "A*"}
+    assert len(fit(data[0].replace({"region": grades}), data[1]).coef_) == 6
+
+
+def numpy_labels(X):
+    return X.set_axis(pd.Index(list(np.array(list(X.columns))), dtype=object), axis=1)
+
+
+@pytest.mark.parametrize("wrap", [False, True])
+@pytest.mark.parametrize("convert", [numpy_labels, pl.from_pandas, pa.Table.from_pandas])
+def test_named_columns_are_never_read_by_position(data, convert, wrap):
+    X, y = data[0][["age", "income", "exposure"]], data[1]
+    model = NegBinRegressor(exposure="exposure")
+    model = ExposureRegressor(NegBinRegressor(), exposure="exposure") if wrap else model
+    assert_allclose(model.fit(convert(X), y).predict(convert(X)), fit(X, y).predict(X))
+    assert list(model.feature_names_in_) == list(X.columns)
+    for other in (X[["income", "age", "exposure"]], X.rename(columns={"age": "height"})):
+        for call in (model.predict, model.predict_rate):
+            with pytest.raises(ValueError, match=r"passed (to|during) fit"):
+                call(convert(other))
+
+
+@pytest.mark.parametrize("wrap", [False, True])
+def test_unnamed_columns_are_never_guessed(data, wrap):
+    X, y = data
+    A = np.column_stack([X["exposure"], X["age"], X["income"], np.arange(400) // 4])
+    model = NegBinRegressor(exposure=None if wrap else 0, cov_type="cluster", cluster=-1)
+    model = (ExposureRegressor(model, exposure=0) if wrap else model).fit(A, y)
+    want = np.exp(model.intercept_ + A[:, 1:3] @ model.coef_)
+    assert_allclose([model.predict_rate(A), model.predict_rate(A[:, 1:3])], [want, want])
+    for columns in (A[:, 1:], A[:, :3]):
+        for call in (model.predict, model.predict_rate):
+            with pytest.raises(ValueError, match="nothing shows which"):
+                call(columns)
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(pd.DataFrame(A)[[0, 2, 1, 3]])
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        *(
+            lambda X, t=t: X.astype({"id": t})
+            for t in ("Int64", "UInt64", "int64[pyarrow]", object)
+        ),
+        lambda X: X.assign(id=[Decimal(each) for each in X["id"]]),
+        lambda X: X.assign(id=[10**30 + each for each in X["id"]]),
+        lambda X: pl.from_pandas(X).cast({"id": pl.Decimal(20, 0)}),
+        pa.Table.from_pandas,
+    ],
+)
+def test_long_identifiers_stay_apart(data, convert):
+    X, y, settings = *data, {"cov_type": "cluster", "cluster": "id"}
+    ids = np.arange(400) // 4
+    want = fit(X.assign(id=ids), y, **settings)
+    assert_same_fit(fit(convert(X.assign(id=10**17 + ids)), y, **settings), want)
+
+
+def test_long_identifiers_as_levels(data):
+    X, y = data[0].assign(region=10**17 + np.arange(400) % 3), data[1]
+    model = fit(X.astype({"region": "category"}), y)
+    assert_allclose(model.predict(X.astype({"region": "Int64"})), model.predict(X))
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize(
+    "levels", [["west", "east"], [10, 7], [0.5, 2.0], [True, False], pd.interval_range(8, 12, 2)]
+)
+def test_arrow_keeps_the_order_and_type_of_levels(data, levels, ordered):
+    X, y = data
+    X = X.assign(region=pd.Categorical.from_codes(np.arange(400) % 2, levels, ordered))
+    want, table = fit(X, y), pa.Table.from_pandas(X)
+    for form in (table, *[table.replace_schema_metadata()] * ordered):
+        model = fit(form, y)
+        assert list(model.coef_names_) == list(want.coef_names_)
+        assert_allclose([model.predict(X), want.predict(form)], [want.predict(X)] * 2)
+
+
+def test_bands_with_whole_or_real_edges_are_the_same(data):
+    X, y = data
+    whole, real = (X.assign(age=pd.cut(X["age"], np.array([0, 40, 99], t))) for t in (int, float))
+    for first, second in ((whole, real), (real, whole)):
+        model = fit(first, y, reference={"age": second["age"].cat.categories[1]})
+        assert_allclose(model.predict(second), model.predict(first))
+
+
+def test_every_column_with_missing_values_is_listed(data):
+    X = change("region", None, [7])(change("age", np.nan)(change("exposure", -1)(data[0])))
+    with pytest.raises(
+        ValueError, match=r"'age' has missing.*'smoker' \(3 rows\).*'region' \(1 row"
+    ):
+        fit(change("smoker", None, [1, 2, 3])(X), data[1])
+
+
+@pytest.mark.parametrize(
+    ("write", "advice"),
+    [
+        ("{:,.0f}".format, 0),
+        ("${:,.2f}".format, 0),
+        (lambda value: f"{value:,.0f}".replace(",", "\u00a0"), 0),
+        (lambda value: f"{value:,.1f}".translate(str.maketrans(",.", ".,")), 1),
+        ("{:.0f}".format, 0),
+    ],
+)
+def test_the_advice_for_numbers_as_text_works(data, write, advice):
+    X, y = data[0], 499 * data[1]
+    for call in (lambda: fit(X, y.map(write)), lambda: fit(X.assign(age=y.map(write)), y)):
+        with pytest.raises(ValueError, match="to_numeric") as caught:
+            call()
+        code = re.findall(r"pandas\.to_numeric\(.*?\)(?=\.(?: |$))", str(caught.value))[advice]
+        assert_allclose(eval(code, {"pandas": pd, "column": y.map(write)}), y)
+
+
+@pytest.mark.parametrize("estimator", TWO_PART)
+def test_the_zero_part_keeps_the_reference_without_an_intercept(visits, estimator):
+    X, y, reference = visits[["site"]], visits["y_zeros"], {"site": "c"}
+    model, want = (estimator(reference=reference, fit_intercept=b).fit(X, y) for b in (False, True))
+    assert list(model.zero_coef_names_) == ["site[a]", "site[b]", "site[d]"]
+    assert_allclose(model.zero_coef_, want.zero_coef_, 1e-5)
+
+
+@pytest.mark.parametrize("estimator", MAIN + TWO_PART)
+def test_attributes_share_no_memory_with_the_fit(visits, estimator):
+    X, y = visits[["dose", "age"]], visits["y_zeros"]
+    model = estimator().fit(X, y)
+    before = model.summary(), model.predict_interval(X)
+    for value in vars(model).values():
+        if isinstance(value, np.ndarray) and value.dtype == float:
+            value *= 4
+    assert model.summary() == before[0]
+    assert_allclose(model.predict_interval(X), before[1])

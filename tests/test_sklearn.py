@@ -183,7 +183,7 @@ def test_stopping_short_warns(data):
 def test_warm_start_saves_steps_and_changes_nothing(data, estimator):
     X, y = data
     cold = estimator(exposure="exposure").fit(X, y)
-    warm = estimator(exposure="exposure", warm_start=True).fit(X, y).fit(X, y)
+    warm = estimator(exposure="exposure", warm_start=np.True_).fit(X, y).fit(X, y)
     assert warm.n_iter_ == 1 < cold.n_iter_
     assert_same_fit(warm, cold)
     for other in (

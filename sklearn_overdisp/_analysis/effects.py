@@ -10,9 +10,9 @@ from scipy import stats
 from .._caching import cached_property
 from .._data.columns import read_table
 from .._data.frames import with_column, with_rows_of
+from .._data.headers import find_column
 from .._data.levels import find_level
 from .._data.series import Coded
-from .._data.survey import find_column
 from .._fitting.rank import judge_rank
 from .._inference.fitted import NewRows
 from .._inference.results import critical_value, noted
@@ -144,7 +144,7 @@ class Inputs:
         schema = self.bound.fitted.schema
         for k, known in schema.levels.items():
             if schema.names[k] == self.names[j] and known == levels:
-                return schema.references[k] or 0
+                return schema.references[k]
         return 0
 
     def settings(self, X: Data, j: int, values: Any = None) -> Iterator[tuple[Any, Data]]:

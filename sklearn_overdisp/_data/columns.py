@@ -1,6 +1,8 @@
 """Read arrays, sparse matrices and frames as tables of columns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -13,7 +15,7 @@ from sklearn.utils import check_array, column_or_1d
 
 from .._typing import Array, Data
 from .._warnings import listing
-from .series import as_numbers, read_narwhals, read_pandas
+from .series import as_numbers, read_arrow, read_narwhals, read_pandas
 
 
 class Labelled(NamedTuple):
@@ -136,17 +138,24 @@ def read_table(X: Data) -> Table:
 
 
 def _read_frame(X: Data) -> Table:
+    readers: list[Callable[[str], Any]]
     if isinstance(X, pd.DataFrame):
-        labels, series, read = list(X.columns), [column for _, column in X.items()], read_pandas
+        labels, readers = list(X.columns), [partial(read_pandas, each) for _, each in X.items()]
+    elif nw.dependencies.is_pyarrow_table(X):
+        from_pandas = (X.schema.pandas_metadata or {}).get("columns", [])
+        # A categorical is recorded under the type of its codes.
+        declared = {each["name"] for each in from_pandas if each["numpy_type"].startswith("int")}
+        labels = X.column_names
+        readers = [partial(read_arrow, X[j], declared=n in declared) for j, n in enumerate(labels)]
     else:
         X = nw.from_native(X, eager_only=True)
-        labels, series, read = X.columns, [X[name] for name in X.columns], read_narwhals
+        labels, readers = X.columns, [partial(read_narwhals, X[name]) for name in X.columns]
     named = any(isinstance(label, str) for label in labels)
     names = names_of(labels)
     if len(set(names)) < len(names):
         repeated = listing(sorted({name for name in names if names.count(name) > 1}))
         raise ValueError(f"X has more than one column named {repeated}. Rename or drop the copies.")
-    columns = [read(s, f"Column {name!r}") for s, name in zip(series, names, strict=True)]
+    columns = [read(f"Column {name!r}") for read, name in zip(readers, names, strict=True)]
     single = frozenset(j for j, c in enumerate(columns) if getattr(c, "dtype", None) == np.float32)
     return Table(names, named, len(X), columns=columns, single=single)
 
@@ -180,6 +189,8 @@ def _read_series(values: Data, label: str, n_rows: int) -> Any:
         )
     if isinstance(values, pd.Series):
         return read_pandas(values, label)
+    if nw.dependencies.is_pyarrow_chunked_array(values):
+        return read_arrow(values, label)
     if nw.dependencies.is_into_series(values):
         return read_narwhals(nw.from_native(values, series_only=True), label)
     if isinstance(values, np.ma.MaskedArray):

@@ -40,10 +40,17 @@ class Faults:
 
     def raise_first(self, within: str = "") -> None:
         """Raise a ValueError if anything was found."""
-        for (label, problem, remedy), (count, first) in self.found.items():
+        missing_first = sorted(self.found.items(), key=lambda item: item[0][1:] != _MISSING)
+        for (label, problem, remedy), (count, first) in missing_first:
+            others = [
+                f"{other[0].lower()}{other[1:]} ({counted(rows, 'row')})"
+                for (other, its_problem, _), (rows, _) in self.found.items()
+                if its_problem == problem and other != label
+            ]
+            also = f"The same goes for {', '.join(others)}. " if others else ""
             raise ValueError(
                 f"{label} has {problem} in {counted(count, 'row')}; the first is row "
-                f"{first}{within} (counting from 0). {remedy}"
+                f"{first}{within} (counting from 0). {also}{remedy}"
             )
 
     def check_finite(self, values: Array, label: str) -> None:

@@ -12,9 +12,10 @@ from .._caching import cached_property
 from .._typing import Indices, Mask
 from .._warnings import listing
 from .columns import Table
-from .levels import choose_levels, find_level, nearest_level
+from .headers import Header, find_column, match_columns
+from .levels import choose_levels, find_level, match_levels, report_unseen
 from .series import Coded
-from .survey import MAX_COEFFICIENTS, Chunk, Survey, find_column
+from .survey import MAX_COEFFICIENTS, Chunk, Survey
 
 INTERCEPT = "Intercept"
 
@@ -31,10 +32,12 @@ class Schema:
     named: bool
     roles: dict[str, int]
     levels: dict[int, list[Any]]
-    references: dict[int, int | None]
-    """For each factor, the level that has no coefficient, if there is one."""
+    references: dict[int, int]
+    """For each factor, the position of the level that the others are compared with."""
+    in_full: int | None
+    """The factor, if any, whose reference has a coefficient too, in place of the intercept."""
     intercept: bool
-    average_unknown: bool
+    handle_unknown: str
     single: list[int]
     """The columns that came in single precision."""
 
@@ -67,7 +70,9 @@ class Schema:
         """The slots that have a coefficient, for each predictor in X's order."""
         slots = {j: [k] for k, j in enumerate(self.numeric, 1)}
         for j, span in self.level_slots.items():
-            slots[j] = [slot for k, slot in enumerate(span) if k != self.references[j]]
+            slots[j] = [
+                s for k, s in enumerate(span) if k != self.references[j] or j == self.in_full
+            ]
         return {j: slots[j] for j in self.predictors}
 
     @cached_property
@@ -95,52 +100,46 @@ class Schema:
             raise ValueError(f"{purpose} names {self.names[j]!r}, which is not a predictor.")
         return j
 
-    def encode(self, table: Table, needed: Mask | None = None) -> Design:
-        """Build the design. An unseen level is an error only in the rows that are ``needed``."""
+    def encode(self, table: Table) -> Design:
+        """Build the design from a table whose columns `locate` accepts."""
         at = self.locate(table)
         numeric = table.numeric([at[j] for j in self.numeric])
-        codes = tuple(self._codes(j, table.column(at[j]), needed) for j in self.levels)
+        codes = tuple(_codes(table.column(at[j]), known) for j, known in self.levels.items())
         return Design(self.layout, table.n_rows, numeric, codes)
 
+    def check_levels(self, table: Table, design: Design, needed: Mask | None = None) -> None:
+        """Report the levels that the fit did not see, in the rows that are ``needed``."""
+        if self.handle_unknown == "average":
+            return
+        for (j, known), codes in zip(self.levels.items(), design.codes, strict=True):
+            if codes.max(initial=0) < len(known):
+                continue
+            column = _coded(table.column(self.locate(table)[j]))
+            rows = (codes == len(known)) & (True if needed is None else needed)
+            if unseen := [column.levels[code] for code in pd.unique(column.codes[rows])]:
+                report_unseen(unseen, known, self.names[j], self.handle_unknown)
+
     def locate(self, table: Table) -> dict[int, int]:
-        """Map the training columns to those of a table that may lack all but the predictors."""
-        if len(table.names) == len(self.names):
-            return dict(enumerate(range(len(self.names))))
-        if self.named and table.named:
-            at = {name: k for k, name in enumerate(table.names)}
-            return {j: at[name] for j, name in enumerate(self.names) if name in at}
-        exposures = [self.roles[role] for role in ("exposure", "offset") if role in self.roles]
-        # Without names, either the last columns are absent or all but the predictors are.
-        width, needed = len(table.names), self.predictors + exposures
-        if len(needed) == width == max(needed, default=-1) + 1:
-            return dict(enumerate(range(width)))
-        return (
-            {j: k for k, j in enumerate(self.predictors)} if len(self.predictors) == width else {}
+        """Map the training columns to those of a table that may lack any but the predictors."""
+        return match_columns(
+            Header(self.names, self.named), Header(table.names, table.named), self.roles
         )
 
-    def _codes(self, j: int, column: Any, needed: Mask | None) -> Indices:
-        known = self.levels[j]
-        if not isinstance(column, Coded):
-            codes, values = pd.factorize(column)
-            column = Coded(codes, values.tolist(), "category")
-        if column.levels == known:
-            return column.codes
-        index = {str(level): k for k, level in enumerate(known)}
-        index.update((level, k) for k, level in enumerate(known))
-        unknown = len(known)
-        recode = [index.get(level, index.get(str(level), unknown)) for level in column.levels]
-        recoded: Indices = np.array(recode, np.min_scalar_type(unknown)).take(column.codes)
-        if unknown in recode and not self.average_unknown:
-            unseen = recoded == unknown if needed is None else (recoded == unknown) & needed
-            if unseen.any():
-                level = column.levels[column.codes[unseen.argmax()]]
-                raise ValueError(
-                    f"Column {self.names[j]!r} has the level {level!r}, which was not seen in fit; "
-                    f"the nearest known level is {nearest_level(level, known)!r}. Correct it, or "
-                    "set handle_unknown='average' to give unseen levels the average rate. That is "
-                    "the choice for cross-validation, where a fold may lack a rare level."
-                )
-        return recoded
+
+def _coded(column: Any) -> Coded:
+    if isinstance(column, Coded):
+        return column
+    codes, values = pd.factorize(column)
+    return Coded(codes, values.tolist(), "category")
+
+
+def _codes(column: Any, known: list[Any]) -> Indices:
+    """Return each row's position among the known levels; an unseen level comes after them."""
+    column = _coded(column)
+    if column.levels == known:
+        return column.codes
+    recode = np.array(match_levels(column.levels, known), np.min_scalar_type(len(known)))
+    return np.asarray(recode.take(column.codes))
 
 
 def build_schema(
@@ -148,13 +147,13 @@ def build_schema(
     survey: Survey,
     reference: dict[Any, Any] | None,
     intercept: bool,
-    average_unknown: bool,
+    handle_unknown: str,
 ) -> Schema:
     """Choose the levels and the references. The chunk is read only for its names and roles."""
     names, named = chunk.table.names, chunk.table.named
     found = {j: each for j, each in enumerate(survey.levels or ()) if each is not None}
     levels = {j: choose_levels(each, names[j]) for j, each in found.items()}
-    references: dict[int, int | None] = dict.fromkeys(levels, 0)
+    references = dict.fromkeys(levels, 0)
     for key, level in (reference or {}).items():
         j = find_column(key, names, named, "reference")
         if j not in levels:
@@ -166,16 +165,15 @@ def build_schema(
     # As in R, the first factor takes the place of a missing intercept. A boolean does not, so
     # that each of a full set of dummies keeps one coefficient.
     proper = [j for j in levels if found[j].kind != "boolean"]
-    if proper and not intercept:
-        references[proper[0]] = None
     schema = Schema(
         names,
         named,
         chunk.roles,
         levels,
         references,
+        proper[0] if proper and not intercept else None,
         intercept,
-        average_unknown,
+        handle_unknown,
         sorted(survey.single),
     )
     _check_terms(schema)

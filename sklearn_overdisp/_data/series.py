@@ -1,6 +1,8 @@
 """Read one column, from any library, as numbers or as coded levels."""
 
 import datetime
+import re
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -9,10 +11,17 @@ import narwhals.stable.v1 as nw
 import numpy as np
 import pandas as pd
 
-from .._typing import Indices
+from .._typing import Array, Indices
 
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "empty"}
 _DATES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, pd.Period)
+_PLAIN_NUMBER = re.compile(r"\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\s*")
+WRITTEN_NUMBER = re.compile(
+    r"""\(? [-+\u2212]? \s? [$€£¥]? \s? [-+\u2212]?
+    [.,]? \d+ (?: [.,'\u2019] \d+ | \s \d{3} )* [.,]? (?: [eE] [-+]? \d+ )?
+    \s? [%$€£¥]? \)?""",
+    re.VERBOSE,
+)
 
 
 class Coded(NamedTuple):
@@ -29,28 +38,69 @@ def _categories(codes: Indices, levels: list[Any], kind: str) -> Coded:
     return Coded(np.where(np.isin(codes, blank), -1, codes) if blank else codes, levels, kind)
 
 
+def _exact(numbers: Array, values: Callable[[], list[Any]]) -> Any:
+    """Return numbers that were read as floats, or their exact values if they are long integers.
+
+    Beyond 2**53 a float cannot tell one identifier from the next.
+    """
+    if not (np.isfinite(numbers).all() and np.abs(numbers).max(initial=0.0) >= 2.0**53):
+        return numbers
+    exact = values()
+    if any(isinstance(value, float) or value != int(value) for value in exact):
+        return numbers
+    return np.array(list(map(int, exact)), np.int64 if np.abs(numbers).max() < 2.0**63 else object)
+
+
 def read_pandas(series: Any, label: str) -> Any:
+    """Read a pandas Series: as an array if it holds numbers, and otherwise as `Coded`."""
     dtype = series.dtype
     if isinstance(dtype, np.dtype) and dtype.kind in "fiu":
         return series.to_numpy()
     if isinstance(dtype, pd.CategoricalDtype):
         levels = [_plain(level) for level in dtype.categories.tolist()]
         return _categories(series.array.codes, levels, "category")
+    if isinstance(dtype, pd.ArrowDtype):
+        import pyarrow as pa
+
+        if pa.types.is_dictionary(dtype.pyarrow_dtype) or dtype.pyarrow_dtype == "string_view":
+            return read_arrow(pa.chunked_array(pa.array(series.array)), label)
     if dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {label} holds complex numbers.")
     content = pd.api.types.infer_dtype(series) if dtype == np.dtype(object) else None
     if dtype.kind in "fiu" or content in _NUMBERS:
         single = getattr(dtype, "numpy_dtype", None) == np.float32
-        return series.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
+        numbers = series.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
+        return numbers if dtype.kind == "f" else _exact(numbers, series.tolist)
     if dtype.kind == "b" or content == "boolean":
         return Coded(series.to_numpy(dtype=np.int8, na_value=-1), [False, True], "boolean")
-    if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
-        return read_narwhals(nw.from_native(series, series_only=True), label)
     try:
         codes, uniques = pd.factorize(series)
     except TypeError as error:
         raise _type_error(label) from error
     return _read_objects(codes, uniques.tolist(), label)
+
+
+def read_arrow(column: Any, label: str, declared: bool = False) -> Any:
+    """Read an Arrow ChunkedArray.
+
+    A dictionary is a factor. Its order counts if it is marked as ordered, or was ``declared`` by
+    a pandas categorical. Otherwise the order is an accident of the encoding.
+    """
+    import pyarrow as pa
+
+    if column.type == "string_view":
+        column = column.cast(pa.large_string())
+    if not pa.types.is_dictionary(column.type):
+        return read_narwhals(nw.from_native(column, series_only=True), label)
+    levels: dict[Any, int] = {}
+    codes = [np.empty(0, np.intp)]
+    for chunk in column.chunks:  # Each may have its own dictionary, with repeats and nulls in it.
+        values = chunk.dictionary.to_pandas(integer_object_nulls=True).tolist()
+        recode = [-1 if pd.isna(v) else levels.setdefault(_plain(v), len(levels)) for v in values]
+        indices = chunk.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+        codes.append(np.array([*recode, -1])[indices])
+    kind = "category" if declared or column.type.ordered else "unordered"
+    return _categories(np.concatenate(codes), list(levels), kind)
 
 
 def _type_error(label: str) -> TypeError:
@@ -63,7 +113,8 @@ def _read_objects(codes: Indices, values: list[Any], label: str) -> Any:
     if any(issubclass(kind, _DATES) for kind in kinds):
         return Coded(codes, values, "date")
     if all(issubclass(kind, Real | Decimal) for kind in kinds):
-        return np.array([*values, np.nan], dtype=np.float64)[codes]
+        numbers = np.array([*values, np.nan], dtype=np.float64)[codes]
+        return _exact(numbers, lambda: [values[code] for code in codes])
     if any(issubclass(kind, list | dict | np.ndarray) for kind in kinds):
         raise _type_error(label)
     texts = [value.decode() if isinstance(value, bytes) else str(value) for value in values]
@@ -74,10 +125,13 @@ def _read_objects(codes: Indices, values: list[Any], label: str) -> Any:
 
 
 def read_narwhals(series: Any, label: str) -> Any:
+    """Read a narwhals Series, as `read_pandas` does."""
     dtype = series.dtype
     if dtype.is_numeric():
-        native = dtype.is_float() or (dtype.is_integer() and not series.null_count())
-        return (series if native else series.cast(nw.Float64)).to_numpy()
+        narrow = dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)
+        if dtype.is_float() or (narrow and not series.null_count()):
+            return series.to_numpy()
+        return _exact(series.cast(nw.Float64).to_numpy(), series.to_list)
     if dtype == nw.Boolean:
         return Coded(series.cast(nw.Int8).fill_null(-1).to_numpy(), [False, True], "boolean")
     if dtype not in (nw.String, nw.Categorical, nw.Enum):
@@ -111,14 +165,35 @@ def date_error(label: str) -> ValueError:
 def as_numbers(column: Any, label: str) -> Any:
     """Return a column that has to be numeric, with NaN where a value is missing."""
     if not isinstance(column, Coded):
-        return column
+        return column.astype(np.float64) if column.dtype == object else column
     if column.kind == "date":
         raise date_error(label)
     text = [level for level in column.levels if isinstance(level, str)]
     if text:
-        example = next((t for t in text if not t.replace(".", "", 1).isdigit()), text[0])
+        example = next((t for t in text if not _PLAIN_NUMBER.fullmatch(t)), text[0])
         raise ValueError(
-            f"{label} must hold numbers, but holds text such as {example!r}. Convert it, for "
-            "example with pandas.to_numeric."
+            f"{label} must hold numbers, but holds text such as {example!r}. {conversion(text)}"
         )
     return np.array([*column.levels, np.nan], dtype=np.float64)[column.codes]
+
+
+def conversion(texts: Iterable[str]) -> str:
+    """Say how to turn some text into numbers."""
+    odd = [text.strip() for text in texts if not _PLAIN_NUMBER.fullmatch(text)]
+    marked = [text for text in odd if re.search(r"\d", text)]
+    if not odd:
+        return "Convert it with pandas.to_numeric(column)."
+    if any(not WRITTEN_NUMBER.fullmatch(text) or "(" in text for text in marked):
+        return "Replace such text by the number that it stands for, then use pandas.to_numeric."
+    if not marked:
+        return "pandas.to_numeric(column, errors='coerce') turns such text into missing values."
+    call = "pandas.to_numeric(column.astype(str){}, errors='coerce')".format
+    signs = ".str.replace('\u2212', '-')" if any("\u2212" in text for text in marked) else ""
+    point = call(signs + ".str.replace('[^0-9.eE-]', '', regex=True)")
+    comma = call(signs + ".str.replace('[^0-9,eE-]', '', regex=True).str.replace(',', '.')")
+    if not any("," in text or text.count(".") > 1 for text in marked):
+        return f"Convert it with {point}."
+    return (
+        f"If commas separate thousands, convert it with {point}. If the decimal mark is a comma, "
+        f"use {comma}. Or read the file with thousands= and decimal=."
+    )

@@ -26,9 +26,10 @@ weight_kind : {"auto", "prior", "frequency", "exposure"}, default="auto"
 reference : dict, default=None
     ``{column: level}``. Otherwise a factor's reference is its first level that has rows, in a
     categorical dtype's order or else in sorted order.
-handle_unknown : {"error", "average"}, default="error"
-    For a level that the fit did not see, "average" uses the exposure-weighted mean of the
-    levels' rate ratios.
+handle_unknown : {"warn", "average", "error"}, default="warn"
+    "average" gives a level that the fit did not see the exposure-weighted mean of the levels'
+    rate ratios. "warn" does so with a warning, but raises if the level differs from a known one
+    only by case, space or Unicode form.
 cov_type : {"model", "HC0", "HC1", "HC2", "HC3", "cluster"}, default="model"
     The covariance behind every standard error, test and interval.
 cluster : str or int, default=None

@@ -1,6 +1,7 @@
 """The zero-inflated and hurdle estimators."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ class TwoPartModel(CountModel):
         offset: str | int | None = None,
         weight_kind: str = "auto",
         reference: dict[Any, Any] | None = None,
-        handle_unknown: str = "error",
+        handle_unknown: str = "warn",
         cov_type: str = "model",
         cluster: str | int | None = None,
         fit_intercept: bool = True,
@@ -76,9 +77,7 @@ class TwoPartModel(CountModel):
         if keys is not None:
             listed = [keys] if isinstance(keys, str | int) else keys
             columns = sorted({schema.predictor(key, "zero_features") for key in listed})
-        first_levels = [schema.level_slots[j][0] for j, k in schema.references.items() if k is None]
-        terms = schema.terms(columns, intercept=True)
-        return terms[~np.isin(terms, first_levels)]
+        return replace(schema, in_full=None).terms(columns, intercept=True)
 
     def _solve(self, training: Training, earlier: Fitted | None) -> Fitted:
         rows, schema = training.rows, training.schema

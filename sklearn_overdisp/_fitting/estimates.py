@@ -72,7 +72,7 @@ class Estimates:
         """Restate a covariance for the terms, with NaN for those that have no estimate."""
         undefined = self.undefined[self.terms]
         if len(self.slots) == len(self.terms) and not len(self.replaced) and not undefined.any():
-            return covariance
+            return covariance.copy()
         expand = self.basis.expand
         result = expand(expand(covariance)[self.terms].T)[self.terms]
         np.fill_diagonal(result, np.maximum(result.diagonal(), 0.0))

@@ -52,12 +52,12 @@ def _sampling(training: Training, rows: Rows, cov_type: str) -> Sampling:
 def _with_averages(training: Training, *parts: Estimates) -> tuple[Estimates, ...]:
     """Give each factor's unseen level the exposure-weighted mean of the levels' ratios."""
     rows = training.rows
-    if not (training.schema.average_unknown and rows.layout.sizes):
+    if training.schema.handle_unknown == "error" or not rows.layout.sizes:
         return parts
     largest = rows.totals.offsets.high
 
     def by_level(block: Block) -> Array:
-        return block.design.load().tdot(block.counts.weigh(np.exp(block.offset - largest)))
+        return block.design.level_sums(block.counts.weigh(np.exp(block.offset - largest)))
 
     exposure, results = rows.sum(by_level), []
     for part in parts:

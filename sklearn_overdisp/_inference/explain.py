@@ -82,7 +82,7 @@ def _separation(fitted: Fitted, k: int) -> str:
         alone = np.zeros(len(part.coef))
         alone[0], alone[slots] = 1.0, -1.0
         alone[part.aliased] = 0.0
-        if k or reference is None or not slots or not part.flat[0].any():
+        if k or j == schema.in_full or not slots or not part.flat[0].any():
             continue
         flat = part.flat / np.abs(part.flat).max(axis=0)
         if np.allclose(flat @ np.linalg.lstsq(flat, alone, rcond=None)[0], alone, atol=1e-7):
