@@ -13,7 +13,9 @@ from sklearn_overdisp import (
     NegBinRegressor,
     PoissonCountRegressor,
     QuasiPoissonRegressor,
+    analyze,
 )
+from sklearn_overdisp.datasets import make_count_data
 
 from .support import MAIN, TWO_PART, assert_same_fit, errors, params
 
@@ -48,19 +50,33 @@ def test_all_routes_give_one_model(data, estimator, settings):
         assert_allclose(model.predict_rate(rest), first.predict_rate(X), 1e-7)
         assert_allclose(model.score(rows, y, **keywords), first.score(X, y), 1e-7)
     assert_allclose(model.predict(rest), first.predict_rate(X), 1e-7)
-    assert_allclose(model.score(rest, y / e, e), first.score(X, y), 1e-7)
+    want = d2_tweedie_score(y / e, first.predict_rate(X), sample_weight=e, power=1)
+    assert_allclose(model.score(rest, y / e, e), want, 1e-7)
 
 
-def test_score_is_poisson_d2_against_the_pooled_rate(data):
-    X, y = data
-    model, e = NegBinRegressor(exposure="exposure").fit(X[:200], y[:200]), X["exposure"]
-    baseline = mean_poisson_deviance(y, e * y.sum() / e.sum())
-    assert model.score(X, y) == pytest.approx(
-        1 - mean_poisson_deviance(y, model.predict(X)) / baseline
+@pytest.mark.parametrize("estimator", MAIN + TWO_PART)
+def test_score_is_scikit_learns_poisson_d2(estimator):
+    X, y = make_count_data(1_000, zero_inflation=0.3)
+    model, weight = estimator(exposure="exposure"), np.linspace(0, 2, len(y))
+    for each in (model, ExposureRegressor(estimator(), exposure="exposure")):
+        each.fit(X, y)
+        for w in (None, weight):
+            want = d2_tweedie_score(y, each.predict(X), sample_weight=w, power=1)
+            assert each.score(X, y, w) == pytest.approx(want)
+    rest, e = X.drop(columns="exposure"), X["exposure"]
+    assert model.score(X, y) > PoissonCountRegressor().fit(rest, y).score(rest, y)
+    pooled = mean_poisson_deviance(y, e * y.sum() / e.sum())
+    assert analyze(model, X, y).fit_statistics()["d2_rate"] == pytest.approx(
+        1 - mean_poisson_deviance(y, model.predict(X)) / pooled
     )
-    plain, weight = NegBinRegressor().fit(X, y), np.linspace(0, 2, len(y))
-    want = d2_tweedie_score(y, plain.predict(X), sample_weight=weight, power=1)
-    assert plain.score(X, y, weight) == pytest.approx(want)
+
+
+def test_rows_without_exposure_count_in_the_baseline_of_the_score(data):
+    X, y = data[0].assign(exposure=data[0]["exposure"] * (data[1] > 0)), data[1]
+    model = NegBinRegressor(exposure="exposure").fit(*data)
+    assert model.score(X, y) == pytest.approx(
+        d2_tweedie_score(y, np.maximum(model.predict(X), 1e-300), power=1)
+    )
 
 
 def test_a_forgotten_exposure_raises(data):
@@ -157,7 +173,7 @@ def test_each_case_of_auto(data):
         model.fit(X, 1e5 * y / e, e)
     with pytest.warns(DataWarning, match="read as an exposure.*weight_kind='prior'"):
         assert model.fit(X, (y / e).round(2), e).weight_kind_ == "exposure"
-    for weight in (e, np.ceil(e)):
+    for weight in (e[::-1], np.ceil(e)[::-1]):
         with pytest.warns(DataWarning, match="read as prior weights.*exposure="):
             assert model.fit(X, y, weight).weight_kind_ == "prior"
     assert model.set_params(weight_kind="prior").fit(X, y, e).weight_kind_ == "prior"

@@ -1,5 +1,6 @@
 """Bind a fitted model, however it is wrapped, to the rows that it was fitted to."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from .._caching import cached_property
 from .._data.columns import read_table
 from .._data.faults import Faults
 from .._data.frames import as_matrix, select
+from .._data.rates import as_rates
 from .._data.training import Encoder
 from .._estimators.base import is_large
 from .._estimators.chain import Chain
@@ -37,6 +39,9 @@ class Bound:
         if given["y"] is None:
             raise ValueError("analyze needs y, as it was passed to fit.")
         own = chain.last._fitted()
+        if vectors and own.weight_kind == "exposure":  # The wrapper fitted it to rates.
+            rates, exposure = as_rates(given["y"], vectors, X.shape[0])
+            given, vectors = given | {"y": rates, "sample_weight": exposure}, {}
         chunk = read_chunk(own, read_columns(chain.last, own, inner), given | vectors)
         find_faults(own, chunk).raise_first()
         if "sample_weight" in fitted.given and "sample_weight" not in chunk.vectors:
@@ -151,7 +156,10 @@ class Bound:
         faults, at = Faults(table.n_rows), schema.locate(table)
         faults.check_columns(table, [at[j] for j in schema.predictors])
         faults.raise_first()
-        return NewRows(schema.encode(table), self.offset)
+        design = schema.encode(table)
+        if schema.handle_unknown != "average":
+            replace(schema, handle_unknown="error").check_levels(table, design)
+        return NewRows(design, self.offset)
 
     def by_row(self, columns: dict[str, Array]) -> pd.DataFrame:
         """Put row-wise results under X's index, with NaN for the rows that were left out."""

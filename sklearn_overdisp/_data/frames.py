@@ -1,5 +1,7 @@
 """Take apart and alter X in its own type, for the steps of a pipeline. X itself never changes."""
 
+from typing import Any
+
 import narwhals.stable.v1 as nw
 import numpy as np
 import pandas as pd
@@ -7,6 +9,7 @@ from scipy import sparse
 
 from .._typing import Array, Data, Indices
 from .columns import Labelled, is_frame, names_of, refuse_lazy
+from .headers import Header
 
 
 def as_matrix(X: Data) -> Data:
@@ -23,19 +26,18 @@ def as_matrix(X: Data) -> Data:
     return X
 
 
-def column_names(X: Data) -> list[str] | None:
-    """Return a frame's column names, if they are all text."""
-    if not is_frame(X):
-        return None
-    names = list(X.columns if isinstance(X, pd.DataFrame) else nw.from_native(X).columns)
-    return names if all(isinstance(name, str) for name in names) else None
-
-
-def any_names(X: Data) -> list[str]:
+def header_of(X: Data) -> Header:
     """Return the names that messages and terms use for X's columns."""
-    return column_names(X) or names_of(
-        list(X.columns if isinstance(X, pd.DataFrame) else range(X.shape[1]))
-    )
+    labels: list[Any] = list(range(X.shape[1]))
+    if is_frame(X):
+        labels = list(X.columns if isinstance(X, pd.DataFrame) else nw.from_native(X).columns)
+    return Header(names_of(labels), any(isinstance(label, str) for label in labels))
+
+
+def column_names(X: Data) -> list[str] | None:
+    """Return a frame's column names, if they are the user's."""
+    names, named = header_of(X)
+    return names if named else None
 
 
 def _column(X: Data, j: int) -> Data:
@@ -57,7 +59,7 @@ def select(X: Data, rows: Indices | slice, columns: list[int] | slice = slice(No
 
 def take_out(X: Data, roles: dict[str, int]) -> tuple[Data, dict[str, Data]]:
     """Split some columns off X."""
-    names, others = any_names(X), [j for j in range(X.shape[1]) if j not in roles.values()]
+    names, others = header_of(X).names, [j for j in range(X.shape[1]) if j not in roles.values()]
     rest = select(X, slice(None), others) if others else pd.DataFrame(index=range(X.shape[0]))
     return rest, {role: Labelled(_column(X, j), [names[j]]) for role, j in roles.items()}
 

@@ -3,14 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from .._data.frames import take_out
 from .._inference.fitted import Fitted
 from .._typing import Data
 from .base import CountModel
-from .exposure import ExposureRegressor, output_names, transformers
+from .exposure import ExposureRegressor
+from .steps import output_names, unwrap
 
 
 @dataclass(frozen=True)
@@ -25,22 +24,16 @@ class Chain:
     @staticmethod
     def of(model: Any) -> "Chain":
         """Look inside pipelines, searches and exposure wrappers."""
-        stages = []
-        while not isinstance(model, CountModel):
-            if isinstance(model, Pipeline):
-                stages += transformers(model)
-                model = model[-1]
-            elif isinstance(model, ExposureRegressor):
-                check_is_fitted(model)
-                stages.append(model)
-                model = model.estimator_
-            elif hasattr(model, "best_estimator_"):
-                model = model.best_estimator_
-            else:
-                raise ValueError(
-                    "Expected a fitted regressor of this package, alone or in a Pipeline, an "
-                    f"ExposureRegressor or a refitted search, but found a {type(model).__name__}."
-                )
+        stages, model = unwrap(model)
+        if isinstance(model, ExposureRegressor):
+            check_is_fitted(model)
+            inside, last = unwrap(model.estimator_)
+            stages, model = [*stages, model, *inside], last
+        if not isinstance(model, CountModel):
+            raise ValueError(
+                "Expected a fitted regressor of this package, alone or in a Pipeline, an "
+                f"ExposureRegressor or a refitted search, but found a {type(model).__name__}."
+            )
         fitted = model._fitted()
         schema, steps = fitted.schema, [s for s in stages if not isinstance(s, ExposureRegressor)]
         if not schema.named and (names := output_names(steps, None, len(schema.names))):
@@ -57,8 +50,7 @@ class Chain:
         vectors: dict[str, Data] = {}
         for stage in self.stages:
             if isinstance(stage, ExposureRegressor):
-                validate_data(stage, X, reset=False, skip_check_array=True)
-                X, vectors = take_out(X, stage._roles)
+                X, vectors = stage._split(X)
             else:
                 X = stage.transform(X)
         return X, vectors

@@ -1,70 +1,87 @@
-"""A wrapper that carries the exposure past the steps of a pipeline."""
+"""A wrapper that carries the exposure past the steps of a pipeline, to any regressor."""
 
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from typing import Any, Self
 
 import numpy as np
-from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin, clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from .._data.columns import Labelled, is_frame
-from .._data.frames import any_names, as_matrix, column_names, take_out
-from .._data.survey import find_roles
-from .._inference.fitted import Fitted
+from .._data.frames import as_matrix, column_names, header_of, take_out
+from .._data.headers import Header, absent_column, check_header, find_roles
+from .._data.rates import as_rates, checked_vectors, total_exposure
+from .._inference.scores import Deviances
 from .._typing import Array, Data
+from .._warnings import listing
 from .base import CountModel, forget_fit
-from .reporting import ReportingMixin
+from .routing import (
+    WEIGHT,
+    fit_to_rates,
+    fit_transformers,
+    regressors_in,
+    requested,
+    routing_is_on,
+    weight_name,
+)
 from .saved import SavedMixin
+from .steps import last_step, nested, output_names, unwrap
+from .two_part import TwoPartModel
 
 
-def _split(estimator: Any) -> tuple[list[Any], CountModel]:
-    """Return the transformers of a pipeline, which may be nested, and its last step."""
-    steps = []
-    while isinstance(estimator, Pipeline):
-        steps += transformers(estimator)
-        estimator = estimator[-1]
-    if not isinstance(estimator, CountModel):
-        raise ValueError(
-            "Expected one of this package's regressors, or a Pipeline that ends in one, but found "
-            f"a {type(estimator).__name__}. A search goes around an ExposureRegressor, not inside."
-        )
-    return steps, estimator
+def _forwarded(method: Callable[..., Any], rows: bool = False) -> Any:
+    """Offer a method of the last step, where that is one of our regressors and has it.
 
+    If the method takes ``rows``, they pass through the steps, and the exposure comes from them.
+    """
+    name = method.__name__
 
-def transformers(pipeline: Any) -> list[Any]:
-    """Return the steps before a pipeline's last that do something."""
-    return [step for _, step in pipeline.steps[:-1] if not isinstance(step, str | None)]
+    def is_offered(wrapper: Any) -> bool:
+        last = last_step(vars(wrapper).get("estimator_", wrapper.estimator))
+        return isinstance(last, CountModel) and hasattr(last, name)
 
+    def on_rows(self: Any, X: Data, *args: Any, **kwargs: Any) -> Any:
+        last, inner, vectors = self._inner(X)
+        return getattr(last, name)(inner, *args, **kwargs, **vectors)
 
-def output_names(steps: list[Any], names: Any, width: int) -> list[str] | None:
-    """Return the names that fitted transformers give their columns, if they all give any."""
-    try:
-        for step in steps:
-            names = step.get_feature_names_out(names)
-    except (AttributeError, ValueError):
-        return None
-    return [str(name) for name in names] if names is not None and len(names) == width else None
+    def on_fit(self: Any, *args: Any, **kwargs: Any) -> Any:
+        check_is_fitted(self)
+        return getattr(last_step(self.estimator_), name)(*args, **kwargs)
+
+    forward: Any = wraps(method)(on_rows if rows else on_fit)
+    if rows:
+        forward.__doc__ = f"Call the last step's ``{name}``, with the exposure from X."
+        own = inspect.signature(method)
+        positional = [each for each in own.parameters.values() if each.kind != each.KEYWORD_ONLY]
+        forward.__signature__ = own.replace(parameters=positional)
+    return available_if(is_offered)(forward)
 
 
 class ExposureRegressor(
     SavedMixin,
-    ReportingMixin,
     MetaEstimatorMixin,  # type: ignore[misc]
     RegressorMixin,  # type: ignore[misc]
     BaseEstimator,  # type: ignore[misc]
 ):
-    """Take the exposure out of X before a pipeline's steps, and hand it to the last one.
+    """Take the exposure out of X, and fit a pipeline or any regressor with it.
 
-    The exposure then survives every splitter and scorer, and no scaler can change it. This works
-    with metadata routing on or off.
+    The exposure then survives every splitter and scorer, and no scaler can change it. Steps see
+    the rates as their y. This package's regressors get the counts and the exposure if they are
+    the last step. Any other regressor, and any that is inside a selector or a search, is fitted
+    to the rates with the exposure as its weight.
 
     Parameters
     ----------
     estimator : estimator
-        One of this package's regressors, or a Pipeline that ends in one. It sees X without the
-        exposure's column.
+        A regressor that takes ``sample_weight``, a meta-estimator around one, or a Pipeline that
+        ends in either. It sees X without the exposure's column.
     exposure : str or int, default=None
         The column of X that holds the exposure, by name or position.
     offset : str or int, default=None
@@ -75,6 +92,7 @@ class ExposureRegressor(
     estimator_ : estimator
         The fitted copy of ``estimator``. The fitted attributes of its last step, such as
         ``coef_`` and ``theta_``, can be read from this object too, under the pipeline's names.
+        So can its tables, intervals and distributions, if it is one of this package's regressors.
     n_features_in_ : int
         The number of columns of X.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -111,25 +129,42 @@ class ExposureRegressor(
 
     def __getattr__(self, name: str) -> Any:
         forwarded = name.endswith("_") and not name.startswith("_") and name != "feature_names_in_"
-        if self.__sklearn_is_fitted__() and (forwarded or name == "odds_ratio_table"):
-            return getattr(_split(self.estimator_)[1], name)
+        if forwarded and self.__sklearn_is_fitted__():
+            return getattr(last_step(self.estimator_), name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
-    def _fitted(self) -> Fitted:
-        check_is_fitted(self)
-        return _split(self.estimator_)[1]._fitted()
+    def get_metadata_routing(self) -> Any:
+        """Pass on the wrapped estimator's requests, unless this one has been given its own.
 
-    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit a copy of the pipeline.
+        Returns
+        -------
+        MetadataRouter or MetadataRequest
+            The routing, for scikit-learn's use.
+        """
+        own = super().get_metadata_routing()
+        if any(each.requests.get(WEIGHT) is not None for each in (own.fit, own.score)):
+            return own
+        mapping = (
+            MethodMapping().add(caller="fit", callee="fit").add(caller="score", callee="score")
+        )
+        router = MetadataRouter(owner=type(self).__name__)
+        return router.add(estimator=self.estimator, method_mapping=mapping)
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None, **params: Any) -> Self:
+        """Fit a copy of the estimator.
 
         Parameters
         ----------
         X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
-            The pipeline's input, and the exposure's column.
+            The estimator's input, and the exposure's column.
         y : array-like of shape (n_samples,)
             The counts.
         sample_weight : array-like of shape (n_samples,), default=None
-            Weights for the last step, and with metadata routing for any step that requests them.
+            Weights for the last step. With metadata routing, they go to the steps that request
+            them, and to the last step unless it declines them.
+        **params
+            Other metadata, such as ``groups`` for a search: for the last step, or with metadata
+            routing for the steps that request it.
 
         Returns
         -------
@@ -141,41 +176,53 @@ class ExposureRegressor(
             raise ValueError("ExposureRegressor needs exposure= or offset= to name a column of X.")
         _refuse_names(y, sample_weight)
         X, estimator = as_matrix(X), clone(self.estimator)
-        last, names = _split(estimator)[1], column_names(X)
-        if last.exposure is not None or last.offset is not None:
-            raise ValueError(
-                "The exposure is given twice: to ExposureRegressor and to the last step. Keep only "
-                "ExposureRegressor's."
-            )
-        keys = {"exposure": self.exposure, "offset": self.offset}
-        roles = find_roles(keys, any_names(X), names is not None)
+        _check_wrapped(estimator)
+        if routing_is_on() and (stray := params.keys() - requested(estimator, "fit", params)):
+            raise TypeError(f"ExposureRegressor.fit got {listing(stray)}, which no step requests.")
+        header = header_of(X)
+        roles = find_roles({"exposure": self.exposure, "offset": self.offset}, *header)
         inner, vectors = take_out(X, roles)
-        inner_names, step = column_names(inner), estimator
-        while isinstance(step, Pipeline):
-            inner, step = _fit_head(step, inner, y, sample_weight), step[-1]
-        if not is_frame(inner):
-            labels = output_names(_split(estimator)[0], inner_names, np.shape(inner)[1])
-            inner = inner if labels is None else Labelled(inner, labels)
-        last.fit(inner, y, sample_weight, **vectors)
-        validate_data(self, X, skip_check_array=True)
+        rates, exposure = as_rates(y, vectors, X.shape[0])
+        metadata = params if sample_weight is None else params | {WEIGHT: sample_weight}
+        inner_names, last = column_names(inner), estimator
+        while isinstance(last, Pipeline):
+            inner, last = fit_transformers(last, inner, rates, exposure, metadata), last[-1]
+        if isinstance(last, CountModel):
+            if not is_frame(inner):
+                labels = output_names(unwrap(estimator)[0], inner_names, np.shape(inner)[1])
+                inner = inner if labels is None else Labelled(inner, labels)
+            name = weight_name(last, "fit", metadata, True)
+            others = {} if routing_is_on() else params
+            last.fit(inner, y, None if name is None else metadata[name], **vectors, **others)
+        elif not isinstance(last, FrozenEstimator):
+            fit_to_rates(last, inner, rates, exposure, metadata, last=True)
+        if header.named:
+            self.feature_names_in_ = np.array(header.names, dtype=object)
+        self.n_features_in_, self._names = len(header.names), header.names
         self._roles, self.estimator_ = roles, estimator
         return self
 
-    def _inner(self, X: Data, per_unit: bool = False) -> tuple[CountModel, Data, dict[str, Data]]:
-        """Return the last step, its input, and the exposure's keyword."""
+    def _split(self, X: Data, per_unit: bool = False) -> tuple[Data, dict[str, Data]]:
+        """Check X's columns; return the wrapped estimator's input, and the exposure's keywords."""
         check_is_fitted(self)
-        X, roles, (steps, last) = as_matrix(X), self._roles, _split(self.estimator_)
-        names, known = column_names(X), list(getattr(self, "feature_names_in_", ()))
-        if names is not None and known:
-            spare = {last.cluster, *(known[j] for j in roles.values() if per_unit)}
-            if names != [name for name in known if name in names or name not in spare]:
-                validate_data(self, X, reset=False, skip_check_array=True)
-            roles = {role: names.index(known[j]) for role, j in roles.items() if known[j] in names}
-        elif per_unit and X.shape[1] == self.n_features_in_ - len(roles):
-            roles = {}
-        else:
-            validate_data(self, X, reset=False, skip_check_array=True)
-        X, vectors = take_out(X, roles)
+        X, fitted = as_matrix(X), Header(self._names, "feature_names_in_" in vars(self))
+        optional, (steps, last) = dict(self._roles), unwrap(self.estimator_)
+        if isinstance(last, CountModel) and last.cluster is not None:
+            others = [j for j in range(len(fitted.names)) if j not in self._roles.values()]
+            if last.cluster in fitted.names:
+                optional["cluster"] = fitted.names.index(last.cluster)
+            elif not steps:
+                optional["cluster"] = others[last._fitted().schema.roles["cluster"]]
+        at = check_header(self, X, fitted, header_of(X), optional)
+        for role, j in self._roles.items():
+            if j not in at and not per_unit:
+                raise ValueError(absent_column(role, fitted.names[j]))
+        return take_out(X, {role: at[j] for role, j in self._roles.items() if j in at})
+
+    def _inner(self, X: Data, per_unit: bool = False) -> tuple[Any, Data, dict[str, Data]]:
+        """Return the regressor, its input, and the exposure's keywords."""
+        X, vectors = self._split(X, per_unit)
+        steps, last = unwrap(self.estimator_)
         for step in steps:
             X = step.transform(X)
         return last, X, vectors
@@ -193,7 +240,13 @@ class ExposureRegressor(
         ndarray of shape (n_samples,)
             The expected counts.
         """
-        return np.asarray(self._call("predict", X))
+        last, inner, vectors = self._inner(X)
+        if isinstance(last, CountModel) and last.weight_kind_ != "exposure":
+            return np.asarray(last.predict(inner, **vectors))
+        exposure = total_exposure(vectors, np.shape(X)[0])
+        if isinstance(last, CountModel):  # A hurdle's mean is not proportional to the exposure.
+            return np.asarray(last.predict(inner, exposure=exposure))
+        return np.asarray(exposure * last.predict(inner))
 
     def predict_rate(self, X: Data) -> Array:
         """Predict the expected counts at an exposure of 1.
@@ -209,46 +262,50 @@ class ExposureRegressor(
             The rates.
         """
         last, inner, _ = self._inner(X, per_unit=True)
-        return np.asarray(last.predict_rate(inner))
+        return np.asarray(
+            last.predict_rate(inner) if isinstance(last, CountModel) else last.predict(inner)
+        )
 
-    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
-        """Return D² on the Poisson deviance, against the exposure times the pooled rate.
+    def score(self, X: Data, y: Data, sample_weight: Data = None, **params: Any) -> float:
+        """Return scikit-learn's Poisson D² of the counts and their predictions.
 
         Parameters
         ----------
-        X, y, sample_weight
-            As in `fit`.
+        X, y, sample_weight, **params
+            As in `fit`. Only weights are used.
 
         Returns
         -------
         float
-            1 for a perfect fit, 0 for the baseline, and less for worse.
+            1 for a perfect fit, 0 for the mean of y, and less for worse.
         """
         _refuse_names(y, sample_weight)
-        return float(self._call("score", X, y, sample_weight))
+        if params and not routing_is_on():
+            raise TypeError(f"ExposureRegressor.score got {listing(params)}, but routing is off.")
+        predictions = self.predict(X)
+        metadata = params if sample_weight is None else params | {WEIGHT: sample_weight}
+        # The fitted copy's requests have been set to carry the exposure, so ask the original.
+        last = last_step(self.estimator)
+        name = weight_name(next(iter(regressors_in(last)), last), "score", metadata, True)
+        given = {"y": y, WEIGHT: None if name is None else metadata[name]}
+        vectors = checked_vectors(given, len(predictions))
+        return Deviances.of(vectors["y"], predictions, vectors.get(WEIGHT)).explained()
 
-    def predict_interval(self, X: Data, kind: str = "mean", confidence: float = 0.95) -> Array:
-        """Call the last step's `NegBinRegressor.predict_interval`, with the exposure from X."""
-        return np.asarray(self._call("predict_interval", X, kind, confidence))
-
-    def predict_distribution(self, X: Data) -> Any:
-        """Call the last step's `NegBinRegressor.predict_distribution`, with the exposure from X."""
-        return self._call("predict_distribution", X)
-
-    def predict_zero_probability(self, X: Data) -> Array:
-        """Call the last step's `HurdleRegressor.predict_zero_probability`, likewise."""
-        return np.asarray(self._call("predict_zero_probability", X))
-
-    def sample(self, X: Data, n_samples: int | None = None, random_state: Any = None) -> Any:
-        """Call the last step's `NegBinRegressor.sample`, with the exposure from X."""
-        return self._call("sample", X, n_samples, random_state)
-
-    def _call(self, method: str, X: Data, *args: Any) -> Any:
-        last, inner, vectors = self._inner(X)
-        return getattr(last, method)(inner, *args, **vectors)
+    predict_interval = _forwarded(CountModel.predict_interval, rows=True)
+    predict_distribution = _forwarded(CountModel.predict_distribution, rows=True)
+    predict_zero_probability = _forwarded(TwoPartModel.predict_zero_probability, rows=True)
+    sample = _forwarded(CountModel.sample, rows=True)
+    irr_table = _forwarded(CountModel.irr_table)
+    odds_ratio_table = _forwarded(TwoPartModel.odds_ratio_table)
+    summary = _forwarded(CountModel.summary)
+    contrast = _forwarded(CountModel.contrast)
+    pairwise = _forwarded(CountModel.pairwise)
+    wald_test = _forwarded(CountModel.wald_test)
 
 
 def _refuse_names(y: Data, sample_weight: Data) -> None:
+    if y is None:
+        raise ValueError("ExposureRegressor requires y to be passed, but the target y is None.")
     if isinstance(y, str) or isinstance(sample_weight, str):
         raise ValueError(
             "ExposureRegressor takes y and sample_weight as values, not as names of columns, since "
@@ -256,14 +313,19 @@ def _refuse_names(y: Data, sample_weight: Data) -> None:
         )
 
 
-def _fit_head(pipeline: Any, X: Data, y: Data, sample_weight: Data) -> Data:
-    """Fit all but the last step of a pipeline in place, and return their output."""
-    if len(pipeline) == 1:
-        return X
-    head, params = pipeline[:-1], {}
-    routed = sample_weight is not None and get_config()["enable_metadata_routing"]
-    if routed and head.get_metadata_routing().consumes("fit_transform", ["sample_weight"]):
-        params["sample_weight"] = sample_weight
-    X = head.fit_transform(X, y, **params)
-    pipeline.steps[:-1] = head.steps  # A pipeline with a memory fits copies of its steps.
-    return X
+def _check_wrapped(estimator: Any) -> None:
+    last = estimator
+    while isinstance(last, Pipeline):
+        last = last[-1]
+    if not (regressors_in(last) or isinstance(last, FrozenEstimator)):
+        raise ValueError(
+            "ExposureRegressor needs a regressor that takes sample_weight, to weigh each rate by "
+            f"its exposure. {type(last).__name__} is not one, and has none inside."
+        )
+    for each in nested(estimator):
+        ours = isinstance(each, CountModel | ExposureRegressor)
+        if ours and (each.exposure is not None or each.offset is not None):
+            raise ValueError(
+                f"The exposure is given twice: to ExposureRegressor and to the "
+                f"{type(each).__name__} inside it. Keep only the outer one."
+            )

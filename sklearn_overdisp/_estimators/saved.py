@@ -29,8 +29,17 @@ class SavedMixin:
 
 def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
     """Restate the attributes of an estimator, fitted or not, that release 0.1.0 saved."""
+    if "_roles" in saved:  # A fitted ExposureRegressor.
+        positions = [f"x{j}" for j in range(saved["n_features_in_"])]
+        return saved | {"_names": list(saved.get("feature_names_in_", positions))}
     if "_state" not in saved:
         return saved
     state = dict(saved["_state"])
     del state["format"]
+    schema = state["schema"] = dict(state["schema"])
+    schema["handle_unknown"] = "average" if schema.pop("average_unknown") else "error"
+    # The factor that stood in for the intercept had no reference. A zero part used its first level.
+    references = schema["references"]
+    schema["in_full"] = next((j for j in references if references[j] is None), None)
+    schema["references"] = {j: level or 0 for j, level in references.items()}
     return saved | {"_state": state, "covariance_": saved["covariance_"].copy()}

@@ -1,0 +1,42 @@
+"""Turn counts and their exposure into rates."""
+
+import numpy as np
+
+from .._typing import Array, Data
+from .columns import Table
+from .survey import Chunk
+
+
+def checked_vectors(given: dict[str, Data], n_rows: int) -> dict[str, Array]:
+    """Read and check any of y, sample_weight, exposure and offset, apart from an X."""
+    chunk = Chunk.read(Table([], False, n_rows, columns=[]), {}, given)
+    chunk.faults([]).raise_first()
+    return chunk.vectors
+
+
+def _total(vectors: dict[str, Array]) -> Array:
+    with np.errstate(over="ignore"):
+        total: Array = vectors.get("exposure", 1.0) * np.exp(vectors.get("offset", 0.0))
+    if np.isinf(total).any():
+        raise ValueError(
+            f"The offset reaches {vectors['offset'].max():g}, which cannot be meant: an offset is "
+            "on the log scale. For a population or a time, use exposure= instead."
+        )
+    return total
+
+
+def total_exposure(given: dict[str, Data], n_rows: int) -> Array:
+    """Return the exposure times the exponential of the offset."""
+    return _total(checked_vectors(given, n_rows))
+
+
+def as_rates(y: Data, given: dict[str, Data], n_rows: int) -> tuple[Array, Array]:
+    """Return the rates and the `total_exposure`.
+
+    A row without exposure has no rate. It gets the pooled rate, which misleads least any step
+    that cannot weigh it by 0.
+    """
+    vectors = checked_vectors({"y": y, **given}, n_rows)
+    counts, exposure = vectors["y"], _total(vectors)
+    pooled = np.full(n_rows, counts.sum() / exposure.sum() if exposure.any() else 0.0)
+    return np.divide(counts, exposure, out=pooled, where=exposure > 0), exposure

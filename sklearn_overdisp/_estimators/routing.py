@@ -1,0 +1,171 @@
+"""Fit the estimators inside an `ExposureRegressor` to rates, and route their weights to them."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+from sklearn import config_context, get_config
+from sklearn.base import is_regressor
+from sklearn.exceptions import UnsetMetadataPassedError
+from sklearn.metrics import get_scorer
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
+
+from .._blocks.rows import Span
+from .._data.rates import checked_vectors
+from .._data.weights import refuse_twice
+from .._typing import Array, Data
+from .base import CountModel
+from .steps import nested, transformers
+
+WEIGHT = "sample_weight"
+# The name under which a scaler gets the user's weights, while regressors get the exposure.
+_ROW_WEIGHT = "row_weight"
+
+
+def routing_is_on() -> bool:
+    """Tell whether the user has enabled metadata routing."""
+    return bool(get_config()["enable_metadata_routing"])
+
+
+def regressors_in(estimator: Any) -> list[Any]:
+    """Return the regressors that take weights, among an estimator and those inside it."""
+    return [
+        each
+        for each in nested(estimator)
+        if has_fit_parameter(each, WEIGHT)
+        and (is_regressor(each) if hasattr(each, "__sklearn_tags__") else hasattr(each, "predict"))
+    ]
+
+
+def _route(estimator: Any, method: str, metadata: dict[str, Any]) -> dict[str, Any]:
+    mapping = MethodMapping().add(caller=method, callee=method)
+    router = MetadataRouter(owner="ExposureRegressor").add(step=estimator, method_mapping=mapping)
+    return dict(router.route_params(caller=method, params=metadata)["step"][method])
+
+
+def weight_name(estimator: Any, method: str, metadata: dict[str, Any], default: bool) -> str | None:
+    """Return the name of the weights that an estimator requests, if they were passed.
+
+    If it has made no request, or routing is off, ``default`` says whether it gets sample_weight.
+    """
+    if routing_is_on() and metadata:
+        with contextlib.suppress(UnsetMetadataPassedError, NotImplementedError):
+            return _route(estimator, method, {name: name for name in metadata}).get(WEIGHT)
+    return WEIGHT if default and WEIGHT in metadata else None
+
+
+def requested(estimator: Any, method: str, metadata: dict[str, Any]) -> dict[str, Any]:
+    """Return the metadata that an estimator, or one inside it, requests."""
+    if not (routing_is_on() and metadata):
+        return {}
+    return {k: metadata[k] for k in get_routing_for_object(estimator).consumes(method, metadata)}
+
+
+def fit_transformers(
+    pipeline: Any, X: Data, rates: Array, exposure: Array, metadata: dict[str, Any]
+) -> Data:
+    """Fit all but the last step of a pipeline in place, and return their output."""
+    for k, (name, step) in enumerate(pipeline.steps[:-1]):
+        if isinstance(step, Pipeline):
+            step.steps = [*step.steps, ("end", "passthrough")]
+            X = fit_transformers(step, X, rates, exposure, metadata)
+            step.steps.pop()
+        elif regressors_in(step):
+            X = fit_to_rates(step, X, rates, exposure, metadata, last=False)
+        elif not isinstance(step, str | None):
+            alone = Pipeline([(name, step), (name + "_end", "passthrough")], memory=pipeline.memory)
+            wanted = requested(alone, "fit_transform", metadata)
+            with config_context(enable_metadata_routing=bool(wanted)):
+                X = alone.fit_transform(X, rates, **wanted)
+            pipeline.steps[k] = alone.steps[0]  # A pipeline with a memory fits a copy.
+    return X
+
+
+def fit_to_rates(
+    estimator: Any, X: Data, rates: Array, exposure: Array, metadata: dict[str, Any], last: bool
+) -> Any:
+    """Fit a regressor, or something around regressors, with the exposure as their weight.
+
+    Returns the transformed X, unless this is the ``last`` step.
+    """
+    regressors = regressors_in(estimator)
+    names = {weight_name(each, "fit", metadata, last) for each in regressors}
+    own = [each for each in regressors if isinstance(each, CountModel)]
+    if len(names) > 1 or (own and names != {None}):
+        raise ValueError(
+            f"sample_weight cannot be used here. Inside {type(estimator).__name__}, the weights "
+            "have to carry the exposure, and its product with other weights would be another "
+            "model, with another theta. Put a search around ExposureRegressor, not inside it, and "
+            "make a selector a step of a pipeline that ends in the regressor."
+        )
+    for each in own:
+        each.set_params(weight_kind="exposure")
+    if (name := names.pop()) is not None:
+        weight = checked_vectors({WEIGHT: metadata[name]}, len(rates))[WEIGHT]
+        kept = (weight > 0) & (exposure > 0)
+        refuse_twice(Span.of(np.log(weight[kept])), Span.of(np.log(weight[kept] / exposure[kept])))
+        exposure = exposure * weight
+    others = {key: value for key, value in metadata.items() if key not in (WEIGHT, name)}
+    if routing_is_on() or not last:
+        others = requested(estimator, "fit", others)
+    routed = not has_fit_parameter(estimator, WEIGHT) and _supports_routing(estimator)
+    if routed:
+        others |= _set_requests(estimator, regressors, metadata)
+    with config_context(enable_metadata_routing=routed):
+        fit = estimator.fit if last else estimator.fit_transform
+        return fit(X, rates, **others, sample_weight=exposure)
+
+
+def _supports_routing(estimator: Any) -> bool:
+    try:
+        return isinstance(get_routing_for_object(estimator), MetadataRouter)
+    except NotImplementedError:  # As for AdaBoost.
+        return False
+
+
+def _set_requests(
+    estimator: Any, regressors: list[Any], metadata: dict[str, Any]
+) -> dict[str, Any]:
+    """Have regressors and scorers alone request sample_weight; return what the others asked for."""
+    parts = list(nested(estimator))
+    wanted: dict[Any, Any] = {}
+    for part in parts:
+        # scikit-learn routes nothing to a selector that is fitted as a transformer.
+        branches = [getattr(part, name, None) for name in ("transformers", "transformer_list")]
+        if regressors_in(transformers(part) if isinstance(part, Pipeline) else branches):
+            raise ValueError(
+                f"The exposure cannot reach a selector that is inside {type(estimator).__name__}. "
+                "Make it a step of the pipeline that ExposureRegressor wraps, and put any search "
+                "around ExposureRegressor."
+            )
+    names = [
+        weight_name(part, "fit", metadata, False) if has_fit_parameter(part, WEIGHT) else None
+        for part in parts
+    ]
+    with config_context(enable_metadata_routing=True):
+        for part, name in zip(parts, names, strict=True):
+            if any(part is each for each in regressors):
+                part.set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+            elif has_fit_parameter(part, WEIGHT):
+                alias = _ROW_WEIGHT if name == WEIGHT else name
+                part.set_fit_request(sample_weight=alias or False)
+                wanted |= {} if name is None else {alias: metadata[name]}
+            elif getattr(part, "scoring", None) is not None:
+                part.scoring = _weighted(part.scoring)
+    return wanted
+
+
+def _weighted(scoring: Any) -> Any:
+    """Return the ``scoring`` of a search, with each of its scorers requesting the weights."""
+    if isinstance(scoring, list | tuple | set):
+        scoring = {name: name for name in scoring}
+    if isinstance(scoring, dict):
+        return {name: _weighted(each) for name, each in scoring.items()}
+    scorer = get_scorer(scoring)
+    return (
+        scorer.set_score_request(sample_weight=True)
+        if hasattr(scorer, "set_score_request")
+        else scorer
+    )
