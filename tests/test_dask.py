@@ -276,3 +276,34 @@ def test_predictions_stay_with_their_rows(tmp_path, keyword):
     assert model.predict(lazy[columns], **exposure(lazy)).sum().compute() == pytest.approx(
         result["p"].sum()
     )
+
+
+def changing(frame, change):
+    """Return partitions that are altered afresh every time that they are read."""
+    rng = np.random.default_rng(0)
+    return dd.from_map(lambda k: change(frame.iloc[k::2], rng), range(2), meta=frame.iloc[:0])
+
+
+@pytest.mark.parametrize("n", [2_000, 50_000])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda part, rng: part.sample(frac=0.5, random_state=rng),
+        lambda part, rng: part[rng.random(len(part)) < 0.5],
+        lambda part, rng: part.assign(y=rng.permutation(part["y"])),
+        lambda part, rng: part.assign(income=1e-9 * rng.normal(size=len(part))),
+        lambda part, rng: part.assign(region=rng.permutation(part["region"].to_numpy())),
+    ],
+)
+def test_rows_that_change_between_passes_are_refused(change, n):
+    frame, columns = frames(n)
+    with pytest.raises(ValueError, match=r"rows changed.*persist.*name its columns"):
+        NegBinRegressor(exposure="exposure").fit(changing(frame[[*columns, "y"]], change), "y")
+
+
+@pytest.mark.parametrize("n", [2_000, 50_000])
+def test_rows_may_change_their_order_between_passes(n):
+    frame, columns = frames(n)
+    frame = frame[[*columns, "y"]].assign(income=lambda f: f["income"] - f["income"].mean())
+    lazy = changing(frame, lambda part, rng: part.sample(frac=1, random_state=rng))
+    assert_same_model(*(NegBinRegressor(exposure="exposure").fit(X, "y") for X in (lazy, frame)))

@@ -90,6 +90,15 @@ class Design:
             n_rows = numeric.shape[0]
         return Design(self.layout, n_rows, numeric, tuple(codes[rows] for codes in self.codes))
 
+    def with_column(self, values: Array, layout: Layout) -> "Design":
+        """Add a last numeric column, for which ``layout`` has a slot."""
+        design = self.load()
+        if sparse.issparse(design.numeric):
+            numeric = sparse.hstack([design.numeric, sparse.csr_array(values[:, None])], "csr")
+        else:
+            numeric = np.column_stack([design.numeric, values])
+        return TinyDesign.of(Design(layout, self.n_rows, numeric, design.codes))
+
     def load(self, recipes: Array | None = None) -> "Design":
         """Make the rows ready for products, with the extra columns ``X @ recipes``."""
         design = self
@@ -137,8 +146,18 @@ class Design:
             parts.append(np.dot(values, self.extra))
         return np.concatenate(parts)
 
+    def level_sums(self, values: Array) -> Array:
+        """Return `tdot` for the constant and the levels, with zeros for the numeric columns."""
+        sums = np.zeros(self.layout.n_slots)
+        sums[0] = values.sum()
+        for slots, codes in zip(self.layout.factors, self.codes, strict=True):
+            sums[slots] = np.bincount(codes, values, slots.stop - slots.start)
+        return sums
+
     def numeric_tdot(self, values: Array) -> Array:
         """Return the entries of `tdot` that belong to the numeric columns."""
+        if isinstance(self.numeric, tuple):
+            return np.concatenate([_left_product(values, piece) for piece in self.numeric])
         return _left_product(values, self.numeric)
 
     def gram(self, weight: Array) -> tuple[Any, ...]:

@@ -4,6 +4,7 @@ Dask is imported only inside the functions here, which run only when X is one of
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import count
 from typing import Any
@@ -15,17 +16,25 @@ from .._blocks.design import Layout
 from .._blocks.rows import Block, MemoryRows, Rows, Totals, add, block_totals
 from .._data.columns import is_lazy, read_table
 from .._data.faults import Faults
-from .._data.survey import Chunk, Survey, find_roles
+from .._data.headers import find_roles
+from .._data.survey import Chunk, Survey
 from .._data.training import Encoder
 from .._fitting.solver import Control
 from .._inference import predictions
 from .._inference.fitted import Fitted
-from .._typing import Data
+from .._inference.scores import Deviances, chunk_deviances
+from .._typing import Array, Data
 
 _FAN_IN = 16
 # Dask's workers make the C allocator map every array of over 128 kB afresh, which doubles the time.
 _BLOCK_ROWS = 16_000
 _ALIGN = "Keep it as a column of the same Dask DataFrame, or give it the same partitions as X."
+_CHANGED = (
+    "The rows changed between two passes of the fit. Dask computes them again for each pass, and "
+    "an unseeded sample or a shuffle can come out differently, as can an X and a y that were cut "
+    "from one shuffled frame. Call .persist() on the frame, and name its columns: "
+    "fit(frame, 'counts'), with exposure='column' on the estimator."
+)
 
 
 class Partitions:
@@ -137,23 +146,55 @@ def total(tasks: Sequence[Any]) -> Any:
     return tasks[0].compute()
 
 
+@dataclass(frozen=True)
+class Signature:
+    """Sums that tell whether a pass met the same rows as another, in whatever order."""
+
+    n_rows: int
+    sums: Array
+    """Each column of the design, times a number that depends on the row's y, offset and weight."""
+    sizes: Array
+    """About how large those sums would be if nothing cancelled."""
+
+    @staticmethod
+    def of(block: Block) -> "Signature":
+        """Sign one block."""
+        design, marks = (
+            block.design,
+            block.counts.weigh(1 / (1 + block.counts.y + abs(block.offset))),
+        )
+        sums, numeric = design.level_sums(marks), design.layout.numeric
+        sizes = sums.copy()
+        sums[numeric] = design.numeric_tdot(marks)
+        sizes[numeric] = sums[0] * abs(design.take(slice(0, 64)).load().numeric).mean(axis=0)
+        return Signature(design.n_rows, sums, sizes + abs(sums))
+
+    def __add__(self, other: "Signature") -> "Signature":
+        return Signature(
+            self.n_rows + other.n_rows, self.sums + other.sums, self.sizes + other.sizes
+        )
+
+    def matches(self, other: "Signature") -> bool:
+        """Tell whether two signatures agree, but for the rounding of sums in another order."""
+        return bool((abs(self.sums - other.sums) <= 1e-12 * (self.sizes + other.sizes)).all())
+
+
+Tasks = Callable[[Callable[[MemoryRows], Any]], list[Any]]
+"""Applies a function to each partition's blocks, lazily. Each task gives the result and a mark."""
+
+
 class DaskRows(Rows):
     """Blocks that are made afresh from the partitions on every pass."""
 
     def __init__(
-        self,
-        layout: Layout,
-        n_rows: int,
-        tasks: Callable[[Callable[[MemoryRows], Any]], list[Any]],
-        announce: Callable[[], None],
+        self, layout: Layout, n_rows: int, tasks: Tasks, compute: Callable[[list[Any]], Any]
     ) -> None:
-        """``tasks`` applies a function to each partition's blocks, lazily."""
-        self.layout, self.n_rows, self._tasks, self._announce = layout, n_rows, tasks, announce
+        """``compute`` runs a pass's tasks, checks their marks and returns their summed results."""
+        self.layout, self.n_rows, self._tasks, self._compute = layout, n_rows, tasks, compute
 
     def sum(self, function: Callable[[Block], Any]) -> Any:
         """Apply a pure function to every block and `add` the results."""
-        self._announce()
-        return total(self._tasks(partial(MemoryRows.sum, function=function)))
+        return self._compute(self._tasks(partial(MemoryRows.sum, function=function)))
 
     def map(self, function: Callable[[Block], Block], layout: Layout) -> "DaskRows":
         """Change every block with a pure function."""
@@ -161,24 +202,23 @@ class DaskRows(Rows):
         def tasks(then: Callable[[MemoryRows], Any]) -> list[Any]:
             return self._tasks(lambda rows: then(rows.map(function, layout)))
 
-        return DaskRows(layout, self.n_rows, tasks, self._announce)
+        return DaskRows(layout, self.n_rows, tasks, self._compute)
 
     def thin(self, stride: int) -> "DaskRows":
         """Draw a subsample, which stays with the workers. The same pass finds the totals."""
         from dask import delayed, persist
 
-        self._announce()
-        both = self._tasks(partial(_draw, stride))
-        size = -(-len(both) // 2)
-        groups = [both[k : k + min(size, _FAN_IN)] for k in range(0, len(both), min(size, _FAN_IN))]
+        drawn = self._tasks(partial(_draw, stride))
+        size = min(-(-len(drawn) // 2), _FAN_IN)
+        groups = [drawn[k : k + size] for k in range(0, len(drawn), size)]
         kept = persist(*(delayed(_merge, pure=False)(self.layout, *group) for group in groups))
-        self.totals = Totals(*total([each[1] for each in kept]))
+        self.totals = Totals(*self._compute([each[1] for each in kept]))
 
         def tasks(then: Callable[[MemoryRows], Any]) -> list[Any]:
             task = delayed(_Opaque(lambda pair: then(pair[0])), pure=False)
             return [task(each) for each in kept]
 
-        return DaskRows(self.layout, self.n_rows // stride, tasks, lambda: None)
+        return DaskRows(self.layout, self.n_rows // stride, tasks, total)
 
 
 def _draw(stride: int, rows: MemoryRows) -> tuple[list[Block], Any]:
@@ -186,8 +226,8 @@ def _draw(stride: int, rows: MemoryRows) -> tuple[list[Block], Any]:
 
 
 def _merge(layout: Layout, *drawn: Any) -> tuple[MemoryRows, Any]:
-    blocks, totals = _add_all(([], None), *drawn)
-    return MemoryRows(layout, blocks), totals
+    (blocks, totals), signature = _add_all((([], None), None), *drawn)
+    return MemoryRows(layout, blocks), (totals, signature)
 
 
 class DaskSource:
@@ -219,11 +259,25 @@ class DaskSource:
 
     def rows(self, encoder: Encoder, n_rows: int) -> Rows:
         """Return the rows in blocks."""
+        signatures: list[Any] = []
 
         def tasks(then: Callable[[MemoryRows], Any]) -> list[Any]:
-            return self._tasks(lambda chunk: then(encoder(chunk, _BLOCK_ROWS)))
+            self._announce()
+            return self._tasks(partial(_signed, encoder, then))
 
-        return DaskRows(encoder.schema.layout, n_rows, tasks, self._announce)
+        def compute(tasks: list[Any]) -> Any:
+            result, signature = total(tasks) or (None, None)
+            signatures[:] = signatures[:1] or [signature]
+            if not (signature and signature.n_rows == n_rows and signature.matches(signatures[0])):
+                raise ValueError(_CHANGED)
+            return result
+
+        return DaskRows(encoder.schema.layout, n_rows, tasks, compute)
+
+
+def _signed(encoder: Encoder, then: Callable[[MemoryRows], Any], chunk: Chunk) -> tuple[Any, Any]:
+    rows = encoder(chunk, _BLOCK_ROWS)
+    return then(rows), rows.sum(Signature.of)
 
 
 def _checked(estimator: Any, fitted: Fitted, X: Data, given: dict[str, Data]) -> Partitions:
@@ -270,7 +324,7 @@ def predict(estimator: Any, fitted: Fitted, X: Data, given: dict[str, Data]) -> 
 def _score_part(fitted: Fitted, X: Data, given: dict[str, Data]) -> tuple[Any, ...]:
     chunk = predictions.read_chunk(fitted, read_table(X), given)
     faults = predictions.find_faults(fitted, chunk)
-    return faults, None if faults.found else predictions.score_sums(fitted, chunk)
+    return faults, None if faults.found else chunk_deviances(fitted, chunk)
 
 
 def score(estimator: Any, fitted: Fitted, X: Data, given: dict[str, Data]) -> float:
@@ -278,4 +332,4 @@ def score(estimator: Any, fitted: Fitted, X: Data, given: dict[str, Data]) -> fl
     tasks = _checked(estimator, fitted, X, given).tasks(partial(_score_part, fitted))
     faults, sums = total(tasks) or (Faults(0), None)
     faults.raise_first()
-    return predictions.d2_score(sums)
+    return float((sums or Deviances()).explained())
