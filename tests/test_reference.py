@@ -180,7 +180,14 @@ def test_loving_county_is_the_most_influential(county, load_case):
     assert model.fit(X[rest], y[rest]).theta_ == printed("52.2")
 
 
-def test_population_as_a_weight_of_counts_warns(county, load_case):
-    X = county[load_case("diabetes")[0].columns.drop("POP_Total")]
-    with pytest.warns(DataWarning, match="read as prior weights"):
-        PoissonCountRegressor().fit(X, county["Diabetes_count"].round(), county["POP_Total"])
+@pytest.mark.parametrize("kind", ["auto", "exposure"])
+@pytest.mark.parametrize("estimator", MAIN)
+def test_mistaken_exposures_on_the_county_data(county, load_case, estimator, kind):
+    X, counts = county[load_case("diabetes")[0].columns], county["Diabetes_count"]
+    rest, people = X.drop(columns="POP_Total"), X["POP_Total"]
+    with pytest.raises(ValueError, match="in step with sample_weight"):
+        estimator(weight_kind=kind).fit(rest, counts, people)
+    with pytest.raises(ValueError, match="a rate already"):
+        estimator(exposure="POP_Total").fit(X, county["Diabetes_per"])
+    with pytest.warns(DataWarning, match="faster than the exposure column 'POP_Total'"):
+        estimator(exposure="POP_Total").fit(X.assign(POP_Total=np.log(people)), counts)

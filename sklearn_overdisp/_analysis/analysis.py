@@ -132,6 +132,21 @@ class Analysis:
         """
         return diagnostics.dispersion_test(self._bound, kind)
 
+    def exposure_test(self) -> HypothesisTest:
+        """Test that the counts are proportional to the exposure, as an offset assumes.
+
+        The logarithm of the exposure joins the model's terms, with no penalty and no zero part.
+        Its coefficient is the exponent: 1 for proportion, and 0 if y does not depend on it.
+
+        Returns
+        -------
+        HypothesisTest
+            A two-sided t test, whose error allows for overdispersion of any form. Its
+            ``estimate`` is the exponent.
+        """
+        with all_cores(self._bound.large):
+            return diagnostics.exposure_test(self._bound)
+
     def zero_test(self) -> ZeroTest:
         """Test whether y has as many zeros as a Poisson or negative binomial model expects.
 
@@ -236,9 +251,10 @@ class Analysis:
         Returns
         -------
         Series
-            ``loglike``, ``aic``, ``aicc``, ``bic``, ``mcfadden_r2``, ``nagelkerke_r2``, ``rmse``
-            and ``log_score``, the mean log-probability of the counts. Those that need a
-            likelihood are NaN for quasi-Poisson.
+            ``loglike``, ``aic``, ``aicc``, ``bic``, ``mcfadden_r2``, ``nagelkerke_r2``,
+            ``d2_rate``, ``rmse`` and ``log_score``, the mean log-probability of the counts. Those
+            that need a likelihood are NaN for quasi-Poisson. ``d2_rate`` is the share of the
+            Poisson deviance that is explained beyond the exposure times the pooled rate.
         """
         return diagnostics.fit_statistics(self._bound)
 

@@ -17,7 +17,9 @@ from .._fitting.objective import Objective
 from .._fitting.two_part import fit_two_parts
 from .._inference.covariance import FULL_LEVERAGE
 from .._inference.distributions import distribution
+from .._inference.exponent import estimate_exponent, exposure_as_size
 from .._inference.results import HypothesisTest, check_choice
+from .._inference.scores import Deviances
 from .._inference.summary import criteria
 from .._inference.tables import PENALISED
 from .._typing import Array
@@ -150,6 +152,35 @@ def dispersion_test(bound: Bound, kind: str) -> HypothesisTest:
     )
 
 
+def exposure_test(bound: Bound) -> HypothesisTest:
+    """Test that the counts are proportional to the exposure."""
+    fitted, offsets = bound.fitted, bound.rows.totals.offsets
+    if offsets.high == offsets.low:
+        raise ValueError("exposure_test needs an exposure or an offset that differs between rows.")
+    # Weighing rows as the negative binomial does keeps a few large exposures from deciding.
+    theta = fitted.theta if fitted.kind == "negbin" else bound.refit(None).theta
+    found = estimate_exponent(
+        bound.rows, fitted.parts[0].terms, exposure_as_size, fitted.weight_kind, theta
+    )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        statistic = float(np.divide(found.estimate - 1, found.error))
+    reach = found.error * stats.t.isf(0.025, found.df)
+    note = (
+        "The estimate is the exponent of the counts on the exposure, which the model takes to be "
+        f"1. Its 95% interval is {found.estimate - reach:.3g} to {found.estimate + reach:.3g}."
+    )
+    if np.isnan(statistic):
+        note = "The model's terms determine the exposure, or leave too few rows to judge it by."
+    return HypothesisTest(
+        statistic=statistic,
+        p_value=float(2 * stats.t.sf(abs(statistic), found.df)),
+        df=None if np.isnan(found.df) else found.df,
+        estimate=found.estimate,
+        method="Test of proportion to the exposure",
+        note=note,
+    )
+
+
 def _theta_information(mu: Array, theta: float) -> Array:
     """Return each row's expected information about log theta, interpolated over the means."""
     logs = np.log(np.maximum(mu, 1e-4))
@@ -254,6 +285,7 @@ def fit_statistics(bound: Bound) -> "pd.Series[float]":
         null = bound.rows.totals.saturated + fit.value
     with np.errstate(divide="ignore", invalid="ignore"):
         nagelkerke = np.expm1(-gain / n) / np.expm1(-fitted.null_deviance / n)
+    exposure = np.exp(bound.offset - bound.offset.max())
     values = {
         "loglike": loglike,
         "aic": aic,
@@ -263,6 +295,9 @@ def fit_statistics(bound: Bound) -> "pd.Series[float]":
         "nagelkerke_r2": nagelkerke
         if fitted.null_deviance > 1e-12 * bound.weight.sum()
         else np.nan,
+        "d2_rate": Deviances.of(
+            bound.y / exposure, bound.mean / exposure, bound.weight * exposure
+        ).explained(),
         "rmse": np.sqrt(np.average((bound.y - bound.mean) ** 2, weights=bound.weight)),
         "log_score": loglike / bound.weight.sum(),
     }

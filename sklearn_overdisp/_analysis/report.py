@@ -49,7 +49,7 @@ def _sentences(fitted: Fitted, table: pd.DataFrame, confidence: float, per: Any)
     values, shown = table.to_dict("index"), formatted(table).to_dict("index")
     rate = "the rate" if len(fitted.parts) == 1 else "the count part's rate"
     for j, slots in schema.column_slots.items():
-        name, reference = schema.names[j], schema.references.get(j)
+        name, reference = schema.names[j], None if j == schema.in_full else schema.references.get(j)
         for slot in slots:
             row, text = values[schema.slot_names[slot]], shown[schema.slot_names[slot]]
             size = "unit" if sizes[slot] == 1 else f"{sizes[slot]:,.10g} units"
@@ -160,6 +160,11 @@ def render(
             analysis.dispersion_test,
             "The counts vary more than a Poisson model allows.",
             "This test does not establish overdispersion.",
+        ),
+        _finding(
+            analysis.exposure_test,
+            "The counts are not proportional to the exposure.",
+            "The counts may well be proportional to the exposure.",
         ),
         _finding(
             analysis.zero_test,

@@ -96,6 +96,8 @@ class Totals(NamedTuple):
     weights: Span
     offsets: Span
     log_exposure: LogSum
+    fractions: int
+    """Positive if any count is not whole."""
 
     @property
     def log_rate(self) -> float:
@@ -128,6 +130,7 @@ def block_totals(block: Block) -> tuple[Any, ...]:
         Span(1.0, 1.0) if counts.weight is None else Span.of(counts.weight),
         offsets,
         LogSum(float(np.log(exposure)) + offsets.high),
+        int(np.count_nonzero(values % 1)),
     )
 
 

@@ -1,6 +1,5 @@
 """Look over training data once, part by part, for what has to be known before encoding it."""
 
-from collections import Counter
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -10,54 +9,12 @@ import pandas as pd
 from .._blocks.rows import Span, add
 from .._caching import cached_property
 from .._typing import Array, Data, Mask
-from .._warnings import listing
 from .columns import Labelled, Table, read_vector
 from .faults import SCALER, Faults
 from .series import Coded, as_numbers, date_error
 from .weights import WeightClues
 
 MAX_COEFFICIENTS = 10_000
-
-
-def find_column(key: Any, names: list[str], named: bool, purpose: str) -> int:
-    """Return the position of the column that a parameter names."""
-    if isinstance(key, str):
-        if key in names:
-            return names.index(key)
-        if named:
-            raise ValueError(
-                f"{purpose} names {key!r}, which is not a column of X. Its columns are "
-                f"{listing(names, 20)}."
-            )
-        raise ValueError(
-            f"{purpose} names the column {key!r}, but X has no column names. Pass a data frame "
-            f"or give the column's position. {SCALER}"
-        )
-    if not isinstance(key, int | np.integer) or isinstance(key, bool):
-        raise ValueError(
-            f"{purpose} must be the name or position of a column of X, not a "
-            f"{type(key).__name__}. Values for each row are passed to fit."
-        )
-    if not named and f"x{key}" in names and names.index(f"x{key}") != key:
-        raise ValueError(
-            f"{purpose}={key} is ambiguous: a number is a position, but the column labelled {key} "
-            "is at another position. Give X's columns text names."
-        )
-    if not -len(names) <= key < len(names):
-        raise ValueError(f"{purpose} is column {key}, but X has only {len(names)} columns.")
-    return int(key) % len(names)
-
-
-def find_roles(keys: dict[str, Any], names: list[str], named: bool) -> dict[str, int]:
-    """Locate the columns of X that are not predictors."""
-    roles = {
-        role: find_column(key, names, named, role) for role, key in keys.items() if key is not None
-    }
-    for position, count in Counter(roles.values()).items():
-        if count > 1:
-            uses = " and as ".join(role for role in roles if roles[role] == position)
-            raise ValueError(f"Column {names[position]!r} is given twice: as {uses}. Keep one.")
-    return roles
 
 
 @dataclass(frozen=True)
@@ -139,6 +96,16 @@ class Chunk:
         return pd.Index(self.of_kept(column))
 
 
+def log_exposure(vectors: dict[str, Array], rows: Any, n_rows: int) -> Array:
+    """Return the whole offset of some rows: the log of the exposure, plus the offset."""
+    offset = vectors["offset"][rows] if "offset" in vectors else None
+    if "exposure" not in vectors:
+        return np.zeros(n_rows) if offset is None else offset
+    with np.errstate(divide="ignore"):
+        logged = np.log(vectors["exposure"][rows])
+    return logged if offset is None else logged + offset
+
+
 def _label(role: str, columns: dict[str, str]) -> str:
     return f"The {role} column {columns[role]!r}" if role in columns else role
 
@@ -187,6 +154,9 @@ class Survey:
     exposure: Span | None = None
     offset_less_exposure: Span | None = None
     offset: Span | None = None
+    log_weight: Span | None = None
+    log_weight_less_offset: Span | None = None
+    """Against the whole offset, if there is an exposure or an offset."""
     clusters: frozenset[Any] = frozenset()
     single: frozenset[int] = frozenset()
 
@@ -210,6 +180,12 @@ class Survey:
             found["offset"] = Span.of(offset)
         if "sample_weight" in kept:
             found["clues"] = WeightClues.of(y, kept["sample_weight"])
+            if offset is not None or "exposure" in kept:
+                logged = np.log(kept["sample_weight"])
+                found["log_weight"] = Span.of(logged)
+                found["log_weight_less_offset"] = Span.of(
+                    logged - log_exposure(kept, slice(None), len(y))
+                )
         if "offset" in chunk.columns:
             column = chunk.vectors["offset"]
             found["offset_moments"] = np.array([column.sum(), column @ column])

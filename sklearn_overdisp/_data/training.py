@@ -9,21 +9,12 @@ import pandas as pd
 from .._blocks.design import TinyDesign
 from .._blocks.rows import BLOCK_ROWS, Block, MemoryRows, Rows, cut, for_each
 from .._families.counts import Counts
-from .._typing import Array, Data
+from .._typing import Data
 from .columns import read_table
+from .headers import find_roles
 from .schema import Schema, build_schema
-from .survey import Chunk, Survey, find_roles
-from .weights import read_weights
-
-
-def log_exposure(vectors: dict[str, Array], rows: Any, n_rows: int) -> Array:
-    """Return the whole offset of some rows: the log of the exposure, plus the offset."""
-    offset = vectors["offset"][rows] if "offset" in vectors else None
-    if "exposure" not in vectors:
-        return np.zeros(n_rows) if offset is None else offset
-    with np.errstate(divide="ignore"):
-        logged = np.log(vectors["exposure"][rows])
-    return logged if offset is None else logged + offset
+from .survey import Chunk, Survey, log_exposure
+from .weights import WeightClues, read_weights, refuse_twice
 
 
 @dataclass(frozen=True)
@@ -38,7 +29,7 @@ class Encoder:
 
     def __call__(self, chunk: Chunk, most_rows: int = BLOCK_ROWS) -> MemoryRows:
         """Encode the rows that have weight and exposure."""
-        design = self.schema.encode(chunk.table, chunk.kept)
+        design = self.schema.encode(chunk.table)
         clusters = None
         if self.clusters is not None:
             clusters = np.zeros(design.n_rows, np.intp)
@@ -105,6 +96,9 @@ class Training:
     """Those of sample_weight, exposure and offset that were given, with their columns' names."""
     n_clusters: int
     round_counts: bool
+    clues: WeightClues | None
+    doubt: str
+    """A warning about the reading of the weights, if one is due."""
 
     @property
     def n_obs(self) -> float:
@@ -122,18 +116,23 @@ def prepare(
     weight_kind: str,
     reference: dict[Any, Any] | None,
     intercept: bool,
-    average_unknown: bool,
+    handle_unknown: str,
 ) -> Training:
     """Check the data, settle how to read it, and cut it into blocks."""
     head, survey = source.head, source.survey()
     survey.check(head.columns)
     given = {role: head.columns.get(role) for role in head.vectors if role != "y"}
-    weight_kind = read_weights(weight_kind, survey.clues, "exposure" in given or "offset" in given)
-    schema = build_schema(head, survey, reference, intercept, average_unknown)
+    if weight_kind == "auto" and survey.log_weight and survey.log_weight_less_offset:
+        refuse_twice(survey.log_weight, survey.log_weight_less_offset)
+    exposed = "exposure" in given or "offset" in given
+    weight_kind, doubt = read_weights(weight_kind, survey.clues, exposed)
+    schema = build_schema(head, survey, reference, intercept, handle_unknown)
     if len(survey.clusters) == 1:
         name = schema.names[schema.roles["cluster"]]
         raise ValueError(f"The cluster column {name!r} has one value, and needs at least two.")
     clusters = pd.Index(sorted(survey.clusters, key=str)) if survey.clusters else None
     whole = survey.clues is not None and survey.clues.whole_products
     rows = source.rows(Encoder(schema, weight_kind == "exposure", whole, clusters), survey.n_kept)
-    return Training(rows, schema, weight_kind, given, len(survey.clusters), whole)
+    return Training(
+        rows, schema, weight_kind, given, len(survey.clusters), whole, survey.clues, doubt
+    )

@@ -4,8 +4,8 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
+from .._blocks.rows import Span
 from .._typing import Array
-from .._warnings import DataWarning, warn
 
 WEIGHT_KINDS = ("auto", "prior", "frequency", "exposure")
 
@@ -44,8 +44,21 @@ class WeightClues:
         return WeightClues(*(a and b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
 
-def read_weights(kind: str, clues: WeightClues | None, exposed: bool) -> str:
-    """Return 'prior', 'frequency' or 'exposure'. There are no clues if there are no weights."""
+def refuse_twice(log_weights: Span, log_ratios: Span) -> None:
+    """Raise if weights vary, and are a multiple of the exposure: their ratios to it are equal."""
+    if log_weights.high - log_weights.low > 1e-3 and log_ratios.high - log_ratios.low < 1e-5:
+        raise ValueError(
+            "The exposure is given twice: sample_weight is the exposure again, or a multiple of "
+            "it. The model allows for the exposure already, so leave sample_weight out. If those "
+            "weights are meant, set weight_kind='prior' on one of this package's regressors."
+        )
+
+
+def read_weights(kind: str, clues: WeightClues | None, exposed: bool) -> tuple[str, str]:
+    """Return 'prior', 'frequency' or 'exposure', and a warning if that reading is in doubt.
+
+    There are no clues if there are no weights.
+    """
     if kind == "exposure" and exposed:
         raise ValueError(
             "The exposure is given twice: as sample_weight (weight_kind='exposure') and as an "
@@ -54,9 +67,9 @@ def read_weights(kind: str, clues: WeightClues | None, exposed: bool) -> str:
     if kind == "exposure" and clues is None:
         raise ValueError("weight_kind='exposure' needs the exposure, but sample_weight is missing.")
     if kind != "auto":
-        return kind
+        return kind, ""
     if clues is None or exposed or clues.all_ones:
-        return "prior"
+        return "prior", ""
     if clues.products_in_hundreds and not clues.whole_where_events:
         raise ValueError(
             "y times sample_weight is a multiple of 100 in every row, so y looks like a rate per "
@@ -64,21 +77,17 @@ def read_weights(kind: str, clues: WeightClues | None, exposed: bool) -> str:
             "exposure, or set weight_kind to say how the weights are meant."
         )
     if clues.whole_products and not clues.whole_where_events:
-        return "exposure"
+        return "exposure", ""
     if clues.whole_y:
-        warn(
+        return "prior", (
             "sample_weight was read as prior weights (R's weights=), since y holds whole counts. "
             "It is not an exposure. If it is a population or a time at risk, pass it as exposure= "
             "instead, or fit y / exposure with weight_kind='exposure'. To keep this reading, set "
-            "weight_kind='prior', or 'frequency' if each row stands for repeated rows.",
-            DataWarning,
+            "weight_kind='prior', or 'frequency' if each row stands for repeated rows."
         )
-        return "prior"
-    warn(
+    return "exposure", (
         "sample_weight was read as an exposure and y as a rate, since y has fractions, although "
         "y times sample_weight is not whole. If y is a rate per 100 or 100,000, divide it by that "
         "first. To keep this reading, set weight_kind='exposure'. "
-        "For R's weights= set weight_kind='prior', and for repeated rows 'frequency'.",
-        DataWarning,
+        "For R's weights= set weight_kind='prior', and for repeated rows 'frequency'."
     )
-    return "exposure"

@@ -18,8 +18,10 @@ from .._fitting.solver import Control
 from .._inference import distributions, predictions
 from .._inference.covariance import COV_TYPES
 from .._inference.explain import problems
+from .._inference.exponent import check_exponents
 from .._inference.fitted import Fitted, NewRows
 from .._inference.results import check_choice
+from .._inference.scores import chunk_deviances
 from .._inference.summary import criteria
 from .._typing import Array, Data
 from .._warnings import warn
@@ -82,7 +84,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
 
     def _check_parameters(self) -> None:
         check_choice("weight_kind", self.weight_kind, WEIGHT_KINDS)
-        check_choice("handle_unknown", self.handle_unknown, ("error", "average"))
+        check_choice("handle_unknown", self.handle_unknown, ("warn", "average", "error"))
         check_choice("cov_type", self.cov_type, COV_TYPES)
         check_number("max_iter", self.max_iter, 1, np.inf, Integral)
         check_number("tol", self.tol, 0, 1e300)
@@ -109,9 +111,10 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         for role in ("y", "sample_weight"):
             if isinstance(given[role], str):
                 keys[role], given = given[role], {**given, role: None}
-        average = self.handle_unknown == "average"
         source = self._source(X, keys, given)
-        return prepare(source, self.weight_kind, self.reference, bool(self.fit_intercept), average)
+        return prepare(
+            source, self.weight_kind, self.reference, bool(self.fit_intercept), self.handle_unknown
+        )
 
     def _control(self) -> Control:
         def report(message: str) -> None:
@@ -152,9 +155,8 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         self
             The fitted estimator. If the fit raises, the estimator is left unfitted.
         """
-        earlier = (
-            self._fitted() if self.warm_start is True and self.__sklearn_is_fitted__() else None
-        )
+        warm = isinstance(self.warm_start, bool | np.bool_) and self.warm_start
+        earlier = self._fitted() if warm and self.__sklearn_is_fitted__() else None
         forget_fit(self)
         self._check_parameters()
         given = {"y": y, "sample_weight": sample_weight, "exposure": exposure, "offset": offset}
@@ -164,6 +166,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             if earlier is not None and earlier.schema.slot_names != schema.slot_names:
                 earlier = None
             fitted = self._solve(training, earlier)
+            check_exponents(training, self.weight_kind, fitted.parts[0].coef)
         for message, category in problems(fitted):
             warn(message, category)
         attributes = self._attributes(fitted)
@@ -220,7 +223,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             return predictions.expected_counts(*self._chunk(X, given))
 
     def _score(self, X: Data, given: dict[str, Data]) -> float:
-        return predictions.d2_score(predictions.score_sums(*self._read(X, given)))
+        return chunk_deviances(*self._read(X, given)).explained()
 
     def predict(self, X: Data, *, exposure: Data = None, offset: Data = None) -> Data:
         """Predict the expected counts.
@@ -266,8 +269,10 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
     ) -> float:
         """Return D², the share of the Poisson deviance that the model explains.
 
-        Every model is scored on the same deviance, so that a search can compare them. The
-        baseline is the exposure times the pooled rate of these rows.
+        It is scikit-learn's ``d2_tweedie_score(y, predict(X), power=1)``, so any two models of one
+        y compare. Its baseline is the mean of y, which knows nothing of the exposure: where
+        exposures differ widely, every model that has them scores near 1. Scores of counts do not
+        compare with scores of rates.
 
         Parameters
         ----------

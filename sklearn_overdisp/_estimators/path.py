@@ -15,6 +15,7 @@ from .._fitting.counts import FAMILY, find_support, optimise
 from .._fitting.objective import Model, Objective
 from .._fitting.solver import Control, Solution, maximise
 from .._fitting.theta import climb, find_peaks
+from .._inference.exponent import check_exponents
 from .._typing import Array, Data
 from .._warnings import counted, warn
 from .base import check_number, is_large
@@ -125,6 +126,7 @@ def regularization_path(
                 fit = _continue(objective, fit, quiet, support.sample is None)
             found.append((support.basis.expand(fit.coef), fit.theta))
             failed += not fit.converged
+        check_exponents(training, estimator.weight_kind, found[-1][0])
     if failed:
         warn(
             f"{counted(failed, 'fit')} on the path did not converge. Raise max_iter.",

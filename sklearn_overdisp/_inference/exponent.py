@@ -1,0 +1,188 @@
+"""The exponent of y on its exposure or its weights, and the mistakes that it gives away.
+
+In ``E[y] = size ** exponent * exp(x @ coef)``, a count has the exponent 1 on its exposure and a
+rate has 0. It is estimated as the coefficient of ``log(size)`` beside the model's own terms.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from .._blocks.design import Layout
+from .._blocks.rows import Block, Rows
+from .._data.training import Training, observations
+from .._families.counts import Counts
+from .._fitting.counts import fit_counts
+from .._fitting.solver import Control
+from .._typing import Array, Indices
+from .._warnings import DataWarning, warn
+from .covariance import Sampling, count_covariance
+
+# How many standard errors make a finding plain. Chance gives that once in three million fits.
+_PLAIN = 5.0
+_LEAST_DF = 10
+
+
+class Exponent(NamedTuple):
+    """An estimate, NaN where the terms determine the size or the rows are too few."""
+
+    estimate: float = np.nan
+    error: float = np.nan
+    df: float = np.nan
+
+    def exceeds(self, value: float) -> bool:
+        """Tell whether the exponent is plainly above a value."""
+        return bool(self.estimate - self._margin > value)
+
+    def falls_below(self, value: float) -> bool:
+        """Tell whether the exponent is plainly below a value."""
+        return bool(self.estimate + self._margin < value)
+
+    @property
+    def _margin(self) -> float:
+        if not self.df >= _LEAST_DF:
+            return np.nan
+        return float(stats.t.isf(stats.norm.sf(_PLAIN), self.df)) * self.error
+
+    def __str__(self) -> str:
+        return f"the exponent is {self.estimate:.2f}, with a standard error of {self.error:.2g}"
+
+
+Size = Callable[[Block], tuple[Block, Array]]
+"""Returns the rows without the size's present role, and its logarithm."""
+
+
+def exposure_as_size(block: Block) -> tuple[Block, Array]:
+    """Take the offset out of the model."""
+    return replace(block, offset=np.zeros(len(block.offset))), block.offset
+
+
+def _weight_as_size(block: Block) -> tuple[Block, Array]:
+    assert block.counts.weight is not None
+    return replace(block, counts=Counts(block.counts.y)), np.log(block.counts.weight)
+
+
+def _weight_of_rates_as_size(block: Block) -> tuple[Block, Array]:
+    """Undo the reading of the weights as an exposure, which multiplied y by them."""
+    bare, logged = exposure_as_size(block)
+    return replace(bare, counts=Counts(block.counts.y / np.exp(logged))), logged
+
+
+def _with_size(size: Size, layout: Layout, block: Block) -> Block:
+    block, logged = size(block)
+    return replace(block, design=block.design.with_column(logged, layout))
+
+
+def estimate_exponent(
+    rows: Rows, terms: Indices, size: Size, weight_kind: str, theta: float = np.inf
+) -> Exponent:
+    """Estimate the exponent, with the larger of its quasi-likelihood and HC3 errors."""
+    layout = replace(rows.layout, n_numeric=rows.layout.n_numeric + 1)
+    rows, slot = rows.map(partial(_with_size, size, layout), layout), layout.n_numeric
+    # The size comes last, so that it is the term to go if the others determine it.
+    terms = np.append(np.union1d([0], terms + (terms >= slot)), slot)
+    n_obs = observations(rows, weight_kind)
+    if n_obs <= len(terms) or not rows.totals.events:
+        return Exponent()
+    fit = fit_counts(rows, terms, theta, Control(1e-6))
+    n_obs = observations(fit.objective.rows, weight_kind)
+    df = n_obs - len(fit.estimates.params)
+    if df <= 0 or not fit.converged or fit.estimates.undefined[slot]:
+        return Exponent()
+    weights, errors = np.eye(1, layout.n_slots, slot), []
+    for cov_type in ("model", "HC3"):
+        sampling = Sampling(cov_type, weight_kind == "frequency", n_obs, 0)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DataWarning)
+            covariance = count_covariance(fit, sampling, df, fit.sums.pearson / df)
+        errors.append(fit.estimates.combine(weights, covariance)[1][0])
+    return Exponent(float(fit.estimates.coef[slot]), float(np.max(errors)), df)
+
+
+def _trend_sums(coef: Array, on_weight: bool, block: Block) -> Array:
+    eta, y = block.design.load().dot(coef), block.counts.y
+    mu = np.exp(eta + block.offset) + np.finfo(float).tiny
+    logged = _weight_as_size(block)[1] if on_weight else block.offset
+    columns = np.array([np.ones(len(y)), eta, logged, y / mu])
+    return np.asarray(np.dot(columns * mu, columns.T))
+
+
+def _trend(rows: Rows, coef: Array, on_weight: bool) -> int:
+    """Return the sign of any clear trend of y over its fitted mean in the size, or else 0.
+
+    This is one weighted regression on three columns, and spares sound data the whole estimate.
+    """
+    sums = rows.sum(partial(_trend_sums, coef, on_weight))
+    if not np.isfinite(sums).all():
+        return 0
+    level = sums[0, 3] / sums[0, 0]
+    for k in (0, 1):  # Adjust for the constant, then for the fitted rate.
+        if sums[k, k] > 1e-9 * sums[0, 0] or not k:
+            sums[k + 1 :, k + 1 :] -= np.outer(sums[k + 1 :, k], sums[k, k + 1 :]) / sums[k, k]
+    (spread, product), (_, squares) = sums[2:, 2:]
+    # The slope is at least 0.1, and twice its quasi-Poisson error.
+    clear = abs(product) > 0.1 * level * spread and product**2 * rows.n_rows > 4 * spread * squares
+    return int(np.sign(product)) if clear and spread > 1e-9 * sums[0, 0] else 0
+
+
+def check_exponents(training: Training, asked: str, coef: Array) -> None:
+    """Raise or warn if y does not go with its exposure or its weights as they were read.
+
+    ``asked`` is the estimator's ``weight_kind``, and ``coef`` holds the fit's coefficients by slot.
+    """
+    whole, given, kind = training.rows, training.given, training.weight_kind
+    rows = whole.sample if whole.sample is not None and whole.sample.totals.events else whole
+
+    def exponent(size: Size) -> Exponent:
+        try:
+            return estimate_exponent(rows, training.schema.terms(), size, kind)
+        except ValueError:  # Rounding hides the estimates, so nothing is plain.
+            return Exponent()
+
+    offsets, weights = whole.totals.offsets, whole.totals.weights
+    trend = _trend(rows, coef, False) if offsets.high > offsets.low else 0
+    # A y with fractions that its weights make whole is a rate beyond doubt.
+    clues = training.clues
+    if asked in ("auto", "exposure") and clues and (clues.whole_y or not clues.whole_products):
+        if kind == "exposure" and trend > 0:
+            _refuse_counts(exponent(_weight_of_rates_as_size))
+        elif weights.high > weights.low and _trend(rows, coef, True) > 0:
+            _refuse_counts(exponent(_weight_as_size))
+    if trend < 0 and whole.totals.fractions and kind != "exposure":
+        found = exponent(exposure_as_size)
+        if found.estimate < min(0.25 + 2 * found.error, 0.5) and found.falls_below(1):
+            raise ValueError(
+                "y looks like a rate already: it has fractions, and does not grow with "
+                f"{_name(given)} ({found}). Pass the counts as y. For a rate per unit of exposure, "
+                "that is y times the exposure."
+            )
+    if trend > 0 and (found := exponent(exposure_as_size)).exceeds(2):
+        warn(
+            f"The counts grow far faster than {_name(given)}: {found}, where an exposure has 1. "
+            "If it is a logarithm, pass the population or time itself as exposure=, or its natural "
+            "logarithm as offset=.",
+            DataWarning,
+        )
+    if training.doubt:
+        warn(training.doubt, DataWarning)
+
+
+def _name(given: dict[str, str | None]) -> str:
+    roles = [role for role in given if role != "sample_weight"] or list(given)
+    return " and ".join(f"the {r} column {given[r]!r}" if given[r] else f"the {r}" for r in roles)
+
+
+def _refuse_counts(found: Exponent) -> None:
+    if abs(found.estimate - 1) < 0.5 and found.exceeds(0):
+        raise ValueError(
+            f"y holds counts that grow in step with sample_weight ({found}), so the weights are "
+            "their exposure, and weighting the counts would give a wrong model. Call "
+            "fit(X, y, exposure=weights), or name the column with exposure= on the estimator, or "
+            "call fit(X, y / weights, sample_weight=weights). If they are truly weights, set "
+            "weight_kind='prior' or 'frequency'."
+        )
