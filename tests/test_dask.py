@@ -307,3 +307,16 @@ def test_rows_may_change_their_order_between_passes(n):
     frame = frame[[*columns, "y"]].assign(income=lambda f: f["income"] - f["income"].mean())
     lazy = changing(frame, lambda part, rng: part.sample(frac=1, random_state=rng))
     assert_same_model(*(NegBinRegressor(exposure="exposure").fit(X, "y") for X in (lazy, frame)))
+
+
+def test_a_score_refuses_counts_that_drift_from_their_rows():
+    frame, columns = frames()
+    X, y = (
+        changing(
+            frame, lambda part, rng, k=k: part.sample(frac=1, random_state=rng.integers(99) + k)
+        )
+        for k in (0, 1)
+    )
+    model = NegBinRegressor().fit(frame[["age"]].to_numpy(), frame["y"])
+    with pytest.raises(ValueError, match="rows changed"):
+        model.score(X[columns[:1]].to_dask_array(), y["y"].to_dask_array())

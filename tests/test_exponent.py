@@ -128,3 +128,15 @@ def test_size_of_exposure_test(n):
         return analyze(model, X, y, exposure=people).exposure_test().p_value
 
     assert 0.012 < np.mean([p_value(seed) < 0.05 for seed in range(300)]) < 0.088
+
+
+@pytest.mark.parametrize("closeness", [0.9, 0.98])
+@pytest.mark.parametrize("kind", ["auto", "exposure"])
+def test_a_predictor_that_follows_the_population_hides_nothing(closeness, kind):
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(2_000, 2))
+        people = np.exp(9 + 1.6 * (X @ [closeness, (1 - closeness**2) ** 0.5]))
+        y = rng.poisson(people / 200 * rng.gamma(2, 1 / 2, 2_000))
+        with pytest.raises(ValueError, match="in step with"):
+            PoissonCountRegressor(weight_kind=kind).fit(X[:, :1], y, people)

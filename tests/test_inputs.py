@@ -386,8 +386,9 @@ def test_unnamed_columns_are_never_guessed(data, wrap):
         for call in (model.predict, model.predict_rate):
             with pytest.raises(ValueError, match="nothing shows which"):
                 call(columns)
-    with pytest.raises(ValueError, match="same order"):
-        model.predict(pd.DataFrame(A)[[0, 2, 1, 3]])
+    for labels in ([0, 2, 1, 3], [2, 1], [2, 3]):
+        with pytest.raises(ValueError, match="not those that were passed to fit"):
+            model.predict_rate(pd.DataFrame(A)[labels])
 
 
 @pytest.mark.parametrize(
@@ -483,3 +484,13 @@ def test_attributes_share_no_memory_with_the_fit(visits, estimator):
             value *= 4
     assert model.summary() == before[0]
     assert_allclose(model.predict_interval(X), before[1])
+
+
+@pytest.mark.parametrize("other", [[1, 2], ["1", "2"], ["1.0", "2.0"]])
+def test_a_number_and_its_text_are_one_level(data, other):
+    X, y = data
+    first, second = (
+        X.assign(region=pd.Categorical.from_codes(np.arange(400) % 2, levels))
+        for levels in ([1.0, 2.0], other)
+    )
+    assert_allclose(fit(first, y).predict(second), fit(second, y).predict(first))

@@ -187,7 +187,9 @@ def test_mistaken_exposures_on_the_county_data(county, load_case, estimator, kin
     rest, people = X.drop(columns="POP_Total"), X["POP_Total"]
     with pytest.raises(ValueError, match="in step with sample_weight"):
         estimator(weight_kind=kind).fit(rest, counts, people)
-    with pytest.raises(ValueError, match="a rate already"):
-        estimator(exposure="POP_Total").fit(X, county["Diabetes_per"])
+    for rates in (county["Diabetes_per"], 1e5 * counts / people):
+        for columns in (X, X[["Obesity", "SVI", "POP_Total"]]):
+            with pytest.raises(ValueError, match="a rate already"):
+                estimator(exposure="POP_Total").fit(columns, rates)
     with pytest.warns(DataWarning, match="faster than the exposure column 'POP_Total'"):
         estimator(exposure="POP_Total").fit(X.assign(POP_Total=np.log(people)), counts)

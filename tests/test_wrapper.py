@@ -11,6 +11,7 @@ from sklearn import clone, config_context
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import (
     AdaBoostRegressor,
+    BaggingRegressor,
     HistGradientBoostingRegressor,
     StackingRegressor,
     VotingRegressor,
@@ -21,14 +22,15 @@ from sklearn.feature_selection import RFE, RFECV, SelectFromModel, SequentialFea
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import IterativeImputer
 from sklearn.linear_model import LinearRegression, PoissonRegressor
-from sklearn.metrics import d2_tweedie_score, mean_poisson_deviance
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_validate
+from sklearn.metrics import d2_tweedie_score, get_scorer, mean_poisson_deviance
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_overdisp import (
+    DataWarning,
     ExposureRegressor,
     HurdleRegressor,
     NegBinRegressor,
@@ -93,6 +95,7 @@ def test_selectors_choose_by_the_rate(fleets, selector):
     [
         lambda model: RFE(model, n_features_to_select=2),
         lambda model: RFECV(model, min_features_to_select=2, scoring="neg_mean_poisson_deviance"),
+        lambda model: RFECV(model, min_features_to_select=2),
         lambda model: GridSearchCV(model, {"alpha": [0, 100]}),
         lambda model: GridSearchCV(make_pipeline(StandardScaler(), model), {}),
         lambda model: GridSearchCV(
@@ -175,6 +178,10 @@ def test_rows_without_exposure_and_bad_input(fleets):
         (lambda: model.fit(X, y, X["years"]), "given twice"),
         (lambda: wrap(KNeighborsRegressor()).fit(X, y), "takes sample_weight.*KNeighbors"),
         (lambda: wrap(LinearRegression()).fit(X, y).score(X.assign(risk=-99), y), "negative"),
+        (lambda: wrap(RFE(NegBinRegressor())).fit(X, y / X["years"]), "a rate already"),
+        (lambda: wrap(AdaBoostRegressor(NegBinRegressor())).fit(X, y), "resamples"),
+        (lambda: wrap(BaggingRegressor(NegBinRegressor())).fit(X, y), "resamples"),
+        (lambda: wrap(NegBinRegressor()).fit(X, y, offset=X["risk"]), "column of X only"),
         (lambda: wrap(RFE(NegBinRegressor(exposure=0))).fit(X, y), "given twice"),
         (lambda: RFE(NegBinRegressor(exposure="years")).fit(X, y), "RFE.*ExposureRegressor"),
     ]:
@@ -237,13 +244,22 @@ def test_requests_are_followed(fleets):
         assert_allclose(model.predict(X), want.predict(X))
         assert_allclose(model.estimator_[0].mean_[1], np.average(X["risk"], weights=weight))
         assert model.score(X, y, **metadata) == pytest.approx(want.score(X, y, used))
-    with pytest.raises(TypeError, match="'v', which no step requests"):
-        model.fit(X, y, v=weight)
+    for call in (model.score, model.fit):
+        with pytest.raises(TypeError, match="'v', which no step requests"):
+            call(X, y, v=weight)
 
-    want.set_fit_request(sample_weight="w").set_score_request(sample_weight="w")
-    on_wrapper = wrap(PoissonCountRegressor()).set_fit_request(sample_weight="w")
+    plain = PoissonCountRegressor(exposure="years")
+    inner, outer = PoissonCountRegressor(), wrap(PoissonCountRegressor())
+    for each in (plain, inner, outer):
+        each.set_fit_request(sample_weight="w")
     scores = [
-        cross_validate(each, X, y, cv=KFold(3), params=metadata)["test_score"]
-        for each in (want, model, on_wrapper.set_score_request(sample_weight="w"))
+        cross_validate(each, X, y, params=metadata, scoring=get_scorer("r2"))["test_score"]
+        for each in (plain, wrap(inner), outer)
     ]
     assert_allclose(scores[1:], [scores[0]] * 2)
+
+
+def test_a_regressor_that_takes_tiny_rates_for_converged_warns(fleets):
+    X, y = fleets
+    with pytest.warns(DataWarning, match="took no step.*larger unit"):
+        wrap(PoissonRegressor()).fit(X.assign(years=1e6 * X["years"]), y)

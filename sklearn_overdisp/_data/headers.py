@@ -10,11 +10,12 @@ from sklearn.utils.validation import validate_data
 
 from .._typing import Data
 from .._warnings import listing
+from .columns import names_of
 
 _KEEP_APART = (
-    "If a pipeline or a selector such as RFE passed X on, take the column's name off this "
-    "estimator and give it to an ExposureRegressor around the whole: steps drop, move and rescale "
-    "columns, so a position would come to mean another one. Otherwise pass a data frame."
+    "If a pipeline or a selector such as RFE passed X on, name the column on an ExposureRegressor "
+    "around the whole, and not here: steps drop, move and rescale columns, so a position would "
+    "come to mean another one."
 )
 
 
@@ -28,6 +29,7 @@ class Header(NamedTuple):
 
 def find_column(key: Any, names: list[str], named: bool, purpose: str) -> int:
     """Return the position of the column that a parameter names."""
+    exposure = purpose in ("exposure", "offset")
     if isinstance(key, str):
         if key in names:
             return names.index(key)
@@ -38,7 +40,7 @@ def find_column(key: Any, names: list[str], named: bool, purpose: str) -> int:
             )
         raise ValueError(
             f"{purpose} names the column {key!r}, but X has no column names. "
-            + (_KEEP_APART if purpose in ("exposure", "offset") else "Give its position.")
+            + (f"Pass a data frame. {_KEEP_APART}" if exposure else "Give its position.")
         )
     if not isinstance(key, int | np.integer) or isinstance(key, bool):
         raise ValueError(
@@ -51,7 +53,10 @@ def find_column(key: Any, names: list[str], named: bool, purpose: str) -> int:
             "is at another position. Give X's columns text names."
         )
     if not -len(names) <= key < len(names):
-        raise ValueError(f"{purpose} is column {key}, but X has only {len(names)} columns.")
+        advice = _KEEP_APART if exposure else ""
+        raise ValueError(
+            f"{purpose} is column {key}, but X has only {len(names)} columns. {advice}"
+        )
     return int(key) % len(names)
 
 
@@ -76,14 +81,15 @@ def match_columns(fitted: Header, given: Header, optional: Mapping[str, int]) ->
     width, spare = len(fitted.names), set(optional.values())
     if given.names == fitted.names:
         return dict(enumerate(range(width)))
-    if fitted.named and given.named:
+    # A frame's whole-number labels identify its columns too, unless they are just positions.
+    labelled = given.names != names_of(list(range(len(given.names))))
+    numbered = labelled and not fitted.named and set(given.names) <= set(fitted.names)
+    if (fitted.named and given.named) or numbered:
         at = {name: k for k, name in enumerate(given.names)}
         wanted = [name for j, name in enumerate(fitted.names) if name in at or j not in spare]
         if wanted != given.names:
             raise ValueError(_name_mismatch(wanted, given.names))
         return {j: at[name] for j, name in enumerate(fitted.names) if name in at}
-    if not fitted.named and sorted(given.names) == sorted(fitted.names):
-        raise ValueError(_name_mismatch(fitted.names, given.names))
     if len(given.names) == width:
         return dict(enumerate(range(width)))
     if len(given.names) == width - len(spare):

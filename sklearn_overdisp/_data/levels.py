@@ -31,7 +31,7 @@ def identity(level: Any) -> str:
     text = str(level)
     if band := _BAND.fullmatch(text):  # pandas.cut writes (0, 1] or (0.0, 1.0], as its edges came.
         return f"{band[1]}{band[2].removesuffix('.0')}, {band[3].removesuffix('.0')}{band[4]}"
-    return text
+    return text.removesuffix(".0") if text.removesuffix(".0").lstrip("-").isdigit() else text
 
 
 def spelling(level: Any) -> str:

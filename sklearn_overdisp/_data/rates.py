@@ -9,7 +9,8 @@ from .survey import Chunk
 
 def checked_vectors(given: dict[str, Data], n_rows: int) -> dict[str, Array]:
     """Read and check any of y, sample_weight, exposure and offset, apart from an X."""
-    chunk = Chunk.read(Table([], False, n_rows, columns=[]), {}, given)
+    no_columns = Table(names=[], named=False, n_rows=n_rows, columns=[])
+    chunk = Chunk.read(no_columns, {}, given)
     chunk.faults([]).raise_first()
     return chunk.vectors
 

@@ -137,7 +137,9 @@ def read_narwhals(series: Any, label: str) -> Any:
     if dtype not in (nw.String, nw.Categorical, nw.Enum):
         return read_pandas(pd.Series(series.to_list(), dtype=object), label)
     text = series.cast(nw.String)
-    declared = series.cat.get_categories() if dtype == nw.Enum else text.drop_nulls().unique()
+    declared = (
+        series.to_native().dtype.categories if dtype == nw.Enum else text.drop_nulls().unique()
+    )
     levels = declared.to_list()
     codes = np.full(len(text), -1)
     if levels:

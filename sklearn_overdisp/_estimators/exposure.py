@@ -177,8 +177,10 @@ class ExposureRegressor(
         _refuse_names(y, sample_weight)
         X, estimator = as_matrix(X), clone(self.estimator)
         _check_wrapped(estimator)
-        if routing_is_on() and (stray := params.keys() - requested(estimator, "fit", params)):
-            raise TypeError(f"ExposureRegressor.fit got {listing(stray)}, which no step requests.")
+        if twice := params.keys() & {"exposure", "offset"}:
+            raise ValueError(f"ExposureRegressor takes the {min(twice)} as a column of X only.")
+        if routing_is_on():
+            self._refuse_stray("fit", params)
         header = header_of(X)
         roles = find_roles({"exposure": self.exposure, "offset": self.offset}, *header)
         inner, vectors = take_out(X, roles)
@@ -201,6 +203,10 @@ class ExposureRegressor(
         self.n_features_in_, self._names = len(header.names), header.names
         self._roles, self.estimator_ = roles, estimator
         return self
+
+    def _refuse_stray(self, method: str, params: dict[str, Any]) -> None:
+        if stray := params.keys() - requested(self.estimator, method, params):
+            raise TypeError(f"{method} got {listing(stray)}, which no step requests.")
 
     def _split(self, X: Data, per_unit: bool = False) -> tuple[Data, dict[str, Data]]:
         """Check X's columns; return the wrapped estimator's input, and the exposure's keywords."""
@@ -280,8 +286,7 @@ class ExposureRegressor(
             1 for a perfect fit, 0 for the mean of y, and less for worse.
         """
         _refuse_names(y, sample_weight)
-        if params and not routing_is_on():
-            raise TypeError(f"ExposureRegressor.score got {listing(params)}, but routing is off.")
+        self._refuse_stray("score", params)
         predictions = self.predict(X)
         metadata = params if sample_weight is None else params | {WEIGHT: sample_weight}
         # The fitted copy's requests have been set to carry the exposure, so ask the original.

@@ -30,7 +30,7 @@ _FAN_IN = 16
 _BLOCK_ROWS = 16_000
 _ALIGN = "Keep it as a column of the same Dask DataFrame, or give it the same partitions as X."
 _CHANGED = (
-    "The rows changed between two passes of the fit. Dask computes them again for each pass, and "
+    "The rows changed between two passes. Dask computes them again for each pass, and "
     "an unseeded sample or a shuffle can come out differently, as can an X and a y that were cut "
     "from one shuffled frame. Call .persist() on the frame, and name its columns: "
     "fit(frame, 'counts'), with exposure='column' on the estimator."
@@ -159,13 +159,13 @@ class Signature:
     @staticmethod
     def of(block: Block) -> "Signature":
         """Sign one block."""
-        design, marks = (
+        design, factors = (
             block.design,
             block.counts.weigh(1 / (1 + block.counts.y + abs(block.offset))),
         )
-        sums, numeric = design.level_sums(marks), design.layout.numeric
+        sums, numeric = design.level_sums(factors), design.layout.numeric
         sizes = sums.copy()
-        sums[numeric] = design.numeric_tdot(marks)
+        sums[numeric] = design.numeric_tdot(factors)
         sizes[numeric] = sums[0] * abs(design.take(slice(0, 64)).load().numeric).mean(axis=0)
         return Signature(design.n_rows, sums, sizes + abs(sums))
 
@@ -180,7 +180,7 @@ class Signature:
 
 
 Tasks = Callable[[Callable[[MemoryRows], Any]], list[Any]]
-"""Applies a function to each partition's blocks, lazily. Each task gives the result and a mark."""
+"""Applies a function to each partition's blocks, lazily."""
 
 
 class DaskRows(Rows):
@@ -189,7 +189,7 @@ class DaskRows(Rows):
     def __init__(
         self, layout: Layout, n_rows: int, tasks: Tasks, compute: Callable[[list[Any]], Any]
     ) -> None:
-        """``compute`` runs a pass's tasks, checks their marks and returns their summed results."""
+        """``compute`` runs the tasks, checks any signatures among them, and sums the results."""
         self.layout, self.n_rows, self._tasks, self._compute = layout, n_rows, tasks, compute
 
     def sum(self, function: Callable[[Block], Any]) -> Any:
@@ -259,7 +259,7 @@ class DaskSource:
 
     def rows(self, encoder: Encoder, n_rows: int) -> Rows:
         """Return the rows in blocks."""
-        signatures: list[Any] = []
+        first: list[Any] = []
 
         def tasks(then: Callable[[MemoryRows], Any]) -> list[Any]:
             self._announce()
@@ -267,8 +267,9 @@ class DaskSource:
 
         def compute(tasks: list[Any]) -> Any:
             result, signature = total(tasks) or (None, None)
-            signatures[:] = signatures[:1] or [signature]
-            if not (signature and signature.n_rows == n_rows and signature.matches(signatures[0])):
+            if not first:
+                first.append(signature)
+            if not (signature and signature.n_rows == n_rows and signature.matches(first[0])):
                 raise ValueError(_CHANGED)
             return result
 
@@ -328,8 +329,12 @@ def _score_part(fitted: Fitted, X: Data, given: dict[str, Data]) -> tuple[Any, .
 
 
 def score(estimator: Any, fitted: Fitted, X: Data, given: dict[str, Data]) -> float:
-    """Return D², from one pass."""
-    tasks = _checked(estimator, fitted, X, given).tasks(partial(_score_part, fitted))
-    faults, sums = total(tasks) or (Faults(0), None)
-    faults.raise_first()
-    return float((sums or Deviances()).explained())
+    """Return D². Collections apart from X take a second pass, to see that they stay in line."""
+    partitions, found = _checked(estimator, fitted, X, given), []
+    for _ in range(2 if partitions.lazy else 1):
+        faults, sums = total(partitions.tasks(partial(_score_part, fitted))) or (Faults(0), None)
+        faults.raise_first()
+        found.append((sums or Deviances()).explained())
+    if not np.isclose(found[0], found[-1], rtol=1e-9, atol=1e-9):
+        raise ValueError(_CHANGED)
+    return float(found[0])

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn import config_context, get_config
 from sklearn.base import is_regressor
 from sklearn.exceptions import UnsetMetadataPassedError
+from sklearn.feature_selection import RFECV
 from sklearn.metrics import get_scorer
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, get_routing_for_object
@@ -16,12 +17,14 @@ from .._blocks.rows import Span
 from .._data.rates import checked_vectors
 from .._data.weights import refuse_twice
 from .._typing import Array, Data
+from .._warnings import DataWarning, warn
 from .base import CountModel
-from .steps import nested, transformers
+from .steps import nested, transformers, unwrap
 
 WEIGHT = "sample_weight"
 # The name under which a scaler gets the user's weights, while regressors get the exposure.
 _ROW_WEIGHT = "row_weight"
+_SMALL_RATE = 0.01
 
 
 def routing_is_on() -> bool:
@@ -64,17 +67,21 @@ def requested(estimator: Any, method: str, metadata: dict[str, Any]) -> dict[str
 
 
 def fit_transformers(
-    pipeline: Any, X: Data, rates: Array, exposure: Array, metadata: dict[str, Any]
+    pipeline: Any,
+    X: Data,
+    rates: Array,
+    exposure: Array,
+    metadata: dict[str, Any],
+    stop: int | None = -1,
 ) -> Data:
-    """Fit all but the last step of a pipeline in place, and return their output."""
-    for k, (name, step) in enumerate(pipeline.steps[:-1]):
+    """Fit a pipeline's steps in place, by default all but the last, and return their output."""
+    for k, (name, step) in enumerate(pipeline.steps[:stop]):
         if isinstance(step, Pipeline):
-            step.steps = [*step.steps, ("end", "passthrough")]
-            X = fit_transformers(step, X, rates, exposure, metadata)
-            step.steps.pop()
+            X = fit_transformers(step, X, rates, exposure, metadata, None)
         elif regressors_in(step):
             X = fit_to_rates(step, X, rates, exposure, metadata, last=False)
         elif not isinstance(step, str | None):
+            # In a pipeline of its own, the step is cached and routed to as in the user's.
             alone = Pipeline([(name, step), (name + "_end", "passthrough")], memory=pipeline.memory)
             wanted = requested(alone, "fit_transform", metadata)
             with config_context(enable_metadata_routing=bool(wanted)):
@@ -100,6 +107,13 @@ def fit_to_rates(
             "model, with another theta. Put a search around ExposureRegressor, not inside it, and "
             "make a selector a step of a pipeline that ends in the regressor."
         )
+    for each in regressors:
+        if hasattr(each, "n_estimators") and any(isinstance(m, CountModel) for m in nested(each)):
+            raise ValueError(
+                f"{type(each).__name__} resamples rows by their weights, so this package's "
+                "regressors cannot get the exposure inside it. Use one of scikit-learn's there, "
+                "such as PoissonRegressor."
+            )
     for each in own:
         each.set_params(weight_kind="exposure")
     if (name := names.pop()) is not None:
@@ -115,7 +129,15 @@ def fit_to_rates(
         others |= _set_requests(estimator, regressors, metadata)
     with config_context(enable_metadata_routing=routed):
         fit = estimator.fit if last else estimator.fit_transform
-        return fit(X, rates, **others, sample_weight=exposure)
+        result = fit(X, rates, **others, sample_weight=exposure)
+    rate = np.average(rates, weights=exposure)
+    if rate < _SMALL_RATE and np.array_equal(getattr(unwrap(estimator)[1], "n_iter_", 1), 0):
+        warn(
+            f"{type(estimator).__name__} took no step, since rates of about {rate:.1g} are within "
+            "its tolerance from the start. Lower its tol, or state the exposure in a larger unit.",
+            DataWarning,
+        )
+    return result
 
 
 def _supports_routing(estimator: Any) -> bool:
@@ -152,6 +174,10 @@ def _set_requests(
                 alias = _ROW_WEIGHT if name == WEIGHT else name
                 part.set_fit_request(sample_weight=alias or False)
                 wanted |= {} if name is None else {alias: metadata[name]}
+            elif isinstance(part, Pipeline) and hasattr(part, "set_score_request"):
+                part.set_score_request(sample_weight=True)
+            elif isinstance(part, RFECV):  # Its default scorer requests nothing.
+                part.scoring = _weighted(part.scoring or "r2")
             elif getattr(part, "scoring", None) is not None:
                 part.scoring = _weighted(part.scoring)
     return wanted

@@ -59,5 +59,6 @@ def nested(value: Any) -> Iterator[Any]:
             yield from nested(each)
     elif hasattr(value, "fit") and not isinstance(value, type | FrozenEstimator):
         yield value
-        if hasattr(value, "get_params") and not hasattr(value, "missing_values"):
+        is_imputer = hasattr(value, "missing_values")
+        if hasattr(value, "get_params") and not is_imputer:
             yield from nested(value.get_params(deep=False))

@@ -26,6 +26,7 @@ from .covariance import Sampling, count_covariance
 # How many standard errors make a finding plain. Chance gives that once in three million fits.
 _PLAIN = 5.0
 _LEAST_DF = 10
+_FEW_TERMS = 100
 
 
 class Exponent(NamedTuple):
@@ -79,7 +80,7 @@ def _with_size(size: Size, layout: Layout, block: Block) -> Block:
 
 
 def estimate_exponent(
-    rows: Rows, terms: Indices, size: Size, weight_kind: str, theta: float = np.inf
+    rows: Rows, terms: Indices, size: Size, weight_kind: str, theta: float | None
 ) -> Exponent:
     """Estimate the exponent, with the larger of its quasi-likelihood and HC3 errors."""
     layout = replace(rows.layout, n_numeric=rows.layout.n_numeric + 1)
@@ -105,6 +106,7 @@ def estimate_exponent(
 
 
 def _trend_sums(coef: Array, on_weight: bool, block: Block) -> Array:
+    """Return the weighted products of a constant, the fitted rate, the size and y over its mean."""
     eta, y = block.design.load().dot(coef), block.counts.y
     mu = np.exp(eta + block.offset) + np.finfo(float).tiny
     logged = _weight_as_size(block)[1] if on_weight else block.offset
@@ -120,14 +122,15 @@ def _trend(rows: Rows, coef: Array, on_weight: bool) -> int:
     sums = rows.sum(partial(_trend_sums, coef, on_weight))
     if not np.isfinite(sums).all():
         return 0
-    level = sums[0, 3] / sums[0, 0]
-    for k in (0, 1):  # Adjust for the constant, then for the fitted rate.
-        if sums[k, k] > 1e-9 * sums[0, 0] or not k:
-            sums[k + 1 :, k + 1 :] -= np.outer(sums[k + 1 :, k], sums[k, k + 1 :]) / sums[k, k]
-    (spread, product), (_, squares) = sums[2:, 2:]
+    total, level = sums[0, 0], sums[0, -1] / sums[0, 0]
+    for _ in ("constant", "fitted rate"):  # Regress the later columns on each of these in turn.
+        first, sums, length = sums[0, 1:], sums[1:, 1:], sums[0, 0]
+        if length > 1e-9 * total:
+            sums = sums - np.outer(first, first) / length
+    (spread, product), (_, squares) = sums
     # The slope is at least 0.1, and twice its quasi-Poisson error.
     clear = abs(product) > 0.1 * level * spread and product**2 * rows.n_rows > 4 * spread * squares
-    return int(np.sign(product)) if clear and spread > 1e-9 * sums[0, 0] else 0
+    return int(np.sign(product)) if clear and spread > 1e-9 * total else 0
 
 
 def check_exponents(training: Training, asked: str, coef: Array) -> None:
@@ -139,27 +142,34 @@ def check_exponents(training: Training, asked: str, coef: Array) -> None:
     rows = whole.sample if whole.sample is not None and whole.sample.totals.events else whole
 
     def exponent(size: Size) -> Exponent:
+        """Return the more precise of two: one outlier spoils NB's, and a few giants Poisson's."""
         try:
-            return estimate_exponent(rows, training.schema.terms(), size, kind)
+            both = [estimate_exponent(rows, terms, size, kind, theta) for theta in (np.inf, None)]
         except ValueError:  # Rounding hides the estimates, so nothing is plain.
             return Exponent()
+        return min(both, key=lambda each: np.nan_to_num(each.error, nan=np.inf))
 
-    offsets, weights = whole.totals.offsets, whole.totals.weights
-    trend = _trend(rows, coef, False) if offsets.high > offsets.low else 0
-    # A y with fractions that its weights make whole is a rate beyond doubt.
-    clues = training.clues
-    if asked in ("auto", "exposure") and clues and (clues.whole_y or not clues.whole_products):
-        if kind == "exposure" and trend > 0:
+    offsets, weights, clues = whole.totals.offsets, whole.totals.weights, training.clues
+    exposed, terms = offsets.high > offsets.low, training.schema.terms()
+    trend = _trend(rows, coef, False) if exposed else 0
+    # A predictor that follows the size can hide a trend, so odd input is always looked into.
+    cheap = len(terms) <= _FEW_TERMS
+    surely_rate = clues is not None and clues.whole_products and not clues.whole_y
+    if asked in ("auto", "exposure") and clues is not None and not surely_rate:
+        if kind == "exposure" and exposed and (cheap or trend > 0):
             _refuse_counts(exponent(_weight_of_rates_as_size))
-        elif weights.high > weights.low and _trend(rows, coef, True) > 0:
+        elif weights.high > weights.low and (
+            (cheap and not exposed) or _trend(rows, coef, True) > 0
+        ):
             _refuse_counts(exponent(_weight_as_size))
-    if trend < 0 and whole.totals.fractions and kind != "exposure":
+    if exposed and whole.totals.fractions and (cheap or trend < 0):
         found = exponent(exposure_as_size)
         if found.estimate < min(0.25 + 2 * found.error, 0.5) and found.falls_below(1):
+            counts = "y times the weight that carries its exposure" if kind == "exposure" else "y"
             raise ValueError(
-                "y looks like a rate already: it has fractions, and does not grow with "
-                f"{_name(given)} ({found}). Pass the counts as y. For a rate per unit of exposure, "
-                "that is y times the exposure."
+                f"{counts} looks like a rate already: it has fractions, and does not grow with "
+                f"{_name(given)} ({found}). Divide by the exposure only once: exposure= and "
+                "ExposureRegressor take counts as y."
             )
     if trend > 0 and (found := exponent(exposure_as_size)).exceeds(2):
         warn(
@@ -173,8 +183,9 @@ def check_exponents(training: Training, asked: str, coef: Array) -> None:
 
 
 def _name(given: dict[str, str | None]) -> str:
-    roles = [role for role in given if role != "sample_weight"] or list(given)
-    return " and ".join(f"the {r} column {given[r]!r}" if given[r] else f"the {r}" for r in roles)
+    roles = [role for role in given if role != "sample_weight"]
+    names = [f"the {r} column {given[r]!r}" if given[r] else f"the {r}" for r in roles]
+    return " and ".join(names) or "the exposure"
 
 
 def _refuse_counts(found: Exponent) -> None:
