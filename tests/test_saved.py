@@ -68,3 +68,14 @@ def test_a_pickle_may_lack_newer_parameters_but_not_be_newer_itself(data):
     assert older.get_params() == model.get_params()
     with pytest.raises(ValueError, match="later sklearn-overdisp"):
         older.__setstate__(saved | {"_format": 99})
+
+
+def test_format_1_clusters_become_cr1(r):
+    saved = opened("format-1-more")
+    wrapper = saved["clustered wrapper"]
+    assert {
+        each.cov_type for each in (saved["clusters"], wrapper.estimator, wrapper.estimator_)
+    } == {"CR1"}
+    want = r["plain"]["quasi_poisson"]["bse_robust"]["cluster"]
+    assert_allclose(saved["clusters"].irr_table()["std_err"], want, 1e-6)
+    assert saved["poisson"].handle_unknown == "error"

@@ -44,8 +44,9 @@ def test_fit(r, visits, case, kind):
         assert_allclose(rows[column][:5], values, 1e-6, err_msg=column)
 
     for cov_type, bse in want["bse_robust"].items():
-        model.set_params(cov_type=cov_type, cluster="clinic" if cov_type == "cluster" else None)
-        model.fit(visits[[*VISITS, "clinic"]] if cov_type == "cluster" else X, y, weight)
+        cluster = "clinic" if cov_type == "cluster" else None
+        model.set_params(cov_type="CR1" if cluster else cov_type, cluster=cluster)
+        model.fit(visits[[*VISITS, "clinic"]] if cluster else X, y, weight)
         assert_allclose(model.irr_table()["std_err"], bse, 1e-6, err_msg=cov_type)
 
 

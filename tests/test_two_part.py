@@ -47,9 +47,13 @@ def by_hand(estimator, X, y):
     return evaluate
 
 
-@pytest.mark.parametrize("cov_type", ["model", "HC1", "cluster"])
+@pytest.mark.parametrize("cov_type", ["model", "HC1", "CR1", "cluster"])
 def test_covariance_and_intervals_by_hand(estimator, visits, cov_type):
-    X, y, cluster = visits[["dose", "years", "clinic"]], visits["y_zeros"], cov_type == "cluster"
+    X, y, cluster = (
+        visits[["dose", "years", "clinic"]],
+        visits["y_zeros"],
+        cov_type in ("CR1", "cluster"),
+    )
     X = X if cluster else X.drop(columns="clinic")
     model = estimator(
         exposure="years", cov_type=cov_type, cluster="clinic" if cluster else None
@@ -57,10 +61,18 @@ def test_covariance_and_intervals_by_hand(estimator, visits, cov_type):
     at = np.array([*params(model), model.zero_intercept_, *model.zero_coef_, np.log(model.theta_)])
     evaluate = by_hand(estimator, X, y)
     scores = jacobian(lambda b: evaluate(b)[0], at)
-    want = np.linalg.inv(
-        -jacobian(lambda a: jacobian(lambda b: evaluate(b)[0].sum(), a, 1e-4), at, 1e-4)
-    )
-    if cov_type != "model":
+
+    def information(rows):
+        return -jacobian(
+            lambda a: jacobian(lambda b: evaluate(b)[0][rows].sum(), a, 1e-4), at, 1e-4
+        )
+
+    want, critical = np.linalg.inv(information(y >= 0)), 1.959963985
+    if cov_type == "cluster":
+        others = [visits["clinic"] != clinic for clinic in range(1, 26)]
+        moves = np.array([np.linalg.solve(information(o), scores[~o].sum(axis=0)) for o in others])
+        want, critical = moves.T @ moves * 24 / 25, stats.t.ppf(0.975, 24)
+    elif cov_type != "model":
         scores = (
             pd.DataFrame(scores).groupby(visits["clinic"]).sum().to_numpy() if cluster else scores
         )
@@ -73,7 +85,7 @@ def test_covariance_and_intervals_by_hand(estimator, visits, cov_type):
     ]
     assert_allclose(got, np.sqrt(np.diag(want)), 1e-5)
     slopes = jacobian(lambda b: np.log(evaluate(b)[1]), at)
-    reach = 1.959963985 * np.sqrt(np.diag(slopes @ want @ slopes.T))
+    reach = critical * np.sqrt(np.diag(slopes @ want @ slopes.T))
     assert_allclose(model.predict_interval(X)[:, 1], evaluate(at)[1] * np.exp(reach), 1e-5)
     slopes = jacobian(lambda b: evaluate(b)[1].mean(), at)
     error = analyze(model, X, y).adjusted_predictions()["std_err"].iloc[0]

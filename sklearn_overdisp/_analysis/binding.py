@@ -46,11 +46,15 @@ class Bound:
         find_faults(own, chunk).raise_first()
         if "sample_weight" in fitted.given and "sample_weight" not in chunk.vectors:
             raise ValueError("These are not the training data: the fit had sample_weight too.")
-        self.large = is_large(inner)
+        self.large, clusters = is_large(inner), None
+        position = own.schema.locate(chunk.table).get(own.schema.roles.get("cluster", -1))
+        if position is not None:
+            chunk = replace(chunk, roles=chunk.roles | {"cluster": position})
+            chunk.faults([position]).raise_first()
+            clusters = chunk.cluster_labels().unique()
         with all_cores(self.large):
-            self.rows: MemoryRows = Encoder(
-                own.schema, own.weight_kind == "exposure", own.round_counts
-            )(chunk)
+            encoder = Encoder(own.schema, own.weight_kind == "exposure", own.round_counts, clusters)
+            self.rows: MemoryRows = encoder(chunk)
         self.index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(X.shape[0])
         self.kept = chunk.kept
         self.X = X if chunk.kept is None else select(X, np.flatnonzero(chunk.kept))

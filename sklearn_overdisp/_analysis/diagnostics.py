@@ -15,7 +15,7 @@ from .._families.special import half_deviance, log_probability
 from .._fitting.linalg import damped_cholesky, inverse, solve
 from .._fitting.objective import Objective
 from .._fitting.two_part import fit_two_parts
-from .._inference.covariance import FULL_LEVERAGE
+from .._inference.covariance import CLUSTERED, FULL_LEVERAGE
 from .._inference.distributions import distribution
 from .._inference.exponent import estimate_exponent, exposure_as_size
 from .._inference.results import HypothesisTest, check_choice
@@ -157,10 +157,13 @@ def exposure_test(bound: Bound) -> HypothesisTest:
     fitted, offsets = bound.fitted, bound.rows.totals.offsets
     if offsets.high == offsets.low:
         raise ValueError("exposure_test needs an exposure or an offset that differs between rows.")
+    clustered = fitted.cov_type in CLUSTERED
+    if clustered and bound.rows.blocks[0].clusters is None:
+        raise ValueError("exposure_test needs the cluster column in X, as fit had it.")
     # Weighing rows as the negative binomial does keeps a few large exposures from deciding.
     theta = fitted.theta if fitted.kind == "negbin" else bound.refit(None).theta
     found = estimate_exponent(
-        bound.rows, fitted.parts[0].terms, exposure_as_size, fitted.weight_kind, theta
+        bound.rows, fitted.parts[0].terms, exposure_as_size, fitted.weight_kind, theta, clustered
     )
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = float(np.divide(found.estimate - 1, found.error))
@@ -199,7 +202,9 @@ def _theta_information(mu: Array, theta: float) -> Array:
         terms = NegativeBinomial().terms(counts, [np.full(len(y), eta)], theta, True, False)
         assert terms.theta_score is not None
         values.append(
-            np.log(mass @ (terms.theta_score + counts.saturated_slope(theta)) ** 2 + 1e-300)
+            np.log(
+                mass @ (terms.theta_score + counts.saturated_derivatives(theta)[0]) ** 2 + 1e-300
+            )
         )
     return np.exp(PchipInterpolator(grid, values)(logs)) * (mu >= 1e-4)
 

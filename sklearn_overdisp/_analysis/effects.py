@@ -173,9 +173,8 @@ def _errors(bound: Bound, results: list[Array]) -> tuple[Array, Array]:
     if not results:
         return np.empty(0), np.empty(0)
     covariance = bound.fitted.covariance
-    values, gradients, ties = np.split(np.array(results), [1, 1 + len(covariance)], axis=1)
-    with np.errstate(over="ignore", invalid="ignore"):
-        errors = np.sqrt(np.maximum(((gradients @ covariance) * gradients).sum(axis=1), 0))
+    values, gradients, ties = np.split(np.array(results), [1, 1 + len(covariance.matrix)], axis=1)
+    errors = covariance.errors(gradients, 0.01)
     unknown = np.where((np.abs(ties) > 1e-7).any(axis=1), np.nan, 0.0)
     return values[:, 0] + unknown, errors + unknown
 

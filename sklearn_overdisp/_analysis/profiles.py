@@ -156,16 +156,22 @@ def drop1(bound: Bound, groups: dict[str, list[int]]) -> pd.DataFrame:
         raise ValueError(PENALISED)
     if robust:
         bound.need_one_part("drop1 under a robust covariance", "use wald_test for the count part")
-    results, method = {}, ""
+    results, method, reasons = {}, "", []
     for number, (name, slots) in enumerate(groups.items(), 1):
         bound.say(f"dropping {name} ({number} of {len(groups)})")
-        rise, df = _without(bound, slots)
-        statistic = p_value = np.nan
-        if df and robust:
-            statistic, p_value = wald_test(fitted, fitted.schema.named_terms(slots))
-        elif df and fitted.scale > 0:
-            test = chi2_or_f(rise / fitted.scale, df, fitted.test_df, "Likelihood-ratio")
-            (statistic, p_value), method = test, test.method
+        rise = df = statistic = p_value = np.nan
+        try:
+            rise, df = _without(bound, slots)
+            if df and robust:
+                statistic, p_value = test = wald_test(fitted, fitted.schema.named_terms(slots))
+                reasons += [f"{name} has no test. {test.note}"] if np.isnan(p_value) else []
+            elif df and fitted.scale > 0:
+                test = chi2_or_f(rise / fitted.scale, df, fitted.test_df, "Likelihood-ratio")
+                (statistic, p_value), method = test, test.method
+            elif not df:
+                reasons.append(f"{name} has no test. Other columns determine it.")
+        except ValueError as error:
+            reasons.append(f"{name} has no test. {error}")
         aic = np.nan if fitted.is_quasi else rise - 2 * fitted.loglike + 2 * (fitted.n_params - df)
         results[name] = df, fitted.deviance + rise, aic, statistic, p_value
     columns = ["df", "deviance", "aic", "statistic", "p_value"]
@@ -179,4 +185,4 @@ def drop1(bound: Bound, groups: dict[str, list[int]]) -> pd.DataFrame:
         note += " Each column leaves both parts."
     elif np.isfinite(fitted.theta):
         note += " Theta is held at the full model's value."
-    return noted(table, note.strip())
+    return noted(table, note.strip(), *reasons)

@@ -160,6 +160,10 @@ class Rows(ABC):
     def thin(self, stride: int) -> "Rows":
         """Draw about one row in ``stride``, from all over the data and the same every time."""
 
+    @abstractmethod
+    def sum_by_cluster(self, function: Callable[[Block], Any]) -> Any:
+        """Do as `sum` does, on blocks that are regrouped so that no cluster is in two."""
+
     def where(self, keep: Callable[[Block], Mask]) -> "Rows":
         """Select the rows that a pure function marks."""
         return self.map(partial(_select, keep), self.layout)
@@ -207,6 +211,19 @@ class MemoryRows(Rows):
         """Change every block with a pure function."""
         return MemoryRows(layout, self.each(function))
 
+    def sum_by_cluster(self, function: Callable[[Block], Any]) -> Any:
+        """Do as `sum` does, on blocks that are regrouped so that no cluster is in two."""
+        dealt = self.each(partial(deal, len(self.blocks)))
+
+        def work(hands: Sequence[int]) -> Any:
+            picks = (
+                [(b, each[k]) for b, each in zip(self.blocks, dealt, strict=True) if k in each]
+                for k in hands
+            )
+            return reduce(add, (function(gather(each)) for each in picks if each), None)
+
+        return reduce(add, spread(work, range(len(self.blocks))))
+
     def thin(self, stride: int, seed: int = 0) -> "MemoryRows":
         """Draw one row from each run of ``stride``, at random so that no period can hide rows."""
         rng = np.random.default_rng(seed)
@@ -218,20 +235,32 @@ class MemoryRows(Rows):
         # Each new block gathers from many old ones, so that it is of the usual size.
         parts = min(len(picks), 2 * -(-len(picks) // (2 * stride)))
         groups = [picks[k::parts] for k in range(parts)]
-        return MemoryRows(self.layout, for_each(_gather, groups))
+        return MemoryRows(self.layout, for_each(gather, groups))
 
 
-def _gather(picks: Sequence[tuple[Block, Indices]]) -> Block:
+def deal(n_hands: int, block: Block) -> dict[int, Indices]:
+    """Deal clusters out like cards, and return the rows of each hand that gets any."""
+    assert block.clusters is not None
+    hands = block.clusters % n_hands
+    order = np.argsort(hands, kind="stable")
+    present, starts = np.unique(hands[order], return_index=True)
+    return dict(zip(present.tolist(), np.split(order, starts[1:]), strict=True))
+
+
+def gather(picks: Sequence[tuple[Block, Indices | slice]]) -> Block:
+    """Join some rows of each of several blocks."""
     designs = [block.design.take(rows).load() for block, rows in picks]
     stack = sparse.vstack if sparse.issparse(designs[0].numeric) else np.concatenate
     numeric = stack([design.numeric for design in designs])
     codes = tuple(map(np.concatenate, zip(*(design.codes for design in designs), strict=True)))
     y = np.concatenate([block.counts.y[rows] for block, rows in picks])
     weights = [b.counts.weight[rows] for b, rows in picks if b.counts.weight is not None]
+    clusters = [b.clusters[rows] for b, rows in picks if b.clusters is not None]
     return Block(
         Design(designs[0].layout, len(y), numeric, codes),
         Counts(y, np.concatenate(weights) if weights else None),
         np.concatenate([block.offset[rows] for block, rows in picks]),
+        np.concatenate(clusters) if clusters else None,
     )
 
 

@@ -94,7 +94,6 @@ class Training:
     weight_kind: str
     given: dict[str, str | None]
     """Those of sample_weight, exposure and offset that were given, with their columns' names."""
-    n_clusters: int
     round_counts: bool
     clues: WeightClues | None
     doubt: str
@@ -133,6 +132,4 @@ def prepare(
     clusters = pd.Index(sorted(survey.clusters, key=str)) if survey.clusters else None
     whole = survey.clues is not None and survey.clues.whole_products
     rows = source.rows(Encoder(schema, weight_kind == "exposure", whole, clusters), survey.n_kept)
-    return Training(
-        rows, schema, weight_kind, given, len(survey.clusters), whole, survey.clues, doubt
-    )
+    return Training(rows, schema, weight_kind, given, whole, survey.clues, doubt)

@@ -16,7 +16,7 @@ from .._data.training import MemorySource, Source, Training, prepare
 from .._data.weights import WEIGHT_KINDS
 from .._fitting.solver import Control
 from .._inference import distributions, predictions
-from .._inference.covariance import COV_TYPES
+from .._inference.covariance import CLUSTERED, COV_TYPES, term_covariance
 from .._inference.explain import problems
 from .._inference.exponent import check_exponents
 from .._inference.fitted import Fitted, NewRows
@@ -93,10 +93,10 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
                 raise ValueError(f"{name} must be True or False, not {getattr(self, name)!r}.")
         if not isinstance(self.reference, dict | None):
             raise ValueError(f"reference must be a dict of column: level, not {self.reference!r}.")
-        if (self.cov_type == "cluster") != (self.cluster is not None):
+        if (self.cov_type in CLUSTERED) != (self.cluster is not None):
             raise ValueError(
-                "cov_type='cluster' and cluster= go together: the first asks for clustered errors, "
-                "and the second names the column of X that holds the clusters."
+                "cov_type='cluster' (or 'CR1') and cluster= go together: the first asks for "
+                "clustered errors, and the second names the column of X that holds the clusters."
             )
 
     def _source(self, X: Data, keys: dict[str, Any], given: dict[str, Data]) -> Source:
@@ -382,7 +382,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
 def part_attributes(fitted: Fitted, k: int) -> dict[str, Any]:
     """Return the public attributes that describe one linear predictor."""
     part = fitted.parts[k]
-    covariance = part.term_covariance(fitted.part_covariance(k))
+    covariance = term_covariance(part, fitted.part_covariance(k))
     errors, first = np.sqrt(covariance.diagonal()), int(part.terms[0] == 0)
     return {
         "coef_": part.coef[part.terms[first:]],

@@ -30,8 +30,9 @@ handle_unknown : {"warn", "average", "error"}, default="warn"
     "average" gives a level that the fit did not see the exposure-weighted mean of the levels'
     rate ratios. "warn" does so with a warning, but raises if the level differs from a known one
     only by case, space or Unicode form.
-cov_type : {"model", "HC0", "HC1", "HC2", "HC3", "cluster"}, default="model"
-    The covariance behind every standard error, test and interval.
+cov_type : {"model", "HC0", "HC1", "HC2", "HC3", "cluster", "CR1"}, default="model"
+    The covariance behind every standard error, test and interval. "cluster" is the cluster
+    jackknife, with t tests. "CR1" is R's ``vcovCL``, which is too narrow with few clusters.
 cluster : str or int, default=None
     The column of X that holds the clusters. It is not a predictor, nor needed in `predict`.
 fit_intercept : bool, default=True

@@ -3,17 +3,18 @@
 Dask is imported only inside the functions here, which run only when X is one of its collections.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import count
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._blocks.design import Layout
-from .._blocks.rows import Block, MemoryRows, Rows, Totals, add, block_totals
+from .._blocks.rows import Block, MemoryRows, Rows, Totals, add, block_totals, deal, gather
 from .._data.columns import is_lazy, read_table
 from .._data.faults import Faults
 from .._data.headers import find_roles
@@ -28,6 +29,7 @@ from .._typing import Array, Data
 _FAN_IN = 16
 # Dask's workers make the C allocator map every array of over 128 kB afresh, which doubles the time.
 _BLOCK_ROWS = 16_000
+_HAND_ROWS = 250_000
 _ALIGN = "Keep it as a column of the same Dask DataFrame, or give it the same partitions as X."
 _CHANGED = (
     "The rows changed between two passes. Dask computes them again for each pass, and "
@@ -204,6 +206,17 @@ class DaskRows(Rows):
 
         return DaskRows(layout, self.n_rows, tasks, self._compute)
 
+    def sum_by_cluster(self, function: Callable[[Block], Any]) -> Any:
+        """Do as `sum` does, after shuffling the rows among the workers by cluster."""
+        from dask import bag, delayed
+
+        n_hands = -(-self.n_rows // _HAND_ROWS)
+        dealt = self._tasks(partial(_deal, n_hands))
+        cards = bag.from_delayed([delayed(_cards, pure=False)(each) for each in dealt])
+        hands = cards.groupby(itemgetter(0), shuffle="tasks").to_delayed()
+        play = delayed(_Opaque(partial(_play, function)), pure=False)
+        return self._compute([play(each) for each in hands])
+
     def thin(self, stride: int) -> "DaskRows":
         """Draw a subsample, which stays with the workers. The same pass finds the totals."""
         from dask import delayed, persist
@@ -219,6 +232,26 @@ class DaskRows(Rows):
             return [task(each) for each in kept]
 
         return DaskRows(self.layout, self.n_rows // stride, tasks, total)
+
+
+def _deal(n_hands: int, rows: MemoryRows) -> list[tuple[int, Any]]:
+    return [(k, b.take(at)) for b in rows.blocks for k, at in deal(n_hands, b).items()]
+
+
+def _cards(dealt: Any) -> list[tuple[int, Any]]:
+    """List a partition's pieces by hand. Its signature travels with them, as a hand of its own."""
+    pieces, signature = dealt or ([], None)
+    return [*pieces, (-1, signature)]
+
+
+def _play(function: Callable[[Block], Any], hands: Iterable[tuple[int, list[Any]]]) -> Any:
+    result = signature = None
+    for hand, cards in hands:
+        if hand < 0:
+            signature = _add_all(*(each for _, each in cards))
+        else:
+            result = add(result, function(gather([(block, slice(None)) for _, block in cards])))
+    return result, signature
 
 
 def _draw(stride: int, rows: MemoryRows) -> tuple[list[Block], Any]:

@@ -3,6 +3,8 @@
 import inspect
 from typing import Any
 
+import numpy as np
+
 FORMAT = 2
 
 
@@ -29,6 +31,8 @@ class SavedMixin:
 
 def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
     """Restate the attributes of an estimator, fitted or not, that release 0.1.0 saved."""
+    if saved.get("cov_type") == "cluster":
+        saved = saved | {"cov_type": "CR1"}
     if "_roles" in saved:  # A fitted ExposureRegressor.
         positions = [f"x{j}" for j in range(saved["n_features_in_"])]
         return saved | {"_names": list(saved.get("feature_names_in_", positions))}
@@ -42,4 +46,12 @@ def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
     references = schema["references"]
     schema["in_full"] = next((j for j in references if references[j] is None), None)
     schema["references"] = {j: level or 0 for j, level in references.items()}
+    kind, matrix = state.pop("cov_type"), state["covariance"]
+    state["covariance"] = {
+        "matrix": matrix,
+        "unknown": np.empty((len(matrix), 0)),
+        "kind": "CR1" if kind == "cluster" else kind,
+        "n_clusters": state.pop("n_clusters"),
+        "fell_back": False,
+    }
     return saved | {"_state": state, "covariance_": saved["covariance_"].copy()}

@@ -68,7 +68,7 @@ class TwoPartModel(CountModel):
         if self.cov_type in ("HC2", "HC3"):
             raise ValueError(
                 f"cov_type={self.cov_type!r} needs leverages, which a model with two parts does "
-                "not have. Use 'HC0', 'HC1' or 'cluster'."
+                "not have. Use 'HC0', 'HC1', 'cluster' or 'CR1'."
             )
 
     def _zero_terms(self, schema: Schema) -> Indices:

@@ -39,10 +39,10 @@ class Counts:
         """Return the weighted sum of the rows' values."""
         return float(values.sum() if self.weight is None else np.dot(values, self.weight))
 
-    def saturated_slope(self, theta: float) -> Array:
-        """Return each row's derivative, in log theta, of the saturated log-likelihood."""
-        slopes = np.append(0.0, saturated_change(self.values, theta)[1])
-        return slopes[np.searchsorted(self.values, self.y, side="right")]
+    def saturated_derivatives(self, theta: float) -> Array:
+        """Return each row's two derivatives, in log theta, of the saturated log-likelihood."""
+        table = np.column_stack([np.zeros(2), saturated_change(self.values, theta)[1:]])
+        return table[:, np.searchsorted(self.values, self.y, side="right")]
 
     def take(self, rows: Indices | Mask) -> "Counts":
         """Select rows."""

@@ -68,34 +68,6 @@ class Estimates:
             n_separated=self.n_separated + n_rows,
         )
 
-    def term_covariance(self, covariance: Array) -> Array:
-        """Restate a covariance for the terms, with NaN for those that have no estimate."""
-        undefined = self.undefined[self.terms]
-        if len(self.slots) == len(self.terms) and not len(self.replaced) and not undefined.any():
-            return covariance.copy()
-        expand = self.basis.expand
-        result = expand(expand(covariance)[self.terms].T)[self.terms]
-        np.fill_diagonal(result, np.maximum(result.diagonal(), 0.0))
-        result[undefined] = result[:, undefined] = np.nan
-        return result
-
-    def combine(self, weights: Array, covariance: Array) -> tuple[Array, Array]:
-        """Return linear functions of the coefficients, one a row, and their standard errors.
-
-        A function that diverges gets its limit, or NaN where that is not known, and no error.
-        """
-        pulled = self.basis.pull(weights)
-        values = weights @ self.coef
-        errors = np.sqrt(np.maximum(((pulled @ covariance) * pulled).sum(axis=1), 0.0))
-        drift = np.abs(weights @ self.flat) > 1e-8 * (np.abs(weights) @ np.abs(self.flat))
-        for k in np.flatnonzero(drift.any(axis=1)):
-            used = weights[k] != 0
-            with np.errstate(invalid="ignore"):
-                values[k], errors[k] = (weights[k, used] * self.limits[used]).sum(), np.nan
-        unknown = (weights[:, self.aliased] != 0).any(axis=1)
-        values[unknown] = errors[unknown] = np.nan
-        return values, errors
-
 
 def plain_fields(instance: Any) -> dict[str, Any]:
     """Return a dataclass's fields, without copying them."""

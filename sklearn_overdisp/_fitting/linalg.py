@@ -85,3 +85,15 @@ def regress_on_earlier(factor: Array, columns: Indices) -> Array:
         right = factor[np.ix_(columns, used)].T * (used[:, None] < columns)
         coef[used] = solve_triangular(factor[np.ix_(used, used)], right, lower=True, trans="T")
     return coef
+
+
+def square_root(matrix: Array) -> Array:
+    """Return R with ``R @ R.T`` equal to a positive semidefinite matrix, and no column to spare."""
+    size = np.sqrt(matrix.diagonal())
+    factor = cholesky(matrix)
+    if factor is not None and (factor.diagonal() > 1e-6 * size).all():
+        return factor
+    size[size == 0] = 1.0
+    values, vectors = np.linalg.eigh(matrix / size / size[:, None])
+    kept = values > 1e-13
+    return vectors[:, kept] * np.sqrt(values[kept]) * size[:, None]

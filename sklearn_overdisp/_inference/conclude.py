@@ -12,7 +12,7 @@ from .._fitting.counts import Fit, null_deviance
 from .._fitting.estimates import Estimates
 from .._fitting.two_part import ZeroFit
 from .._typing import Array
-from .covariance import Sampling, count_covariance, effective_parameters, sandwich
+from .covariance import Covariance, Sampling, count_covariance, effective_parameters, sandwich
 from .fitted import Fitted
 
 
@@ -28,14 +28,12 @@ def same_moments(first: Any, second: Any, events: float) -> bool:
     return bool(np.allclose(first, second, rtol=1e-6, atol=1e-9 * events))
 
 
-def _about_data(training: Training, cov_type: str) -> dict[str, Any]:
+def _about_data(training: Training) -> dict[str, Any]:
     """Return the fields of a `Fitted` that describe the data."""
     return {
         "schema": training.schema,
         "n_obs": training.n_obs,
         "n_rows": training.rows.totals.n_rows,
-        "cov_type": cov_type,
-        "n_clusters": training.n_clusters,
         "weight_kind": training.weight_kind,
         "given": training.given,
         "round_counts": training.round_counts,
@@ -43,10 +41,12 @@ def _about_data(training: Training, cov_type: str) -> dict[str, Any]:
     }
 
 
-def _sampling(training: Training, rows: Rows, cov_type: str) -> Sampling:
+def sampling_of(
+    rows: Rows, weight_kind: str, cov_type: str, n_params: float, pearson: float
+) -> Sampling:
     """Describe the rows that a covariance rests on."""
-    n_obs = observations(rows, training.weight_kind)
-    return Sampling(cov_type, training.weight_kind == "frequency", n_obs, training.n_clusters)
+    n_obs = observations(rows, weight_kind)
+    return Sampling(cov_type, weight_kind == "frequency", n_obs, max(n_obs - n_params, 0), pearson)
 
 
 def _with_averages(training: Training, *parts: Estimates) -> tuple[Estimates, ...]:
@@ -74,17 +74,15 @@ def _with_averages(training: Training, *parts: Estimates) -> tuple[Estimates, ..
 def conclude(kind: str, training: Training, fit: Fit, cov_type: str, estimated: bool) -> Fitted:
     """Record a Poisson, quasi-Poisson or negative binomial fit."""
     sums, objective = fit.sums, fit.objective
-    sampling, n_coef = _sampling(training, objective.rows, cov_type), effective_parameters(fit)
-    df_resid, deviance = max(sampling.n_obs - n_coef, 0), max(2 * sums.half_deviance, 0.0)
-    scale = 1.0
-    if kind == "quasi_poisson":
-        scale = sums.pearson / df_resid if df_resid else np.nan
+    n_coef, deviance = effective_parameters(fit), max(2 * sums.half_deviance, 0.0)
+    sampling = sampling_of(objective.rows, training.weight_kind, cov_type, n_coef, sums.pearson)
+    df_resid, scale = sampling.df_resid, sampling.dispersion if kind == "quasi_poisson" else 1.0
     curved = estimated and sums.theta_information > 0
     return Fitted(
-        **_about_data(training, cov_type),
+        **_about_data(training),
         kind=kind,
         parts=_with_averages(training, fit.estimates),
-        covariance=count_covariance(fit, sampling, df_resid, scale),
+        covariance=count_covariance(fit, sampling, scale),
         theta=fit.theta,
         theta_estimated=estimated,
         theta_bse=fit.theta / sums.theta_information**0.5 if curved else np.nan,
@@ -118,18 +116,19 @@ def conclude_two_parts(
         return pearson, design.numeric_tdot(counts.weighted)
 
     pearson, event_moments = rows.sum(block_sums)
-    sampling, covariance = _sampling(training, rows, cov_type), fit.bread
-    df_resid = max(sampling.n_obs - model.n_coef - estimated, 0)
+    sampling = sampling_of(rows, training.weight_kind, cov_type, model.n_coef + estimated, pearson)
+    df_resid, covariance = sampling.df_resid, Covariance(fit.bread, np.empty((len(fit.bread), 0)))
     if cov_type != "model":
-        covariance = sandwich(fit.objective, fit.params, fit.bread, sampling, df_resid)
+        covariance = sandwich(fit.objective, fit.params, fit.bread, sampling)
+    last = np.eye(1, len(fit.bread), len(fit.bread) - 1)
     return Fitted(
-        **_about_data(training, cov_type),
+        **_about_data(training),
         kind=kind,
         parts=_with_averages(training, *fit.parts),
         covariance=covariance,
         theta=theta,
         theta_estimated=estimated,
-        theta_bse=theta * float(covariance[-1, -1]) ** 0.5 if model.theta is None else np.nan,
+        theta_bse=theta * float(covariance.errors(last)[0]) if model.theta is None else np.nan,
         loglike=training.rows.totals.saturated + fit.value,
         deviance=np.nan,
         null_deviance=np.nan,

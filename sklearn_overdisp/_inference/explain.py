@@ -4,6 +4,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._warnings import DataWarning, RankWarning, SeparationWarning, counted, listing
+from .covariance import CLUSTERED
 from .fitted import Fitted
 
 BOUNDARIES = {
@@ -101,5 +102,24 @@ def remarks(fitted: Fitted) -> list[str]:
     if fitted.theta_estimated and np.isinf(fitted.theta):
         found.append(
             "The counts show no overdispersion: theta is infinite, and this is the Poisson fit."
+        )
+    return found
+
+
+def cautions(fitted: Fitted) -> list[str]:
+    """Return what a reader of any error, interval or test of this fit has to know."""
+    found, covariance = [], fitted.covariance
+    if covariance.unknown.size:
+        source = "one row, or from rows that are fitted exactly"
+        if fitted.cov_type in CLUSTERED:
+            source = "one cluster, as an effect of the cluster itself does"
+        found.append(
+            f"An estimate has no robust error if part of it comes from {source}. Its error, "
+            "interval and test are NaN."
+        )
+    if covariance.fell_back:
+        found.append(
+            "Without some cluster the likelihood has no peak nearby, so CR1's errors stand in for "
+            "the jackknife's. With few clusters they are too small."
         )
     return found

@@ -4,7 +4,6 @@ In ``E[y] = size ** exponent * exp(x @ coef)``, a count has the exponent 1 on it
 rate has 0. It is estimated as the coefficient of ``log(size)`` beside the model's own terms.
 """
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -21,7 +20,8 @@ from .._fitting.counts import fit_counts
 from .._fitting.solver import Control
 from .._typing import Array, Indices
 from .._warnings import DataWarning, warn
-from .covariance import Sampling, count_covariance
+from .conclude import sampling_of
+from .covariance import combine, count_covariance
 
 # How many standard errors make a finding plain. Chance gives that once in three million fits.
 _PLAIN = 5.0
@@ -80,9 +80,14 @@ def _with_size(size: Size, layout: Layout, block: Block) -> Block:
 
 
 def estimate_exponent(
-    rows: Rows, terms: Indices, size: Size, weight_kind: str, theta: float | None
+    rows: Rows,
+    terms: Indices,
+    size: Size,
+    weight_kind: str,
+    theta: float | None,
+    clustered: bool = False,
 ) -> Exponent:
-    """Estimate the exponent, with the larger of its quasi-likelihood and HC3 errors."""
+    """Estimate the exponent, with the larger of its quasi-likelihood and robust errors."""
     layout = replace(rows.layout, n_numeric=rows.layout.n_numeric + 1)
     rows, slot = rows.map(partial(_with_size, size, layout), layout), layout.n_numeric
     # The size comes last, so that it is the term to go if the others determine it.
@@ -91,18 +96,16 @@ def estimate_exponent(
     if n_obs <= len(terms) or not rows.totals.events:
         return Exponent()
     fit = fit_counts(rows, terms, theta, Control(1e-6))
-    n_obs = observations(fit.objective.rows, weight_kind)
-    df = n_obs - len(fit.estimates.params)
-    if df <= 0 or not fit.converged or fit.estimates.undefined[slot]:
+    n_params, pearson = len(fit.estimates.params), fit.sums.pearson
+    sampling = sampling_of(fit.objective.rows, weight_kind, "model", n_params, pearson)
+    if not sampling.df_resid or not fit.converged or fit.estimates.undefined[slot]:
         return Exponent()
-    weights, errors = np.eye(1, layout.n_slots, slot), []
-    for cov_type in ("model", "HC3"):
-        sampling = Sampling(cov_type, weight_kind == "frequency", n_obs, 0)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DataWarning)
-            covariance = count_covariance(fit, sampling, df, fit.sums.pearson / df)
-        errors.append(fit.estimates.combine(weights, covariance)[1][0])
-    return Exponent(float(fit.estimates.coef[slot]), float(np.max(errors)), df)
+    own = count_covariance(fit, sampling, sampling.dispersion)
+    robust = count_covariance(fit, sampling._replace(cov_type="cluster" if clustered else "HC3"), 1)
+    weights = np.eye(1, layout.n_slots, slot)
+    error = np.max([combine(fit.estimates, weights, each)[1] for each in (own, robust)])
+    df = robust.n_clusters - 1 if clustered else sampling.df_resid
+    return Exponent(float(fit.estimates.coef[slot]), float(error), df)
 
 
 def _trend_sums(coef: Array, on_weight: bool, block: Block) -> Array:

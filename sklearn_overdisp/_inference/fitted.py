@@ -16,6 +16,7 @@ from .._families.two_part import Hurdle, ZeroInflated
 from .._fitting.estimates import Estimates, plain_fields
 from .._fitting.objective import Model
 from .._typing import Array, Mask
+from .covariance import Covariance, known_errors
 
 FAMILIES: dict[str, Family] = {
     "poisson": NegativeBinomial(),
@@ -42,7 +43,7 @@ class Fitted:
     schema: Schema
     parts: tuple[Estimates, ...]
     """The count part, then the zero part if there is one."""
-    covariance: Array
+    covariance: Covariance
     """Of each part's parameters in its own basis; for two parts, of a free log theta too."""
     theta: float
     theta_estimated: bool
@@ -59,8 +60,6 @@ class Fitted:
     """The number that information criteria count, theta included."""
     alpha: float
     l1_ratio: float
-    cov_type: str
-    n_clusters: int
     weight_kind: str
     given: dict[str, str | None]
     """Those of sample_weight, exposure and offset that the fit had, with their columns' names."""
@@ -76,7 +75,7 @@ class Fitted:
     def save(self) -> dict[str, Any]:
         """Return the model as arrays and plain values, so that no class of ours is pickled."""
         nested = {"schema": plain_fields(self.schema), "parts": list(map(plain_fields, self.parts))}
-        return {**plain_fields(self), **nested}
+        return {**plain_fields(self), **nested, "covariance": plain_fields(self.covariance)}
 
     @staticmethod
     def load(state: dict[str, Any]) -> "Fitted":
@@ -84,6 +83,7 @@ class Fitted:
         fields = dict(state)
         fields["schema"] = Schema(**state["schema"])
         fields["parts"] = tuple(Estimates(**part) for part in state["parts"])
+        fields["covariance"] = Covariance(**state["covariance"])
         return Fitted(**fields)
 
     @property
@@ -109,19 +109,25 @@ class Fitted:
     @property
     def test_df(self) -> float:
         """The degrees of freedom of a coefficient's t statistic; infinite for z."""
+        if self.cov_type == "cluster":
+            return self.covariance.n_clusters - 1
         return self.df_resid if self.is_quasi else np.inf
+
+    @property
+    def cov_type(self) -> str:
+        """The kind of covariance."""
+        return self.covariance.kind
 
     @cached_property
     def model(self) -> Model:
         """The linear predictors, with theta free if the covariance includes it."""
         bases = tuple(part.basis for part in self.parts)
-        free = len(self.covariance) > sum(map(len, bases))
+        free = len(self.covariance.matrix) > sum(map(len, bases))
         return Model(self.family, bases, None if free else self.theta)
 
-    def part_covariance(self, k: int) -> Array:
+    def part_covariance(self, k: int) -> Covariance:
         """Return the covariance of one part's parameters."""
-        span = self.model.spans[k]
-        return self.covariance if len(self.parts) == 1 else self.covariance[span, span]
+        return self.covariance.part(self.model.spans[k])
 
     def predictors(self, design: Design, offset: Array | None) -> list[Array]:
         """Return the linear predictors on a loaded design."""
@@ -188,22 +194,29 @@ class Fitted:
     def log_mean_error(self, rows: NewRows) -> Array:
         """Return the standard error of each row's `log_mean`, by the delta method."""
         n_parts = len(self.parts)
-        halves = [self._by_column(a, self.covariance) for a in range(n_parts)]
+        halves = [self._by_column(a, self.covariance.matrix) for a in range(n_parts)]
         forms = {
             (a, b): self._by_column(b, halves[a].T) for a in range(n_parts) for b in range(a + 1)
         }
         if n_parts > 1:
             forms[1, 0] = forms[1, 0] + forms[1, 0].T
 
+        # A row moves with some unknown direction if it moves with a few random mixtures of them.
+        mixtures = np.random.default_rng(0).normal(size=(self.covariance.unknown.shape[1], 3))
+        probes = self.covariance.unknown @ mixtures[:, : len(mixtures)]
+        unknown = [self._by_column(a, probes) for a in range(n_parts)]
+
         def errors(design: Design, etas: list[Array]) -> Array:
             slopes, wide = self.family.log_mean_slopes(etas, self.theta), self._load(design)
             total = sum(slopes[a] * slopes[b] * wide.quadratic(S) for (a, b), S in forms.items())
             if self.model.theta is None:
                 mixed = sum(slopes[a] * wide.dot(halves[a][:, -1]) for a in range(n_parts))
-                total += slopes[-1] * (2 * mixed + slopes[-1] * self.covariance[-1, -1])
-            return np.where(
-                self._undetermined(design, slopes), np.nan, np.sqrt(np.maximum(total, 0.0))
-            )
+                total += slopes[-1] * (2 * mixed + slopes[-1] * self.covariance.matrix[-1, -1])
+            moves = sum(slopes[a] * wide.dot(unknown[a]).T for a in range(n_parts))
+            if self.model.theta is None:
+                moves = moves + np.outer(probes[-1], slopes[-1])
+            errors = known_errors(np.asarray(total), np.transpose(moves))
+            return np.where(self._undetermined(design, slopes), np.nan, errors)
 
         return np.concatenate(self.by_block(rows, errors))
 
@@ -217,7 +230,7 @@ class Fitted:
             np.abs(mean) @ self._undetermined(rows.design.load(), slopes)
             > 1e-6 * np.abs(mean).sum()
         ):
-            return np.append(pieces[0], np.full(len(self.covariance), np.nan))
+            return np.append(pieces[0], np.full(len(self.covariance.matrix), np.nan))
         for part, index, slope in zip(self.parts, self.model.indices, slopes, strict=False):
             products = design.tdot(mean * slope)
             for span in self.schema.layout.factors if len(part.level_shares) else []:

@@ -6,7 +6,7 @@ from html import escape
 import numpy as np
 import pandas as pd
 
-from .explain import problems, remarks
+from .explain import cautions, problems, remarks
 from .fitted import Fitted
 from .results import AS_TYPED
 from .tables import covariance_name, ratio_table
@@ -72,7 +72,7 @@ def facts(fitted: Fitted) -> dict[str, str]:
     if not fitted.is_quasi:
         found["Log-likelihood"] = "{:,.2f} (AIC {:,.2f}, BIC {:,.2f})".format(*criteria(fitted))
     found["Standard errors"] = (
-        f"{covariance_name(fitted)}, with {'t' if fitted.is_quasi else 'z'} tests"
+        f"{covariance_name(fitted)}, with {'z' if np.isinf(fitted.test_df) else 't'} tests"
     )
     return found
 
@@ -115,7 +115,7 @@ def html_facts(fitted: Fitted) -> str:
 
 def explanations(fitted: Fitted) -> list[str]:
     """Return all that has to be said about the fit in words."""
-    return remarks(fitted) + [message for message, _ in problems(fitted)]
+    return remarks(fitted) + cautions(fitted) + [message for message, _ in problems(fitted)]
 
 
 def summarise(fitted: Fitted, confidence: float) -> Summary:
@@ -135,7 +135,8 @@ def summarise(fitted: Fitted, confidence: float) -> Summary:
             lines += ["", formatted(shown).to_string(index_names=False)]
         html.append(html_table(shown))
         for note in table.attrs.get("note", "").splitlines():
-            say(note)
+            if note not in cautions(fitted):  # Those come once, below.
+                say(note)
     if not fitted.alpha:
         say(f"Intervals are {100 * confidence:g}% Wald intervals.")
     for text in explanations(fitted):

@@ -13,6 +13,8 @@ from .._data.levels import nearest_level
 from .._fitting.estimates import Estimates
 from .._typing import Array
 from .._warnings import listing
+from .covariance import CLUSTERED, combine, term_covariance
+from .explain import cautions
 from .fitted import Fitted
 from .results import HypothesisTest, check_choice, chi2_or_f, critical_value, noted
 
@@ -29,8 +31,9 @@ ZERO_PART = {
 
 def covariance_name(fitted: Fitted) -> str:
     """Say where the standard errors come from."""
-    if fitted.cov_type == "cluster":
-        return f"clustered ({fitted.n_clusters:,} clusters)"
+    if fitted.cov_type in CLUSTERED:
+        method = "CR1" if fitted.cov_type == "CR1" or fitted.covariance.fell_back else "jackknife"
+        return f"clustered ({method}, {fitted.covariance.n_clusters:,} clusters)"
     return "model-based" if fitted.cov_type == "model" else f"robust ({fitted.cov_type})"
 
 
@@ -40,7 +43,7 @@ def _notes(fitted: Fitted, k: int = 0) -> list[str]:
         notes.append(ZERO_PART[fitted.kind] if k else COUNT_PART)
     if fitted.cov_type != "model" and not fitted.alpha:
         notes.append(f"Wald intervals, from {covariance_name(fitted)} standard errors.")
-    return notes
+    return notes + cautions(fitted)
 
 
 def _ratios(
@@ -94,7 +97,7 @@ def ratio_table(
     sizes, note = units(fitted, per)
     coef, error = np.where(part.limits != 0, part.limits, part.coef), np.full(len(sizes), np.nan)
     coef[part.aliased] = np.nan
-    error[part.terms] = np.sqrt(part.term_covariance(fitted.part_covariance(k)).diagonal())
+    error[part.terms] = np.sqrt(term_covariance(part, fitted.part_covariance(k)).diagonal())
     slots = _with_references(fitted, part) if reference_rows else part.terms.tolist()
     coef, error = (coef * sizes)[slots], (error * sizes)[slots]
     reach = np.outer(error, [-1, 1]) * critical_value(confidence, fitted.test_df)
@@ -166,7 +169,7 @@ def contrast(fitted: Fitted, spec: Any, versus: str | None, confidence: float) -
             raise ValueError("With versus, name two different terms.")
         spec = {spec: 1.0, versus: -1.0}
     weights, labels = _weights(fitted, spec)
-    coef, error = fitted.parts[0].combine(weights, fitted.part_covariance(0))
+    coef, error = combine(fitted.parts[0], weights, fitted.part_covariance(0))
     reach = np.outer(error, [-1, 1]) * critical_value(confidence, fitted.test_df)
     table = _ratios(fitted, pd.Index(labels, name="contrast"), coef, error, reach)
     return noted(table, *_notes(fitted))
@@ -184,7 +187,7 @@ def pairwise(fitted: Fitted, column: Any, adjust: str | None, confidence: float)
     for batch in np.array_split(pairs + slots.start, len(pairs) // 2_000 + 1):
         weights = np.zeros((len(batch), schema.layout.n_slots))
         np.put_along_axis(weights, batch, [-1.0, 1.0], axis=1)
-        results.append(fitted.parts[0].combine(weights, fitted.part_covariance(0)))
+        results.append(combine(fitted.parts[0], weights, fitted.part_covariance(0)))
     coef, error = np.concatenate(results, axis=1)
     n_tests, reach = max(int(np.isfinite(error).sum()), 1), critical_value(confidence, df)
     if adjust == "tukey":
@@ -224,20 +227,23 @@ def wald_test(fitted: Fitted, terms: Any) -> HypothesisTest:
     if not len(weights):
         raise ValueError(f"There is no estimated coefficient to test in {terms!r}.")
     covariance = fitted.part_covariance(0)
-    values, errors = part.combine(weights, covariance)
+    values, errors = combine(part, weights, covariance)
     if fitted.alpha or not np.isfinite(errors).all():
-        diverges = "Some of these terms have no standard error. Use analyze(...).drop1() instead."
-        note = PENALISED if fitted.alpha else diverges
+        note = "Some of these terms have no standard error. Use analyze(...).drop1() instead."
+        if fitted.cov_type != "model":
+            note = " ".join(["Some of these terms have no standard error.", *cautions(fitted)])
+        note = PENALISED if fitted.alpha else note
         return HypothesisTest(statistic=np.nan, p_value=np.nan, method="Wald test", note=note)
     # Orthonormal restrictions, in units of each parameter's error, keep the digits.
-    size = np.sqrt(covariance.diagonal())
+    size = np.sqrt(covariance.matrix.diagonal() + (covariance.unknown**2).sum(axis=1))
     pulled = part.basis.pull(weights) * size
     length = np.linalg.norm(pulled, axis=1)
     left, singular, right = np.linalg.svd(pulled / length[:, None], full_matrices=False)
     rank = int((singular > 1e-14).sum())
     values = (left[:, :rank].T @ (values / length)) / singular[:rank]
-    spread = right[:rank] @ (covariance / size / size[:, None]) @ right[:rank].T
-    if np.linalg.matrix_rank(spread, tol=1e-12, hermitian=True) < rank:
+    spread = right[:rank] @ (covariance.matrix / size / size[:, None]) @ right[:rank].T
+    too_many = 0 < covariance.n_clusters <= rank
+    if too_many or np.linalg.matrix_rank(spread, tol=1e-12, hermitian=True) < rank:
         raise ValueError(
             f"The covariance of these {rank} terms is singular, so they cannot be tested together. "
             "A clustered covariance needs more clusters than terms."
