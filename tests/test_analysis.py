@@ -219,10 +219,10 @@ def test_goodness_of_fit_says_when_it_means_nothing(data):
     X, y = data
     model = fit(NegBinRegressor, X, y)
     result = analyze(model, X, y).goodness_of_fit()
-    assert_allclose(
-        [result.p_value, result.deviance_p_value],
-        stats.chi2.sf([model.pearson_chi2_, model.deviance_], 393),
-    )
+    mu, theta = model.predict(X), model.theta_
+    correction = (y - mu) * (1 + 2 * mu / theta) / (mu + mu**2 / theta)
+    assert result.statistic == pytest.approx(model.pearson_chi2_ - correction.sum())
+    assert result.deviance_p_value == pytest.approx(stats.chi2.sf(model.deviance_, 393))
     assert not result.deviance_reliable
     assert "unreliable" in str(result)
     assert analyze(fit(NegBinRegressor, X, 50 * y), X, 50 * y).goodness_of_fit().deviance_reliable

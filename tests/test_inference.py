@@ -1,15 +1,22 @@
 """Tables, contrasts, tests and intervals on a fitted estimator."""
 
+import contextlib
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from sklearn_overdisp import NegBinRegressor, PoissonCountRegressor, QuasiPoissonRegressor
+from sklearn_overdisp import (
+    HurdleRegressor,
+    NegBinRegressor,
+    PoissonCountRegressor,
+    QuasiPoissonRegressor,
+)
 from sklearn_overdisp.datasets import make_count_data
 
-from .support import MAIN, dummies, errors, params
+from .support import MAIN, TWO_PART, dummies, errors, params
 
 
 @pytest.fixture(params=[(e, c) for e in MAIN for c in ("model", "HC3")], ids=str)
@@ -189,3 +196,71 @@ def test_users_text_stays_text():
         assert "<script>" not in html
         assert "<b>" not in html
         assert "mathjax_ignore" in html
+
+
+@pytest.mark.parametrize("estimator", [PoissonCountRegressor, QuasiPoissonRegressor])
+@pytest.mark.parametrize("n", [3, 200])
+def test_tukey_p_values_far_in_the_tail(estimator, n):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"g": np.repeat(list("abcde"), n)})
+    y = rng.poisson(np.repeat([10, 11, 14, 20, 26], n) * 200 / n)
+    model, two = estimator().fit(X, y), X["g"].isin(["a", "e"])
+    plain, tukey = (model.pairwise("g", adjust)["p_value"] for adjust in (None, "tukey"))
+    assert plain.min() < 1e-9
+    assert ((plain < tukey) & (tukey <= 10 * plain * (1 + 1e-6))).all()
+    ranges = np.sqrt(2) * model.pairwise("g")["statistic"].abs()
+    df = model.df_resid_ if estimator is QuasiPoissonRegressor else np.inf
+    assert_allclose(tukey, stats.studentized_range.sf(ranges, 5, df), 1e-5, 1e-10)
+    if np.isinf(df):  # Far out, two pairs are hardly ever extreme at once.
+        assert_allclose(tukey[plain < 1e-60], 10 * plain[plain < 1e-60], 1e-5)
+    model.fit(X[two], y[two])
+    assert_allclose(*(model.pairwise("g", adjust)["p_value"] for adjust in (None, "tukey")), 1e-6)
+
+
+def test_tukey_p_values_of_many_pairs():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"g": pd.Categorical(np.arange(400) % 40)})
+    model = QuasiPoissonRegressor().fit(X, rng.poisson(20 + np.arange(400) % 40))
+    table = model.pairwise("g", "tukey")[::60]
+    want = stats.studentized_range.sf(np.sqrt(2) * table["statistic"].abs(), 40, 360)
+    assert_allclose(table["p_value"], want, 1e-5, 1e-10)
+
+
+@pytest.mark.parametrize("estimator", [PoissonCountRegressor, NegBinRegressor, *TWO_PART])
+def test_a_row_does_not_depend_on_its_batch(visits, estimator):
+    model = estimator().fit(visits[["dose"]].to_numpy(), visits["y_zeros"])
+    rows = np.array([[-150.0], [0], [25]])
+    together = model.predict_distribution(rows)
+    for k in range(3):
+        alone = model.predict_distribution(rows[[k]])
+        for method, at in (("logpmf", 1), ("sf", 0), ("cdf", 3), ("ppf", 0.9)):
+            assert_allclose(getattr(alone, method)(at), getattr(together, method)(at)[k], 1e-12)
+    if estimator is not HurdleRegressor:  # At a tiny mean, the chance of a 1 is that mean.
+        assert_allclose(together.logpmf(1)[0], np.log(model.predict(rows)[0]))
+        for far in (300, 3_000):
+            with contextlib.suppress(ValueError), np.errstate(all="ignore"):
+                assert (model.sample([[far]], 50, random_state=0) >= 0).all()
+
+
+def test_counts_beyond_integers_are_refused(visits):
+    model = NegBinRegressor().fit(visits[["dose"]].to_numpy(), visits["y"])
+    with pytest.raises(ValueError, match="too large to hold"):
+        model.sample([[300.0]])
+
+
+def test_the_negative_binomial_is_scipys(data):
+    model = NegBinRegressor(exposure="exposure").fit(*data)
+    X, k = data[0][:30], np.arange(60)[:, None]
+    got, want = (
+        model.predict_distribution(X),
+        stats.nbinom(model.theta_, 1 / (1 + model.predict(X) / model.theta_)),
+    )
+    for method, at in (
+        ("pmf", k),
+        ("cdf", k),
+        ("sf", k),
+        ("ppf", k / 60),
+        ("isf", k / 60),
+        ("stats", "mvsk"),
+    ):
+        assert_allclose(getattr(got, method)(at), getattr(want, method)(at), 1e-9)

@@ -185,9 +185,10 @@ def test_refusals(estimator, zeros):
 
 def assert_sound(model, X, y):
     assert model.converged_
-    assert np.isfinite(
-        [model.predict(X), model.predict_zero_probability(X), *model.predict_interval(X, "count").T]
-    ).all()
+    assert np.isfinite([model.predict(X), model.predict_zero_probability(X)]).all()
+    unknown = np.isnan(model.predict_interval(X))
+    assert (np.isfinite(model.predict_interval(X, "count")) == ~unknown).all()
+    assert not unknown[np.asarray(y) > 0].any()
     assert model.predict_distribution(X).logpmf(y).sum() == pytest.approx(model.loglike_, abs=1e-5)
 
 

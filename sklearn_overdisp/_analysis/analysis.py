@@ -161,6 +161,8 @@ class Analysis:
     def goodness_of_fit(self) -> GoodnessOfFit:
         """Test the fit by Pearson's statistic, with the deviance test beside it.
 
+        The statistic has Farrington's correction, which holds its size where means are small.
+
         Returns
         -------
         GoodnessOfFit

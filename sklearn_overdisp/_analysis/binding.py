@@ -19,6 +19,7 @@ from .._estimators.chain import Chain
 from .._families.counts import variance
 from .._families.two_part import two_part_variance
 from .._fitting.counts import Fit, fit_counts
+from .._fitting.objective import Objective
 from .._fitting.solver import Control
 from .._inference.conclude import fingerprint, same_moments
 from .._inference.fitted import NewRows
@@ -128,6 +129,18 @@ class Bound:
     def finite_rows(self) -> Any:
         """The rows that the count part does not separate."""
         return self.rows.where(lambda block: ~self._vanished(block, 1))
+
+    @property
+    def objective(self) -> Objective:
+        """The likelihood that the fit maximised, without any penalty."""
+        rows = self.rows if self.fitted.kind == "hurdle" else self.finite_rows
+        return Objective(rows, self.fitted.model)
+
+    @property
+    def params(self) -> Array:
+        """The estimates, as parameters of `objective`."""
+        theta = [np.log(self.fitted.theta)] if self.fitted.model.theta is None else []
+        return np.concatenate([*(part.params for part in self.fitted.parts), theta])
 
     @property
     def control(self) -> Control:

@@ -15,9 +15,11 @@ from .._families.special import half_deviance, log_probability
 from .._fitting.linalg import damped_cholesky, inverse, solve
 from .._fitting.objective import Objective
 from .._fitting.two_part import fit_two_parts
+from .._inference.conclude import with_free_theta
 from .._inference.covariance import CLUSTERED, FULL_LEVERAGE
 from .._inference.distributions import distribution
 from .._inference.exponent import estimate_exponent, exposure_as_size
+from .._inference.pearson import farrington
 from .._inference.results import HypothesisTest, check_choice
 from .._inference.scores import Deviances
 from .._inference.summary import criteria
@@ -42,7 +44,7 @@ class ZeroTest(HypothesisTest):
 
 @dataclass(frozen=True, kw_only=True)
 class GoodnessOfFit(HypothesisTest):
-    """Pearson's `HypothesisTest` of fit, with the deviance test beside it.
+    """The `HypothesisTest` of fit by Farrington's statistic, with the deviance test beside it.
 
     Attributes
     ----------
@@ -251,9 +253,12 @@ def zero_test(bound: Bound) -> ZeroTest:
 
 
 def goodness_of_fit(bound: Bound) -> GoodnessOfFit:
-    """Refer Pearson's statistic and the deviance to chi-squared."""
+    """Test the fit by Farrington's form of Pearson's statistic, and by the deviance."""
     fitted, repeats = bound.fitted, bound.repeats * bound.finite
-    p_value, deviance_p = stats.chi2.sf([fitted.pearson_chi2, fitted.deviance], fitted.df_resid)
+    estimated = fitted.theta_estimated and len(fitted.parts) == 1
+    at = with_free_theta(bound.objective, bound.params, estimated)
+    found = farrington(*at, fitted.weight_kind == "frequency", fitted.df_resid)
+    p_value, deviance_p = found.tails()[1], stats.chi2.sf(fitted.deviance, fitted.df_resid)
     reliable = repeats @ (bound.mean < 5) <= repeats.sum() / 5
     note = f"The deviance is {fitted.deviance:.6g}, p = {deviance_p:.3g}."
     if fitted.is_quasi:
@@ -267,13 +272,13 @@ def goodness_of_fit(bound: Bound) -> GoodnessOfFit:
     elif not reliable:
         note = "The deviance test is unreliable here: over a fifth of the fitted means are below 5."
     return GoodnessOfFit(
-        statistic=fitted.pearson_chi2,
+        statistic=found.statistic,
         p_value=float(p_value),
         df=fitted.df_resid,
         deviance=fitted.deviance,
         deviance_p_value=float(deviance_p),
         deviance_reliable=bool(reliable),
-        method="Pearson's test of fit",
+        method="Pearson's test of fit, with Farrington's correction",
         note=note,
     )
 

@@ -110,10 +110,7 @@ def profile_limits(bound: Bound, confidence: float) -> Array:
     limits, cutoff = np.full((len(part.coef), 2), np.nan), critical_value(confidence, np.inf)
     if not fitted.scale > 0:
         return limits
-    theta = [np.log(fitted.theta)] if fitted.model.theta is None else []
-    params = np.concatenate([*(each.params for each in fitted.parts), theta])
-    rows = bound.rows if fitted.kind == "hurdle" else bound.finite_rows
-    profile = _Profile(bound, Objective(rows, fitted.model), params, cutoff)
+    profile = _Profile(bound, bound.objective, bound.params, cutoff)
     finite = part.terms[~part.undefined[part.terms]]
     for number, slot in enumerate(finite, 1):
         bound.say(f"profiling {fitted.schema.slot_names[slot]} ({number} of {len(finite)})")

@@ -14,6 +14,7 @@ from .._data.columns import Labelled, is_lazy
 from .._data.survey import Chunk
 from .._data.training import MemorySource, Source, Training, prepare
 from .._data.weights import WEIGHT_KINDS
+from .._families.distributions import LARGEST_DRAW, TOO_LARGE
 from .._fitting.solver import Control
 from .._inference import distributions, predictions
 from .._inference.covariance import CLUSTERED, COV_TYPES, term_covariance
@@ -310,7 +311,8 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             gives quantiles of a negative binomial whose variance is the model's plus that of the
             estimated mean. For quasi-Poisson that is an approximation, and a rounded gamma
             distribution stands in if the variance is below the mean. Zero-inflated and hurdle
-            models use their own distribution at the estimates.
+            models use their own distribution at the estimates. Both kinds are NaN where the
+            estimated mean has no standard error, as for a separated level.
         confidence : float, default=0.95
             The coverage. Counts are whole, so their intervals cover at least about this much.
         exposure, offset : array-like of shape (n_samples,), default=None
@@ -375,6 +377,8 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             random_state = check_random_state(random_state)
         counts = self.predict_distribution(X, exposure=exposure, offset=offset)
         shape = (n_samples or 1, np.broadcast(*counts.args).size)
+        if not (counts.mean() < LARGEST_DRAW).all():
+            raise ValueError(TOO_LARGE)
         draws = np.reshape(counts.rvs(size=shape, random_state=random_state), shape).T
         return draws[:, 0] if n_samples is None else draws
 

@@ -46,6 +46,11 @@ def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
     references = schema["references"]
     schema["in_full"] = next((j for j in references if references[j] is None), None)
     schema["references"] = {j: level or 0 for j, level in references.items()}
+    # The rows are gone, so only a dispersion that chance could hardly give counts as wrong.
+    checked = (
+        state["kind"] != "quasi_poisson" and state["cov_type"] == "model" and not state["alpha"]
+    )
+    state["wrong_variance"] = bool(checked and state["pearson_chi2"] > 2 * state["df_resid"] + 30)
     kind, matrix = state.pop("cov_type"), state["covariance"]
     state["covariance"] = {
         "matrix": matrix,

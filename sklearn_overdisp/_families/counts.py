@@ -88,6 +88,16 @@ class Family(Protocol):
     def log_positive(self, etas: Sequence[Array], theta: float) -> Array:
         """Return the log of the chance of a positive count."""
 
+    def cumulants(self, etas: Sequence[Array], theta: float) -> tuple[Array, Array, Array]:
+        """Return the variance, and the third and fourth cumulants."""
+
+
+def negbin_cumulants(mu: Array, theta: Any) -> tuple[Array, Array, Array]:
+    """Return the negative binomial's variance, and its third and fourth cumulants."""
+    excess = mu / theta
+    second = mu * (1 + excess)
+    return second, second * (1 + 2 * excess), second * (1 + 6 * excess * (1 + excess))
+
 
 def zero_surprise(mu: Array, theta: float) -> Array:
     """Return minus the log of the negative binomial's chance of a zero."""
@@ -150,6 +160,10 @@ class NegativeBinomial:
         """Return the log of the chance of a positive count."""
         with np.errstate(divide="ignore"):
             return np.log(-np.expm1(-zero_surprise(np.exp(etas[0]), theta)))
+
+    def cumulants(self, etas: Sequence[Array], theta: float) -> tuple[Array, Array, Array]:
+        """Return the variance, and the third and fourth cumulants."""
+        return negbin_cumulants(np.exp(etas[0]), theta)
 
 
 def variance(mu: Array, theta: float) -> Array:

@@ -4,12 +4,16 @@
 the first piece, which does not involve the mean. An infinite theta is the Poisson distribution.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy.special import digamma, gammaln, zeta
 
 from .._typing import Array
 
 _LOG_2PI = float(np.log(2 * np.pi))
+# A finite theta that no arithmetic can tell from an infinite one.
+_ENDLESS = 1e100
 _SERIES_FROM = 12.0
 _POWERS = np.arange(1.0, 15.0, 2.0)
 _STIRLING = np.array([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156])
@@ -37,18 +41,23 @@ def poisson_saturated(y: Array) -> Array:
     return -_remainder(y)[0] - (_LOG_2PI + np.log(y)) / 2
 
 
-def saturated_change(y: Array, theta: float) -> Array:
-    """Return what a finite theta adds to `poisson_saturated`, and two derivatives in log theta."""
-    if theta < 100 and y.max(initial=0.0) < 1_000:  # The plain form is quicker, and good to 1e-12.
-        at = np.concatenate([y + theta, [theta]])
-        above, logs = at + 1, np.log(at)
+def saturated_change(y: Array, theta: Any) -> Array:
+    """Return what a finite theta adds to `poisson_saturated`, and two derivatives in log theta.
+
+    Theta is one number, or one for each y.
+    """
+    at = np.concatenate([y + theta, np.atleast_1d(theta)])
+    if at.max(initial=0.0) < 1_100 and at[len(y) :].max(initial=0.0) < 100:
+        # The plain form is quicker, and good to 1e-12.
+        size = theta if np.ndim(theta) == 0 else np.tile(theta, 2)
+        above, logs, share = at + 1, np.log(at), size / at
         value = gammaln(at) - at * logs + at
-        slope = theta * (digamma(above) - logs) - theta / at
-        bend = slope + theta * theta * zeta(2.0, above) + theta / at * (theta / at - theta)
+        slope = size * (digamma(above) - logs) - share
+        bend = slope + size * size * zeta(2.0, above) + share * (share - size)
         result = np.array([value, slope, bend])
-        return result[:, :-1] - result[:, -1:]
-    both = _remainder(np.concatenate([y + theta, [theta]]))
-    at_sum, at_theta = both[:, :-1], both[:, -1]
+        return result[:, : len(y)] - result[:, len(y) :]
+    both = _remainder(at)
+    at_sum, at_theta = both[:, : len(y)], both[:, len(y) :]
     share = theta / (y + theta)
     rest = y / (y + theta) / 2
     slope = share * at_sum[1] - at_theta[1]
@@ -61,12 +70,12 @@ def saturated_change(y: Array, theta: float) -> Array:
     )
 
 
-def log_ratio(y: Array, mu: Array, theta: float) -> Array:
+def log_ratio(y: Array, mu: Array, theta: Any) -> Array:
     """Return ``log((theta + y) / (theta + mu))``, accurate near 1 and near 0."""
     return np.copysign(np.log1p(np.abs(y - mu) / (theta + np.minimum(y, mu))), y - mu)
 
 
-def half_deviance(y: Array, eta: Array, theta: float) -> Array:
+def half_deviance(y: Array, eta: Array, theta: Any) -> Array:
     """Return half of each row's deviance at the mean ``exp(eta)``.
 
     It is a sum of two terms of the form ``d - log(1 + d)``. Neither is negative, so they cannot
@@ -75,7 +84,7 @@ def half_deviance(y: Array, eta: Array, theta: float) -> Array:
     mu = np.exp(eta)
     events = np.where(y > 0, y, 1.0)
     gap = (mu - events) / events
-    if np.isinf(theta):
+    if np.ndim(theta) == 0 and np.isinf(theta):
         lift: Array = np.zeros(1)
         tail, at_zero = lift, mu
     else:
@@ -86,11 +95,9 @@ def half_deviance(y: Array, eta: Array, theta: float) -> Array:
     return np.where(y > 0, np.maximum(events * (gap - log_gap) + tail, 0.0), at_zero)
 
 
-def log_probability(y: Array, eta: Array, theta: float) -> Array:
-    """Return each row's log-probability at the mean ``exp(eta)``."""
-    values, rows = np.unique(y, return_inverse=True)
-    saturated = np.zeros(len(values))
-    saturated[values > 0] = poisson_saturated(values[values > 0])
-    if np.isfinite(theta):
-        saturated[values > 0] += saturated_change(values[values > 0], theta)[0]
-    return saturated[rows] - half_deviance(y, eta, theta)
+def log_probability(y: Array, eta: Array, theta: Any) -> Array:
+    """Return each row's log-probability at the mean ``exp(eta)``, with one theta or its own."""
+    theta, events = np.minimum(np.broadcast_to(theta, y.shape), _ENDLESS), y > 0
+    saturated = np.zeros(len(y))
+    saturated[events] = poisson_saturated(y[events]) + saturated_change(y[events], theta[events])[0]
+    return saturated - half_deviance(y, eta, theta)

@@ -3,13 +3,21 @@
 The first linear predictor is the log mean of the count part, and the second a logit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.special import expit, log_expit
 
 from .._typing import Array
-from .counts import Counts, Family, NegativeBinomial, Terms, working_weight, zero_surprise
+from .counts import (
+    Counts,
+    Family,
+    NegativeBinomial,
+    Terms,
+    negbin_cumulants,
+    working_weight,
+    zero_surprise,
+)
 from .special import half_deviance
 
 _BASE = NegativeBinomial()
@@ -23,7 +31,23 @@ def two_part_variance(family: Family, etas: Sequence[Array], theta: float) -> Ar
     return np.maximum(mean * (1 + mu + mu / theta - mean), np.finfo(float).tiny)
 
 
-class ZeroInflated:
+class _ZeroModified:
+    """Either model: both rescale the chances of all the positive counts by one factor."""
+
+    log_mean: Callable[[Sequence[Array], float], Array]
+
+    def cumulants(self, etas: Sequence[Array], theta: float) -> tuple[Array, Array, Array]:
+        """Return the variance, and the third and fourth cumulants."""
+        mean, mu = np.exp(self.log_mean(etas, theta)), np.exp(np.clip(etas[0], -_LIMIT, _LIMIT))
+        (k2, k3, k4), lift, d = negbin_cumulants(mu, theta), mean / mu, mu - mean
+        # Moments about the mean: the count part's, times the factor, and the rest from a zero.
+        second = lift * (k2 + d**2) + (1 - lift) * mean**2
+        third = lift * (k3 + 3 * d * k2 + d**3) - (1 - lift) * mean**3
+        fourth = lift * (k4 + 3 * k2**2 + 4 * d * k3 + 6 * d**2 * k2 + d**4) + (1 - lift) * mean**4
+        return second, third, fourth - 3 * second**2
+
+
+class ZeroInflated(_ZeroModified):
     """A mixture of a negative binomial and a sure zero. The logit is that of the sure zero."""
 
     exposed: tuple[bool, ...] = (True, False)
@@ -84,7 +108,7 @@ class _Truncation:
         self.odds = np.exp(-self.surprise) / self.positive
 
 
-class Hurdle:
+class Hurdle(_ZeroModified):
     """A logit for whether the count is positive, and a zero-truncated negative binomial if so."""
 
     exposed: tuple[bool, ...] = (True, True)

@@ -10,10 +10,13 @@ from .._data.training import Training, observations
 from .._families.two_part import two_part_variance
 from .._fitting.counts import Fit, null_deviance
 from .._fitting.estimates import Estimates
+from .._fitting.objective import Objective
+from .._fitting.rank import judge_rank
 from .._fitting.two_part import ZeroFit
 from .._typing import Array
 from .covariance import Covariance, Sampling, count_covariance, effective_parameters, sandwich
 from .fitted import Fitted
+from .pearson import variance_is_wrong
 
 
 def fingerprint(rows: Rows) -> Array:
@@ -71,12 +74,35 @@ def _with_averages(training: Training, *parts: Estimates) -> tuple[Estimates, ..
     return tuple(results)
 
 
+def with_free_theta(
+    objective: Objective, params: Array, estimated: bool
+) -> tuple[Objective, Array]:
+    """Make a held theta a parameter again, if it was estimated and is finite."""
+    theta = objective.model.theta
+    if theta is None or not estimated or np.isinf(theta):
+        return objective, params
+    return objective.with_theta(None), np.append(params, np.log(theta))
+
+
+def _has_constant(training: Training) -> bool:
+    """Tell whether there is an intercept, or X's own columns make one.
+
+    A factor that has a term for every level does not count, as in R.
+    """
+    schema, rows = training.schema, training.rows
+    if schema.intercept:
+        return True
+    slots = np.append(schema.terms([j for j in schema.predictors if j != schema.in_full]), 0)
+    return all(0 in judge_rank(each, slots).dropped for each in (rows.sample, rows) if each)
+
+
 def conclude(kind: str, training: Training, fit: Fit, cov_type: str, estimated: bool) -> Fitted:
     """Record a Poisson, quasi-Poisson or negative binomial fit."""
     sums, objective = fit.sums, fit.objective
     n_coef, deviance = effective_parameters(fit), max(2 * sums.half_deviance, 0.0)
     sampling = sampling_of(objective.rows, training.weight_kind, cov_type, n_coef, sums.pearson)
     df_resid, scale = sampling.df_resid, sampling.dispersion if kind == "quasi_poisson" else 1.0
+    trusted = kind != "quasi_poisson" and cov_type == "model" and not objective.alpha
     curved = estimated and sums.theta_information > 0
     return Fitted(
         **_about_data(training),
@@ -88,8 +114,12 @@ def conclude(kind: str, training: Training, fit: Fit, cov_type: str, estimated: 
         theta_bse=fit.theta / sums.theta_information**0.5 if curved else np.nan,
         loglike=training.rows.totals.saturated + sums.saturated - sums.half_deviance,
         deviance=deviance,
-        null_deviance=null_deviance(training.rows, fit.theta, training.schema.intercept, deviance),
+        null_deviance=null_deviance(training.rows, fit.theta, _has_constant(training), deviance),
         pearson_chi2=sums.pearson,
+        wrong_variance=trusted
+        and variance_is_wrong(
+            *with_free_theta(objective, fit.estimates.params, estimated), sampling
+        ),
         df_resid=df_resid,
         n_params=(n_coef if objective.alpha else fit.estimates.rank) + estimated,
         alpha=objective.alpha,
@@ -133,6 +163,8 @@ def conclude_two_parts(
         deviance=np.nan,
         null_deviance=np.nan,
         pearson_chi2=pearson,
+        wrong_variance=cov_type == "model"
+        and variance_is_wrong(fit.objective, fit.params, sampling),
         df_resid=df_resid,
         n_params=sum(part.rank for part in fit.parts) + estimated,
         alpha=0.0,

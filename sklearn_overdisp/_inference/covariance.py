@@ -135,6 +135,7 @@ def sandwich(objective: Objective, params: Array, bread: Array, sampling: Sampli
     rows, model, kind = objective.rows, objective.model, sampling.cov_type
     n_clusters, fell_back = 0, False
     unknown: Array
+    meat: Array
     if kind in CLUSTERED:
         sums = ClusterSums(*rows.sum_by_cluster(partial(_by_cluster, model, params, bread)))
         n_clusters, fell_back = sums.n_clusters, kind == "cluster" and sums.n_indefinite > 0

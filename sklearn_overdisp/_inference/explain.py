@@ -109,6 +109,8 @@ def remarks(fitted: Fitted) -> list[str]:
 def cautions(fitted: Fitted) -> list[str]:
     """Return what a reader of any error, interval or test of this fit has to know."""
     found, covariance = [], fitted.covariance
+    if fitted.wrong_variance:
+        found.append(_wrong_variance(fitted))
     if covariance.unknown.size:
         source = "one row, or from rows that are fitted exactly"
         if fitted.cov_type in CLUSTERED:
@@ -123,3 +125,23 @@ def cautions(fitted: Fitted) -> list[str]:
             "the jackknife's. With few clusters they are too small."
         )
     return found
+
+
+def _wrong_variance(fitted: Fitted) -> str:
+    start = f"The Pearson dispersion is {_rounded(fitted.dispersion)}, where this model assumes 1, so its"
+    if fitted.dispersion < 1:
+        return f"{start} intervals are too wide. Use cov_type='HC1' for errors that fit the data."
+    other = "NegBinRegressor, QuasiPoissonRegressor"
+    if fitted.theta_estimated or np.isfinite(fitted.theta):
+        other = "a term that is missing"
+    elif len(fitted.parts) > 1:
+        other = "family='negbin'"
+    look = "influence(top=5)" if len(fitted.parts) == 1 else "residuals()"
+    return (
+        f"{start} intervals are too narrow and its p-values too small. Look for impossible rows "
+        f"with analyze(...).{look}. If there are none, try {other} or a robust cov_type."
+    )
+
+
+def _rounded(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= value < 1e9 else f"{value:.3g}"

@@ -53,6 +53,8 @@ class Fitted:
     deviance: float
     null_deviance: float
     pearson_chi2: float
+    wrong_variance: bool
+    """Whether the dispersion is plainly not 1, although the errors assume that it is."""
     df_resid: float
     n_obs: float
     n_rows: int

@@ -17,6 +17,7 @@ from .covariance import CLUSTERED, combine, term_covariance
 from .explain import cautions
 from .fitted import Fitted
 from .results import HypothesisTest, check_choice, chi2_or_f, critical_value, noted
+from .tukey import range_tail
 
 PENALISED = (
     "Penalised estimates are biased, so they have no intervals, statistics or p-values. "
@@ -198,7 +199,7 @@ def pairwise(fitted: Fitted, column: Any, adjust: str | None, confidence: float)
     table = _ratios(fitted, index, coef, error, np.outer(error, [-reach, reach]))
     if adjust == "tukey":
         ranges = np.sqrt(2) * table["statistic"].abs()
-        table["p_value"] = stats.studentized_range.sf(ranges, len(levels), df)
+        table["p_value"] = range_tail(ranges.to_numpy(), len(levels), df)
     elif adjust is not None:
         table["p_value"] = _adjusted(table["p_value"].dropna(), adjust)
     intervals = {"tukey": "Tukey's", "fdr": "not adjusted"}.get(adjust or "", "Bonferroni's")

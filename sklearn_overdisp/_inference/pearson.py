@@ -1,0 +1,103 @@
+"""Pearson's statistic, with Farrington's correction for sparse counts.
+
+Where a mean is tiny, one event adds a huge term to Pearson's statistic, which is then far from
+chi-squared. Farrington (1996) takes from each squared residual its regression on the residual:
+``((y - m)² - (y - m) k3 / V) / V``, for the mean m, the variance V and the third cumulant k3. For
+Poisson counts that has mean 1 and variance 2, however small m is.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from .._blocks.rows import Block, Span
+from .._fitting.linalg import damped_cholesky, solve
+from .._fitting.objective import Model, Objective
+from .._typing import Array
+from .covariance import Sampling
+
+# Pearson dispersions that move the standard errors by less than about an eighth.
+_HARMLESS = 0.75, 1.3
+_PLAIN = 0.001
+
+
+class Farrington(NamedTuple):
+    """The corrected statistic, with its mean and variance under the model."""
+
+    statistic: float
+    df: float
+    variance: float
+    half_step: float
+    """Half of what a second event adds in a sparse row: a correction for continuity."""
+
+    def tails(self) -> tuple[float, float]:
+        """Return the chances of a smaller and a larger value, from a scaled chi-squared."""
+        if not self.df > 0:
+            return np.nan, np.nan
+        # Never narrower than chi-squared, since the estimates shift the mean by up to their number.
+        scale = max(self.variance / (2 * self.df), 1.0)
+        low, high = (self.statistic + np.array([-1, 1]) * self.half_step) / scale
+        return float(stats.chi2.cdf(high, self.df / scale)), float(
+            stats.chi2.sf(low, self.df / scale)
+        )
+
+
+def _sums(model: Model, params: Array, repeated: bool, block: Block) -> tuple[Any, ...]:
+    design, counts, family = block.design.load(model.recipes), block.counts, model.family
+    etas, theta = model.predictors(design, block.offset, params), model.theta_at(params)
+    mean, (second, third, fourth) = (
+        np.exp(family.log_mean(etas, theta)),
+        family.cumulants(etas, theta),
+    )
+    # A count that the model is sure of says nothing of its variance.
+    second = np.where(second > 1e-9 * np.minimum(mean, 1.0) + 1e-100, second, np.inf)
+    slope, total = third / second, counts.total if repeated else np.sum
+    residual = counts.y - mean
+    statistic = counts.total(residual**2 / second) - total(residual * slope / second)
+    variance = total(2 + (fourth / second - slope**2) / second)
+
+    def covariance(k: int) -> Array:
+        """Return each row's covariance with its score, which is the slope of its expectation."""
+        ends = []
+        for step in (1e-4, -1e-4):
+            moved = [eta + step * (a == k) for a, eta in enumerate(etas)]
+            size = theta * np.exp(step * (k == len(etas)))
+            ends.append(
+                family.cumulants(moved, size)[0] - slope * np.exp(family.log_mean(moved, size))
+            )
+        return counts.weigh((ends[0] - ends[1]) / 2e-4 / second)
+
+    products = tuple(design.tdot(covariance(k)) for k in range(len(etas)))
+    steps = Span.of(1 / second[(counts.y >= 2) & (mean < 1)])
+    last = covariance(len(etas)).sum() if model.theta is None else None
+    return statistic, variance, steps, products, last
+
+
+def farrington(objective: Objective, params: Array, repeated: bool, df: float) -> Farrington:
+    """Return the statistic at a fit, less the variance that estimating the parameters takes up."""
+    model = objective.model
+    statistic, variance, steps, products, last = objective.rows.sum(
+        partial(_sums, model, params, repeated)
+    )
+    if model.theta is None or len(model.bases) > 1:  # Otherwise it is independent of the scores.
+        gradient = model.vector(products, *[] if last is None else [last])
+        information = objective(params).information
+        assert information is not None
+        variance -= gradient @ solve(damped_cholesky(information), gradient)
+    return Farrington(float(statistic), df, float(variance), max(steps.high, 0.0))
+
+
+def variance_is_wrong(objective: Objective, params: Array, sampling: Sampling) -> bool:
+    """Tell whether the dispersion is far enough from 1 to matter, and plainly not by chance."""
+    low, high = _HARMLESS
+    if not (sampling.dispersion < low or sampling.dispersion > high):
+        return False
+    if np.isinf(sampling.dispersion):
+        return True
+    found = farrington(objective, params, sampling.repeated, sampling.df_resid)
+    below, above = found.tails()
+    if sampling.dispersion < low:
+        return bool(found.statistic < low * found.df and below < _PLAIN)
+    return bool(found.statistic > high * found.df and above < _PLAIN)
