@@ -36,3 +36,8 @@ def listing(items: Iterable[object], most: int = 10) -> str:
 def counted(number: int, noun: str) -> str:
     """Return, for example, '1 row' or '2,500 rows'."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def rounded(value: float, digits: int) -> str:
+    """Format a number to some significant digits, or a large one as a whole number."""
+    return f"{value:,.0f}" if 10**digits / 10 <= abs(value) < 1e9 else f"{value:.{digits}g}"

@@ -120,7 +120,7 @@ def test_report(labelled, estimator, tmp_path):
     assert "<script" not in page
     assert "Where region is &lt;script&gt;x&lt;/script&gt;" in page
     assert "For each additional 10 units of income" in page
-    assert f"{100 * np.expm1(model.coef_[2]):.4g}% higher than where it is False" in page
+    assert f"{100 * np.expm1(model.coef_[2]):.0f}% higher than where it is False" in page
     assert "The deviance is" not in page
     sources = re.findall(r'(?:src|href)="([^"]*)"', page)
     assert len(sources) >= 6
@@ -137,7 +137,12 @@ def test_report_on_awkward_fits(data, tmp_path):
     for model, rows, counts, phrase in [
         (separated, X, zeros, "without limit higher"),
         (lasso.fit(X, y), X, y, "alpha=0"),
-        (PoissonCountRegressor(exposure="exposure").fit(only, y / 3), only, y / 3, "whole counts"),
+        (
+            PoissonCountRegressor(exposure="exposure").fit(only, y / 3),
+            only,
+            y / 3,
+            "The intercept is the rate",
+        ),
         (
             PoissonCountRegressor(fit_intercept=False).fit(X[["region"]], y),
             X[["region"]],

@@ -261,5 +261,5 @@ def test_effects_of_terms_that_were_left_out(data):
     X = X.assign(double=2 * X["age"], west=X["region"] == "west")[["west", *X, "double"]]
     analysis = analyze(fit_quietly(PoissonCountRegressor(exposure="exposure"), X, y)[0], X, y)
     effects = analysis.marginal_effects()["effect"]
-    assert list(effects.index[effects.isna()]) == ["region[west]", "double"]
+    assert list(effects.index[effects.notna()]) == ["income", "smoker[True]"]
     assert analysis.adjusted_predictions("double", [0, 1]).isna().all(axis=None)

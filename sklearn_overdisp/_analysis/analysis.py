@@ -19,6 +19,7 @@ from .._typing import Array, Data
 from . import diagnostics, effects, plot_tables, profiles, report
 from .binding import Bound
 from .diagnostics import GoodnessOfFit, ZeroTest
+from .inputs import Inputs
 
 
 class Analysis:
@@ -36,8 +37,8 @@ class Analysis:
         return f"<Analysis: {title(self._bound.fitted)} model, {self._bound.fitted.n_rows:,} rows>"
 
     @cached_property
-    def _inputs(self) -> effects.Inputs:
-        return effects.Inputs(self._bound)
+    def _inputs(self) -> Inputs:
+        return Inputs(self._bound)
 
     def irr_table(
         self,
@@ -195,8 +196,10 @@ class Analysis:
     ) -> pd.DataFrame:
         """Average each column's effect on the expected count, over the training rows.
 
-        The effect of a number is the slope, and that of a level is its difference from the
-        reference level. The columns are those of X, before any step of a pipeline.
+        The effect of a number is the slope, or the difference if it is only ever 0 or 1. That of a
+        level is its difference from the reference level. The columns are those of X, before any
+        step of a pipeline. One that cannot be varied alone, such as ``age`` beside a hand-made
+        square of it, is NaN in a table of all columns, and raises if it is named.
 
         Parameters
         ----------
@@ -207,7 +210,8 @@ class Analysis:
         confidence : float, default=0.95
             The coverage of the delta-method intervals.
         rate : bool, default=False
-            Whether to use an exposure of 1 instead of each row's own.
+            Whether to divide the expected events by the total exposure, instead of by the number
+            of rows. That weighs each row's rate by its exposure, as direct standardisation does.
 
         Returns
         -------
@@ -238,7 +242,8 @@ class Analysis:
         confidence : float, default=0.95
             The coverage of the delta-method intervals, which are symmetric on the log scale.
         rate : bool, default=False
-            Whether to use an exposure of 1 instead of each row's own.
+            Whether to divide the expected events by the total exposure, instead of by the number
+            of rows. That weighs each row's rate by its exposure, as direct standardisation does.
 
         Returns
         -------
@@ -358,7 +363,7 @@ class Analysis:
         Path
             The file.
         """
-        page = report.render(self, self._bound.fitted, confidence, per, figures)
+        page = report.render(self, self._inputs, confidence, per, figures)
         Path(path).write_text(page, encoding="utf-8")
         return Path(path)
 

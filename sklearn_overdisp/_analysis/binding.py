@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._blocks.design import Design
 from .._blocks.rows import Block, MemoryRows
 from .._blocks.threads import all_cores
 from .._caching import cached_property
@@ -19,7 +20,9 @@ from .._estimators.chain import Chain
 from .._families.counts import variance
 from .._families.two_part import two_part_variance
 from .._fitting.counts import Fit, fit_counts
+from .._fitting.estimates import Estimates
 from .._fitting.objective import Objective
+from .._fitting.rank import has_events, judge_rank
 from .._fitting.solver import Control
 from .._inference.conclude import fingerprint, same_moments
 from .._inference.fitted import NewRows
@@ -73,7 +76,16 @@ class Bound:
             self.etas: list[Array] = list(map(np.concatenate, zip(*parts, strict=True)))
             self.mean: Array = np.exp(fitted.family.log_mean(self.etas, fitted.theta))
             self._verify_residuals()
+        self.fitted = replace(fitted, parts=tuple(map(self._with_ties, range(len(fitted.parts)))))
         self._refits: dict[float | None, Fit] = {}
+
+    def _with_ties(self, k: int) -> Estimates:
+        """Return a part's estimates, with the ties that a model of format 1 does not have."""
+        part = self.fitted.parts[k]
+        if part.ties.shape[1] == len(part.aliased):
+            return part
+        among = has_events if (self.fitted.kind, k) == ("hurdle", 0) else None
+        return replace(part, ties=judge_rank(self.rows, part.terms, among).null)
 
     def _verify_counts(self) -> None:
         fitted, n_rows = self.fitted, self.rows.n_rows
@@ -166,6 +178,10 @@ class Bound:
         """Return the means that other coefficients give."""
         etas = self.rows.each(lambda block: block.design.load().dot(coef) + block.offset)
         return np.exp(np.concatenate(etas))
+
+    def design(self, X: Data) -> Design:
+        """Encode some rows like those of ``X``, without checking their values."""
+        return self.fitted.schema.encode(read_table(self.chain.inner(X)[0]))
 
     def encode(self, X: Data) -> NewRows:
         """Encode an altered copy of ``X``, with the training exposure."""

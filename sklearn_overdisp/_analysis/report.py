@@ -1,19 +1,21 @@
-"""The HTML report. It reads an analysis through its public methods."""
+"""The HTML report."""
 
 import base64
 import io
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from html import escape
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from .._inference.covariance import CLUSTERED
 from .._inference.fitted import Fitted
-from .._inference.results import HypothesisTest
-from .._inference.summary import explanations, formatted, html_facts, html_table, number, title
-from .._inference.tables import ratio_table, units
+from .._inference.summary import explanations, html_facts, title
+from .._inference.tables import ratio_table
+from . import prose
+from .inputs import Inputs
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2833; background: white;
@@ -32,63 +34,102 @@ figure { margin: 1.5rem 0; } img { max-width: 100%; }
 """
 _PROFILE_LIMIT = 5_000_000
 _MOST_DRAWN = 60
+_BINARY = (
+    "y is only ever 0 or 1, so it varies less than a count would. Refit with robust errors, such "
+    "as cov_type='HC0', for intervals of the right width: that is the modified Poisson regression."
+)
 
 
 def _paragraph(text: str, style: str = "note") -> str:
     return f'<p class="{style}">{escape(text)}</p>'
 
 
-def _table(table: pd.DataFrame) -> str:
-    notes = map(_paragraph, table.attrs.get("note", "").splitlines())
-    return f'<div class="scroll">{html_table(table)}</div>{"".join(notes)}'
+def _table(table: pd.DataFrame, notes: Iterable[str] = ()) -> str:
+    """Render a table whose cells are text already."""
+    with pd.option_context("display.max_colwidth", None):
+        html = table.to_html(border=0, index_names=False)
+    return f'<div class="scroll">{html}</div>{"".join(map(_paragraph, notes))}'
 
 
-def _sentences(fitted: Fitted, table: pd.DataFrame, confidence: float, per: Any) -> Iterator[str]:
-    """Put each of the count part's effects into words."""
-    schema, sizes = fitted.schema, units(fitted, per)[0]
-    values, shown = table.to_dict("index"), formatted(table).to_dict("index")
-    rate = "the rate" if len(fitted.parts) == 1 else "the count part's rate"
-    for j, slots in schema.column_slots.items():
-        name, reference = schema.names[j], None if j == schema.in_full else schema.references.get(j)
-        for slot in slots:
-            row, text = values[schema.slot_names[slot]], shown[schema.slot_names[slot]]
-            size = "unit" if sizes[slot] == 1 else f"{sizes[slot]:,.10g} units"
-            start, than = f"For each additional {size} of {name}", ""
-            if j in schema.levels:
-                start = f"Where {name} is {schema.levels[j][slot - schema.level_slots[j].start]}"
-                than = (
-                    "" if reference is None else f" than where it is {schema.levels[j][reference]}"
-                )
-            change = float(row["pct_change"])
-            if np.isnan(change):
-                yield f"{start}, the data do not determine {rate}."
-                continue
-            effect = f"is {number(abs(change))}% {'higher' if change > 0 else 'lower'}{than}"
-            if np.isinf(row["coef"]):
-                effect = f"is without limit {'higher' if change > 0 else 'lower'}{than}"
-            elif j in schema.levels and reference is None:
-                effect = f"at baseline is {text['irr']}"
-            elif change == 0:
-                effect = "is unchanged"
-            interval = ""
-            if not np.isnan(row["ci_lower"]):
-                span = f"{100 * confidence:g}% interval {text['ci_lower']} to {text['ci_upper']}"
-                unsure = row["ci_lower"] < 1 < row["ci_upper"]
-                interval = f"; {span}{', which includes no effect' if unsure else ''}"
-            yield f"{start}, {rate} {effect} (ratio {text['irr']}{interval})."
+def _notes(table: pd.DataFrame, said: list[str]) -> list[str]:
+    return [note for note in table.attrs.get("note", "").splitlines() if note not in said]
 
 
-def _finding(test: Callable[[], HypothesisTest], yes: str, no: str) -> str:
-    """Run a test, and say what it found or why it does not apply."""
-    try:
-        result = test()
-    except ValueError as refusal:
-        return f'<li class="note">{escape(str(refusal))}</li>'
-    if np.isnan(result.p_value):
-        return (
-            f'<li class="note">{escape(result.method)}: not available. {escape(result.note)}</li>'
+def _ratio_table(table: pd.DataFrame, name: str, confidence: float, said: list[str]) -> str:
+    cells = pd.DataFrame(
+        [(*prose.ratio_and_interval(*row[:3]), prose.p_value(row[-1])) for row in table.to_numpy()],
+        table.index,
+        [name, f"{100 * confidence:g}% interval", "p"],
+    )
+    return _table(cells.loc[:, (cells != prose.BLANK).any()], _notes(table, said))
+
+
+def _findings(analysis: Any, fitted: Fitted, binary: bool) -> Iterator[str]:
+    """Run the tests that apply to this model, and say what each found."""
+    tests: list[tuple[Callable[[], Any], str, str, Callable[[Any], str]]] = [
+        (
+            analysis.exposure_test,
+            "The counts are not proportional to the exposure.",
+            "The counts may well be proportional to the exposure.",
+            lambda test: f"They grow as its power {test.estimate:.2f}",
         )
-    return f"<li><b>{yes if result.p_value < 0.05 else no}</b> {escape(str(result))}</li>"
+    ]
+    # The others assume independent rows, and a y of 0 or 1 has no variance of its own to test.
+    if fitted.cov_type not in CLUSTERED and not binary:
+        tests += [
+            (
+                analysis.dispersion_test,
+                "The counts vary more than a Poisson model allows.",
+                "There is no clear sign that the counts vary more than a Poisson model allows.",
+                lambda test: (
+                    f"Their variance is about {prose.figure(test.estimate)} times the mean"
+                ),
+            ),
+            (
+                analysis.zero_test,
+                "The model does not match the number of zeros.",
+                "The number of zeros agrees with the model.",
+                lambda test: f"There are {test.observed:,.0f}, and it expects {test.expected:,.0f}",
+            ),
+            (
+                analysis.goodness_of_fit,
+                "The residuals are larger than this model allows.",
+                "The residuals are no larger than this model allows.",
+                lambda test: f"The Pearson dispersion is {prose.figure(fitted.dispersion)}",
+            ),
+        ]
+    for run, yes, no, detail in tests:
+        try:
+            test = run()
+        except ValueError:
+            continue
+        if (
+            not np.isnan(test.p_value)
+            and getattr(test, "observed", 1) + getattr(test, "expected", 0) > 0.5
+        ):
+            p = prose.p_value(test.p_value)
+            evidence = f"{detail(test)} (p {p if p[0] in '<>' else '= ' + p})."
+            yield f"<li><b>{yes if test.p_value < 0.05 else no}</b> {escape(evidence)}</li>"
+
+
+def _term_tests(drops: pd.DataFrame, said: list[str]) -> str:
+    cells = {
+        "df": drops["df"].map(lambda df: prose.BLANK if np.isnan(df) else f"{df:g}"),
+        "Statistic": drops["statistic"].map(prose.figure),
+        "p": drops["p_value"].map(prose.p_value),
+    }
+    return _table(pd.DataFrame(cells), _notes(drops, said))
+
+
+def _fit(statistics: "pd.Series[float]") -> str:
+    names = {
+        "d2_rate": "Deviance explained",
+        "mcfadden_r2": "McFadden's R²",
+        "nagelkerke_r2": "Nagelkerke's R²",
+        "rmse": "Root mean squared error",
+    }
+    shown = statistics[list(names)].dropna().rename(names).map(prose.figure)
+    return _table(shown.to_frame("").T)
 
 
 def _figure(draw: Callable[..., Any], caption: str, size: tuple[float, float] = (6.0, 4.0)) -> str:
@@ -98,8 +139,8 @@ def _figure(draw: Callable[..., Any], caption: str, size: tuple[float, float] = 
     figure, image = Figure(size, layout="constrained"), io.BytesIO()
     try:
         draw(ax=figure.subplots())
-    except ValueError as refusal:
-        return _paragraph(str(refusal))
+    except ValueError:  # The figure does not apply to this model.
+        return ""
     # The text stays text, so the browser draws letters that matplotlib's font lacks.
     with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
@@ -109,7 +150,9 @@ def _figure(draw: Callable[..., Any], caption: str, size: tuple[float, float] = 
     return f'<figure><img src="{source}" alt="{text}"><figcaption>{text}</figcaption></figure>'
 
 
-def _figures(analysis: Any, table: pd.DataFrame, per: Any) -> Iterator[str]:
+def _figures(
+    analysis: Any, table: pd.DataFrame, per: Any, ratio: str, binary: bool
+) -> Iterator[str]:
     from .. import plots
 
     terms = table.drop(index="Intercept", errors="ignore").iloc[:_MOST_DRAWN]
@@ -117,8 +160,10 @@ def _figures(analysis: Any, table: pd.DataFrame, per: Any) -> Iterator[str]:
         lines = max(len(term) // 34 + 1 for term in terms.index)
         size = 8.0, 1.2 + len(terms) * (0.1 + 0.17 * lines)
         which = "The" if len(table) <= _MOST_DRAWN + 1 else f"The first {_MOST_DRAWN}"
-        caption = f"{which} rate ratios, with their intervals."
-        yield _figure(lambda ax: plots.irr_forest(terms, per=per, ax=ax), caption, size)
+        caption, label = f"{which} {ratio.lower()}s, with their intervals.", f"{ratio} (log scale)"
+        yield _figure(
+            lambda ax: plots.irr_forest(terms, per=per, ax=ax).set_xlabel(label), caption, size
+        )
     yield '<div class="grid">'
     captions: dict[Any, str] = {
         plots.residuals_vs_fitted: "Residuals. The smoother should stay near 0.",
@@ -128,65 +173,57 @@ def _figures(analysis: Any, table: pd.DataFrame, per: Any) -> Iterator[str]:
         plots.rootogram: "Each count's frequency, hung from the expected. Bars should end at 0.",
         plots.influence: "Leverage and residuals, with the rows that move the fit most.",
     }
+    if binary:  # The others judge a distribution of counts.
+        captions = {draw: captions[draw] for draw in (plots.residuals_vs_fitted, plots.influence)}
     for draw, caption in captions.items():
         yield _figure(lambda ax, draw=draw: draw(analysis, ax=ax), caption)
     yield "</div>"
 
 
 def render(
-    analysis: Any, fitted: Fitted, confidence: float, per: Mapping[Any, float] | None, figures: bool
+    analysis: Any, inputs: Inputs, confidence: float, per: Mapping[Any, float] | None, figures: bool
 ) -> str:
     """Return the page."""
+    bound, fitted = inputs.bound, inputs.bound.fitted
     quick = fitted.n_rows * len(fitted.parts[0].terms) <= _PROFILE_LIMIT and fitted.converged
     table = (
         analysis.irr_table(confidence, per)
         if quick
         else ratio_table(fitted, confidence, per, False)
     )
-    heading = f"{title(fitted)} regression"
-    body = [f"<h1>{heading}</h1>", html_facts(fitted)]
-    body += [_paragraph(text, "notice") for text in explanations(fitted)]
-    body += ["<h2>Rate ratios</h2>", _table(table)]
-    if not quick:
+    binary = bool(np.isin(bound.y, (0, 1)).all())
+    # With unequal exposures, an outcome of 0 or 1 still gives rates.
+    measure = "risk" if binary and not np.ptp(bound.offset) else "rate"
+    ratio, heading, notices = (
+        f"{measure.title()} ratio",
+        f"{title(fitted)} regression",
+        explanations(fitted),
+    )
+    if binary and fitted.cov_type == "model" and not fitted.alpha:
+        notices.append(_BINARY)
+    body = [f"<h1>{heading}</h1>", html_facts(fitted, digits=3)]
+    body += [_paragraph(text, "notice") for text in notices]
+    body += [f"<h2>{ratio}s</h2>", _ratio_table(table, ratio, confidence, notices)]
+    if not quick and fitted.cov_type == "model" and not fitted.alpha:
         body.append(_paragraph("Wald intervals."))
+    if fitted.schema.intercept:
+        body.append(_paragraph(f"The intercept is the {measure} where every other term is 0."))
+    tied = {slot: inputs.tied[j] for j in inputs.tied for slot in inputs.slots[j]}
     body.append("<p>Each effect is an association, with the other terms held fixed.</p><ul>")
-    body += [f"<li>{escape(text)}</li>" for text in _sentences(fitted, table, confidence, per)]
-    body.append("</ul>")
+    sentences = prose.effects(fitted, table, confidence, per, measure, tied)
+    body += [*(f"<li>{escape(text)}</li>" for text in dict.fromkeys(sentences)), "</ul>"]
     if len(fitted.parts) > 1:
-        body += ["<h2>Zero part</h2>", _table(ratio_table(fitted, confidence, per, False, 1))]
-    body += [
-        "<h2>Tests</h2><ul>",
-        _finding(
-            analysis.dispersion_test,
-            "The counts vary more than a Poisson model allows.",
-            "This test does not establish overdispersion.",
-        ),
-        _finding(
-            analysis.exposure_test,
-            "The counts are not proportional to the exposure.",
-            "The counts may well be proportional to the exposure.",
-        ),
-        _finding(
-            analysis.zero_test,
-            "The model does not match the number of zeros.",
-            "The number of zeros agrees with the model.",
-        ),
-        _finding(
-            analysis.goodness_of_fit,
-            "The residuals are larger than this model allows.",
-            "The residuals are no larger than this model allows.",
-        ),
-        "</ul>",
-    ]
-    if quick and not fitted.alpha and (len(fitted.parts) == 1 or fitted.cov_type == "model"):
-        body += [
-            "<h3>Leaving out each column</h3>",
-            _table(analysis.drop1().dropna(axis=1, how="all")),
-        ]
-    statistics = analysis.fit_statistics().dropna().to_frame("value").T
-    body += ["<h2>Fit</h2>", _table(statistics.set_axis([""]))]
+        odds = ratio_table(fitted, confidence, per, False, 1)
+        body += ["<h2>Zero part</h2>", _ratio_table(odds, "Odds ratio", confidence, notices)]
+    if findings := list(_findings(analysis, fitted, binary)):
+        body += ["<h2>Checks</h2><ul>", *findings, "</ul>"]
+    testable = not fitted.alpha and (len(fitted.parts) == 1 or fitted.cov_type == "model")
+    if quick and testable and inputs.slots:
+        body += ["<h2>Leaving out each column</h2>", _term_tests(analysis.drop1(), notices)]
+    body += ["<h2>Fit</h2>", _fit(analysis.fit_statistics())]
     if figures:
-        body += ["<h2>Figures</h2>", *_figures(analysis, table, per)]
+        alone = table.drop(index=fitted.schema.named_terms(tied), errors="ignore")
+        body += ["<h2>Figures</h2>", *_figures(analysis, alone, per, ratio, binary)]
     return (
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'

@@ -51,6 +51,8 @@ def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
         state["kind"] != "quasi_poisson" and state["cov_type"] == "model" and not state["alpha"]
     )
     state["wrong_variance"] = bool(checked and state["pearson_chi2"] > 2 * state["df_resid"] + 30)
+    # The relations that dropped terms were not kept. `analyze` finds them again from the rows.
+    state["parts"] = [part | {"ties": part["flat"][:, :0]} for part in state["parts"]]
     kind, matrix = state.pop("cov_type"), state["covariance"]
     state["covariance"] = {
         "matrix": matrix,

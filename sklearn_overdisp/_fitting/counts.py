@@ -15,7 +15,7 @@ from .basis import Basis
 from .estimates import Estimates
 from .linalg import damped_cholesky, solve
 from .objective import Model, Objective
-from .rank import centred_basis, has_events, judge_rank
+from .rank import Rank, centred_basis, has_events, judge_rank
 from .separation import ILL_CONDITIONED, Cone, find_cone, zeros_go_down
 from .solver import Control, Solution, maximise
 from .theta import climb, distance, find_peaks
@@ -38,7 +38,7 @@ class Support(NamedTuple):
     basis: Basis
     sample: Rows | None = None
     """A subsample, if it has finite estimates too."""
-    aliased: Indices = np.empty(0, np.intp)
+    aliased: Rank | None = None
     cone: Cone | None = None
     flat: Array | None = None
 
@@ -99,14 +99,14 @@ def find_support(rows: Rows, terms: Indices, alpha: float = 0.0, l1_ratio: float
     if not len(events.dropped):
         return Support(rows, events.basis)
     whole = judge_rank(rows, terms)
-    support = Support(rows, whole.basis, None, whole.dropped)
+    support = Support(rows, whole.basis, None, whole)
     if len(events.dropped) > len(whole.dropped):
         if len(whole.dropped):
             events = judge_rank(rows, whole.basis.slots, has_events)
         if (cone := find_cone(rows, events.null, zeros_go_down)) is not None:
             rest = rows.where(cone.others)
             kept = judge_rank(rest, whole.basis.slots)
-            support = Support(rest, kept.basis, None, whole.dropped, cone, kept.null)
+            support = Support(rest, kept.basis, None, whole, cone, kept.null)
     if _if_sound(support.rows.sample, support.basis.slots) is None:
         return support
     return support._replace(sample=support.rows.sample)

@@ -8,6 +8,7 @@ import numpy as np
 from .._caching import cached_property
 from .._typing import Array, Indices, Mask
 from .basis import Basis
+from .rank import Rank
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Estimates:
     """The estimates in the basis that the last three fields define."""
     aliased: Indices
     """The slots of the terms that earlier ones determine."""
+    ties: Array
+    """For each of those, a column of coefficients that changes none of the training rows."""
     flat: Array
     """Columns of coefficients that change only the separated rows."""
     limits: Array
@@ -33,13 +36,13 @@ class Estimates:
     """If unseen levels are averaged: each level's share of that average, by slot."""
 
     @staticmethod
-    def of(basis: Basis, params: Array, terms: Indices, aliased: Indices) -> "Estimates":
+    def of(basis: Basis, params: Array, terms: Indices, dropped: Rank | None) -> "Estimates":
         """Describe a fit in which nothing diverges."""
         coef = basis.expand(params)
         state = basis.slots, basis.replaced, basis.recipes, params
-        return Estimates(
-            coef, terms, *state, aliased, np.empty((len(coef), 0)), np.zeros(len(coef))
-        )
+        none = np.empty((len(coef), 0))
+        aliased, ties = (terms[:0], none) if dropped is None else (dropped.dropped, dropped.null)
+        return Estimates(coef, terms, *state, aliased, ties, none, np.zeros(len(coef)))
 
     @cached_property
     def basis(self) -> Basis:

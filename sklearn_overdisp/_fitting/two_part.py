@@ -144,13 +144,13 @@ def _supports(
     """Return the supports of the count part and of the zero part."""
     if hurdle:
         rank = judge_rank(rows, terms, has_events)
-        count = Support(rows, rank.basis, rows.sample, rank.dropped)
+        count = Support(rows, rank.basis, rows.sample, rank)
     else:
         count = find_support(rows, terms)
     whole = judge_rank(rows, zero_terms)
     kept = whole if count.cone is None else judge_rank(count.rows, whole.basis.slots)
     flat = None if kept is whole else kept.null
-    return count, Support(count.rows, kept.basis, None, whole.dropped, None, flat)
+    return count, Support(count.rows, kept.basis, None, whole, None, flat)
 
 
 def fit_two_parts(

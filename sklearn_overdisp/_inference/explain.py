@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from .._warnings import DataWarning, RankWarning, SeparationWarning, counted, listing
+from .._warnings import DataWarning, RankWarning, SeparationWarning, counted, listing, rounded
 from .covariance import CLUSTERED
 from .fitted import Fitted
 
@@ -128,9 +128,10 @@ def cautions(fitted: Fitted) -> list[str]:
 
 
 def _wrong_variance(fitted: Fitted) -> str:
-    start = f"The Pearson dispersion is {_rounded(fitted.dispersion)}, where this model assumes 1, so its"
+    dispersion = rounded(fitted.dispersion, 3)
+    start = f"The Pearson dispersion is {dispersion}, not the 1 that is assumed, so"
     if fitted.dispersion < 1:
-        return f"{start} intervals are too wide. Use cov_type='HC1' for errors that fit the data."
+        return f"{start} the intervals are too wide. For errors that fit, use cov_type='HC1'."
     other = "NegBinRegressor, QuasiPoissonRegressor"
     if fitted.theta_estimated or np.isfinite(fitted.theta):
         other = "a term that is missing"
@@ -138,10 +139,6 @@ def _wrong_variance(fitted: Fitted) -> str:
         other = "family='negbin'"
     look = "influence(top=5)" if len(fitted.parts) == 1 else "residuals()"
     return (
-        f"{start} intervals are too narrow and its p-values too small. Look for impossible rows "
-        f"with analyze(...).{look}. If there are none, try {other} or a robust cov_type."
+        f"{start} the intervals are too narrow and the p-values too small. Look for impossible "
+        f"rows with analyze(...).{look}. If there are none, try {other} or a robust cov_type."
     )
-
-
-def _rounded(value: float) -> str:
-    return f"{value:,.0f}" if 100 <= value < 1e9 else f"{value:.3g}"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from .._blocks.design import Design
 from .._blocks.rows import cut, for_each
@@ -15,9 +16,11 @@ from .._families.counts import Family, NegativeBinomial
 from .._families.two_part import Hurdle, ZeroInflated
 from .._fitting.estimates import Estimates, plain_fields
 from .._fitting.objective import Model
-from .._typing import Array, Mask
+from .._typing import Array, Mask, Sparse
 from .covariance import Covariance, known_errors
 
+# A part that moves the log of a row's mean by less than this has no bearing on it.
+_NO_SLOPE = 1e-3
 FAMILIES: dict[str, Family] = {
     "poisson": NegativeBinomial(),
     "quasi_poisson": NegativeBinomial(),
@@ -178,20 +181,46 @@ class Fitted:
         recipes = [self._with_unseen(part, part.recipes.copy()) for part in self.parts]
         return design.load(np.hstack(recipes))
 
-    def diverging(self, design: Design, k: int = 0) -> Mask:
-        """Mark the rows for which a part depends on a term that has no finite estimate."""
-        flat = self._with_unseen(self.parts[k], self.parts[k].flat.copy())
-        if not flat.size:
+    def _open_directions(self, k: int, ties: bool = True) -> Sparse:
+        """Return columns of a part's coefficients along which the data fix nothing."""
+        part = self.parts[k]
+        directions = np.hstack([part.flat, part.ties[:, : None if ties else 0]])
+        return sparse.csr_array(self._with_unseen(part, directions))
+
+    def _along(self, rows: Sparse, directions: Sparse) -> Sparse:
+        """Return how far each row lies along each direction, with no entry for mere rounding."""
+        product, noise = abs(rows @ directions), 1e-5 if self.schema.single else 1e-8
+        return product.multiply(product > noise * (abs(rows) @ abs(directions)))
+
+    def diverging(self, design: Design, k: int = 0, ties: bool = False) -> Mask:
+        """Mark the rows for which a part depends on a term that is separated, or else dropped."""
+        if not self.parts[k].flat.size and not (ties and self.parts[k].ties.size):
             return np.zeros(design.n_rows, bool)
-        mixed = flat @ np.random.default_rng(0).uniform(1, 2, flat.shape[1])
-        return np.abs(design.dot(mixed)) > 1e-8 * (abs(design.to_sparse()) @ np.abs(mixed))
+        along = self._along(design.to_sparse(), self._open_directions(k, ties))
+        return np.asarray(along.sum(axis=1) > 0)
 
     def _undetermined(self, design: Design, slopes: Sequence[Array]) -> Mask:
-        """Mark the rows whose mean moves with such a term."""
-        marks = (
-            self.diverging(design, k) & (abs(slopes[k]) > 1e-3) for k in range(len(self.parts))
-        )
-        return np.any(list(marks), axis=0)
+        """Mark the rows whose mean moves with a term that is separated or dropped."""
+        marks = [
+            self.diverging(design, k, True) & (abs(slopes[k]) > _NO_SLOPE)
+            for k in range(len(self.parts))
+        ]
+        return np.any(marks, axis=0)
+
+    def moved_beyond_the_data(self, before: Design, after: NewRows) -> Mask:
+        """Mark the rows whose change of mean rests on a term that is separated or dropped."""
+        marked = np.zeros(before.n_rows, bool)
+        if not any(part.flat.size or part.ties.size for part in self.parts):
+            return marked
+        old, new = before.load().to_sparse(), after.design.load().to_sparse()
+        slopes = self.family.log_mean_slopes(self.etas(after), self.theta)
+        for k in range(len(self.parts)):
+            directions = self._open_directions(k)
+            move = self._along(new - old, directions)
+            # A row that is moved back among those with finite estimates is known again.
+            away = (abs(new @ directions).multiply(move > 0) > 1e-3 * move).sum(axis=1) > 0
+            marked |= away & (abs(slopes[k]) > _NO_SLOPE)
+        return marked
 
     def log_mean_error(self, rows: NewRows) -> Array:
         """Return the standard error of each row's `log_mean`, by the delta method."""
@@ -232,7 +261,7 @@ class Fitted:
             np.abs(mean) @ self._undetermined(rows.design.load(), slopes)
             > 1e-6 * np.abs(mean).sum()
         ):
-            return np.append(pieces[0], np.full(len(self.covariance.matrix), np.nan))
+            return np.full(1 + len(self.covariance.matrix), np.nan)
         for part, index, slope in zip(self.parts, self.model.indices, slopes, strict=False):
             products = design.tdot(mean * slope)
             for span in self.schema.layout.factors if len(part.level_shares) else []:

@@ -86,6 +86,8 @@ def farrington(objective: Objective, params: Array, repeated: bool, df: float) -
         information = objective(params).information
         assert information is not None
         variance -= gradient @ solve(damped_cholesky(information), gradient)
+    totals = objective.rows.totals
+    variance *= df / (totals.weight if repeated else totals.n_rows)
     return Farrington(float(statistic), df, float(variance), max(steps.high, 0.0))
 
 

@@ -6,6 +6,7 @@ from html import escape
 import numpy as np
 import pandas as pd
 
+from .._warnings import rounded
 from .explain import cautions, problems, remarks
 from .fitted import Fitted
 from .results import AS_TYPED
@@ -49,9 +50,9 @@ def criteria(fitted: Fitted) -> tuple[float, float, float]:
     return loglike, float(penalties[0] - 2 * loglike), float(penalties[1] - 2 * loglike)
 
 
-def facts(fitted: Fitted) -> dict[str, str]:
+def facts(fitted: Fitted, digits: int = 6) -> dict[str, str]:
     """Describe the data and the fit, in a few lines."""
-    given = fitted.given
+    given, places = fitted.given, digits // 3
     found = {"Observations": f"{fitted.n_obs:,.10g} ({fitted.df_resid:,.7g} residual df)"}
     for role in ("exposure", "offset"):
         if role in given:
@@ -61,16 +62,20 @@ def facts(fitted: Fitted) -> dict[str, str]:
     if fitted.alpha:
         found["Penalty"] = f"alpha {fitted.alpha:g}, l1_ratio {fitted.l1_ratio:g}"
     use = "scales the errors" if fitted.is_quasi and fitted.cov_type == "model" else "not applied"
-    found["Dispersion"] = f"{fitted.dispersion:.6g} (Pearson; {use})"
+    found["Dispersion"] = f"{rounded(fitted.dispersion, digits)} (Pearson; {use})"
     if fitted.theta_estimated:
         error = f" (standard error {fitted.theta_bse:.3g})" if np.isfinite(fitted.theta_bse) else ""
-        found["Theta"] = f"{fitted.theta:.6g}{error}"
+        found["Theta"] = f"{rounded(fitted.theta, digits)}{error}"
     elif fitted.kind == "negbin":
         found["Theta"] = f"{fitted.theta:.6g} (given)"
     if len(fitted.parts) == 1:
-        found["Deviance"] = f"{fitted.deviance:,.2f} (null {fitted.null_deviance:,.2f})"
+        found["Deviance"] = (
+            f"{fitted.deviance:,.{places}f} (null {fitted.null_deviance:,.{places}f})"
+        )
     if not fitted.is_quasi:
-        found["Log-likelihood"] = "{:,.2f} (AIC {:,.2f}, BIC {:,.2f})".format(*criteria(fitted))
+        found["Log-likelihood"] = "{} (AIC {}, BIC {})".format(
+            *(f"{each:,.{places}f}" for each in criteria(fitted))
+        )
     found["Standard errors"] = (
         f"{covariance_name(fitted)}, with {'z' if np.isinf(fitted.test_df) else 't'} tests"
     )
@@ -106,10 +111,12 @@ def html_table(table: pd.DataFrame) -> str:
         return formatted(table).to_html(border=0, index_names=False)
 
 
-def html_facts(fitted: Fitted) -> str:
+def html_facts(fitted: Fitted, digits: int = 6) -> str:
     """Render `facts` as a table."""
     cell = '<{0} style="text-align:left">{1}</{0}>'.format
-    rows = (f"<tr>{cell('th', k)}{cell('td', escape(v))}</tr>" for k, v in facts(fitted).items())
+    rows = (
+        f"<tr>{cell('th', k)}{cell('td', escape(v))}</tr>" for k, v in facts(fitted, digits).items()
+    )
     return f"<table>{''.join(rows)}</table>"
 
 

@@ -1,0 +1,84 @@
+"""Numbers rounded as a paper would round them, and effects put into words."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._inference.fitted import Fitted
+from .._inference.tables import units
+
+BLANK = "\u2013"
+
+
+def figure(value: float) -> str:
+    """Round to three significant digits, or to a whole number from 100 up."""
+    if not np.isfinite(value):
+        return BLANK if np.isnan(value) else "\u221e"
+    if abs(value) >= 100:
+        return f"{value:,.0f}" if abs(value) < 1e9 else f"{value:.2e}"
+    return f"{value:.2f}" if abs(value) >= 0.1 or not value else f"{value:.2g}"
+
+
+def p_value(value: float) -> str:
+    """Round a p-value to two decimals, or to three if it is near or below 0.05."""
+    if np.isnan(value):
+        return BLANK
+    return "< 0.001" if value < 0.001 else f"{value:.3f}" if value < 0.1 else f"{value:.2f}"
+
+
+def ratio_and_interval(ratio: float, low: float, high: float) -> tuple[str, str]:
+    """Round a ratio and its limits alike: to two decimals, or more if they are all near 1."""
+    values = np.array([ratio, low, high])
+    reach = np.abs(values[np.isfinite(values)] - 1).max(initial=0.0)
+    texts = list(map(figure, values))
+    if 0 < reach < 0.1:
+        decimals = min(2 - int(np.log10(reach)), 12)
+        texts = [f"{v:.{decimals}f}" if np.isfinite(v) else figure(v) for v in values]
+    return texts[0], BLANK if np.isnan(values[1:]).all() else f"{texts[1]} to {texts[2]}"
+
+
+def _percent(change: float) -> str:
+    size = abs(change)
+    return (
+        f"{size:,.0f}%"
+        if 10 <= size < 1e9 and not 99 < -change < 100
+        else f"{size:.{4 if size > 99 else 2}g}%"
+    )
+
+
+def effects(
+    fitted: Fitted,
+    table: pd.DataFrame,
+    confidence: float,
+    per: Any,
+    measure: str,
+    tied: dict[int, str],
+) -> Iterator[str]:
+    """Put each of the count part's effects into words, or give the reason in ``tied`` instead."""
+    schema, sizes, rows = fitted.schema, units(fitted, per)[0], table.to_dict("index")
+    subject = f"the {measure}" if len(fitted.parts) == 1 else f"the count part's {measure}"
+    for j, slots in schema.column_slots.items():
+        name, levels = schema.names[j], schema.levels.get(j)
+        for slot in slots:
+            row = rows[schema.slot_names[slot]]
+            size = "unit" if sizes[slot] == 1 else f"{sizes[slot]:,.10g} units"
+            start, than = f"For each additional {size} of {name}", ""
+            if levels is not None:
+                start = f"Where {name} is {levels[slot - schema.level_slots[j].start]}"
+                than = f" than where it is {levels[schema.references[j]]}"
+            change, way = row["pct_change"], "higher" if row["pct_change"] > 0 else "lower"
+            ratio, interval = ratio_and_interval(row["irr"], row["ci_lower"], row["ci_upper"])
+            detail = "" if interval == BLANK else f"{100 * confidence:g}% interval {interval}"
+            if slot in tied:
+                yield tied[slot]
+            elif np.isnan(change):
+                yield f"{start}, the data do not determine {subject}."
+            elif j == schema.in_full:
+                yield f"{start}, {subject} at baseline is {ratio}{detail and f' ({detail})'}."
+            else:
+                effect = f"{_percent(change)} {way}{than}" if change else "unchanged"
+                effect = f"without limit {way}{than}" if np.isinf(row["coef"]) else effect
+                detail += ", which includes no effect" * bool(row["ci_lower"] < 1 < row["ci_upper"])
+                yield f"{start}, {subject} is {effect} (ratio {ratio}{detail and '; ' + detail})."
