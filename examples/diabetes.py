@@ -60,6 +60,11 @@ def load(source):
     return data[data["train"] == 1], data[data["train"] == 0]
 
 
+def possible(counties):
+    """Mark the counties that have no more cases than people."""
+    return counties["Diabetes_count"] <= counties["POP_Total"]
+
+
 def fit_all(train, test, target):
     """Fit the three models, and print their tables and their errors on the test counties."""
     models = {}
@@ -77,12 +82,11 @@ def fit_all(train, test, target):
 
 
 def examine(models, train, target):
-    """Test for overdispersion and compare the models; return the negative binomial's analysis."""
+    """Test for overdispersion and compare the models."""
     X, y = train[COLUMNS], train[target]
     print(f"\n{compare_models(models).loc['fit'].round(2)}\n")
     print(analyze(models["Poisson"], X, y).dispersion_test())
     print(lr_test(models["Poisson"], models["Negative binomial"]))
-    return analyze(models["Negative binomial"], X, y)
 
 
 def main():
@@ -105,20 +109,20 @@ def main():
     )
 
     print("\n== The sound analysis: the number of cases, with the population as exposure ==")
-    examine(fit_all(train, test, "Diabetes_count"), train, "Diabetes_count")
-
     counties = pd.concat([train, test])
     X, y = counties[COLUMNS], counties["Diabetes_count"]
     model = NegBinRegressor(exposure="POP_Total").fit(X, y)
     analysis = analyze(model, X, y)
     worst = analysis.influence(top=3).assign(cases=y, people=X["POP_Total"])
-    print("\nThe most influential of all counties", worst.round(3).to_string(), sep="\n")
-    possible = y <= X["POP_Total"]
-    clean = NegBinRegressor(exposure="POP_Total").fit(X[possible], y[possible])
+    print(f"\nOn all counties, the negative binomial's dispersion is {model.dispersion_:.0f}.")
+    print("The most influential counties", worst.round(3).to_string(), sep="\n")
+    clean = NegBinRegressor(exposure="POP_Total").fit(X[possible(counties)], y[possible(counties)])
     print(
         "Without the rows that have more cases than people,",
-        f"theta goes from {model.theta_:.2f} to {clean.theta_:.1f}.",
+        f"theta goes from {model.theta_:.2f} to {clean.theta_:.1f}. They are left out from here.",
     )
+    train, test = train[possible(train)], test[possible(test)]
+    examine(fit_all(train, test, "Diabetes_count"), train, "Diabetes_count")
 
     if options.output:
         from sklearn_overdisp import plots
@@ -127,7 +131,8 @@ def main():
         plots.influence(analysis).figure.savefig(options.output / "influence.png")
         forest = plots.irr_forest({"All counties": model, "Without impossible rows": clean})
         forest.figure.savefig(options.output / "rate_ratios.png")
-        analyze(clean, X[possible], y[possible]).to_html(options.output / "diabetes.html")
+        kept = possible(counties)
+        analyze(clean, X[kept], y[kept]).to_html(options.output / "diabetes.html")
         print(f"The figures and the report are in {options.output}.")
 
 
