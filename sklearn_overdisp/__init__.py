@@ -2,7 +2,7 @@
 
 from ._analysis.analysis import Analysis, analyze
 from ._analysis.diagnostics import GoodnessOfFit, ZeroTest
-from ._estimators.compare import compare_models, lr_test, qaic
+from ._comparison.likelihood import compare_models, lr_test, qaic
 from ._estimators.counts import NegBinRegressor, PoissonCountRegressor, QuasiPoissonRegressor
 from ._estimators.exposure import ExposureRegressor
 from ._estimators.path import RegularizationPath, regularization_path

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ._estimators.chain import Chain
-from ._estimators.compare import name_models
-from ._inference.summary import number
-from ._inference.tables import ratio_table
+from ._estimators.chain import Chain, name_models
+from ._reporting.summary import number
+from ._reporting.tables import ratio_table
 
 try:
     from matplotlib.axes import Axes

@@ -16,7 +16,8 @@ PAGES = [
     if "```python" in page.read_text("utf-8")
 ]
 LAYERS = """
-_typing _caching _warnings _families _blocks _data _fitting _inference _estimators plots _analysis
+_typing _caching _warnings _families _backends _data _optimize _fitting _inference _reporting
+_estimators plots _analysis _comparison datasets __init__
 """
 
 
@@ -63,10 +64,23 @@ def test_diabetes_example(shared, tmp_path):
     assert "Cannot use missing.csv" in run("diabetes.py", "missing.csv", folder=tmp_path).stderr
 
 
+def imported_layers(path, depth):
+    """Yield the top-level modules of the package that a file imports, in whichever way."""
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        names = []
+        if isinstance(node, ast.Import):
+            names = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.level in (0, depth):
+            start = ["sklearn_overdisp"] * bool(node.level) + [node.module] * bool(node.module)
+            names = [".".join([*start, alias.name]) for alias in node.names]
+        for package, *inside in (name.split(".") for name in names):
+            if package == "sklearn_overdisp":
+                yield inside[0] if inside and inside[0] in LAYERS.split() else "__init__"
+
+
 def test_imports_go_one_way():
     package, order = ROOT / "sklearn_overdisp", LAYERS.split()
-    for path in package.glob("_*/*.py"):
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.level == 2:
-                target = (node.module or node.names[0].name).split(".")[0]
-                assert order.index(target) < order.index(path.parent.name), (path, target)
+    for path in package.rglob("*.py"):
+        parts = path.relative_to(package).with_suffix("").parts
+        for layer in imported_layers(path, len(parts)):
+            assert order.index(layer) <= order.index(parts[0]), (path, layer)

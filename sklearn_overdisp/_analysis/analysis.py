@@ -1,6 +1,7 @@
 """All that needs a model's training rows."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -9,16 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._blocks.threads import all_cores
+from .._backends.threads import all_cores
 from .._caching import cached_property
 from .._estimators.base import check_number
-from .._inference import tables
 from .._inference.results import HypothesisTest
-from .._inference.summary import title
+from .._reporting import report, tables
+from .._reporting.summary import title
 from .._typing import Array, Data
-from . import diagnostics, effects, plot_tables, profiles, report
+from . import diagnostics, effects, plot_tables, profiles
 from .binding import Bound
 from .diagnostics import GoodnessOfFit, ZeroTest
+from .figures import draw_figures
 from .inputs import Inputs
 
 
@@ -363,7 +365,15 @@ class Analysis:
         Path
             The file.
         """
-        page = report.render(self, self._inputs, confidence, per, figures)
+        bound, inputs = self._bound, self._inputs
+        subject = report.Subject(
+            bound.fitted,
+            binary=bool(np.isin(bound.y, (0, 1)).all()),
+            exposed=bool(np.ptp(bound.offset)),
+            tied={slot: inputs.tied[j] for j in inputs.tied for slot in inputs.slots[j]},
+            figures=partial(draw_figures, self, per) if figures else None,
+        )
+        page = report.render(self, subject, confidence, per)
         Path(path).write_text(page, encoding="utf-8")
         return Path(path)
 

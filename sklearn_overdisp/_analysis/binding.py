@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._blocks.design import Design
-from .._blocks.rows import Block, MemoryRows
-from .._blocks.threads import all_cores
+from .._backends.design import Design
+from .._backends.rows import Block, MemoryRows
+from .._backends.threads import all_cores
 from .._caching import cached_property
 from .._data.columns import read_table
 from .._data.faults import Faults
@@ -21,12 +21,12 @@ from .._families.counts import variance
 from .._families.two_part import two_part_variance
 from .._fitting.counts import Fit, fit_counts
 from .._fitting.estimates import Estimates
-from .._fitting.objective import Objective
 from .._fitting.rank import has_events, judge_rank
-from .._fitting.solver import Control
 from .._inference.conclude import fingerprint, same_moments
 from .._inference.fitted import NewRows
 from .._inference.predictions import find_faults, read_chunk, read_columns
+from .._optimize.objective import Objective
+from .._optimize.solver import Control
 from .._typing import Array, Data, Indices, Mask
 
 

@@ -12,8 +12,6 @@ from sklearn.utils import check_random_state
 
 from .._families.counts import Counts, NegativeBinomial, working_weight, zero_surprise
 from .._families.special import half_deviance, log_probability
-from .._fitting.linalg import damped_cholesky, inverse, solve
-from .._fitting.objective import Objective
 from .._fitting.two_part import fit_two_parts
 from .._inference.conclude import with_free_theta
 from .._inference.covariance import CLUSTERED, FULL_LEVERAGE
@@ -22,8 +20,10 @@ from .._inference.exponent import estimate_exponent, exposure_as_size
 from .._inference.pearson import farrington
 from .._inference.results import HypothesisTest, check_choice
 from .._inference.scores import Deviances
-from .._inference.summary import criteria
-from .._inference.tables import PENALISED
+from .._optimize.information import damped_cholesky, inverse, solve
+from .._optimize.objective import Objective
+from .._reporting.summary import criteria
+from .._reporting.tables import PENALISED
 from .._typing import Array
 from .binding import Bound
 

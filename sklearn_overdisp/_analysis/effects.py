@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from .._inference.explain import cautions
 from .._inference.fitted import Fitted, NewRows
 from .._inference.results import critical_value, noted
-from .._inference.tables import PENALISED
+from .._reporting.explain import cautions
+from .._reporting.tables import PENALISED
 from .._typing import Array
 from .inputs import Inputs
 

@@ -7,12 +7,12 @@ import pandas as pd
 from scipy.optimize import brentq
 
 from .._fitting.counts import fit_counts
-from .._fitting.objective import Objective
 from .._fitting.rank import judge_rank
-from .._fitting.solver import Curvature, maximise
 from .._fitting.two_part import fit_two_parts
 from .._inference.results import chi2_or_f, critical_value, noted
-from .._inference.tables import PENALISED, covariance_name, wald_test
+from .._optimize.objective import Objective
+from .._optimize.solver import Curvature, maximise
+from .._reporting.tables import PENALISED, covariance_name, wald_test
 from .._typing import Array
 from .binding import Bound
 

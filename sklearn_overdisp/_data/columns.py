@@ -93,14 +93,14 @@ def is_frame(X: Data) -> bool:
     return not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X)
 
 
-def is_lazy(data: Data) -> bool:
+def is_dask(data: Data) -> bool:
     """Tell whether something is a Dask collection, without importing Dask."""
     return hasattr(type(data), "__dask_graph__")
 
 
-def refuse_lazy(data: Data, label: str) -> None:
+def refuse_dask(data: Data, label: str) -> None:
     """Refuse a Dask collection where only data in memory will do."""
-    if is_lazy(data):
+    if is_dask(data):
         raise ValueError(
             f"{label} is a Dask collection, but this call needs its rows in memory. Dask works "
             "with fit, predict, predict_rate and score of the Poisson, quasi-Poisson and negative "
@@ -111,7 +111,7 @@ def refuse_lazy(data: Data, label: str) -> None:
 def read_table(X: Data) -> Table:
     """Read X as columns."""
     names = None
-    refuse_lazy(X, "X")
+    refuse_dask(X, "X")
     if isinstance(X, Labelled):
         X, names = X
     if is_frame(X):
@@ -181,7 +181,7 @@ def read_vector(values: Data, label: str, n_rows: int) -> Array:
 
 
 def _read_series(values: Data, label: str, n_rows: int) -> Any:
-    refuse_lazy(values, label)
+    refuse_dask(values, label)
     if isinstance(values, str):
         raise ValueError(
             f"{label} takes one number for each row here, not the name {values!r}. To use a "

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import sparse
 
-from .._blocks.rows import for_each
+from .._backends.rows import for_each
 from .._typing import Array, Data, Mask
 from .._warnings import counted
 from .columns import Table

@@ -8,13 +8,13 @@ import pandas as pd
 from scipy import sparse
 
 from .._typing import Array, Data, Indices
-from .columns import Labelled, is_frame, names_of, refuse_lazy
+from .columns import Labelled, is_frame, names_of, refuse_dask
 from .headers import Header
 
 
 def as_matrix(X: Data) -> Data:
     """Return X in a form that has a shape and can be indexed by column."""
-    refuse_lazy(X, "X")
+    refuse_dask(X, "X")
     if is_frame(X):
         return X
     if sparse.issparse(X):

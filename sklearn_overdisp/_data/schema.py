@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._blocks.design import Design, Layout
+from .._backends.design import Design, Layout
 from .._caching import cached_property
 from .._typing import Indices, Mask
 from .._warnings import listing

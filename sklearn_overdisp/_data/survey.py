@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._blocks.rows import Span, add
+from .._backends.rows import Span, add
 from .._caching import cached_property
 from .._typing import Array, Data, Mask
 from .columns import Labelled, Table, read_vector

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from .._blocks.design import TinyDesign
-from .._blocks.rows import BLOCK_ROWS, Block, MemoryRows, Rows, cut, for_each
+from .._backends.design import TinyDesign
+from .._backends.rows import BLOCK_ROWS, Block, MemoryRows, Rows, cut, for_each
 from .._families.counts import Counts
 from .._typing import Data
 from .columns import read_table

@@ -4,7 +4,7 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from .._blocks.rows import Span
+from .._backends.rows import Span
 from .._typing import Array
 
 WEIGHT_KINDS = ("auto", "prior", "frequency", "exposure")

@@ -9,21 +9,21 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from .._blocks.threads import all_cores
-from .._data.columns import Labelled, is_lazy
+from .._backends.threads import all_cores
+from .._data.columns import Labelled, is_dask
 from .._data.survey import Chunk
 from .._data.training import MemorySource, Source, Training, prepare
 from .._data.weights import WEIGHT_KINDS
 from .._families.distributions import LARGEST_DRAW, TOO_LARGE
-from .._fitting.solver import Control
 from .._inference import distributions, predictions
 from .._inference.covariance import CLUSTERED, COV_TYPES, term_covariance
-from .._inference.explain import problems
 from .._inference.exponent import check_exponents
 from .._inference.fitted import Fitted, NewRows
 from .._inference.results import check_choice
 from .._inference.scores import chunk_deviances
-from .._inference.summary import criteria
+from .._optimize.solver import Control
+from .._reporting.explain import problems
+from .._reporting.summary import criteria
 from .._typing import Array, Data
 from .._warnings import warn
 from .reporting import ReportingMixin
@@ -47,7 +47,7 @@ def forget_fit(estimator: Any) -> None:
 
 def is_large(X: Data) -> bool:
     """Tell whether X is worth taking the cores from BLAS for."""
-    if is_lazy(X):
+    if is_dask(X):
         return True
     shape: Any = getattr(X.X if isinstance(X, Labelled) else X, "shape", ())
     return len(shape) == 2 and (shape[0] > 32_768 or (shape[0] > 4_096 and shape[1] > 250))

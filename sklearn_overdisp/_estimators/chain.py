@@ -1,11 +1,13 @@
 """Find the fitted regressor inside pipelines, searches and exposure wrappers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
 from .._inference.fitted import Fitted
+from .._reporting.summary import title
 from .._typing import Data
 from .base import CountModel
 from .exposure import ExposureRegressor
@@ -54,3 +56,18 @@ class Chain:
             else:
                 X = stage.transform(X)
         return X, vectors
+
+
+def name_models(models: tuple[Any, ...]) -> dict[str, Any]:
+    """Take models one by one, as a list or as a dict, and name those that have no name."""
+    if len(models) == 1 and isinstance(models[0], Mapping):
+        named = {str(name): model for name, model in models[0].items()}
+    else:
+        if len(models) == 1 and isinstance(models[0], list | tuple):
+            models = tuple(models[0])
+        titles = [title(Chain.of(model).fitted) for model in models]
+        names = [t if titles.count(t) == 1 else f"{t} {k}" for k, t in enumerate(titles, 1)]
+        named = dict(zip(names, models, strict=True))
+    if not named:
+        raise ValueError("At least one model is needed.")
+    return named

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .._data.columns import is_lazy
+from .._data.columns import is_dask
+from .._data.partitions import DaskSource
 from .._data.training import Source, Training
 from .._fitting.counts import Start, fit_counts
+from .._inference import dask_predictions
 from .._inference.conclude import conclude
 from .._inference.fitted import Fitted
 from .._typing import Data
-from . import lazy
 from .base import CountModel, check_number
 from .docs import shared_docs
 
@@ -61,19 +62,23 @@ class LogLinearModel(CountModel):
 
     def _source(self, X: Data, keys: dict[str, Any], given: dict[str, Data]) -> Source:
         return (
-            lazy.DaskSource(X, keys, given, self._control())
-            if is_lazy(X)
+            DaskSource(X, keys, given, self._control().say)
+            if is_dask(X)
             else super()._source(X, keys, given)
         )
 
     def _mean(self, X: Data, given: dict[str, Data]) -> Data:
         return (
-            lazy.predict(self, self._fitted(), X, given) if is_lazy(X) else super()._mean(X, given)
+            dask_predictions.predict(self, self._fitted(), X, given)
+            if is_dask(X)
+            else super()._mean(X, given)
         )
 
     def _score(self, X: Data, given: dict[str, Data]) -> float:
         return (
-            lazy.score(self, self._fitted(), X, given) if is_lazy(X) else super()._score(X, given)
+            dask_predictions.score(self, self._fitted(), X, given)
+            if is_dask(X)
+            else super()._score(X, given)
         )
 
     def _given_theta(self) -> float | None:

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
-from .._blocks.rows import Rows
-from .._blocks.threads import all_cores
-from .._fitting.basis import Basis
+from .._backends.rows import Rows
+from .._backends.threads import all_cores
 from .._fitting.counts import FAMILY, find_support, optimise
-from .._fitting.objective import Model, Objective
-from .._fitting.solver import Control, Solution, maximise
 from .._fitting.theta import climb, find_peaks
 from .._inference.exponent import check_exponents
+from .._optimize.basis import Basis
+from .._optimize.objective import Model, Objective
+from .._optimize.solver import Control, Solution, maximise
 from .._typing import Array, Data
 from .._warnings import counted, warn
 from .base import check_number, is_large

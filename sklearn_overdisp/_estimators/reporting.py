@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from .._inference import tables
 from .._inference.fitted import Fitted
 from .._inference.results import HypothesisTest
-from .._inference.summary import Summary, summarise
+from .._reporting import tables
+from .._reporting.summary import Summary, summarise
 
 
 class ReportingMixin:

@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from .._blocks.rows import Span
+from .._backends.rows import Span
 from .._data.rates import checked_vectors
 from .._data.weights import refuse_twice
 from .._typing import Array, Data

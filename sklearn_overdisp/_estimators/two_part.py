@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._blocks.rows import Block
+from .._backends.rows import Block
 from .._data.schema import Schema
 from .._data.training import Training
 from .._fitting.two_part import fit_two_parts
 from .._inference.conclude import conclude_two_parts
 from .._inference.fitted import FAMILIES, Fitted
 from .._inference.results import check_choice
-from .._inference.tables import ratio_table
+from .._reporting.tables import ratio_table
 from .._typing import Array, Data, Indices
 from .base import CountModel, part_attributes
 from .docs import shared_docs

@@ -1,1 +1,1 @@
-"""From blocks to estimates: the objective, the solvers, rank and separation."""
+"""The one driver that fits every model: rank, separation and the search for the maximum."""

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from .._blocks.rows import Block
+from .._backends.rows import Block
 from .._families.counts import zero_surprise
 from .._families.two_part import Hurdle
+from .._optimize.objective import Model, Objective
 from .._typing import Array, Mask
-from .objective import Model, Objective
 from .rank import judge_rank
 from .separation import find_cone
 

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._blocks.design import Design, Layout, TinyDesign
-from .._blocks.rows import Block, Rows
+from .._backends.design import Design, Layout, TinyDesign
+from .._backends.rows import Block, Rows
 from .._families.counts import NegativeBinomial, variance, working_weight
 from .._families.special import saturated_change
+from .._optimize.basis import Basis
+from .._optimize.information import damped_cholesky, solve
+from .._optimize.objective import Model, Objective
+from .._optimize.solver import Control, Solution, maximise
 from .._typing import Array, Indices
-from .basis import Basis
 from .estimates import Estimates
-from .linalg import damped_cholesky, solve
-from .objective import Model, Objective
 from .rank import Rank, centred_basis, has_events, judge_rank
 from .separation import ILL_CONDITIONED, Cone, find_cone, zeros_go_down
-from .solver import Control, Solution, maximise
 from .theta import climb, distance, find_peaks
 
 FAMILY = NegativeBinomial()

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from .._caching import cached_property
+from .._optimize.basis import Basis
 from .._typing import Array, Indices, Mask
-from .basis import Basis
 from .rank import Rank
 
 

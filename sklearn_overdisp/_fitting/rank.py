@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._blocks.design import Design
-from .._blocks.rows import Block, Rows
+from .._backends.design import Design
+from .._backends.rows import Block, Rows
+from .._optimize.basis import Basis
+from .._optimize.information import ordered_cholesky, regress_on_earlier, solve
 from .._typing import Array, Indices
-from .basis import Basis
-from .linalg import ordered_cholesky, regress_on_earlier, solve
 
 RowWeights = Callable[[Block], Array]
 

@@ -15,7 +15,7 @@ from scipy import sparse
 from scipy.linalg import null_space
 from scipy.optimize import linprog
 
-from .._blocks.rows import Block, Rows, Span
+from .._backends.rows import Block, Rows, Span
 from .._typing import Array, Mask, Sparse
 
 Sides = Callable[[Block], Array]

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._blocks.rows import Block
+from .._backends.rows import Block
+from .._optimize.objective import Model, Objective
+from .._optimize.solver import Control, Solution, maximise
 from .._typing import Array
-from .objective import Model, Objective
-from .solver import Control, Solution, maximise
 
 _RUNG = 1.0
 

@@ -6,17 +6,17 @@ from functools import partial
 
 import numpy as np
 
-from .._blocks.rows import Block, Rows
+from .._backends.rows import Block, Rows
 from .._families.counts import Family
 from .._families.two_part import Hurdle
+from .._optimize.information import damped_cholesky, inverse, solve
+from .._optimize.objective import Model, Objective
+from .._optimize.solver import Control, Solution, maximise
 from .._typing import Array, Indices
 from .boundaries import settle
 from .counts import FAMILY, Support, find_support, with_separation
 from .estimates import Estimates
-from .linalg import damped_cholesky, inverse, solve
-from .objective import Model, Objective
 from .rank import has_events, judge_rank
-from .solver import Control, Solution, maximise
 
 _LEAST_LOG_THETA = -18.0
 _ROUGH = Control(1e-3, 60)

@@ -1,1 +1,1 @@
-"""What follows from the estimates: covariances, predictions, tables and summaries."""
+"""Covariances, tests and predictions."""

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .._blocks.rows import Block, Rows
+from .._backends.rows import Block, Rows
 from .._data.training import Training, observations
 from .._families.two_part import two_part_variance
 from .._fitting.counts import Fit, null_deviance
 from .._fitting.estimates import Estimates
-from .._fitting.objective import Objective
 from .._fitting.rank import judge_rank
 from .._fitting.two_part import ZeroFit
+from .._optimize.objective import Objective
 from .._typing import Array
 from .covariance import Covariance, Sampling, count_covariance, effective_parameters, sandwich
 from .fitted import Fitted

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .._blocks.rows import Block
+from .._backends.rows import Block
 from .._families.counts import working_weight
 from .._fitting.counts import Fit
 from .._fitting.estimates import Estimates
-from .._fitting.linalg import cholesky, damped_cholesky, inverse, solve, square_root
-from .._fitting.objective import Model, Objective
+from .._optimize.information import cholesky, damped_cholesky, inverse, solve, square_root
+from .._optimize.objective import Model, Objective
 from .._typing import Array
 from .jackknife import ClusterSums, cluster_sums
 

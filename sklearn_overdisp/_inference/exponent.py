@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from .._blocks.design import Layout
-from .._blocks.rows import Block, Rows
+from .._backends.design import Layout
+from .._backends.rows import Block, Rows
 from .._data.training import Training, observations
 from .._families.counts import Counts
 from .._fitting.counts import fit_counts
-from .._fitting.solver import Control
+from .._optimize.solver import Control
 from .._typing import Array, Indices
 from .._warnings import DataWarning, warn
 from .conclude import sampling_of

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .._blocks.design import Design
-from .._blocks.rows import cut, for_each
-from .._blocks.threads import all_cores
+from .._backends.design import Design
+from .._backends.rows import cut, for_each
+from .._backends.threads import all_cores
 from .._caching import cached_property
 from .._data.schema import Schema
 from .._families.counts import Family, NegativeBinomial
 from .._families.two_part import Hurdle, ZeroInflated
 from .._fitting.estimates import Estimates, plain_fields
-from .._fitting.objective import Model
+from .._optimize.objective import Model
 from .._typing import Array, Mask, Sparse
 from .covariance import Covariance, known_errors
 

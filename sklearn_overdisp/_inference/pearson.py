@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from .._blocks.rows import Block, Span
-from .._fitting.linalg import damped_cholesky, solve
-from .._fitting.objective import Model, Objective
+from .._backends.rows import Block, Span
+from .._optimize.information import damped_cholesky, solve
+from .._optimize.objective import Model, Objective
 from .._typing import Array
 from .covariance import Sampling
 

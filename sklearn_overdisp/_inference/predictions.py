@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._blocks.rows import cut, for_each
+from .._backends.rows import cut, for_each
 from .._data.columns import Table, read_table
 from .._data.faults import Faults
 from .._data.headers import Header, absent_column, check_header, find_column

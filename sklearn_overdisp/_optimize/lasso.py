@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._typing import Array, Mask
-from .linalg import damped_cholesky, solve
+from .information import damped_cholesky, solve
 
 
 def lasso_step(curvature: Array, gradient: Array, start: Array, slopes: Array) -> Array:

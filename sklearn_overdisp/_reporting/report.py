@@ -1,21 +1,17 @@
 """The HTML report."""
 
-import base64
-import io
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from .._inference.covariance import CLUSTERED
 from .._inference.fitted import Fitted
-from .._inference.summary import explanations, html_facts, title
-from .._inference.tables import ratio_table
 from . import prose
-from .inputs import Inputs
+from .summary import explanations, html_facts, title
+from .tables import ratio_table
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2833; background: white;
@@ -33,7 +29,6 @@ figure { margin: 1.5rem 0; } img { max-width: 100%; }
   column-gap: 1.5rem; }
 """
 _PROFILE_LIMIT = 5_000_000
-_MOST_DRAWN = 60
 _BINARY = (
     "y is only ever 0 or 1, so it varies less than a count would. Refit with robust errors, such "
     "as cov_type='HC0', for intervals of the right width: that is the modified Poisson regression."
@@ -132,68 +127,32 @@ def _fit(statistics: "pd.Series[float]") -> str:
     return _table(shown.to_frame("").T)
 
 
-def _figure(draw: Callable[..., Any], caption: str, size: tuple[float, float] = (6.0, 4.0)) -> str:
-    import matplotlib
-    from matplotlib.figure import Figure
+class Subject(NamedTuple):
+    """What the report needs to know beyond the public methods of an `Analysis`."""
 
-    figure, image = Figure(size, layout="constrained"), io.BytesIO()
-    try:
-        draw(ax=figure.subplots())
-    except ValueError:  # The figure does not apply to this model.
-        return ""
-    # The text stays text, so the browser draws letters that matplotlib's font lacks.
-    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(image, format="svg", dpi=150, metadata={"Date": None})
-    source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
-    text = escape(caption)
-    return f'<figure><img src="{source}" alt="{text}"><figcaption>{text}</figcaption></figure>'
-
-
-def _figures(
-    analysis: Any, table: pd.DataFrame, per: Any, ratio: str, binary: bool
-) -> Iterator[str]:
-    from .. import plots
-
-    terms = table.drop(index="Intercept", errors="ignore").iloc[:_MOST_DRAWN]
-    if len(terms):
-        lines = max(len(term) // 34 + 1 for term in terms.index)
-        size = 8.0, 1.2 + len(terms) * (0.1 + 0.17 * lines)
-        which = "The" if len(table) <= _MOST_DRAWN + 1 else f"The first {_MOST_DRAWN}"
-        caption, label = f"{which} {ratio.lower()}s, with their intervals.", f"{ratio} (log scale)"
-        yield _figure(
-            lambda ax: plots.irr_forest(terms, per=per, ax=ax).set_xlabel(label), caption, size
-        )
-    yield '<div class="grid">'
-    captions: dict[Any, str] = {
-        plots.residuals_vs_fitted: "Residuals. The smoother should stay near 0.",
-        plots.squared_residuals: "Squared residuals. A trend means the variance has another form.",
-        plots.qq: "Residuals against the normal distribution. They should follow the line.",
-        plots.variance_vs_mean: "The variance in bins of the mean, and what each model expects.",
-        plots.rootogram: "Each count's frequency, hung from the expected. Bars should end at 0.",
-        plots.influence: "Leverage and residuals, with the rows that move the fit most.",
-    }
-    if binary:  # The others judge a distribution of counts.
-        captions = {draw: captions[draw] for draw in (plots.residuals_vs_fitted, plots.influence)}
-    for draw, caption in captions.items():
-        yield _figure(lambda ax, draw=draw: draw(analysis, ax=ax), caption)
-    yield "</div>"
+    fitted: Fitted
+    binary: bool
+    """Whether y is only ever 0 or 1."""
+    exposed: bool
+    """Whether the exposure differs between rows."""
+    tied: dict[int, str]
+    """The slots whose columns cannot be varied alone, each with the reason."""
+    figures: Callable[[pd.DataFrame, str, bool], Iterable[str]] | None
 
 
 def render(
-    analysis: Any, inputs: Inputs, confidence: float, per: Mapping[Any, float] | None, figures: bool
+    analysis: Any, subject: Subject, confidence: float, per: Mapping[Any, float] | None
 ) -> str:
     """Return the page."""
-    bound, fitted = inputs.bound, inputs.bound.fitted
+    fitted, binary, exposed, tied, figures = subject
     quick = fitted.n_rows * len(fitted.parts[0].terms) <= _PROFILE_LIMIT and fitted.converged
     table = (
         analysis.irr_table(confidence, per)
         if quick
         else ratio_table(fitted, confidence, per, False)
     )
-    binary = bool(np.isin(bound.y, (0, 1)).all())
     # With unequal exposures, an outcome of 0 or 1 still gives rates.
-    measure = "risk" if binary and not np.ptp(bound.offset) else "rate"
+    measure = "risk" if binary and not exposed else "rate"
     ratio, heading, notices = (
         f"{measure.title()} ratio",
         f"{title(fitted)} regression",
@@ -208,7 +167,6 @@ def render(
         body.append(_paragraph("Wald intervals."))
     if fitted.schema.intercept:
         body.append(_paragraph(f"The intercept is the {measure} where every other term is 0."))
-    tied = {slot: inputs.tied[j] for j in inputs.tied for slot in inputs.slots[j]}
     body.append("<p>Each effect is an association, with the other terms held fixed.</p><ul>")
     sentences = prose.effects(fitted, table, confidence, per, measure, tied)
     body += [*(f"<li>{escape(text)}</li>" for text in dict.fromkeys(sentences)), "</ul>"]
@@ -218,12 +176,12 @@ def render(
     if findings := list(_findings(analysis, fitted, binary)):
         body += ["<h2>Checks</h2><ul>", *findings, "</ul>"]
     testable = not fitted.alpha and (len(fitted.parts) == 1 or fitted.cov_type == "model")
-    if quick and testable and inputs.slots:
+    if quick and testable and fitted.parts[0].terms.any():
         body += ["<h2>Leaving out each column</h2>", _term_tests(analysis.drop1(), notices)]
     body += ["<h2>Fit</h2>", _fit(analysis.fit_statistics())]
     if figures:
         alone = table.drop(index=fitted.schema.named_terms(tied), errors="ignore")
-        body += ["<h2>Figures</h2>", *_figures(analysis, alone, per, ratio, binary)]
+        body += ["<h2>Figures</h2>", *figures(alone, ratio, binary)]
     return (
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'

@@ -3,9 +3,9 @@
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from .._inference.covariance import CLUSTERED
+from .._inference.fitted import Fitted
 from .._warnings import DataWarning, RankWarning, SeparationWarning, counted, listing, rounded
-from .covariance import CLUSTERED
-from .fitted import Fitted
 
 BOUNDARIES = {
     "no excess zeros": (

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._blocks.design import Design, Layout
-from .._blocks.rows import Block, Rows, Span
+from .._backends.design import Design, Layout
+from .._backends.rows import Block, Rows, Span
 from .._caching import cached_property
 from .._families.counts import Family
 from .._families.special import saturated_change

@@ -11,13 +11,13 @@ from scipy import stats
 
 from .._data.levels import nearest_level
 from .._fitting.estimates import Estimates
+from .._inference.covariance import CLUSTERED, combine, term_covariance
+from .._inference.fitted import Fitted
+from .._inference.results import HypothesisTest, check_choice, chi2_or_f, critical_value, noted
+from .._inference.tukey import range_tail
 from .._typing import Array
 from .._warnings import listing
-from .covariance import CLUSTERED, combine, term_covariance
 from .explain import cautions
-from .fitted import Fitted
-from .results import HypothesisTest, check_choice, chi2_or_f, critical_value, noted
-from .tukey import range_tail
 
 PENALISED = (
     "Penalised estimates are biased, so they have no intervals, statistics or p-values. "

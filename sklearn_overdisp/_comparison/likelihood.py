@@ -7,29 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from .._estimators.base import check_number
+from .._estimators.chain import Chain, name_models
 from .._inference.conclude import same_moments
 from .._inference.fitted import Fitted
 from .._inference.results import HypothesisTest, chi2_or_f, noted
-from .._inference.summary import criteria, title
-from .._inference.tables import COUNT_PART, ratio_table
+from .._reporting.summary import criteria, title
+from .._reporting.tables import COUNT_PART, ratio_table
 from .._warnings import DataWarning, listing, warn
-from .base import check_number
-from .chain import Chain
-
-
-def name_models(models: tuple[Any, ...]) -> dict[str, Any]:
-    """Take models one by one, as a list or as a dict, and name those that have no name."""
-    if len(models) == 1 and isinstance(models[0], Mapping):
-        named = {str(name): model for name, model in models[0].items()}
-    else:
-        if len(models) == 1 and isinstance(models[0], list | tuple):
-            models = tuple(models[0])
-        titles = [title(Chain.of(model).fitted) for model in models]
-        names = [t if titles.count(t) == 1 else f"{t} {k}" for k, t in enumerate(titles, 1)]
-        named = dict(zip(names, models, strict=True))
-    if not named:
-        raise ValueError("At least one model is needed.")
-    return named
 
 
 def _event_moments(chain: Chain) -> dict[str, float]:

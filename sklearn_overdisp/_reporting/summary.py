@@ -6,10 +6,10 @@ from html import escape
 import numpy as np
 import pandas as pd
 
+from .._inference.fitted import Fitted
+from .._inference.results import AS_TYPED
 from .._warnings import rounded
 from .explain import cautions, problems, remarks
-from .fitted import Fitted
-from .results import AS_TYPED
 from .tables import covariance_name, ratio_table
 
 _WEIGHTS = {

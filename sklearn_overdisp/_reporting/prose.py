@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._inference.fitted import Fitted
-from .._inference.tables import units
+from .tables import units
 
 BLANK = "\u2013"
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._typing import Array
+from .information import damped_cholesky, solve
 from .lasso import lasso_step
-from .linalg import damped_cholesky, solve
 from .objective import Objective, Point
 
 _THETA_STEP = 2.0

@@ -1,0 +1,61 @@
+"""The figures of the report, as HTML."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from html import escape
+from typing import Any
+
+import pandas as pd
+
+_MOST_DRAWN = 60
+
+
+def _figure(draw: Callable[..., Any], caption: str, size: tuple[float, float] = (6.0, 4.0)) -> str:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    figure, image = Figure(size, layout="constrained"), io.BytesIO()
+    try:
+        draw(ax=figure.subplots())
+    except ValueError:  # The figure does not apply to this model.
+        return ""
+    # The text stays text, so the browser draws letters that matplotlib's font lacks.
+    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(image, format="svg", dpi=150, metadata={"Date": None})
+    source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+    text = escape(caption)
+    return f'<figure><img src="{source}" alt="{text}"><figcaption>{text}</figcaption></figure>'
+
+
+def draw_figures(
+    analysis: Any, per: Any, table: pd.DataFrame, ratio: str, binary: bool
+) -> Iterator[str]:
+    """Yield the forest plot of a table, and the diagnostic plots that apply."""
+    from .. import plots
+
+    terms = table.drop(index="Intercept", errors="ignore").iloc[:_MOST_DRAWN]
+    if len(terms):
+        lines = max(len(term) // 34 + 1 for term in terms.index)
+        size = 8.0, 1.2 + len(terms) * (0.1 + 0.17 * lines)
+        which = "The" if len(table) <= _MOST_DRAWN + 1 else f"The first {_MOST_DRAWN}"
+        caption, label = f"{which} {ratio.lower()}s, with their intervals.", f"{ratio} (log scale)"
+        yield _figure(
+            lambda ax: plots.irr_forest(terms, per=per, ax=ax).set_xlabel(label), caption, size
+        )
+    yield '<div class="grid">'
+    captions: dict[Any, str] = {
+        plots.residuals_vs_fitted: "Residuals. The smoother should stay near 0.",
+        plots.squared_residuals: "Squared residuals. A trend means the variance has another form.",
+        plots.qq: "Residuals against the normal distribution. They should follow the line.",
+        plots.variance_vs_mean: "The variance in bins of the mean, and what each model expects.",
+        plots.rootogram: "Each count's frequency, hung from the expected. Bars should end at 0.",
+        plots.influence: "Leverage and residuals, with the rows that move the fit most.",
+    }
+    if binary:  # The others judge a distribution of counts.
+        captions = {draw: captions[draw] for draw in (plots.residuals_vs_fitted, plots.influence)}
+    for draw, caption in captions.items():
+        yield _figure(lambda ax, draw=draw: draw(analysis, ax=ax), caption)
+    yield "</div>"

@@ -1,0 +1,1 @@
+"""Rows in blocks and their matrix products: in memory with threads, or on Dask."""

@@ -1,1 +1,0 @@
-"""Rows in blocks, their matrix products, and the threads that work through them."""

@@ -1,0 +1,1 @@
+"""The objective, its penalties, and the Newton iterations that maximise it."""

@@ -1,0 +1,1 @@
+"""Tables, summaries and the report: what a fit says to its reader."""
