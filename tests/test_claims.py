@@ -256,3 +256,28 @@ def test_the_report_of_a_binary_outcome(data, tmp_path):
         assert "Risk ratios" in page
         assert not re.search("the rate|Rate ratio|number of zeros|vary more", page)
         assert ("Refit with robust errors" in page) == (cov_type == "model")
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        lambda X: X["age"] ** 2 / 100,
+        lambda X: (X["age"] - 60) ** 2,
+        lambda X: (X["age"] - 50) * (1 - X["male"]),
+    ],
+)
+def test_centred_and_scaled_terms_of_age_bands_are_found(made):
+    X = pd.DataFrame({"age": np.repeat([40, 50, 60, 70, 80], 8), "male": [0, 1] * 20})
+    X, y = X.assign(other=made(X)), np.random.default_rng(0).poisson(5, 40)
+    with pytest.raises(ValueError, match="cannot be varied"):
+        analyze(PoissonCountRegressor().fit(X, y), X, y).adjusted_predictions("age")
+
+
+def test_report_states_no_effect_that_depends_on_which_column_was_dropped(tmp_path):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"age": rng.integers(20, 60, 200), "period": rng.integers(0, 20, 200)})
+    X, y = X.assign(cohort=X["period"] - X["age"]), rng.poisson(3, 200)
+    with pytest.warns(RankWarning):
+        model = PoissonCountRegressor().fit(X, y)
+    page = analyze(model, X, y).to_html(tmp_path / "report.html", figures=False).read_text("utf-8")
+    assert page.count("the data do not determine") == 3

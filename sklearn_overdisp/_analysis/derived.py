@@ -1,17 +1,19 @@
 """Find columns that were made by hand from others: powers, and products of two."""
 
 from collections.abc import Iterator
+from itertools import combinations
 
 import numpy as np
 from scipy import sparse
 
 from .._data.columns import Table
 from .._data.series import Coded
-from .._typing import Indices, Sparse
+from .._typing import Array, Indices, Sparse
 
 _SAME = 1e-6  # Enough for single precision.
 _MOST_LEVELS = 100
 _MOST_COLUMNS = 3_000
+_MOST_PAIRED = 40
 # Dummies with fewer rows than this can be the product of two others by chance.
 _LEAST_ROWS = 3
 
@@ -85,16 +87,32 @@ def _products(X: Sparse, targets: Indices) -> Iterator[tuple[int, tuple[int, ...
 
 
 def _polynomials(X: Sparse, targets: Indices) -> Iterator[tuple[int, tuple[int, ...], str]]:
-    """Yield the targets that are a quadratic or a cubic in another, such as a centred square."""
+    """Yield the targets that are a power or a product after centring or scaling."""
     rows = np.random.default_rng(0).permutation(X.shape[0])[:300]
     values = X[:, targets].tocsr()[rows].toarray()
-    # Anything is a cubic in a column that has only a few values.
-    varied = np.flatnonzero([len(np.unique(column)) > 6 for column in values.T])
-    values = values[:, varied] - values[:, varied].mean(axis=0)
-    values /= np.abs(values).max(axis=0, initial=0.0)
-    for k, source in enumerate(targets[varied]):
-        powers = np.linalg.qr(np.vander(values[:, k], 4, increasing=True))[0]
-        fitted = powers.T @ values
-        exact = np.abs(values - powers @ fitted).max(axis=0) < _SAME
-        for target in targets[varied][exact & (np.abs(fitted[2:]).max(axis=0) > 100 * _SAME)]:
-            yield target, (source,), "a polynomial in {}"
+    distinct = np.array([len(np.unique(column)) for column in values.T])
+    values -= values.mean(axis=0)
+    values /= np.maximum(np.abs(values).max(axis=0, initial=0.0), np.finfo(float).tiny)
+
+    def spanned(terms: Array, n_linear: int) -> Indices:
+        """Return the targets that some terms give exactly, and the linear ones alone do not."""
+        basis, triangle = np.linalg.qr(terms)
+        if (
+            len(np.unique(terms, axis=0)) <= terms.shape[1]
+            or abs(triangle.diagonal()).min() < _SAME
+        ):
+            return targets[:0]  # On so few different rows, these terms would give any column.
+        fitted = basis.T @ values
+        exact = np.abs(values - basis @ fitted).max(axis=0) < _SAME
+        curved = np.abs(fitted[n_linear:]).max(axis=0) > 100 * _SAME
+        return targets[exact & curved & (distinct > 2)]
+
+    for k in np.flatnonzero(distinct > 3):
+        powers = np.vander(values[:, k], 4 if distinct[k] > 6 else 3, increasing=True)
+        for target in spanned(powers, 2):
+            yield target, (targets[k],), "a polynomial in {}"
+    for a, b in combinations(range(len(targets) if len(targets) <= _MOST_PAIRED else 0), 2):
+        first, second = values[:, a], values[:, b]
+        terms = np.column_stack([np.ones(len(rows)), first, second, first * second])
+        for target in spanned(terms, 3):
+            yield target, (targets[a], targets[b]), "a product of {} and {}"

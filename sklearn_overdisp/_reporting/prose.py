@@ -73,7 +73,7 @@ def effects(
             detail = "" if interval == BLANK else f"{100 * confidence:g}% interval {interval}"
             if slot in tied:
                 yield tied[slot]
-            elif np.isnan(change):
+            elif np.isnan(change) or fitted.parts[0].ties[slot].any():
                 yield f"{start}, the data do not determine {subject}."
             elif j == schema.in_full:
                 yield f"{start}, {subject} at baseline is {ratio}{detail and f' ({detail})'}."

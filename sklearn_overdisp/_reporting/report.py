@@ -31,7 +31,7 @@ figure { margin: 1.5rem 0; } img { max-width: 100%; }
 _PROFILE_LIMIT = 5_000_000
 _BINARY = (
     "y is only ever 0 or 1, so it varies less than a count would. Refit with robust errors, such "
-    "as cov_type='HC0', for intervals of the right width: that is the modified Poisson regression."
+    "as cov_type='HC1', for intervals of the right width: that is the modified Poisson regression."
 )
 
 
@@ -90,7 +90,10 @@ def _findings(analysis: Any, fitted: Fitted, binary: bool) -> Iterator[str]:
                 analysis.goodness_of_fit,
                 "The residuals are larger than this model allows.",
                 "The residuals are no larger than this model allows.",
-                lambda test: f"The Pearson dispersion is {prose.figure(fitted.dispersion)}",
+                lambda test: (
+                    f"The dispersion, corrected for sparse counts, is "
+                    f"{prose.figure(test.statistic / test.df)}"
+                ),
             ),
         ]
     for run, yes, no, detail in tests:
