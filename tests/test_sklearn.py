@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 import warnings
 
 import numpy as np
@@ -29,7 +30,7 @@ from sklearn_overdisp import (
 )
 from sklearn_overdisp.datasets import make_count_data
 
-from .support import MAIN, TWO_PART, assert_same_fit
+from .support import MAIN, ROOT, TWO_PART, assert_same_fit
 
 
 def failed_checks(estimator):
@@ -48,7 +49,10 @@ def test_estimator_checks(estimator, settings):
 
 @pytest.mark.parametrize("estimator", TWO_PART)
 def test_two_part_checks_fail_only_for_fractional_counts(estimator):
-    for name, error in failed_checks(estimator()).items():
+    failed = failed_checks(estimator())
+    documented = re.findall(r"`(check_\w+)`", (ROOT / "docs" / "development.md").read_text("utf-8"))
+    assert set(failed) == set(documented)
+    for name, error in failed.items():
         assert "needs whole counts" in f"{error} {error.__cause__}", name
 
 
@@ -232,3 +236,7 @@ def test_pickle_is_small_and_plain(estimator):
         sizes.append(len(saved))
     assert sizes[1] <= sizes[0] + 16
     assert {name for module, name in classes if module != "numpy"} == {estimator.__name__}
+
+
+def test_estimator_checks_with_linear_variance():
+    assert failed_checks(NegBinRegressor(variance="linear")) == {}

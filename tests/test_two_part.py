@@ -1,5 +1,7 @@
 """Zero-inflated and hurdle models, beyond their agreement with pscl."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +15,7 @@ from sklearn_overdisp import (
     HurdleRegressor,
     NegBinRegressor,
     PoissonCountRegressor,
+    RankWarning,
     SeparationWarning,
     ZeroInflatedRegressor,
     analyze,
@@ -101,7 +104,7 @@ def test_profile_limit_by_hand(estimator, visits):
     assert 2 * (model.loglike_ + held.fun) == pytest.approx(stats.chi2.ppf(0.95, 1), rel=1e-5)
 
 
-@pytest.mark.parametrize("family", ["poisson", "negbin"])
+@pytest.mark.parametrize("family", ["poisson", "negbin", "negbin1"])
 def test_distribution(estimator, zeros, family):
     X, y = zeros
     model, X = (
@@ -247,8 +250,10 @@ def test_separation_in_the_zero_part(estimator, zeros, level, all_zeros):
     X, y = zeros
     inside = X["region"] == level
     y = y.where(~inside, 0 if all_zeros else y + 1)
-    with pytest.warns(SeparationWarning, match="region"):
+    quiet = estimator is ZeroInflatedRegressor and not all_zeros
+    with nullcontext() if quiet else pytest.warns(SeparationWarning, match="region"):
         model = estimator(exposure="exposure", zero_features=["region"]).fit(X, y)
+    assert ("have no excess zeros" in model.summary()) == quiet
     assert_sound(model, X, y)
     assert np.isnan(model.zero_bse_[1])
     if all_zeros:
@@ -284,3 +289,26 @@ def test_zero_parts_that_are_not_nested_warn(estimator, zeros):
     ]
     with pytest.warns(DataWarning, match="zero part lacks 'income'"):
         lr_test(*models)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+def test_penalised_fit_meets_its_optimality_conditions(estimator, visits, l1_ratio):
+    X, y, alpha = visits[["dose", "years"]], visits["y_zeros"], 0.12
+    model = estimator(exposure="years", alpha=alpha, l1_ratio=l1_ratio).fit(X, y)
+    at = np.array([*params(model), model.zero_intercept_, *model.zero_coef_, np.log(model.theta_)])
+    evaluate, slopes = by_hand(estimator, X, y), np.array([0, 1, 0, 1, 0])
+    pull = jacobian(lambda b: evaluate(b)[0].mean(), at) - alpha * (1 - l1_ratio) * slopes * at
+    bound = alpha * l1_ratio * slopes
+    assert_allclose(pull, np.where(at, bound * np.sign(at), np.clip(pull, -bound, bound)), 0, 1e-7)
+    assert model.loglike_ == pytest.approx(evaluate(at)[0].sum())
+    assert model.odds_ratio_table()["p_value"].isna().all()
+    assert not model.set_params(alpha=9, l1_ratio=1).fit(X, y).zero_coef_.any()
+
+
+def test_clusters_of_sure_zeros_are_not_counted(estimator):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=900), "id": np.arange(900) % 30})
+    X["g"], y = X["id"] >= 4, (X["id"] < 4) * rng.poisson(3, 900) * (rng.random(900) > 0.3)
+    with pytest.warns((SeparationWarning, RankWarning)):
+        model = estimator(family="poisson", cov_type="cluster", cluster="id").fit(X, y)
+    assert "4 clusters" in model.summary()

@@ -65,7 +65,7 @@ class Analysis:
         """
         fitted = self._bound.fitted
         wald = tables.ratio_table(fitted, confidence, per, reference_rows)
-        if fitted.alpha or fitted.cov_type != "model":
+        if fitted.penalty or fitted.cov_type != "model" or any(p.steadied for p in fitted.parts):
             return wald
         if not fitted.converged:
             raise ValueError("Profile intervals need a fit that converged. Raise max_iter.")
@@ -176,7 +176,8 @@ class Analysis:
     def drop1(self) -> pd.DataFrame:
         """Test each column by refitting without it. A factor is one term, in a pipeline too.
 
-        The tests are likelihood-ratio tests with theta held; F tests on Pearson's dispersion for
+        The tests are likelihood-ratio tests, with theta held as in R for the quadratic negative
+        binomial; F tests on Pearson's dispersion for
         quasi-Poisson; and Wald tests under a robust covariance.
 
         Returns

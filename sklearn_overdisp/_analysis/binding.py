@@ -1,5 +1,6 @@
 """Bind a fitted model, however it is wrapped, to the rows that it was fitted to."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,13 +18,15 @@ from .._data.rates import as_rates
 from .._data.training import Encoder
 from .._estimators.base import is_large
 from .._estimators.chain import Chain
-from .._families.counts import variance
-from .._families.two_part import two_part_variance
-from .._fitting.counts import Fit, fit_counts
+from .._families.base import CountFamily, Family
+from .._families.negbin import NegativeBinomial
+from .._fitting.driver import Fit, fit_model
 from .._fitting.estimates import Estimates
 from .._fitting.rank import has_events, judge_rank
+from .._fitting.specification import Specification
 from .._inference.conclude import fingerprint, same_moments
-from .._inference.fitted import NewRows
+from .._inference.delta import diverging_rows
+from .._inference.fitted import NewRows, join_predictors
 from .._inference.predictions import find_faults, read_chunk, read_columns
 from .._optimize.objective import Objective
 from .._optimize.solver import Control
@@ -73,18 +76,18 @@ class Bound:
             parts = self.rows.each(
                 lambda block: fitted.predictors(block.design.load(), block.offset)
             )
-            self.etas: list[Array] = list(map(np.concatenate, zip(*parts, strict=True)))
-            self.mean: Array = np.exp(fitted.family.log_mean(self.etas, fitted.theta))
+            self.etas = join_predictors(parts)
+            self.mean: Array = np.exp(fitted.family.log_mean(self.etas))
             self._verify_residuals()
         self.fitted = replace(fitted, parts=tuple(map(self._with_ties, range(len(fitted.parts)))))
-        self._refits: dict[float | None, Fit] = {}
+        self._refits: dict[Family, Fit] = {}
 
     def _with_ties(self, k: int) -> Estimates:
         """Return a part's estimates, with the ties that a model of format 1 does not have."""
         part = self.fitted.parts[k]
         if part.ties.shape[1] == len(part.aliased):
             return part
-        among = has_events if (self.fitted.kind, k) == ("hurdle", 0) else None
+        among = has_events if self.fitted.specified.parts[k].events_only else None
         return replace(part, ties=judge_rank(self.rows, part.terms, among).null)
 
     def _verify_counts(self) -> None:
@@ -109,9 +112,7 @@ class Bound:
     @cached_property
     def variance(self) -> Array:
         """Each row's variance under the model, without a quasi-Poisson dispersion."""
-        if len(self.etas) > 1:
-            return two_part_variance(self.fitted.family, self.etas, self.fitted.theta)
-        return np.maximum(variance(self.mean, self.fitted.theta), np.finfo(float).tiny)
+        return np.maximum(self.fitted.family.variance(self.etas, self.mean), np.finfo(float).tiny)
 
     @cached_property
     def precision(self) -> Array:
@@ -123,36 +124,38 @@ class Bound:
         """The number of observations that each row stands for."""
         return self.weight / self.precision
 
-    def _vanished(self, block: Block, parts: int) -> Mask:
-        """Mark the rows with no events whose mean the first parts send to zero."""
+    def _vanished(self, block: Block, parts: Sequence[int]) -> Mask:
+        """Mark the rows with no events whose mean some parts send to zero."""
         fitted, design = self.fitted, block.design.load()
-        gone = np.any([fitted.diverging(design, k) for k in range(parts)], axis=0)
+        gone = np.zeros(design.n_rows, bool)
+        for k in parts:
+            gone |= diverging_rows(fitted, design, k)
         if not gone.any():
             return gone
-        log_mean = fitted.family.log_mean(fitted.predictors(design, block.offset), fitted.theta)
+        log_mean = fitted.family.log_mean(fitted.predictors(design, block.offset))
         return gone & (block.counts.y == 0) & (log_mean < -15)
 
     @cached_property
     def finite(self) -> Mask:
         """Which rows are not separated."""
-        return ~np.concatenate(self.rows.each(lambda b: self._vanished(b, len(self.etas))))
+        parts = range(len(self.fitted.parts))
+        return ~np.concatenate(self.rows.each(lambda block: self._vanished(block, parts)))
 
     @cached_property
-    def finite_rows(self) -> Any:
-        """The rows that the count part does not separate."""
-        return self.rows.where(lambda block: ~self._vanished(block, 1))
-
-    @property
     def objective(self) -> Objective:
-        """The likelihood that the fit maximised, without any penalty."""
-        rows = self.rows if self.fitted.kind == "hurdle" else self.finite_rows
-        return Objective(rows, self.fitted.model)
+        """The likelihood that the fit maximised, on the rows that were not set aside."""
+        fitted = self.fitted
+        parts = [k for k, part in enumerate(fitted.specified.parts) if part.zeros_go]
+        rows = self.rows.where(lambda block: ~self._vanished(block, parts))
+        return Objective(rows, fitted.model, fitted.penalty)
 
     @property
-    def params(self) -> Array:
-        """The estimates, as parameters of `objective`."""
-        theta = [np.log(self.fitted.theta)] if self.fitted.model.theta is None else []
-        return np.concatenate([*(part.params for part in self.fitted.parts), theta])
+    def specification(self) -> Specification:
+        """The model that was fitted."""
+        fitted = self.fitted
+        theta = fitted.theta if fitted.specified.has_theta and not fitted.theta_estimated else None
+        terms = (part.terms for part in fitted.parts)
+        return Specification.of(fitted.specified, *terms, theta=theta, penalty=fitted.penalty)
 
     @property
     def control(self) -> Control:
@@ -163,16 +166,21 @@ class Bound:
         """Report progress, if the estimator is verbose."""
         self.chain.last._control().say(message)
 
-    def refit(self, theta: float | None) -> Fit:
-        """Fit the count part's terms alone, under the same penalty, with another theta."""
-        if theta not in self._refits:
-            fitted, terms = self.fitted, self.fitted.parts[0].terms
+    def refit(self, family: Family) -> Fit:
+        """Fit the count part's terms alone, under the same penalty, with another family."""
+        if family not in self._refits:
+            fitted = self.fitted
+            specification = Specification.of(family, fitted.parts[0].terms, penalty=fitted.penalty)
             with all_cores(self.large):
-                fit = fit_counts(
-                    self.rows, terms, theta, self.control, fitted.alpha, fitted.l1_ratio
-                )
-            self._refits[theta] = fit
-        return self._refits[theta]
+                self._refits[family] = fit_model(specification, self.rows, self.control)
+        return self._refits[family]
+
+    @property
+    def quadratic_theta(self) -> float:
+        """Theta in a quadratic negative binomial of the count part's terms."""
+        fitted, family = self.fitted, NegativeBinomial()
+        own = fitted.specified == family and fitted.model.is_glm
+        return fitted.theta if own else self.refit(family).theta
 
     def mean_under(self, coef: Array) -> Array:
         """Return the means that other coefficients give."""
@@ -206,15 +214,16 @@ class Bound:
         if self.fitted.is_quasi:
             raise ValueError(
                 f"{what} needs a distribution, and a quasi-Poisson model has only a mean and a "
-                "variance. Use PoissonCountRegressor or NegBinRegressor."
+                "variance. NegBinRegressor(variance='linear'), which is NB1, has both."
             )
         if (self.y % 1).any():
             raise ValueError(f"{what} needs whole counts, and y has fractions.")
 
-    def need_one_part(self, what: str, reason: str) -> None:
-        """Raise for a zero-inflated or hurdle model."""
-        if len(self.etas) > 1:
+    def count_family(self, what: str, reason: str) -> CountFamily:
+        """Return the family, or raise for a zero-inflated or hurdle model."""
+        if not isinstance(self.fitted.family, CountFamily):
             raise ValueError(f"{what} does not apply to a model with a zero part: {reason}.")
+        return self.fitted.family
 
 
 def _not_training(cause: str) -> ValueError:

@@ -1,29 +1,30 @@
 """Residuals, influence, and tests of whether a model fits."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
-from scipy.interpolate import PchipInterpolator
 from scipy.special import ndtri
 from sklearn.utils import check_random_state
 
-from .._families.counts import Counts, NegativeBinomial, working_weight, zero_surprise
-from .._families.special import half_deviance, log_probability
-from .._fitting.two_part import fit_two_parts
-from .._inference.conclude import with_free_theta
-from .._inference.covariance import CLUSTERED, FULL_LEVERAGE
+from .._backends.rows import Block
+from .._families.base import CountFamily
+from .._families.counts import Counts
+from .._families.poisson import Poisson
+from .._fitting.driver import fit_model
+from .._fitting.specification import INTERCEPT_ONLY, Specification
+from .._inference.covariance import CLUSTERED, FULL_LEVERAGE, hat_form
 from .._inference.distributions import distribution
 from .._inference.exponent import estimate_exponent, exposure_as_size
-from .._inference.pearson import farrington
+from .._inference.pearson import farrington, with_free_theta
 from .._inference.results import HypothesisTest, check_choice
 from .._inference.scores import Deviances
-from .._optimize.information import damped_cholesky, inverse, solve
-from .._optimize.objective import Objective
+from .._optimize.information import Information
+from .._optimize.model import Model
 from .._reporting.summary import criteria
-from .._reporting.tables import PENALISED
 from .._typing import Array
 from .binding import Bound
 
@@ -68,9 +69,10 @@ def residuals(bound: Bound, kind: str, random_state: Any = 0) -> Array:
     if kind == "pearson":
         return raw * np.sqrt(bound.precision / bound.variance)
     if kind == "deviance":
-        bound.need_one_part("A deviance residual", "use 'pearson' or 'quantile'")
-        half = half_deviance(y, bound.etas[0], bound.fitted.theta)
-        return np.sign(raw) * np.sqrt(2 * bound.precision * half)
+        family = bound.count_family("A deviance residual", "use 'pearson' or 'quantile'")
+        # The score says on which side the count's likeliest mean lies.
+        side = np.sign(family.derivatives(Counts(y), bound.etas, False, False).scores[0])
+        return np.asarray(side * np.sqrt(2 * bound.precision * family.half_deviance(y, bound.etas)))
     bound.need_distribution("A quantile residual")
     if not isinstance(random_state, np.random.Generator):
         random_state = check_random_state(random_state)
@@ -82,39 +84,12 @@ def residuals(bound: Bound, kind: str, random_state: Any = 0) -> Array:
     return np.where(below < above, 1, -1) * ndtri(np.minimum(np.minimum(below, above), 0.5))
 
 
-def _by_block(bound: Bound, values: Array) -> dict[int, Array]:
-    """Cut row-wise values as the rows are cut, keyed by each block's identity."""
-    ends = np.cumsum([len(block.offset) for block in bound.rows.blocks])
-    return dict(zip(map(id, bound.rows.blocks), np.split(values, ends[:-1]), strict=True))
-
-
-def _gram(bound: Bound, weight: Array) -> Array:
-    model, parts = bound.fitted.model, _by_block(bound, weight)
-    pieces = bound.rows.sum(lambda b: b.design.load(model.recipes).gram(parts[id(b)]))
-    return model.matrix(bound.rows.layout, [pieces])
-
-
-def _tdot(bound: Bound, values: Array) -> Array:
-    model, parts = bound.fitted.model, _by_block(bound, values)
-    return model.vector([bound.rows.sum(lambda b: b.design.load(model.recipes).tdot(parts[id(b)]))])
-
-
 def influence(bound: Bound) -> pd.DataFrame:
     """Return R's ``hatvalues``, ``cooks.distance`` and ``rstandard``."""
-    bound.need_one_part("influence", "it has no hat matrix")
-    fitted, basis = bound.fitted, bound.fitted.parts[0].basis
-    working = working_weight(bound.mean, fitted.theta) * bound.finite
-    information = _gram(bound, bound.weight * working)
-    ridge = Objective(bound.rows, fitted.model, fitted.alpha, fitted.l1_ratio).ridge
-    if ridge is not None:
-        information += basis.restate(ridge)
-    active = (
-        (fitted.parts[0].params != 0) | (basis.slots == 0) | (not fitted.alpha * fitted.l1_ratio)
-    )
-    bread, at = np.zeros_like(information), np.ix_(active, active)
-    bread[at] = inverse(damped_cholesky(information[at]))
-    form = basis.scatter(basis.scatter(bread).T)
-    spreads = bound.rows.each(lambda block: block.design.load(basis.recipes).quadratic(form))
+    family, fitted = bound.count_family("influence", "it has no hat matrix"), bound.fitted
+    form, recipes = hat_form(bound.objective, fitted.params), fitted.model.recipes
+    spreads = bound.rows.each(lambda block: block.design.load(recipes).quadratic(form))
+    working = family.working_weight(bound.etas, bound.mean) * bound.finite
     leverage = np.clip(np.concatenate(spreads) * working * bound.precision, 0.0, 1.0)
     rest = np.where(leverage > FULL_LEVERAGE, np.nan, 1 - leverage)
     scale, rank = fitted.scale or np.nan, leverage @ bound.repeats
@@ -129,9 +104,9 @@ def influence(bound: Bound) -> pd.DataFrame:
 def dispersion_test(bound: Bound, kind: str) -> HypothesisTest:
     """Test the Poisson fit of the model's terms against a larger variance."""
     check_choice("kind", kind, ("linear", "quadratic"))
-    bound.need_one_part("dispersion_test", "compare its two families with lr_test")
+    bound.count_family("dispersion_test", "compare its two families with lr_test")
     is_poisson, at = np.isinf(bound.fitted.theta), bound.finite
-    mu = (bound.mean if is_poisson else bound.mean_under(bound.refit(np.inf).estimates.coef))[at]
+    mu = (bound.mean if is_poisson else bound.mean_under(bound.refit(Poisson()).parts[0].coef))[at]
     y, repeats = bound.y[at], bound.repeats[at]
     excess = (bound.precision[at] * (y - mu) ** 2 - y) / np.maximum(mu, np.finfo(float).tiny)
     x = np.ones(len(y)) if kind == "linear" else mu
@@ -163,7 +138,7 @@ def exposure_test(bound: Bound) -> HypothesisTest:
     if clustered and bound.rows.blocks[0].clusters is None:
         raise ValueError("exposure_test needs the cluster column in X, as fit had it.")
     # Weighing rows as the negative binomial does keeps a few large exposures from deciding.
-    theta = fitted.theta if fitted.kind == "negbin" else bound.refit(None).theta
+    theta = bound.quadratic_theta
     found = estimate_exponent(
         bound.rows, fitted.parts[0].terms, exposure_as_size, fitted.weight_kind, theta, clustered
     )
@@ -186,56 +161,44 @@ def exposure_test(bound: Bound) -> HypothesisTest:
     )
 
 
-def _theta_information(mu: Array, theta: float) -> Array:
-    """Return each row's expected information about log theta, interpolated over the means."""
-    logs = np.log(np.maximum(mu, 1e-4))
-    grid, values = np.arange(logs.min() - 0.25, logs.max() + 0.5, 0.25), []
-    chances = theta / (theta + np.exp(grid))
-    for eta, chance, top in zip(
-        grid, chances, stats.nbinom.isf(1e-12, theta, chances), strict=True
-    ):
-        if top < 20_000:
-            y = np.arange(top + 3)
-            mass = np.exp(log_probability(y, np.full(len(y), eta), theta))
-        else:  # Too many counts to list, so take equally likely ones.
-            mass = np.full(2_000, 1 / 2_000)
-            y = stats.nbinom.ppf(np.cumsum(mass) - mass / 2, theta, chance)
-        counts = Counts(y)
-        terms = NegativeBinomial().terms(counts, [np.full(len(y), eta)], theta, True, False)
-        assert terms.theta_score is not None
-        values.append(
-            np.log(
-                mass @ (terms.theta_score + counts.saturated_derivatives(theta)[0]) ** 2 + 1e-300
-            )
-        )
-    return np.exp(PchipInterpolator(grid, values)(logs)) * (mu >= 1e-4)
+def _zero_moments(model: Model, params: Array, repeated: bool, block: Block) -> tuple[Any, ...]:
+    """Return the variance of the number of zeros, its covariance with the scores, and theirs.
+
+    The last two come twice: under the weights, and under what the weights do to a variance.
+    """
+    (design, etas), counts, family = model.load(block, params), block.counts, model.family
+    assert isinstance(family, CountFamily)
+    zero, fisher = family.log_zero(etas, model.free_theta), family.fisher(etas)
+    chance, extra = np.exp(zero.loglike), 1.0 if repeated else counts.weigh(np.ones(design.n_rows))
+    return (
+        counts.total(extra * chance * -np.expm1(zero.loglike)),
+        *(
+            model.products(design, counts, [w * chance * s for s in zero.scores])
+            for w in (1, extra)
+        ),
+        *(model.grams(design, counts, {k: w * v for k, v in fisher.items()}) for w in (1, extra)),
+    )
 
 
 def zero_test(bound: Bound) -> ZeroTest:
     """Compare the number of zeros with the model's, allowing for the estimation."""
-    bound.need_one_part("zero_test", "that part is fitted to the zeros")
+    family, fitted = (
+        bound.count_family("zero_test", "that part is fitted to the zeros"),
+        bound.fitted,
+    )
     bound.need_distribution("zero_test")
-    fitted, mu, weight = bound.fitted, bound.mean, bound.weight
-    if fitted.alpha:
-        raise ValueError(PENALISED)
-    surprise, working = (
-        zero_surprise(mu, fitted.theta),
-        working_weight(mu, fitted.theta) * bound.finite,
-    )
-    chance, squared = np.exp(-surprise), weight * bound.precision
-    observed, expected = float(weight @ (bound.y == 0)), float(weight @ chance)
+    if fitted.penalty:
+        raise ValueError(fitted.penalty.refusal)
+    chance = np.exp(family.log_zero(bound.etas, False).loglike)
+    observed, expected = float(bound.weight @ (bound.y == 0)), float(bound.weight @ chance)
+    estimated = fitted.theta_estimated and fitted.theta < 1e6 * bound.mean.max()
+    objective, params = with_free_theta(bound.objective, fitted.params, estimated)
+    rows, model, repeated = objective.rows, objective.model, fitted.weight_kind == "frequency"
+    spread, slopes, covariance, *grams = rows.sum(partial(_zero_moments, model, params, repeated))
+    information, meat = (model.matrix(rows.layout, each) for each in grams)
     # The fit takes up the part of the zeros' variance that the scores explain.
-    spread = squared @ (chance * -np.expm1(-surprise))
-    shift = solve(
-        damped_cholesky(_gram(bound, weight * working)), _tdot(bound, weight * chance * working)
-    )
-    spread += shift @ (
-        _gram(bound, squared * working) @ shift - 2 * _tdot(bound, squared * chance * working)
-    )
-    if fitted.theta_estimated and fitted.theta < 1e6 * mu.max():
-        slope, information = chance * (surprise - working), _theta_information(mu, fitted.theta)
-        share = weight @ slope / (weight @ information + 1e-300)
-        spread += share * (share * squared @ information - 2 * squared @ slope)
+    shift = Information(information).solve(slopes)
+    spread += shift @ (meat @ shift - 2 * covariance)
     statistic = (observed - expected) / np.sqrt(spread) if spread > 0 else 0.0
     p_value = 2 * stats.norm.sf(abs(statistic))
     if (few := bound.repeats @ (chance * bound.finite)) < 10:  # Too few for the normal curve.
@@ -255,8 +218,7 @@ def zero_test(bound: Bound) -> ZeroTest:
 def goodness_of_fit(bound: Bound) -> GoodnessOfFit:
     """Test the fit by Farrington's form of Pearson's statistic, and by the deviance."""
     fitted, repeats = bound.fitted, bound.repeats * bound.finite
-    estimated = fitted.theta_estimated and len(fitted.parts) == 1
-    at = with_free_theta(bound.objective, bound.params, estimated)
+    at = with_free_theta(bound.objective, fitted.params, fitted.theta_estimated)
     found = farrington(*at, fitted.weight_kind == "frequency", fitted.df_resid)
     p_value, deviance_p = found.tails()[1], stats.chi2.sf(fitted.deviance, fitted.df_resid)
     reliable = repeats @ (bound.mean < 5) <= repeats.sum() / 5
@@ -267,7 +229,7 @@ def goodness_of_fit(bound: Bound) -> GoodnessOfFit:
             "Neither test means anything for quasi-Poisson, whose dispersion is chosen to match "
             "Pearson's statistic."
         )
-    elif len(fitted.parts) > 1:
+    elif not fitted.family.has_deviance:
         reliable, note = False, "A model with a zero part has no deviance test."
     elif not reliable:
         note = "The deviance test is unreliable here: over a fifth of the fitted means are below 5."
@@ -289,10 +251,9 @@ def fit_statistics(bound: Bound) -> "pd.Series[float]":
     loglike, aic, bic = criteria(fitted)
     gain = fitted.null_deviance - fitted.deviance
     null = loglike - gain / 2
-    if len(fitted.parts) > 1:
-        terms, theta = np.zeros(1, np.intp), None if fitted.theta_estimated else np.inf
-        fit = fit_two_parts(bound.rows, fitted.family, (terms, terms), theta, bound.control)
-        null = bound.rows.totals.saturated + fit.value
+    if not fitted.family.has_deviance:
+        bare = Specification.of(fitted.specified, *[INTERCEPT_ONLY] * len(fitted.specified.parts))
+        null = bound.rows.totals.saturated + fit_model(bare, bound.rows, bound.control).sums.loglike
     with np.errstate(divide="ignore", invalid="ignore"):
         nagelkerke = np.expm1(-gain / n) / np.expm1(-fitted.null_deviance / n)
     exposure = np.exp(bound.offset - bound.offset.max())

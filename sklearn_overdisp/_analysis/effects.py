@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from .._inference.delta import moved_beyond_the_data, weighted_mean
 from .._inference.fitted import Fitted, NewRows
 from .._inference.results import critical_value, noted
 from .._reporting.explain import cautions
-from .._reporting.tables import PENALISED
 from .._typing import Array
 from .inputs import Inputs
 
@@ -38,10 +38,10 @@ class Averager:
         """Return a row for each group: the average over altered rows, and then its gradient."""
         fitted = self.bound.fitted
         with np.errstate(over="ignore", invalid="ignore"):
-            beyond = fitted.moved_beyond_the_data(self._training, rows)
+            beyond = moved_beyond_the_data(fitted, self._training, rows)
             return np.array(
                 [
-                    fitted.weighted_mean(rows, factor * share)
+                    weighted_mean(fitted, rows, factor * share)
                     + (np.nan if share[beyond].any() else 0)
                     for share in self.shares.values()
                 ]
@@ -57,12 +57,12 @@ def _estimates(
 ) -> tuple[Array, Array, float]:
     """Return the values and errors in results of an `Averager`, and the intervals' multiplier."""
     stacked = np.reshape(results, (-1, 1 + len(fitted.covariance.matrix)))
-    reach = critical_value(confidence, fitted.test_df) + (np.nan if fitted.alpha else 0.0)
+    reach = critical_value(confidence, fitted.test_df) + fitted.penalty.blank
     return stacked[:, 0], fitted.covariance.errors(stacked[:, 1:], _NEGLIGIBLE), reach
 
 
 def _notes(fitted: Fitted, undetermined: bool) -> list[str]:
-    return [PENALISED * bool(fitted.alpha), _NOT_DETERMINED * undetermined, *cautions(fitted)]
+    return [fitted.penalty.refusal, _NOT_DETERMINED * undetermined, *cautions(fitted)]
 
 
 def _effects_of(inputs: Inputs, j: int, average: Averager) -> dict[str, Array]:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from .._families.counts import variance
+from .._families.poisson import Poisson
 from .._inference.distributions import distribution
 from .._inference.results import noted
 from .._typing import Array, Indices
@@ -84,21 +84,19 @@ def variance_table(bound: Bound, n_bins: int | None) -> pd.DataFrame:
     fitted, at = bound.fitted, bound.finite
     mu, repeats = bound.mean[at], bound.repeats[at]
     bins = _equal_bins(mu, n_bins or int(np.clip(len(mu) // 25, 3, 20)))
-    dispersion, theta = fitted.dispersion, fitted.theta
-    if fitted.kind not in ("poisson", "quasi_poisson"):
-        fit = bound.refit(np.inf)
-        df_resid = fitted.df_resid if len(fitted.parts) == 1 else fitted.n_obs - fit.estimates.rank
+    dispersion, theta = fitted.dispersion, bound.quadratic_theta
+    if fitted.specified != Poisson():
+        fit = bound.refit(Poisson())
+        df_resid = fitted.df_resid if fitted.model.is_glm else fitted.n_obs - fit.rank
         dispersion = fit.sums.pearson / df_resid if df_resid > 0 else np.nan
-    if fitted.kind != "negbin":
-        theta = bound.refit(None).theta
     values = {
         "mean": mu,
         "variance": (bound.precision * (bound.y - bound.mean) ** 2)[at],
         "poisson": mu,
         "quasi_poisson": dispersion * mu,
-        "negbin": variance(mu, theta),
+        "negbin": mu * (1 + mu / theta),
     }
-    if len(fitted.parts) > 1:
+    if not fitted.model.is_glm:
         values["model"] = bound.variance[at]
     means = {name: _bin_means(bins, each, repeats) for name, each in values.items()}
     table = pd.DataFrame({"n": np.bincount(bins, repeats), **means}).rename_axis("bin")
@@ -113,7 +111,7 @@ def rootogram_table(bound: Bound, max_count: int | None) -> pd.DataFrame:
     lower = np.arange(0, top + width + 1, width)
     upper = np.append(lower[1:] - 1.0, np.inf)
     observed = np.bincount(np.searchsorted(upper, bound.y), bound.weight, len(upper))
-    etas, weight = bound.etas, bound.weight
+    etas, weight = list(np.broadcast_arrays(*bound.etas)), bound.weight
     if len(weight) > 50_000:  # Rows whose predictors agree to 1% have nearly one distribution.
         groups = (
             pd.DataFrame(np.round(100 * np.column_stack(etas)))

@@ -6,13 +6,15 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
 
-from .._fitting.counts import fit_counts
+from .._fitting.driver import fit_model
 from .._fitting.rank import judge_rank
-from .._fitting.two_part import fit_two_parts
+from .._fitting.specification import Specification
+from .._inference.fitted import Fitted
 from .._inference.results import chi2_or_f, critical_value, noted
 from .._optimize.objective import Objective
-from .._optimize.solver import Curvature, maximise
-from .._reporting.tables import PENALISED, covariance_name, wald_test
+from .._optimize.solver import maximise, theta_outside
+from .._optimize.steps import Curvature
+from .._reporting.tables import covariance_name, wald_test
 from .._typing import Array
 from .binding import Bound
 
@@ -59,8 +61,8 @@ class _Profile:
                 start,
                 self.control,
                 guess=curvature.information,
-                held=held,
-                log_theta_limits=(-20, 40),
+                fixed=np.append(held, np.zeros(len(params) - n)),
+                stop=theta_outside(-20, 40) if objective.model.constant_theta else None,
             )
             params, curvature, at, root = (
                 fit.params,
@@ -101,7 +103,7 @@ class _Profile:
         params = self.params - brentq(excess, 0, far, xtol=1e-15) * direction
         information = self.objective(params).information
         assert information is not None
-        return params, Curvature(information, len(params))
+        return params, Curvature(information, self.objective.model.n_coef)
 
 
 def profile_limits(bound: Bound, confidence: float) -> Array:
@@ -110,23 +112,26 @@ def profile_limits(bound: Bound, confidence: float) -> Array:
     limits, cutoff = np.full((len(part.coef), 2), np.nan), critical_value(confidence, np.inf)
     if not fitted.scale > 0:
         return limits
-    profile = _Profile(bound, bound.objective, bound.params, cutoff)
+    profile = _Profile(bound, bound.objective, bound.fitted.params, cutoff)
     finite = part.terms[~part.undefined[part.terms]]
     for number, slot in enumerate(finite, 1):
         bound.say(f"profiling {fitted.schema.slot_names[slot]} ({number} of {len(finite)})")
         limits[slot] = profile.both(slot)
     diverging = np.flatnonzero(np.isinf(part.limits)).tolist()
-    if len(diverging) and len(fitted.parts) == 1:
+    if len(diverging) and fitted.family.has_deviance:
         basis = judge_rank(bound.rows, part.terms).basis
-        objective = Objective(bound.rows, replace(fitted.model, bases=(basis,)))
-        profile = _Profile(bound, objective, basis.reduce(part.coef), cutoff)
-        direction = basis.reduce(part.coef - part.basis.expand(part.params))
+        objective = Objective(
+            bound.rows, replace(fitted.model, bases=(basis, *fitted.model.bases[1:]))
+        )
+        rest = fitted.params[len(part.params) :]
+        profile = _Profile(bound, objective, np.append(basis.reduce(part.coef), rest), cutoff)
+        direction = np.append(basis.reduce(part.coef - part.basis.expand(part.params)), 0 * rest)
         params, curvature = profile.retreat(direction)
         for slot in diverging:
             bound.say(f"profiling {fitted.schema.slot_names[slot]} (one side)")
             way, held = -int(np.sign(part.limits[slot])), profile.weights(slot)
             reach = float(held @ curvature.solve(held)) ** 0.5
-            reach = min(reach, abs(float(held @ direction)) / 30)
+            reach = min(reach, abs(float(held @ direction[: len(held)])) / 30)
             end = profile.limit(slot, way, params, curvature, reach)
             limits[slot] = sorted([part.limits[slot], end])
     return limits
@@ -134,25 +139,26 @@ def profile_limits(bound: Bound, confidence: float) -> Array:
 
 def _without(bound: Bound, slots: list[int]) -> tuple[float, int]:
     """Refit without some terms; return the rise in the deviance and the fall in the rank."""
-    fitted, rows = bound.fitted, bound.rows
-    terms = [part.terms[~np.isin(part.terms, slots)] for part in fitted.parts]
-    rank = sum(part.rank for part in fitted.parts)
-    if len(terms) > 1:
-        theta = None if fitted.theta_estimated else np.inf
-        both = fit_two_parts(rows, fitted.family, (terms[0], terms[1]), theta, bound.control)
-        rise = 2 * (fitted.loglike - rows.totals.saturated - both.value)
-        return max(rise, 0.0), rank - sum(part.rank for part in both.parts)
-    fit = fit_counts(rows, terms[0], fitted.theta, bound.control)
-    return max(2 * fit.sums.half_deviance - fitted.deviance, 0.0), rank - fit.estimates.rank
+    fitted, full = bound.fitted, bound.specification
+    terms = [each[~np.isin(each, slots)] for each in full.terms]
+    theta = fitted.theta if _holds_theta(fitted) else full.theta
+    fit = fit_model(Specification.of(full.family, *terms, theta=theta), bound.rows, bound.control)
+    rise = 2 * (fitted.loglike - bound.rows.totals.saturated - fit.sums.loglike)
+    return max(rise, 0.0), sum(part.rank for part in fitted.linear_parts) - fit.rank
+
+
+def _holds_theta(fitted: Fitted) -> bool:
+    """Tell whether refits keep the full model's theta, as R's do for a generalised linear model."""
+    return fitted.specified.is_glm and fitted.specified.has_theta and fitted.model.is_glm
 
 
 def drop1(bound: Bound, groups: dict[str, list[int]]) -> pd.DataFrame:
     """Test each group of slots by leaving it out."""
     fitted, robust = bound.fitted, bound.fitted.cov_type != "model"
-    if fitted.alpha:
-        raise ValueError(PENALISED)
+    if fitted.penalty:
+        raise ValueError(fitted.penalty.refusal)
     if robust:
-        bound.need_one_part("drop1 under a robust covariance", "use wald_test for the count part")
+        bound.count_family("drop1 under a robust covariance", "use wald_test for the count part")
     results, method, reasons = {}, "", []
     for number, (name, slots) in enumerate(groups.items(), 1):
         bound.say(f"dropping {name} ({number} of {len(groups)})")
@@ -178,8 +184,8 @@ def drop1(bound: Bound, groups: dict[str, list[int]]) -> pd.DataFrame:
         if robust
         else method and f"{method}s."
     )
-    if len(fitted.parts) > 1:
+    if len(fitted.linear_parts) > 1:
         note += " Each column leaves both parts."
-    elif np.isfinite(fitted.theta):
+    elif _holds_theta(fitted) and np.isfinite(fitted.theta):
         note += " Theta is held at the full model's value."
     return noted(table, note.strip(), *reasons)

@@ -9,11 +9,12 @@ from scipy import stats
 
 from .._estimators.base import check_number
 from .._estimators.chain import Chain, name_models
+from .._families.poisson import Poisson
 from .._inference.conclude import same_moments
 from .._inference.fitted import Fitted
 from .._inference.results import HypothesisTest, chi2_or_f, noted
 from .._reporting.summary import criteria, title
-from .._reporting.tables import COUNT_PART, ratio_table
+from .._reporting.tables import ratio_table
 from .._warnings import DataWarning, listing, warn
 
 
@@ -78,9 +79,7 @@ def qaic(*models: Any, dispersion: float | None = None) -> "pd.Series[float]":
     fits = _on_same_rows(models)
     if dispersion is not None:
         check_number("dispersion", dispersion, 1e-300, 1e300)
-    if others := [
-        name for name, fit in fits.items() if fit.kind not in ("poisson", "quasi_poisson")
-    ]:
+    if others := [name for name, fit in fits.items() if fit.specified != Poisson()]:
         raise ValueError(
             f"QAIC is for Poisson and quasi-Poisson models, not {listing(others)}. Compare models "
             "that have a likelihood by AIC, and the two kinds by cross-validation."
@@ -117,7 +116,8 @@ def compare_models(*models: Any) -> pd.DataFrame:
     quasi = {name: fit for name, fit in fits.items() if fit.is_quasi}
     sections: dict[str, dict[str, Any]] = {}
     for name, fit in fits.items():
-        for k, prefix in enumerate(["", "zero_"][: len(fit.parts)]):
+        for k, part in enumerate(fit.specified.parts[: len(fit.linear_parts)]):
+            prefix = f"{part.name}_" if k else ""
             table = ratio_table(fit, 0.95, None, False, k)
             for column in ("coef", "std_err"):
                 sections.setdefault(prefix + column, {})[name] = table[column]
@@ -142,7 +142,10 @@ def compare_models(*models: Any) -> pd.DataFrame:
         "QAIC compares quasi-Poisson models with each other only, never with an AIC."
         if quasi
         else "",
-        COUNT_PART.replace("rate ratios", "coefficients") if "zero_coef" in sections else "",
+        *{
+            fit.specified.parts[0].note.replace("rate ratios", "coefficients")
+            for fit in fits.values()
+        },
     )
 
 
@@ -154,13 +157,21 @@ def _columns(fitted: Fitted, k: int) -> list[str]:
 
 
 def _check_nested(small: Fitted, large: Fitted) -> None:
-    kinds = {"negbin" if fit.kind == "poisson" else fit.kind for fit in (small, large)}
-    if small.alpha or large.alpha:
+    if small.penalty or large.penalty:
         raise ValueError("A likelihood-ratio test needs unpenalised fits. Refit with alpha=0.")
+    if any(part.steadied for part in (*small.parts, *large.parts)):
+        raise ValueError(
+            "A likelihood-ratio test needs maxima, and one of these fits was steadied."
+        )
     if not (small.converged and large.converged):
         raise ValueError("A likelihood-ratio test needs fits that converged. Raise max_iter.")
-    if len(kinds) > 1:
-        remedy = "cross-validation" if "quasi_poisson" in kinds else "AIC, with compare_models"
+    related = (
+        small.specified in (large.specified, large.specified.limit)
+        or small.specified.limit == large.specified
+    )
+    if not related or small.is_quasi != large.is_quasi:
+        quasi = small.is_quasi or large.is_quasi
+        remedy = "cross-validation" if quasi else "AIC, with compare_models"
         raise ValueError(
             f"{title(small)} and {title(large)} models are not nested in a way that this test "
             f"covers. Compare them by {remedy}."
@@ -185,9 +196,10 @@ def _check_nested(small: Fitted, large: Fitted) -> None:
             raise ValueError("The models were fitted to different rows: their exposures differ.")
         doubts.append("only one has an exposure")
     if small.schema.named and large.schema.named:
-        for k in range(len(small.parts)):
+        for k in range(min(len(small.linear_parts), len(large.linear_parts))):
             if missing := [name for name in _columns(small, k) if name not in _columns(large, k)]:
-                doubts.append(f"the larger{' zero part' if k else ''} lacks {listing(missing)}")
+                where = f" {large.specified.parts[k].label}" if k else ""
+                doubts.append(f"the larger{where} lacks {listing(missing)}")
     if doubts:
         warn(
             f"The test holds only if the models are nested, but {' and '.join(doubts)}.",

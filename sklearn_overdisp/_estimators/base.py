@@ -11,23 +11,28 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._backends.threads import all_cores
 from .._data.columns import Labelled, is_dask
+from .._data.schema import Schema
 from .._data.survey import Chunk
 from .._data.training import MemorySource, Source, Training, prepare
 from .._data.weights import WEIGHT_KINDS
 from .._families.distributions import LARGEST_DRAW, TOO_LARGE
+from .._fitting.driver import fit_model
+from .._fitting.specification import Earlier, Specification
 from .._inference import distributions, predictions
+from .._inference.conclude import conclude
 from .._inference.covariance import CLUSTERED, COV_TYPES, term_covariance
 from .._inference.exponent import check_exponents
 from .._inference.fitted import Fitted, NewRows
 from .._inference.results import check_choice
 from .._inference.scores import chunk_deviances
+from .._optimize.penalties import ElasticNet
 from .._optimize.solver import Control
 from .._reporting.explain import problems
 from .._reporting.summary import criteria
 from .._typing import Array, Data
 from .._warnings import warn
 from .reporting import ReportingMixin
-from .saved import SavedMixin
+from .saved import SavedMixin, from_state, to_state
 
 
 def check_number(name: str, value: Any, low: float, high: float, kind: type = Real) -> None:
@@ -56,6 +61,9 @@ def is_large(X: Data) -> bool:
 class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC):  # type: ignore[misc]
     """The base of all five regressors."""
 
+    _quasi = False
+    alpha: float
+    l1_ratio: float
     exposure: str | int | None
     offset: str | int | None
     weight_kind: str
@@ -81,12 +89,14 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
     def _fitted(self) -> Fitted:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        return Fitted.load(self._state)
+        return from_state(self._state)
 
     def _check_parameters(self) -> None:
         check_choice("weight_kind", self.weight_kind, WEIGHT_KINDS)
         check_choice("handle_unknown", self.handle_unknown, ("warn", "average", "error"))
         check_choice("cov_type", self.cov_type, COV_TYPES)
+        check_number("alpha", self.alpha, 0, 1e300)
+        check_number("l1_ratio", self.l1_ratio, 0, 1)
         check_number("max_iter", self.max_iter, 1, np.inf, Integral)
         check_number("tol", self.tol, 0, 1e300)
         for name in ("fit_intercept", "warm_start"):
@@ -123,9 +133,22 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
 
         return Control(self.tol, self.max_iter, report if self.verbose else None)
 
+    def _penalty(self) -> ElasticNet:
+        return ElasticNet(float(self.alpha), float(self.l1_ratio))
+
     @abstractmethod
+    def _specification(self, schema: Schema) -> Specification:
+        """Say what the parameters ask for, in terms of the columns that X has."""
+
     def _solve(self, training: Training, earlier: Fitted | None) -> Fitted:
-        """Fit the model, from an earlier fit with the same terms if there is one."""
+        """Fit the model, from an earlier fit if that had the same terms and finite estimates."""
+        specification, start = self._specification(training.schema), None
+        if earlier is not None and earlier.schema.slot_names == training.schema.slot_names:
+            parts = earlier.linear_parts
+            if len(parts) == specification.n_linear and not any(part.flat.size for part in parts):
+                start = Earlier([part.coef for part in parts], earlier.theta)
+        fit = fit_model(specification, training.rows, self._control(), start)
+        return conclude(training, fit, self.cov_type, self._quasi)
 
     def fit(
         self,
@@ -164,8 +187,6 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         with all_cores(is_large(X)):
             training = self._prepare(X, given)
             schema = training.schema
-            if earlier is not None and earlier.schema.slot_names != schema.slot_names:
-                earlier = None
             fitted = self._solve(training, earlier)
             check_exponents(training, self.weight_kind, fitted.parts[0].coef)
         for message, category in problems(fitted):
@@ -174,7 +195,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         if schema.named and not isinstance(X, Labelled):
             attributes["feature_names_in_"] = np.array(schema.names, dtype=object)
         self.__dict__.update(attributes)
-        self._state = fitted.save()
+        self._state = to_state(fitted)
         return self
 
     def _attributes(self, fitted: Fitted) -> dict[str, Any]:

@@ -3,24 +3,24 @@
 from numbers import Real
 from typing import Any
 
-import numpy as np
-
 from .._data.columns import is_dask
 from .._data.partitions import DaskSource
-from .._data.training import Source, Training
-from .._fitting.counts import Start, fit_counts
+from .._data.schema import Schema
+from .._data.training import Source
+from .._families.names import COUNT_FAMILIES
+from .._families.poisson import Poisson
+from .._fitting.specification import Specification
 from .._inference import dask_predictions
-from .._inference.conclude import conclude
-from .._inference.fitted import Fitted
+from .._inference.results import check_choice
 from .._typing import Data
-from .base import CountModel, check_number
+from .base import CountModel
 from .docs import shared_docs
+
+_VARIANCES = {"quadratic": "negbin", "linear": "negbin1"}
 
 
 class LogLinearModel(CountModel):
     """A count model with one linear predictor."""
-
-    _kind: str
 
     def __init__(
         self,
@@ -55,11 +55,6 @@ class LogLinearModel(CountModel):
         self.warm_start = warm_start
         self.verbose = verbose
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_number("alpha", self.alpha, 0, 1e300)
-        check_number("l1_ratio", self.l1_ratio, 0, 1)
-
     def _source(self, X: Data, keys: dict[str, Any], given: dict[str, Data]) -> Source:
         return (
             DaskSource(X, keys, given, self._control().say)
@@ -81,17 +76,8 @@ class LogLinearModel(CountModel):
             else super()._score(X, given)
         )
 
-    def _given_theta(self) -> float | None:
-        return np.inf
-
-    def _solve(self, training: Training, earlier: Fitted | None) -> Fitted:
-        start, theta = None, self._given_theta()
-        if earlier is not None and not earlier.parts[0].flat.size:
-            start = Start(earlier.parts[0].coef, earlier.theta)
-        penalty = float(self.alpha), float(self.l1_ratio)
-        terms = training.schema.terms()
-        fit = fit_counts(training.rows, terms, theta, self._control(), *penalty, start)
-        return conclude(self._kind, training, fit, self.cov_type, theta is None)
+    def _specification(self, schema: Schema) -> Specification:
+        return Specification.of(Poisson(), schema.terms(), penalty=self._penalty())
 
 
 @shared_docs
@@ -116,8 +102,6 @@ class PoissonCountRegressor(LogLinearModel):
     >>> model.predict([[0], [1]]).round(6)
     array([2., 6.])
     """
-
-    _kind = "poisson"
 
 
 @shared_docs
@@ -144,22 +128,26 @@ class QuasiPoissonRegressor(LogLinearModel):
     8.0
     """
 
-    _kind = "quasi_poisson"
+    _quasi = True
 
 
 @shared_docs
 class NegBinRegressor(LogLinearModel):
     """Negative binomial regression with a log link: R's ``MASS::glm.nb``.
 
-    The variance is ``mu + mu**2 / theta``. Standard errors use the expected information with
-    theta held, and tests are z tests. Counts that show no overdispersion give an infinite theta
-    and the Poisson fit.
+    Tests are z tests. Counts that show no overdispersion give an infinite theta and the Poisson
+    fit.
 
     Parameters
     ----------
     theta : float, default=None
         R's theta, the reciprocal of statsmodels' alpha. By default it is estimated by maximum
         likelihood, and never penalised.
+    variance : {"quadratic", "linear"}, default="quadratic"
+        "quadratic" is ``mu + mu**2 / theta``, with errors from the expected information with theta
+        held. "linear" is NB1, ``mu + mu / theta``: quasi-Poisson's variance with a likelihood. Its
+        errors come from the observed information of all parameters, as for glmmTMB's ``nbinom1``,
+        which reports ``1 / theta``.
     $penalty
     $parameters
 
@@ -176,12 +164,11 @@ class NegBinRegressor(LogLinearModel):
     2
     """
 
-    _kind = "negbin"
-
     def __init__(
         self,
         *,
         theta: float | None = None,
+        variance: str = "quadratic",
         alpha: float = 0.0,
         l1_ratio: float = 0.0,
         exposure: str | int | None = None,
@@ -214,11 +201,15 @@ class NegBinRegressor(LogLinearModel):
             verbose=verbose,
         )
         self.theta = theta
+        self.variance = variance
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
+        check_choice("variance", self.variance, tuple(_VARIANCES))
         if self.theta is not None and not (isinstance(self.theta, Real) and self.theta > 0):
             raise ValueError(f"theta must be a positive number or None, not {self.theta!r}.")
 
-    def _given_theta(self) -> float | None:
-        return None if self.theta is None else float(self.theta)
+    def _specification(self, schema: Schema) -> Specification:
+        theta = None if self.theta is None else float(self.theta)
+        family = COUNT_FAMILIES[_VARIANCES[self.variance]]
+        return Specification.of(family, schema.terms(), theta=theta, penalty=self._penalty())

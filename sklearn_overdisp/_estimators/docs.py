@@ -8,12 +8,12 @@ T = TypeVar("T", bound=type)
 _SHARED = {
     "penalty": """alpha : float, default=0.0
     The strength of the penalty, which is added to the mean negative log-likelihood. Unlike in
-    scikit-learn, the default is none. The intercept is not penalised.
+    scikit-learn, the default is none. It applies to every slope, and to no intercept.
 l1_ratio : float, default=0.0
     The penalty is ``l1_ratio * |coef|_1 + (1 - l1_ratio) * |coef|_2^2 / 2``: ridge at 0 and
     the lasso at 1. A factor's levels shrink one by one towards its reference level.""",
-    "zero_parameters": """family : {"negbin", "poisson"}, default="negbin"
-    The distribution of the count part.
+    "zero_parameters": """family : {"negbin", "negbin1", "poisson"}, default="negbin"
+    The distribution of the count part. "negbin1" has the variance ``mu + mu / theta``.
 zero_features : list of str or int, default=None
     The columns of X in the zero part: all predictors by default, and ``[]`` for a constant.""",
     "parameters": """exposure : str or int, default=None

@@ -1,6 +1,6 @@
 """Fit one model at a sequence of penalties."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -8,14 +8,9 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
-from .._backends.rows import Rows
 from .._backends.threads import all_cores
-from .._fitting.counts import FAMILY, find_support, optimise
-from .._fitting.theta import climb, find_peaks
+from .._fitting.path import follow_path, strongest_penalty
 from .._inference.exponent import check_exponents
-from .._optimize.basis import Basis
-from .._optimize.objective import Model, Objective
-from .._optimize.solver import Control, Solution, maximise
 from .._typing import Array, Data
 from .._warnings import counted, warn
 from .base import check_number, is_large
@@ -110,21 +105,15 @@ def regularization_path(
     given = {"y": y, "sample_weight": sample_weight, "exposure": exposure, "offset": offset}
     with all_cores(is_large(X)):
         training = estimator._prepare(X, given)
-        rows, terms = training.rows, training.schema.terms()
-        support = find_support(rows, terms, 1.0 if l1_ratio else alphas[-1], l1_ratio)
-        model = Model(FAMILY, (support.basis,), estimator._given_theta())
-        objective = Objective(rows, model, 0.0, l1_ratio)
+        specification = estimator._specification(training.schema)
+        terms = specification.terms[0]
         if np.ndim(alphas) == 0:
-            alphas = _strongest(objective, support.sample) * np.geomspace(1, eps, int(alphas))
-        found, fit, failed = [], None, 0
-        for number, alpha in enumerate(alphas, 1):
-            control.say(f"alpha {alpha:.4g} ({number} of {len(alphas)})")
-            objective, quiet = replace(objective, alpha=float(alpha)), replace(control, report=None)
-            if fit is None:
-                fit = optimise(objective, support.sample, quiet)
-            else:
-                fit = _continue(objective, fit, quiet, support.sample is None)
-            found.append((support.basis.expand(fit.coef), fit.theta))
+            strongest = strongest_penalty(specification, training.rows)
+            alphas = strongest * np.geomspace(1, eps, int(alphas))
+        found, failed = [], 0
+        for fit in follow_path(specification, training.rows, alphas, control):
+            basis = fit.objective.model.bases[0]
+            found.append((basis.expand(fit.coef[: len(basis)]), fit.theta))
             failed += not fit.converged
         check_exponents(training, estimator.weight_kind, found[-1][0])
     if failed:
@@ -136,40 +125,3 @@ def regularization_path(
     names = np.array(training.schema.named_terms(slots), dtype=object)
     thetas = np.array([theta for _, theta in found])
     return RegularizationPath(alphas, coefs[:, slots], coefs[:, 0], thetas, names)
-
-
-def _strongest(objective: Objective, sample: Rows | None) -> float:
-    """Return the smallest alpha at which every coefficient is zero."""
-    rows, model = objective.rows, objective.model
-    slots = model.bases[0].slots
-    bare = replace(model, bases=(Basis.plain(slots[slots == 0], rows.layout.n_slots),))
-    null = optimise(Objective(rows, bare), None, Control(1e-12))
-    params = np.append(null.coef, np.zeros(len(slots) - len(null.coef)))
-    slopes = objective.with_theta(null.theta)(params, second=False).gradient[slots > 0]
-    if not np.abs(slopes).max(initial=0.0) > 0:
-        raise ValueError("No column is related to y at all, so there is no path to follow.")
-    # The margin keeps rounding from letting the first coefficient in.
-    low = high = float(
-        np.abs(slopes).max() * (1 + 1e-9) / (rows.totals.weight * objective.l1_ratio)
-    )
-
-    def zeroes(alpha: float) -> bool:
-        return (
-            not optimise(replace(objective, alpha=alpha), sample, Control()).coef[slots > 0].any()
-        )
-
-    # That alpha makes zero a local maximum. With theta free, a higher one may lie elsewhere.
-    while model.theta is None and not zeroes(high):
-        low, high = high, 1.25 * high
-    while high > low * (1 + 1e-5):
-        middle = (low + high) / 2
-        low, high = (low, middle) if zeroes(middle) else (middle, high)
-    return high
-
-
-def _continue(objective: Objective, last: Solution, control: Control, survey: bool) -> Solution:
-    guess = last.information if objective.ridge is None else None
-    if objective.model.theta is not None:
-        return maximise(objective, last.coef, control, guess=guess)
-    fit = climb(objective, last.coef, last.theta, control, guess)
-    return find_peaks(objective, fit, control)[0] if survey else fit

@@ -1,11 +1,60 @@
-"""Open estimators that an earlier release saved."""
+"""The saved form of a fit, which is arrays and plain values, and migrations from older ones."""
 
 import inspect
 from typing import Any
 
 import numpy as np
 
+from .._data.schema import Schema
+from .._families.names import FAMILIES
+from .._fitting.estimates import Estimates
+from .._fitting.specification import INTERCEPT_ONLY
+from .._inference.covariance import Covariance
+from .._inference.fitted import Fitted
+from .._optimize.basis import Basis
+from .._optimize.penalties import ElasticNet
+
 FORMAT = 2
+
+# What format 2 stores under its own name. To change any of these is to change the format.
+_SCALARS = """
+is_quasi theta theta_estimated theta_bse loglike deviance null_deviance pearson_chi2 wrong_variance
+df_resid n_obs n_rows n_params weight_kind given round_counts fingerprint event_moments n_iter
+converged boundaries
+"""
+_SCHEMA = "names named roles levels references in_full intercept handle_unknown single"
+_PART = """
+coef terms slots replaced recipes params aliased ties flat limits n_separated level_shares steadied
+"""
+_COVARIANCE = "matrix unknown kind n_clusters fell_back"
+_FAMILY_NAMES = {family: name for name, family in FAMILIES.items()}
+
+
+def _stored(record: Any, keys: str) -> dict[str, Any]:
+    return {key: getattr(record, key) for key in keys.split()}
+
+
+def to_state(fitted: Fitted) -> dict[str, Any]:
+    """Return a fit as arrays and plain values, so that no class of ours is pickled."""
+    return _stored(fitted, _SCALARS) | {
+        "family": _FAMILY_NAMES[fitted.specified],
+        "penalty": _stored(fitted.penalty, "alpha l1_ratio"),
+        "schema": _stored(fitted.schema, _SCHEMA),
+        "parts": [_stored(part, _PART) for part in fitted.parts],
+        "covariance": _stored(fitted.covariance, _COVARIANCE),
+    }
+
+
+def from_state(state: dict[str, Any]) -> Fitted:
+    """Rebuild a fit from the result of `to_state`."""
+    return Fitted(
+        **{key: state[key] for key in _SCALARS.split()},
+        specified=FAMILIES[state["family"]],
+        penalty=ElasticNet(**state["penalty"]),
+        schema=Schema(**state["schema"]),
+        parts=tuple(Estimates(**part) for part in state["parts"]),
+        covariance=Covariance(**state["covariance"]),
+    )
 
 
 class SavedMixin:
@@ -54,6 +103,15 @@ def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
     # The relations that dropped terms were not kept. `analyze` finds them again from the rows.
     state["parts"] = [part | {"ties": part["flat"][:, :0]} for part in state["parts"]]
     kind, matrix = state.pop("cov_type"), state["covariance"]
+    if len(matrix) > sum(len(part["slots"]) for part in state["parts"]):  # It includes log theta.
+        constant = Basis.plain(INTERCEPT_ONLY, len(state["parts"][0]["coef"]))
+        theta = Estimates.of(constant, np.log([state["theta"]]), INTERCEPT_ONLY, None)
+        state["parts"].append(_stored(theta, _PART))
+    model = state.pop("kind")
+    count = "negbin" if state["theta_estimated"] or np.isfinite(state["theta"]) else "poisson"
+    state["family"] = f"{model} {count}" if model in ("zero_inflated", "hurdle") else count
+    state["is_quasi"] = model == "quasi_poisson"
+    state["penalty"] = {key: state.pop(key) for key in ("alpha", "l1_ratio")}
     state["covariance"] = {
         "matrix": matrix,
         "unknown": np.empty((len(matrix), 0)),

@@ -1,6 +1,6 @@
 """The zero-inflated and hurdle estimators."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +10,11 @@ import pandas as pd
 from .._backends.rows import Block
 from .._data.schema import Schema
 from .._data.training import Training
-from .._fitting.two_part import fit_two_parts
-from .._inference.conclude import conclude_two_parts
-from .._inference.fitted import FAMILIES, Fitted
+from .._families.base import CountFamily, Family
+from .._families.names import COUNT_FAMILIES
+from .._families.zero_modified import Hurdle, ZeroInflated
+from .._fitting.specification import Specification
+from .._inference.fitted import Fitted
 from .._inference.results import check_choice
 from .._reporting.tables import ratio_table
 from .._typing import Array, Data, Indices
@@ -27,13 +29,15 @@ def _fractions(block: Block) -> list[float]:
 class TwoPartModel(CountModel):
     """A model with a count part and a zero part."""
 
-    _kind: str
+    _wrapper: Callable[[CountFamily], Family]
 
     def __init__(
         self,
         *,
         family: str = "negbin",
         zero_features: Sequence[str | int] | None = None,
+        alpha: float = 0.0,
+        l1_ratio: float = 0.0,
         exposure: str | int | None = None,
         offset: str | int | None = None,
         weight_kind: str = "auto",
@@ -49,6 +53,8 @@ class TwoPartModel(CountModel):
     ) -> None:
         self.family = family
         self.zero_features = zero_features
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
         self.exposure = exposure
         self.offset = offset
         self.weight_kind = weight_kind
@@ -64,7 +70,7 @@ class TwoPartModel(CountModel):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        check_choice("family", self.family, ("negbin", "poisson"))
+        check_choice("family", self.family, tuple(COUNT_FAMILIES))
         if self.cov_type in ("HC2", "HC3"):
             raise ValueError(
                 f"cov_type={self.cov_type!r} needs leverages, which a model with two parts does "
@@ -80,20 +86,20 @@ class TwoPartModel(CountModel):
         return replace(schema, in_full=None).terms(columns, intercept=True)
 
     def _solve(self, training: Training, earlier: Fitted | None) -> Fitted:
-        rows, schema = training.rows, training.schema
-        if fractions := rows.sum(_fractions):
+        if training.rows.totals.fractions:
+            fractions = training.rows.sum(_fractions)
             what = "y times sample_weight" if training.weight_kind == "exposure" else "y"
             raise ValueError(
                 f"{type(self).__name__} needs whole counts, but {what} has fractions such as "
                 f"{fractions[0]:.10g}. The chance of a zero means nothing for those: use "
                 "QuasiPoissonRegressor or NegBinRegressor."
             )
-        theta, start = None if self.family == "negbin" else np.inf, None
-        if earlier is not None and not earlier.boundaries:
-            start = [part.coef for part in earlier.parts], earlier.theta
+        return super()._solve(training, earlier)
+
+    def _specification(self, schema: Schema) -> Specification:
+        family = type(self)._wrapper(COUNT_FAMILIES[self.family])
         terms = schema.terms(), self._zero_terms(schema)
-        fit = fit_two_parts(rows, FAMILIES[self._kind], terms, theta, self._control(), start)
-        return conclude_two_parts(self._kind, training, fit, self.cov_type, theta is None)
+        return Specification.of(family, *terms, penalty=self._penalty())
 
     def _attributes(self, fitted: Fitted) -> dict[str, Any]:
         zero = {f"zero_{name}": value for name, value in part_attributes(fitted, 1).items()}
@@ -115,7 +121,7 @@ class TwoPartModel(CountModel):
             The probabilities.
         """
         fitted, rows = self._rows(X, {"exposure": exposure, "offset": offset}, counts=True)
-        return -np.expm1(fitted.family.log_positive(fitted.etas(rows), fitted.theta))
+        return -np.expm1(fitted.family.log_positive(fitted.etas(rows)))
 
     def odds_ratio_table(
         self,
@@ -150,6 +156,7 @@ class ZeroInflatedRegressor(TwoPartModel):
     Parameters
     ----------
     $zero_parameters
+    $penalty
     $parameters
 
     Attributes
@@ -167,7 +174,7 @@ class ZeroInflatedRegressor(TwoPartModel):
     1
     """
 
-    _kind = "zero_inflated"
+    _wrapper = ZeroInflated
 
 
 @shared_docs
@@ -182,6 +189,7 @@ class HurdleRegressor(TwoPartModel):
     Parameters
     ----------
     $zero_parameters
+    $penalty
     $parameters
 
     Attributes
@@ -198,4 +206,4 @@ class HurdleRegressor(TwoPartModel):
     array([0.5 , 0.25])
     """
 
-    _kind = "hurdle"
+    _wrapper = Hurdle

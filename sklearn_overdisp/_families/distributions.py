@@ -12,7 +12,6 @@ from scipy import stats
 from scipy.special import betainc, betaincc, gammainc, gammaincc
 
 from .._typing import Array, Mask
-from .counts import negbin_cumulants
 from .special import log_probability
 
 # Beyond this ratio of theta to the count and the mean, the Poisson tail is the more exact.
@@ -22,6 +21,13 @@ TOO_LARGE = (
     "Some counts would be too large to hold as integers. Their rows lie far outside the data that "
     "the model was fitted to."
 )
+
+
+def negbin_cumulants(mu: Array, theta: Any) -> tuple[Array, Array, Array]:
+    """Return the negative binomial's variance, and its third and fourth cumulants."""
+    excess = mu / theta
+    second = mu * (1 + excess)
+    return second, second * (1 + 2 * excess), second * (1 + 6 * excess * (1 + excess))
 
 
 def _tail(k: Array, mu: Array, theta: Array, upper: bool) -> Array:

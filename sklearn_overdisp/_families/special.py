@@ -101,3 +101,20 @@ def log_probability(y: Array, eta: Array, theta: Any) -> Array:
     saturated = np.zeros(len(y))
     saturated[events] = poisson_saturated(y[events]) + saturated_change(y[events], theta[events])[0]
     return saturated - half_deviance(y, eta, theta)
+
+
+def size_information(mu: Array, size: Any) -> Array:
+    """Return a negative binomial's expected information about its log size, at a fixed mean.
+
+    It is ``size**2 (E[trigamma(size) - trigamma(size + y)] - mu / (size (size + mu)))``. Writing
+    the trigamma function as an integral turns the expectation into the generating function of y,
+    and the trapezoid rule in log t is then exact to rounding.
+    """
+    size, step, total = np.broadcast_to(size, mu.shape), 0.3, np.zeros(len(mu))
+    depth = np.log1p(np.max((1 + mu) / size, initial=0.0))
+    for u in np.exp(np.arange(-10 - min(depth, 40.0), 4.0, step)):
+        t = u / size
+        drop = -np.expm1(-t)
+        some = -np.expm1(-size * np.log1p(mu / size * drop))
+        total += u * np.exp(-u) * (t / drop * some + np.expm1(-mu * t))
+    return np.maximum(step * size * total, 0.0)

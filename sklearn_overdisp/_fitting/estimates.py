@@ -1,7 +1,6 @@
 """The estimates of one linear predictor, and what may be said of them."""
 
-from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -34,6 +33,8 @@ class Estimates:
     n_separated: int = 0
     level_shares: Array = field(default_factory=lambda: np.empty(0))
     """If unseen levels are averaged: each level's share of that average, by slot."""
+    steadied: bool = False
+    """Whether a weak penalty was added, because the data do not determine these terms."""
 
     @staticmethod
     def of(basis: Basis, params: Array, terms: Indices, dropped: Rank | None) -> "Estimates":
@@ -70,8 +71,3 @@ class Estimates:
             limits=np.where(self.limits != 0, self.limits, limits),
             n_separated=self.n_separated + n_rows,
         )
-
-
-def plain_fields(instance: Any) -> dict[str, Any]:
-    """Return a dataclass's fields, without copying them."""
-    return {item.name: getattr(instance, item.name) for item in fields(instance)}

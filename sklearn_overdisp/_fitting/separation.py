@@ -28,12 +28,8 @@ ILL_CONDITIONED = (
     "before taking powers, use fewer terms, or set alpha above 0."
 )
 _BATCH = 2_000
-_FAR = -np.log(1e-12)
-
-
-def zeros_go_down(block: Block) -> Array:
-    """Give the sides of a count model."""
-    return -(block.counts.y == 0).astype(np.float64)
+# A linear predictor this far out stands in for infinity.
+FAR = -np.log(1e-12)
 
 
 def _product(left: Sparse, right: Sparse) -> Sparse:
@@ -133,8 +129,10 @@ class Cone:
         """Mark the rows that are not separated."""
         return ~self.separated(block)
 
-    def push(self, rows: Rows, coef: Array, exposed: bool, beyond: Sides | None = None) -> Array:
-        """Move coefficients into the cone until every separated row is within 1e-12 of its limit.
+    def stand_in(
+        self, rows: Rows, coef: Array, exposed: bool, beyond: Sides | None = None
+    ) -> Array:
+        """Return finite coefficients that put every separated row within 1e-12 of its limit.
 
         That holds at the row's own exposure, and at an exposure of 1. ``beyond`` gives each row a
         further distance to go.
@@ -146,7 +144,7 @@ class Cone:
             side, design = self.sides(block)[at], block.design.take(at).load()
             gone = side * design.dot(coef) + np.minimum(side * block.offset[at], 0) * exposed
             gone -= 0.0 if beyond is None else beyond(block)[at]
-            return Span.of(np.maximum(_FAR - gone, 1.0) / (side * design.dot(direction)))
+            return Span.of(np.maximum(FAR - gone, 1.0) / (side * design.dot(direction)))
 
         return coef + rows.sum(distances).high * direction
 

@@ -1,132 +1,187 @@
-"""The global maximum of the negative binomial likelihood over theta.
+"""The global maximum over theta, for a family with one linear predictor.
 
-With theta held the likelihood is concave, so the only search that is needed is along theta's
+With theta held the likelihood has one peak, so the only search that is needed is along theta's
 profile. That can have several peaks, and one may lie at infinity.
 """
 
 import math
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends.rows import Block
-from .._optimize.objective import Model, Objective
-from .._optimize.solver import Control, Solution, maximise
+from .._backends.rows import Block, Rows
+from .._families.base import CountFamily
+from .._optimize.model import Model
+from .._optimize.objective import Objective, Point
+from .._optimize.solver import Control, Solution, Status, maximise, theta_outside
+from .._optimize.steps import Step
 from .._typing import Array
 
-_RUNG = 1.0
+# The spacing, in log theta, of the points at which the profile is found.
+_SPACING = 1.0
+# Where no bound says that the profile stays low, it is followed until it has fallen this far.
+_FALL = 30.0
+# Thetas whose variances differ by less than this log ratio are one peak.
+_SAME_PEAK = 0.01
+# The subsample misleads if its variance and the whole data's differ by this log ratio.
+_DISAGREEMENT = 0.3
+_LEAST_START = 1e-6
 
 
-class _Rung(NamedTuple):
-    """The profile at one theta."""
-
+class _ProfilePoint(NamedTuple):
     params: Array
     value: float
     slope: float
     information: Array
 
 
+def _size(objective: Objective, mean: float, log_theta: float) -> float:
+    family = objective.model.family
+    assert isinstance(family, CountFamily)
+    return float(family.size([math.log(mean), log_theta]))
+
+
 def _top(objective: Objective) -> float:
     """Return the log theta beyond which the profile is, in effect, a parabola in 1 / theta."""
-    return math.log(30 * max(objective.rows.totals.counts.high, 1.0))
+    totals = objective.rows.totals
+    size = _size(objective, totals.events / totals.weight, 0.0)
+    return math.log(30 * max(totals.counts.high, 1.0) / size)
 
 
-def _excess(model: Model, coef: Array, block: Block) -> tuple[float, float]:
-    mu = np.exp(model.predictors(block.design.load(model.recipes), block.offset, coef)[0])
-    counts = block.counts
-    return counts.total((counts.y - mu) ** 2 - counts.y), counts.total(mu * mu)
+def _distance(objective: Objective, first: float, second: float) -> float:
+    """Return the log ratio of the variances that two thetas give the count of a typical event."""
+    typical = objective.rows.totals.squares / objective.rows.totals.events
+    excess = typical / _size(objective, typical, 0.0)
+    return abs(math.log1p(excess / first) - math.log1p(excess / second))
 
 
-def from_poisson(objective: Objective, coef: Array, control: Control) -> Solution:
+def _excess(family: Any, poisson: Model, coef: Array, block: Block) -> tuple[float, float]:
+    """Return twice the score and twice the information of 1 / theta, at the Poisson fit."""
+    eta, counts = poisson.load(block, coef)[1][0], block.counts
+    mu, size = np.exp(eta), family.size([eta, 0.0])
+    return counts.total(((counts.y - mu) ** 2 - counts.y) / size), counts.total((mu / size) ** 2)
+
+
+def _from_poisson(objective: Objective, coef: Array, control: Control) -> Solution:
     """Fit the Poisson model, and climb from it if its likelihood rises with 1 / theta."""
     poisson, unit = objective.with_theta(np.inf), objective.rows.totals.unit
     # A rough fit settles the matter for most overdispersed data.
     for tol in (max(float(len(coef)), control.tol), control.tol):
         fit = maximise(poisson, coef, replace(control, tol=tol))
         coef = fit.params
-        excess, squares = objective.rows.sum(partial(_excess, poisson.model, coef))
+        excess, squares = objective.rows.sum(
+            partial(_excess, objective.model.family, poisson.model, coef)
+        )
         gain = excess / unit * abs(excess / squares) / 4
         if gain > (10.0 if tol > control.tol else 1e-12):
-            return maximise(objective, np.append(coef, np.log(squares / excess)), control)
+            theta = max(squares / excess, _LEAST_START)
+            return maximise(objective, np.append(coef, math.log(theta)), control)
     return fit
 
 
-def climb(
+def nearest_peak(
     objective: Objective, coef: Array, theta: float, control: Control, guess: Array | None = None
 ) -> Solution:
-    """Climb to the nearest peak, which may be at infinity."""
+    """Climb to the nearest peak, whose theta may be infinite."""
+    if not objective.model.constant_theta:
+        return maximise(objective, coef, control, guess=guess)
     top = _top(objective)
-    if np.log(theta) < top:
-        start = np.append(coef, np.log(theta))
-        fit = maximise(objective, start, control, guess=guess, log_theta_limits=(-np.inf, top))
-        if fit.converged or fit.params[-1] < top:
+    if math.log(theta) < top:
+        start = np.append(coef, math.log(theta))
+        fit = maximise(objective, start, control, guess=guess, stop=theta_outside(-np.inf, top))
+        if fit.status is not Status.STOPPED:
             return fit
         coef = fit.coef
-    return from_poisson(objective, coef, control)
+    return _from_poisson(objective, coef, control)
+
+
+def _nothing_beyond(fit: Solution, at: _ProfilePoint, way: int, bar: float) -> bool:
+    """Tell whether the profile stays below ``bar`` from here on, in one direction.
+
+    The bounds of a generalised linear model rest on three facts: the saturated likelihood rises
+    with theta, ever more slowly in log theta, and the least deviance is a rising, concave function
+    of theta.
+    """
+    rows = fit.objective.rows
+    if not fit.objective.model.is_glm:
+        return at.slope < 0 and at.value + fit.step.decrement < bar - _FALL * rows.totals.unit
+    theta = float(np.exp(at.params[-1]))
+    saturated, slope, _ = rows.sum(lambda block: block.counts.saturated(theta))
+    half_deviance = saturated - at.value
+    if way > 0:
+        return bool(-half_deviance - fit.step.decrement < bar)
+    return bool(saturated < bar or (slope >= half_deviance and at.slope < 0))
 
 
 def find_peaks(
     objective: Objective, first: Solution, control: Control, slack: float = 0.0
 ) -> list[Solution]:
-    """Return the peaks that come within ``slack`` of the highest, highest first.
-
-    The profile is followed both ways from a known peak until nothing further can be high enough.
-    The bounds rest on three facts: the saturated likelihood rises with theta, ever more slowly in
-    log theta, and the least deviance is a rising, concave function of theta.
-    """
-    if not first.converged:
+    """Follow the profile both ways from a peak, and return those within ``slack`` of the best."""
+    if not (first.converged and objective.model.constant_theta):
         return [first]
-    peaks, top = [first], _top(objective)
+    peaks, top, unit = [first], _top(objective), objective.rows.totals.unit
     rough = Control(max(1e-2, control.tol), control.max_iter)
-    level = min(float(np.log(first.theta)), top)
+    level, only_theta = min(math.log(first.theta), top), np.zeros(len(first.coef) + 1)
+    only_theta[-1] = 1.0
+
+    def is_hopeless(point: Point, step: Step) -> bool:
+        return abs(step.decrement) <= 0.02 * (max(peak.value for peak in peaks) - point.value)
+
     for way in (-1, 1) if level < top else (-1,):
-        last = _Rung(np.append(first.coef, level), first.value, 0.0, first.information)
+        last = _ProfilePoint(np.append(first.coef, level), first.value, 0.0, first.information)
         for _ in range(200):
-            highest = max(peak.value for peak in peaks)
-            bar = highest - slack
-            start = np.concatenate([last.params[:-1], [last.params[-1] + way * _RUNG]])
-            guess = None
+            bar = max(peak.value for peak in peaks) - slack
+            start, guess = last.params + way * _SPACING * only_theta, None
             if objective.rows.gram_cost > 3 and len(last.information) == len(start):
-                guess = last.information * np.exp(
-                    way * distance(objective, *np.exp([start[-1], last.params[-1]]))
-                )
-            fit = maximise(objective, start, rough, guess=guess, hold_theta=True, rival=highest)
-            rung = _Rung(fit.params, fit.value, way * fit.step.theta_slope, fit.information)
-            # Between two rungs lies a peak if the profile turns down, or gains while falling.
-            turns = last.slope > 0 and (rung.slope <= 0 or rung.value < last.value)
-            if turns or (rung.slope <= 0 and rung.value > last.value + 0.01 * _unit(objective)):
-                best = max(last, rung, key=lambda each: each.value).params
-                peaks.append(climb(objective, best[:-1], float(np.exp(best[-1])), control))
-            saturated = fit.point.saturated
-            misfit = saturated[0] - fit.value
-            if way < 0 and (saturated[0] < bar or (saturated[1] >= misfit and rung.slope < 0)):
+                change = _distance(objective, *np.exp([start[-1], last.params[-1]]))
+                guess = last.information * np.exp(way * change)
+            fit = maximise(objective, start, rough, guess=guess, fixed=only_theta, stop=is_hopeless)
+            if fit.status is Status.STOPPED:  # Its next step foretells the profile well enough.
+                fit = fit._replace(status=Status.CONVERGED)
+            at = _ProfilePoint(fit.params, fit.value, way * fit.step.theta_slope, fit.information)
+            # Between two points lies a peak if the profile turns down, or gains while falling.
+            turns = last.slope > 0 and (at.slope <= 0 or at.value < last.value)
+            if turns or (at.slope <= 0 and at.value > last.value + 0.01 * unit):
+                best = max(last, at, key=lambda each: each.value).params
+                peaks.append(nearest_peak(objective, best[:-1], math.exp(best[-1]), control))
+            if _nothing_beyond(fit, at, way, bar):
                 break
-            if way > 0 and -misfit - fit.step.decrement < bar:
+            if way > 0 and at.params[-1] >= top:
+                if at.slope > 0:
+                    peaks.append(_from_poisson(objective, fit.coef, control))
                 break
-            if way > 0 and rung.params[-1] >= top:
-                if rung.slope > 0:
-                    peaks.append(from_poisson(objective, fit.coef, control))
-                break
-            last = rung
-    return _distinct(objective, peaks, slack)
-
-
-def _unit(objective: Objective) -> float:
-    return objective.rows.totals.unit
-
-
-def _distinct(objective: Objective, peaks: list[Solution], slack: float) -> list[Solution]:
+            last = at
     kept: list[Solution] = []
     for peak in peaks:
-        if all(distance(objective, peak.theta, other.theta) > 0.01 for other in kept):
+        if all(_distance(objective, peak.theta, other.theta) > _SAME_PEAK for other in kept):
             kept.append(peak)
     kept.sort(key=lambda peak: -peak.value)
     return [peak for peak in kept if peak.value >= kept[0].value - slack]
 
 
-def distance(objective: Objective, first: float, second: float) -> float:
-    """Return the log ratio of the variances that two thetas give the count of a typical event."""
-    typical = objective.rows.totals.squares / objective.rows.totals.events
-    return float(abs(np.log1p(typical / first) - np.log1p(typical / second)))
+def search_theta(
+    objective: Objective, sample: Rows | None, control: Control, start: tuple[Array, float] | None
+) -> Solution:
+    """Find the global maximum. A subsample gives a start, and a view of theta's profile."""
+    coef, theta = start or (objective.origin, np.inf)
+    if sample is None:
+        return find_peaks(objective, nearest_peak(objective, coef, theta, control), control)[0]
+
+    control.say(f"starting from a subsample of {sample.totals.n_rows:,} rows")
+    small, rough, guess = replace(objective, rows=sample), Control(0.02 * len(coef)), None
+    doubt = 5 * sample.totals.weight / np.sqrt(sample.totals.n_rows)
+    best, *others = find_peaks(small, nearest_peak(small, coef, theta, rough), rough, doubt)
+    if best.converged and start is None:
+        coef, theta = best.coef, best.theta
+    free = objective.model.constant_theta
+    if best.converged and (not free or np.isfinite(theta) == np.isfinite(best.theta)):
+        guess = best.information * (objective.rows.totals.weight / sample.totals.weight)
+    fit = nearest_peak(objective, coef, theta, control, guess)
+    # A few large counts that the subsample lacks can make a peak of their own.
+    whole, part = (each.totals.squares / each.totals.weight for each in (objective.rows, sample))
+    doubtful = others or not 0.5 < whole / part < 2
+    if free and (doubtful or _distance(objective, fit.theta, best.theta) > _DISAGREEMENT):
+        return find_peaks(objective, fit, control)[0]
+    return fit

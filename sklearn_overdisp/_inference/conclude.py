@@ -7,16 +7,21 @@ import numpy as np
 
 from .._backends.rows import Block, Rows
 from .._data.training import Training, observations
-from .._families.two_part import two_part_variance
-from .._fitting.counts import Fit, null_deviance
+from .._fitting.driver import Fit
 from .._fitting.estimates import Estimates
 from .._fitting.rank import judge_rank
-from .._fitting.two_part import ZeroFit
-from .._optimize.objective import Objective
+from .._fitting.sums import null_loglike
+from .._optimize.solver import Status
 from .._typing import Array
-from .covariance import Covariance, Sampling, count_covariance, effective_parameters, sandwich
+from .covariance import (
+    Covariance,
+    Sampling,
+    combine,
+    effective_parameters,
+    estimate_covariance,
+)
 from .fitted import Fitted
-from .pearson import variance_is_wrong
+from .pearson import variance_is_wrong, with_free_theta
 
 
 def fingerprint(rows: Rows) -> Array:
@@ -29,19 +34,6 @@ def fingerprint(rows: Rows) -> Array:
 def same_moments(first: Any, second: Any, events: float) -> bool:
     """Tell whether two sets of column sums over the events agree, to rounding."""
     return bool(np.allclose(first, second, rtol=1e-6, atol=1e-9 * events))
-
-
-def _about_data(training: Training) -> dict[str, Any]:
-    """Return the fields of a `Fitted` that describe the data."""
-    return {
-        "schema": training.schema,
-        "n_obs": training.n_obs,
-        "n_rows": training.rows.totals.n_rows,
-        "weight_kind": training.weight_kind,
-        "given": training.given,
-        "round_counts": training.round_counts,
-        "fingerprint": fingerprint(training.rows),
-    }
 
 
 def sampling_of(
@@ -74,16 +66,6 @@ def _with_averages(training: Training, *parts: Estimates) -> tuple[Estimates, ..
     return tuple(results)
 
 
-def with_free_theta(
-    objective: Objective, params: Array, estimated: bool
-) -> tuple[Objective, Array]:
-    """Make a held theta a parameter again, if it was estimated and is finite."""
-    theta = objective.model.theta
-    if theta is None or not estimated or np.isinf(theta):
-        return objective, params
-    return objective.with_theta(None), np.append(params, np.log(theta))
-
-
 def _has_constant(training: Training) -> bool:
     """Tell whether there is an intercept, or X's own columns make one.
 
@@ -96,81 +78,65 @@ def _has_constant(training: Training) -> bool:
     return all(0 in judge_rank(each, slots).dropped for each in (rows.sample, rows) if each)
 
 
-def conclude(kind: str, training: Training, fit: Fit, cov_type: str, estimated: bool) -> Fitted:
-    """Record a Poisson, quasi-Poisson or negative binomial fit."""
-    sums, objective = fit.sums, fit.objective
-    n_coef, deviance = effective_parameters(fit), max(2 * sums.half_deviance, 0.0)
-    sampling = sampling_of(objective.rows, training.weight_kind, cov_type, n_coef, sums.pearson)
-    df_resid, scale = sampling.df_resid, sampling.dispersion if kind == "quasi_poisson" else 1.0
-    trusted = kind != "quasi_poisson" and cov_type == "model" and not objective.alpha
-    curved = estimated and sums.theta_information > 0
-    return Fitted(
-        **_about_data(training),
-        kind=kind,
-        parts=_with_averages(training, fit.estimates),
-        covariance=count_covariance(fit, sampling, scale),
-        theta=fit.theta,
-        theta_estimated=estimated,
-        theta_bse=fit.theta / sums.theta_information**0.5 if curved else np.nan,
-        loglike=training.rows.totals.saturated + sums.saturated - sums.half_deviance,
-        deviance=deviance,
-        null_deviance=null_deviance(training.rows, fit.theta, _has_constant(training), deviance),
-        pearson_chi2=sums.pearson,
-        wrong_variance=trusted
-        and variance_is_wrong(
-            *with_free_theta(objective, fit.estimates.params, estimated), sampling
-        ),
-        df_resid=df_resid,
-        n_params=(n_coef if objective.alpha else fit.estimates.rank) + estimated,
-        alpha=objective.alpha,
-        l1_ratio=objective.l1_ratio,
-        event_moments=sums.event_moments,
-        n_iter=fit.n_iter,
-        converged=bool(fit.converged),
-        boundaries=[],
+def _theta_error(fit: Fit, covariance: Covariance) -> float:
+    model = fit.objective.model
+    if not model.free_theta:
+        information = fit.sums.theta_information
+        return fit.theta / information**0.5 if information > 0 else np.nan
+    intercept = np.eye(1, fit.objective.rows.layout.n_slots)
+    return fit.theta * float(
+        combine(fit.parts[-1], intercept, covariance.part(model.spans[-1]))[1][0]
     )
 
 
-def conclude_two_parts(
-    kind: str, training: Training, fit: ZeroFit, cov_type: str, estimated: bool
-) -> Fitted:
-    """Record a zero-inflated or hurdle fit."""
-    rows, model = fit.objective.rows, fit.objective.model
-    theta = model.theta_at(fit.params)
+def _null_deviance(training: Training, fit: Fit) -> float:
+    """Return the deviance of the exposure and the intercept alone, with theta held."""
+    model, sums = fit.objective.model, fit.sums
+    if not model.family.has_deviance:
+        return np.nan
+    null = null_loglike(
+        training.rows, model.with_theta(fit.theta), _has_constant(training), sums.deviance
+    )
+    return 2 * (sums.best_loglike - null)
 
-    def block_sums(block: Block) -> tuple[float, Array]:
-        design, counts = block.design.load(model.recipes), block.counts
-        etas = model.predictors(design, block.offset, fit.params)
-        squares = (counts.y - np.exp(model.family.log_mean(etas, theta))) ** 2
-        pearson = counts.total(squares / two_part_variance(model.family, etas, theta))
-        return pearson, design.numeric_tdot(counts.weighted)
 
-    pearson, event_moments = rows.sum(block_sums)
-    sampling = sampling_of(rows, training.weight_kind, cov_type, model.n_coef + estimated, pearson)
-    df_resid, covariance = sampling.df_resid, Covariance(fit.bread, np.empty((len(fit.bread), 0)))
-    if cov_type != "model":
-        covariance = sandwich(fit.objective, fit.params, fit.bread, sampling)
-    last = np.eye(1, len(fit.bread), len(fit.bread) - 1)
+def conclude(training: Training, fit: Fit, cov_type: str, quasi: bool) -> Fitted:
+    """Record a fit. With ``quasi``, its errors are scaled by the dispersion."""
+    specification, objective, sums = fit.specification, fit.objective, fit.sums
+    estimated, penalty = specification.estimates_theta, specification.penalty
+    n_coef = effective_parameters(fit)
+    constant = estimated and not (objective.model.free_theta and not objective.model.constant_theta)
+    # R's glm.nb leaves theta out of the residual degrees of freedom, and pscl does not.
+    spent = n_coef + (constant and not specification.family.has_deviance)
+    sampling = sampling_of(objective.rows, training.weight_kind, cov_type, spent, sums.pearson)
+    covariance = estimate_covariance(fit, sampling, sampling.dispersion if quasi else 1.0)
+    trusted = not quasi and cov_type == "model" and not penalty
     return Fitted(
-        **_about_data(training),
-        kind=kind,
+        specified=specification.family,
+        is_quasi=quasi,
+        schema=training.schema,
         parts=_with_averages(training, *fit.parts),
         covariance=covariance,
-        theta=theta,
+        theta=fit.theta,
         theta_estimated=estimated,
-        theta_bse=theta * float(covariance.errors(last)[0]) if model.theta is None else np.nan,
-        loglike=training.rows.totals.saturated + fit.value,
-        deviance=np.nan,
-        null_deviance=np.nan,
-        pearson_chi2=pearson,
-        wrong_variance=cov_type == "model"
-        and variance_is_wrong(fit.objective, fit.params, sampling),
-        df_resid=df_resid,
-        n_params=sum(part.rank for part in fit.parts) + estimated,
-        alpha=0.0,
-        l1_ratio=0.0,
-        event_moments=event_moments,
+        theta_bse=_theta_error(fit, covariance),
+        loglike=training.rows.totals.saturated + sums.loglike,
+        deviance=sums.deviance,
+        null_deviance=_null_deviance(training, fit),
+        pearson_chi2=sums.pearson,
+        wrong_variance=trusted
+        and variance_is_wrong(*with_free_theta(objective, fit.params, estimated), sampling),
+        df_resid=sampling.df_resid,
+        n_obs=training.n_obs,
+        n_rows=training.rows.totals.n_rows,
+        n_params=(n_coef if penalty else fit.rank) + constant,
+        penalty=penalty,
+        weight_kind=training.weight_kind,
+        given=training.given,
+        round_counts=training.round_counts,
+        fingerprint=fingerprint(training.rows),
+        event_moments=sums.event_moments,
         n_iter=fit.n_iter,
-        converged=bool(fit.converged),
+        converged=fit.status is Status.CONVERGED,
         boundaries=fit.boundaries,
     )

@@ -9,11 +9,13 @@ import numpy as np
 from scipy import sparse
 
 from .._backends.rows import Block
-from .._families.counts import working_weight
-from .._fitting.counts import Fit
+from .._families.base import CountFamily, Etas
+from .._fitting.driver import Fit
 from .._fitting.estimates import Estimates
-from .._optimize.information import cholesky, damped_cholesky, inverse, solve, square_root
-from .._optimize.objective import Model, Objective
+from .._fitting.separation import FAR
+from .._optimize.information import Information, cholesky, square_root
+from .._optimize.model import Model
+from .._optimize.objective import Objective
 from .._typing import Array
 from .jackknife import ClusterSums, cluster_sums
 
@@ -69,65 +71,68 @@ class Sampling(NamedTuple):
         return self.pearson / self.df_resid if self.df_resid > 0 else np.nan
 
 
-def _row_scores(model: Model, params: Array, block: Block) -> tuple[Any, list[Array], list[Array]]:
-    design = block.design.load(model.recipes)
-    etas = model.predictors(design, block.offset, params)
-    terms = model.family.terms(
-        block.counts, etas, model.theta_at(params), model.theta is None, False
-    )
-    scores = list(terms.scores)
-    if terms.theta_score is not None:
-        scores.append(
-            terms.theta_score + block.counts.saturated_derivatives(model.theta_at(params))[0]
-        )
-    return design, etas, scores
+def _by_row(model: Model, params: Array, block: Block, second: bool) -> tuple[Any, ...]:
+    """Return the design, the predictors and the derivatives, with none summed over the rows."""
+    design, etas = model.load(block, params)
+    if model.constant_theta:
+        etas[-1] = np.full(design.n_rows, etas[-1])
+    return design, etas, model.family.derivatives(block.counts, etas, model.free_theta, second)
+
+
+def _working_weights(model: Model, etas: Etas) -> Array:
+    assert isinstance(model.family, CountFamily)
+    return model.family.working_weight(etas, np.exp(etas[0]))
+
+
+def hat_form(objective: Objective, params: Array) -> Array:
+    """Return the matrix M for which a row's leverage is xᵀMx times its working weight."""
+    model, size = objective.model, len(objective.model.bases[0])
+
+    def gram(block: Block) -> tuple[Any, ...]:
+        design, etas = model.load(block, params)
+        return model.grams(design, block.counts, {(0, 0): _working_weights(model, etas)})
+
+    matrix = model.matrix(objective.rows.layout, objective.rows.sum(gram))[:size, :size]
+    matrix += objective.penalty.quadratics.get(0, 0.0)
+    at = objective.penalty.active(params)
+    at = at[at < size]
+    form, columns = np.zeros((sum(model.recipes.shape),) * 2), model.indices[0][at]
+    form[np.ix_(columns, columns)] = Information(matrix[np.ix_(at, at)]).inverse()
+    return form
 
 
 def _row_meat(
-    model: Model, params: Array, sampling: Sampling, bread: Array | None, block: Block
+    model: Model, params: Array, sampling: Sampling, form: Array | None, block: Block
 ) -> tuple[Any, ...]:
-    design, etas, scores = _row_scores(model, params, block)
-    counts = block.counts
-    scale = counts.weigh(np.ones(design.n_rows))
-    scale = scale if sampling.repeated else scale**2
-    if bread is not None:
-        weight = working_weight(np.exp(etas[0]), model.theta_at(params))
-        leverage = design.quadratic(bread) * (weight if sampling.repeated else counts.weigh(weight))
-        exact, power = leverage > FULL_LEVERAGE, 1 if sampling.cov_type == "HC2" else 2
-        scale = np.where(exact, 0.0, scale / (1 - leverage) ** power)
-    linear = scores[: len(etas)]
-    pairs = combinations_with_replacement(linear, 2)
-    grams, in_theta = tuple(design.gram(scale * a * b) for a, b in pairs), None
-    if model.theta is None:
-        last = scale * scores[-1]
-        in_theta = tuple(design.tdot(last * score) for score in linear), float(last @ scores[-1])
-    return grams, in_theta
+    design, etas, found = _by_row(model, params, block, False)
+    scale = (
+        np.ones(design.n_rows) if sampling.repeated else block.counts.weigh(np.ones(design.n_rows))
+    )
+    if form is not None:
+        leverage = design.quadratic(form) * _working_weights(model, etas) * scale
+        power = 1 if sampling.cov_type == "HC2" else 2
+        scale = np.where(leverage > FULL_LEVERAGE, 0.0, scale / (1 - leverage) ** power)
+    pairs = combinations_with_replacement(range(len(model.bases)), 2)
+    products = {(a, b): scale * found.scores[a] * found.scores[b] for a, b in pairs}
+    return model.grams(design, block.counts, products)
 
 
 def _by_cluster(model: Model, params: Array, bread: Array, block: Block) -> tuple[Any, ...]:
-    design, etas, scores = _row_scores(model, params, block)
-    counts, theta, n_rows = block.counts, model.theta_at(params), design.n_rows
-    curvatures = np.zeros((len(scores), len(scores), n_rows))
-    if len(scores) == 1:
-        curvatures[0, 0] = working_weight(np.exp(etas[0]), theta)
-    else:
-        terms = model.family.terms(counts, etas, theta, model.theta is None, True)
-        pairs = combinations_with_replacement(range(len(etas)), 2)
-        for (a, b), each in zip(pairs, terms.curvatures, strict=True):
-            curvatures[a, b] = curvatures[b, a] = 0.0 if each is None else each
-        if model.theta is None:
-            curvatures[-1] = curvatures[:, -1] = terms.theta_curvatures
-            curvatures[-1, -1] -= counts.saturated_derivatives(theta)[1]
-    matrix = design.to_sparse()
-    columns = [matrix[:, index] for index in model.indices] + [np.ones((n_rows, 1))]
-    stacked = sparse.csr_array(sparse.block_diag(columns[: len(scores)], "csr"))
-    weights = [[sparse.diags_array(counts.weigh(each)) for each in row] for row in curvatures]
-    weighted = sparse.block_array(weights, format="csr") @ stacked
+    design, etas, found = _by_row(model, params, block, not model.is_glm)
+    counts, size, matrix = block.counts, len(model.bases), design.to_sparse()
+    curvatures = {(0, 0): _working_weights(model, etas)} if model.is_glm else found.curvatures
+    weights = np.zeros((size, size, design.n_rows))
+    for (a, b), each in curvatures.items():
+        weights[a, b] = weights[b, a] = counts.weigh(each)
+    stacked = sparse.csr_array(sparse.block_diag([matrix[:, at] for at in model.indices], "csr"))
+    diagonals = [[sparse.diags_array(each) for each in row] for row in weights]
+    weighted = sparse.block_array(diagonals, format="csr") @ stacked
+    scores = np.concatenate([counts.weigh(each) for each in found.scores])
     assert block.clusters is not None
-    clusters = np.tile(block.clusters, len(scores))
-    return cluster_sums(
-        bread, stacked, weighted, np.concatenate(list(map(counts.weigh, scores))), clusters
-    )
+    # A cluster counts unless the fit is certain that all its rows are zeros.
+    alive = (counts.y > 0) | (model.family.log_mean(etas) > -0.75 * FAR)
+    sums = cluster_sums(bread, stacked, weighted, scores, np.tile(block.clusters, size))
+    return len(np.unique(block.clusters[alive])), *sums
 
 
 def sandwich(objective: Objective, params: Array, bread: Array, sampling: Sampling) -> Covariance:
@@ -145,14 +150,13 @@ def sandwich(objective: Objective, params: Array, bread: Array, sampling: Sampli
         else:
             meat = sums.corrected * (n_clusters - 1) / n_clusters
     else:
-        by_slot = None
-        if kind in ("HC2", "HC3"):
-            by_slot = model.bases[0].scatter(model.bases[0].scatter(bread).T)
-        pieces = rows.sum(partial(_row_meat, model, params, sampling, by_slot))
-        meat = model.matrix(rows.layout, *pieces)
-        unknown = (
-            bread[:, :0] if objective.alpha else _without_residuals(bread, meat, rows.totals.unit)
+        form = hat_form(objective, params) if kind in ("HC2", "HC3") else None
+        meat = model.matrix(
+            rows.layout, rows.sum(partial(_row_meat, model, params, sampling, form))
         )
+        unknown = bread[:, :0]
+        if not objective.shrinkage:
+            unknown = _without_residuals(bread, meat, rows.totals.unit)
         meat *= sampling.n_obs / (sampling.df_resid or np.nan) if kind == "HC1" else 1.0
     if sampling.df_resid <= 0:
         meat *= np.nan
@@ -183,30 +187,27 @@ def _between(bread: Array, meat: Array) -> Array:
 
 def effective_parameters(fit: Fit) -> float:
     """Return the number of coefficients, each counted by how little the penalty holds it."""
-    objective, estimates = fit.objective, fit.estimates
-    if not objective.alpha:
-        return len(estimates.params)
-    at = np.flatnonzero((estimates.params != 0) | (estimates.slots == 0) | (not objective.l1_ratio))
-    if objective.ridge is None:
+    n_coef, penalty = fit.objective.model.n_coef, fit.objective.penalty
+    if not fit.specification.penalty:
+        return n_coef
+    at = penalty.active(fit.params[:n_coef])
+    if not penalty.quadratics:
         return len(at)
-    information = fit.sums.information[np.ix_(at, at)]
-    factor = fit.factor
-    if factor is None:
-        factor = damped_cholesky(
-            information + estimates.basis.restate(objective.ridge)[np.ix_(at, at)]
-        )
-    return float(np.trace(solve(factor, information)))
+    information, square = fit.information, np.ix_(at, at)
+    if len(at) < len(information.matrix):
+        information = Information(information.matrix[square])
+    return float(np.trace(information.solve(fit.sums.information[square])))
 
 
-def count_covariance(fit: Fit, sampling: Sampling, scale: float) -> Covariance:
-    """Return the covariance in the fit's basis. ``scale`` applies to the model's own."""
-    information = fit.sums.information
-    if fit.factor is None:
+def estimate_covariance(fit: Fit, sampling: Sampling, scale: float) -> Covariance:
+    """Return the covariance in the fit's bases. ``scale`` applies to the model's own."""
+    information, penalty = fit.sums.information, fit.specification.penalty
+    if penalty.lasso:
         return Covariance(np.full_like(information, np.nan), information[:, :0], sampling.cov_type)
-    bread = inverse(fit.factor)
+    bread = fit.bread()
     if sampling.cov_type != "model":
-        return sandwich(fit.objective, fit.estimates.params, bread, sampling)
-    if fit.objective.ridge is not None:
+        return sandwich(fit.objective, fit.params, bread, sampling)
+    if penalty:
         bread = _between(bread, information)
     bread *= scale
     return Covariance(bread, np.empty((len(bread), 0)))
@@ -220,7 +221,7 @@ def term_covariance(part: Estimates, covariance: Covariance) -> Array:
         np.fill_diagonal(result, np.maximum(result.diagonal(), 0.0))
     else:
         result = covariance.matrix.copy()
-    blank = part.undefined[terms]
+    blank = part.undefined[terms] | part.steadied
     if covariance.unknown.size:
         blank |= np.isnan(known_errors(result.diagonal(), expand(covariance.unknown)[terms]))
     if blank.any():
@@ -241,4 +242,4 @@ def combine(part: Estimates, weights: Array, covariance: Covariance) -> tuple[Ar
             values[k], errors[k] = (weights[k, used] * part.limits[used]).sum(), np.nan
     dropped = (weights[:, part.aliased] != 0).any(axis=1)
     values[dropped] = errors[dropped] = np.nan
-    return values, errors
+    return values, errors + (np.nan if part.steadied else 0.0)

@@ -16,12 +16,14 @@ from .._backends.design import Layout
 from .._backends.rows import Block, Rows
 from .._data.training import Training, observations
 from .._families.counts import Counts
-from .._fitting.counts import fit_counts
-from .._optimize.solver import Control
+from .._families.negbin import NegativeBinomial
+from .._fitting.driver import fit_model
+from .._fitting.specification import Specification
+from .._optimize.solver import Control, Status
 from .._typing import Array, Indices
 from .._warnings import DataWarning, warn
 from .conclude import sampling_of
-from .covariance import combine, count_covariance
+from .covariance import combine, estimate_covariance
 
 # How many standard errors make a finding plain. Chance gives that once in three million fits.
 _PLAIN = 5.0
@@ -95,17 +97,19 @@ def estimate_exponent(
     n_obs = observations(rows, weight_kind)
     if n_obs <= len(terms) or not rows.totals.events:
         return Exponent()
-    fit = fit_counts(rows, terms, theta, Control(1e-6))
-    n_params, pearson = len(fit.estimates.params), fit.sums.pearson
+    fit = fit_model(Specification.of(NegativeBinomial(), terms, theta=theta), rows, Control(1e-6))
+    n_params, pearson = len(fit.parts[0].params), fit.sums.pearson
     sampling = sampling_of(fit.objective.rows, weight_kind, "model", n_params, pearson)
-    if not sampling.df_resid or not fit.converged or fit.estimates.undefined[slot]:
+    if not sampling.df_resid or fit.status is not Status.CONVERGED or fit.parts[0].undefined[slot]:
         return Exponent()
-    own = count_covariance(fit, sampling, sampling.dispersion)
-    robust = count_covariance(fit, sampling._replace(cov_type="cluster" if clustered else "HC3"), 1)
+    own = estimate_covariance(fit, sampling, sampling.dispersion)
+    robust = estimate_covariance(
+        fit, sampling._replace(cov_type="cluster" if clustered else "HC3"), 1
+    )
     weights = np.eye(1, layout.n_slots, slot)
-    error = np.max([combine(fit.estimates, weights, each)[1] for each in (own, robust)])
+    error = np.max([combine(fit.parts[0], weights, each)[1] for each in (own, robust)])
     df = robust.n_clusters - 1 if clustered else sampling.df_resid
-    return Exponent(float(fit.estimates.coef[slot]), float(error), df)
+    return Exponent(float(fit.parts[0].coef[slot]), float(error), df)
 
 
 def _trend_sums(coef: Array, on_weight: bool, block: Block) -> Array:

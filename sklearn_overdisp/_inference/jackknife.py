@@ -35,7 +35,7 @@ class ClusterSums(NamedTuple):
 def cluster_sums(
     bread: Array, design: Sparse, weighted: Sparse, scores: Array, clusters: Indices
 ) -> tuple[Any, ...]:
-    """Return the `ClusterSums` of some whole clusters.
+    """Return the `ClusterSums` of some whole clusters, but for their number.
 
     The design has a row for each predictor of each observation. A cluster's information is
     ``design.T @ weighted`` and its score ``design.T @ scores``, over its rows.
@@ -58,7 +58,7 @@ def cluster_sums(
             corrected[square] += (score + extra).T @ (score + extra)
             sole += list(found @ bread[touched]) if len(found) else []
             n_indefinite += n_bad
-    return len(sizes), plain, corrected, sole, n_indefinite
+    return plain, corrected, sole, n_indefinite
 
 
 def _leave_out(

@@ -6,6 +6,7 @@ chi-squared. Farrington (1996) takes from each squared residual its regression o
 Poisson counts that has mean 1 and variance 2, however small m is.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,8 +14,10 @@ import numpy as np
 from scipy import stats
 
 from .._backends.rows import Block, Span
-from .._optimize.information import damped_cholesky, solve
-from .._optimize.objective import Model, Objective
+from .._fitting.specification import INTERCEPT_ONLY
+from .._optimize.basis import Basis
+from .._optimize.model import Model
+from .._optimize.objective import Objective
 from .._typing import Array
 from .covariance import Sampling
 
@@ -45,12 +48,8 @@ class Farrington(NamedTuple):
 
 
 def _sums(model: Model, params: Array, repeated: bool, block: Block) -> tuple[Any, ...]:
-    design, counts, family = block.design.load(model.recipes), block.counts, model.family
-    etas, theta = model.predictors(design, block.offset, params), model.theta_at(params)
-    mean, (second, third, fourth) = (
-        np.exp(family.log_mean(etas, theta)),
-        family.cumulants(etas, theta),
-    )
+    (design, etas), counts, family = model.load(block, params), block.counts, model.family
+    mean, (second, third, fourth) = np.exp(family.log_mean(etas)), family.cumulants(etas)
     # A count that the model is sure of says nothing of its variance.
     second = np.where(second > 1e-9 * np.minimum(mean, 1.0) + 1e-100, second, np.inf)
     slope, total = third / second, counts.total if repeated else np.sum
@@ -63,29 +62,33 @@ def _sums(model: Model, params: Array, repeated: bool, block: Block) -> tuple[An
         ends = []
         for step in (1e-4, -1e-4):
             moved = [eta + step * (a == k) for a, eta in enumerate(etas)]
-            size = theta * np.exp(step * (k == len(etas)))
-            ends.append(
-                family.cumulants(moved, size)[0] - slope * np.exp(family.log_mean(moved, size))
-            )
-        return counts.weigh((ends[0] - ends[1]) / 2e-4 / second)
+            ends.append(family.cumulants(moved)[0] - slope * np.exp(family.log_mean(moved)))
+        return np.asarray((ends[0] - ends[1]) / 2e-4 / second)
 
-    products = tuple(design.tdot(covariance(k)) for k in range(len(etas)))
-    steps = Span.of(1 / second[(counts.y >= 2) & (mean < 1)])
-    last = covariance(len(etas)).sum() if model.theta is None else None
-    return statistic, variance, steps, products, last
+    products = model.products(design, counts, [covariance(k) for k in range(len(model.bases))])
+    return statistic, variance, Span.of(1 / second[(counts.y >= 2) & (mean < 1)]), products
+
+
+def with_free_theta(
+    objective: Objective, params: Array, estimated: bool
+) -> tuple[Objective, Array]:
+    """Make theta a parameter again, where a generalised linear model held its estimate."""
+    model = objective.model
+    if not (estimated and model.is_glm and model.held):
+        return objective, params
+    constant = Basis.plain(INTERCEPT_ONLY, objective.rows.layout.n_slots)
+    model = Model(model.family, (*model.bases, constant))
+    return replace(objective, model=model), np.append(params, objective.model.held)
 
 
 def farrington(objective: Objective, params: Array, repeated: bool, df: float) -> Farrington:
     """Return the statistic at a fit, less the variance that estimating the parameters takes up."""
     model = objective.model
-    statistic, variance, steps, products, last = objective.rows.sum(
+    statistic, variance, steps, gradient = objective.rows.sum(
         partial(_sums, model, params, repeated)
     )
-    if model.theta is None or len(model.bases) > 1:  # Otherwise it is independent of the scores.
-        gradient = model.vector(products, *[] if last is None else [last])
-        information = objective(params).information
-        assert information is not None
-        variance -= gradient @ solve(damped_cholesky(information), gradient)
+    if model.free_theta or not model.is_glm:  # Otherwise it is independent of the scores.
+        variance -= gradient @ objective.information(params).solve(gradient)
     totals = objective.rows.totals
     variance *= df / (totals.weight if repeated else totals.n_rows)
     return Farrington(float(statistic), df, float(variance), max(steps.high, 0.0))

@@ -86,7 +86,7 @@ def expected_counts(fitted: Fitted, chunk: Chunk, within: str = "") -> Array:
     (chunk.faults([]) if shows else find_faults(fitted, chunk)).raise_first(within)
     design, result = fitted.schema.encode(table), np.empty(table.n_rows)
     fitted.schema.check_levels(table, design, chunk.kept)
-    factor = vectors.pop("exposure", None) if len(fitted.parts) == 1 else None
+    factor = vectors.pop("exposure", None) if fitted.model.is_glm else None
     spans = cut(design)
 
     def work(span: slice) -> bool:
@@ -95,7 +95,7 @@ def expected_counts(fitted: Fitted, chunk: Chunk, within: str = "") -> Array:
             etas = fitted.predictors(
                 part, log_exposure(vectors, span, part.n_rows) if vectors else None
             )
-            np.exp(fitted.family.log_mean(etas, fitted.theta), out=result[span])
+            np.exp(fitted.family.log_mean(etas), out=result[span])
             if factor is not None:
                 result[span] *= factor[span]
             return bool(np.isfinite(etas[0].sum()))

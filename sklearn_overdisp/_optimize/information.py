@@ -1,10 +1,11 @@
-"""Cholesky factors of matrices that may be singular."""
+"""The information matrix, and Cholesky factors of matrices that may be singular."""
 
 import math
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
+from .._caching import cached_property
 from .._typing import Array, Indices
 
 
@@ -16,7 +17,7 @@ def cholesky(matrix: Array) -> Array | None:
     return None if failed or not math.isfinite(factor.trace()) else factor
 
 
-def damped_cholesky(matrix: Array) -> Array:
+def _damped_cholesky(matrix: Array) -> Array:
     """Factor a symmetric matrix, or a positive definite one that is near it.
 
     A singular matrix gets a trace more on its diagonal. An indefinite one has the signs of its
@@ -44,13 +45,31 @@ def solve(factor: Array, right: Array) -> Array:
     return np.asarray(lapack.dpotrs(factor, right, lower=True)[0]) if len(factor) else right
 
 
-def inverse(factor: Array) -> Array:
-    """Invert a matrix, given its lower Cholesky factor."""
-    if not len(factor):
-        return factor
-    result: Array = lapack.dpotri(factor, lower=True)[0]
-    result += np.tril(result, -1).T
-    return result.T
+class Information:
+    """Minus the second derivatives of a log-likelihood, factored when it is first needed.
+
+    If the matrix is not positive definite, one that is and lies near it stands in.
+    """
+
+    def __init__(self, matrix: Array) -> None:
+        self.matrix = matrix
+
+    @cached_property
+    def factor(self) -> Array:
+        """The lower Cholesky factor."""
+        return _damped_cholesky(self.matrix)
+
+    def solve(self, right: Array) -> Array:
+        """Multiply by the inverse."""
+        return solve(self.factor, right)
+
+    def inverse(self) -> Array:
+        """Return the inverse."""
+        if not len(self.matrix):
+            return self.matrix
+        result: Array = lapack.dpotri(self.factor, lower=True)[0]
+        result += np.tril(result, -1).T
+        return result.T
 
 
 def ordered_cholesky(matrix: Array, floor: Array) -> tuple[Array, Array]:

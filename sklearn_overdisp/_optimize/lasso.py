@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._typing import Array, Mask
-from .information import damped_cholesky, solve
+from .information import Information
 
 
 def lasso_step(curvature: Array, gradient: Array, start: Array, slopes: Array) -> Array:
@@ -21,7 +21,7 @@ def lasso_step(curvature: Array, gradient: Array, start: Array, slopes: Array) -
         # A trace of damping picks one answer where columns determine each other.
         part.flat[:: len(at) + 1] *= 1 + 1e-12
         net = pull[at] - slopes[at] * signs[at]
-        move = solve(damped_cholesky(part), net)
+        move = Information(part).solve(net)
         crossing = (slopes[at] > 0) & ((coef[at] + move) * signs[at] < 0)
         leaving = crossing
         if crossing.any():

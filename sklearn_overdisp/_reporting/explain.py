@@ -12,6 +12,10 @@ BOUNDARIES = {
         "There are no excess zeros: the count part alone explains the zeros, so the chance of an "
         "excess zero is 0 and the zero part has no finite estimates."
     ),
+    "no excess zeros in some rows": (
+        "Some rows, such as those of one level, have no excess zeros: the count part alone "
+        "explains their zeros. Terms of the zero part that set them apart have no finite estimates."
+    ),
     "no zeros": "y has no zeros, so the zero part is certain and has no finite estimates.",
     "theta zero": (
         "Theta tends to 0: the positive counts follow a logarithmic series, the limit of the "
@@ -32,22 +36,31 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
         )
         found.append((message, ConvergenceWarning))
     constant = [schema.names[j] for j, slots in schema.column_slots.items() if not slots]
-    if constant and not fitted.alpha:
+    if constant and not fitted.penalty:
         found.append(
             (f"Only one level has rows in {listing(constant)}: it is left out.", RankWarning)
         )
-    for k, part in enumerate(fitted.parts):
-        where = "" if len(fitted.parts) == 1 else f"In the {('count', 'zero')[k]} part: "
+    for k, part in enumerate(fitted.linear_parts):
+        role = fitted.specified.parts[k]
+        where = f"In the {role.label}: " if role.label else ""
+        if part.steadied:
+            message = (
+                f"The data do not determine the {role.label}: its likelihood is highest where it "
+                "predicts absurdly at the edge of the data. A weak penalty was added to steady it, "
+                "so its coefficients are shrunk and have no errors. Use fewer terms there, or set "
+                "alpha."
+            )
+            found.append((message, SeparationWarning))
         if len(part.aliased):
-            among = ", among the rows with events," if (fitted.kind, k) == ("hurdle", 0) else ""
+            among = ", among the rows with events," if role.events_only else ""
             message = (
                 f"{where}{listing(schema.named_terms(part.aliased))} left out: earlier columns"
                 f"{among} determine each one, as with a constant, a duplicate or a full set of "
                 "dummies. The coefficient is 0 and its error NaN; the other estimates stand."
             )
             found.append((message, RankWarning))
-        certain = k and {"no excess zeros", "no zeros"}.intersection(fitted.boundaries)
-        if part.flat.size and not certain:
+        explained = any(name != "theta zero" for name in fitted.boundaries) and role.name == "zero"
+        if part.flat.size and not explained:
             found.append((where + _separation(fitted, k), SeparationWarning))
     if fitted.is_quasi and np.isinf(fitted.pearson_chi2):
         message = (
@@ -55,7 +68,7 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
             "so the dispersion and the errors are infinite. Look for an outlier in y."
         )
         found.append((message, DataWarning))
-    if fitted.df_resid <= 0 and (fitted.is_quasi or not fitted.alpha):
+    if fitted.df_resid <= 0 and (fitted.is_quasi or not fitted.penalty):
         message = (
             "There are no residual degrees of freedom: the model has as many terms as "
             "observations. The dispersion, and all that depends on it, is NaN."
@@ -65,18 +78,16 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
 
 
 def _separation(fitted: Fitted, k: int) -> str:
-    part, schema = fitted.parts[k], fitted.schema
+    part, schema, role = fitted.parts[k], fitted.schema, fitted.specified.parts[k]
     terms = schema.named_terms(part.terms[part.flat[part.terms].any(axis=1)])
     rows = counted(part.n_separated, "row")
     how = f"the model predicts {rows} with certainty"
-    if len(fitted.parts) == 1:
+    if not role.label:
         how = f"the model can send the mean of {rows} with no events to 0"
     message = (
         f"Separation: {how}, so there is no finite estimate of {listing(terms, 20)}. The table "
         "shows their limits. The other estimates are those of the fit without these rows."
     )
-    if len(fitted.parts) > 1 and not k:
-        message += " Predictions for other rows that depend on these terms can be extreme."
     for j, levels in schema.levels.items():
         slots, reference = schema.column_slots[j], schema.references[j]
         # The reference has only zeros if the intercept falls while all other levels make up for it.
@@ -87,7 +98,7 @@ def _separation(fitted: Fitted, k: int) -> str:
             continue
         flat = part.flat / np.abs(part.flat).max(axis=0)
         if np.allclose(flat @ np.linalg.lstsq(flat, alone, rcond=None)[0], alone, atol=1e-7):
-            what = "only zeros" if fitted.kind != "hurdle" else "no count above 1"
+            what = "no count above 1" if role.events_only else "only zeros"
             message += (
                 f" The reference level {levels[reference]!r} of {schema.names[j]!r} has {what}, "
                 "which makes every ratio to it infinite. Choose another with "
@@ -119,6 +130,10 @@ def cautions(fitted: Fitted) -> list[str]:
             f"An estimate has no robust error if part of it comes from {source}. Its error, "
             "interval and test are NaN."
         )
+    if any(part.steadied for part in fitted.parts):
+        found.append(
+            "One part was steadied by a weak penalty, so errors and tests are approximate."
+        )
     if covariance.fell_back:
         found.append(
             "Without some cluster the likelihood has no peak nearby, so CR1's errors stand in for "
@@ -135,9 +150,9 @@ def _wrong_variance(fitted: Fitted) -> str:
     other = "NegBinRegressor, QuasiPoissonRegressor"
     if fitted.theta_estimated or np.isfinite(fitted.theta):
         other = "a term that is missing"
-    elif len(fitted.parts) > 1:
+    elif not fitted.family.has_deviance:
         other = "family='negbin'"
-    look = "influence(top=5)" if len(fitted.parts) == 1 else "residuals()"
+    look = "influence(top=5)" if fitted.family.has_deviance else "residuals()"
     return (
         f"{start} the intervals are too narrow and the p-values too small. Look for impossible "
         f"rows with analyze(...).{look}. If there are none, try {other} or a robust cov_type."

@@ -58,7 +58,8 @@ def effects(
 ) -> Iterator[str]:
     """Put each of the count part's effects into words, or give the reason in ``tied`` instead."""
     schema, sizes, rows = fitted.schema, units(fitted, per)[0], table.to_dict("index")
-    subject = f"the {measure}" if len(fitted.parts) == 1 else f"the count part's {measure}"
+    label = fitted.specified.parts[0].label
+    subject = f"the {label}'s {measure}" if label else f"the {measure}"
     for j, slots in schema.column_slots.items():
         name, levels = schema.names[j], schema.levels.get(j)
         for slot in slots:

@@ -161,24 +161,25 @@ def render(
         f"{title(fitted)} regression",
         explanations(fitted),
     )
-    if binary and fitted.cov_type == "model" and not fitted.alpha:
+    if binary and fitted.cov_type == "model" and not fitted.penalty:
         notices.append(_BINARY)
     body = [f"<h1>{heading}</h1>", html_facts(fitted, digits=3)]
     body += [_paragraph(text, "notice") for text in notices]
     body += [f"<h2>{ratio}s</h2>", _ratio_table(table, ratio, confidence, notices)]
-    if not quick and fitted.cov_type == "model" and not fitted.alpha:
+    if not quick and fitted.cov_type == "model" and not fitted.penalty:
         body.append(_paragraph("Wald intervals."))
     if fitted.schema.intercept:
         body.append(_paragraph(f"The intercept is the {measure} where every other term is 0."))
     body.append("<p>Each effect is an association, with the other terms held fixed.</p><ul>")
     sentences = prose.effects(fitted, table, confidence, per, measure, tied)
     body += [*(f"<li>{escape(text)}</li>" for text in dict.fromkeys(sentences)), "</ul>"]
-    if len(fitted.parts) > 1:
-        odds = ratio_table(fitted, confidence, per, False, 1)
-        body += ["<h2>Zero part</h2>", _ratio_table(odds, "Odds ratio", confidence, notices)]
+    for k, part in enumerate(fitted.specified.parts[1 : len(fitted.linear_parts)], 1):
+        other, name = ratio_table(fitted, confidence, per, False, k), part.ratio.replace("_", " ")
+        body.append(f"<h2>{part.label.capitalize()}</h2>")
+        body.append(_ratio_table(other, name.capitalize(), confidence, notices))
     if findings := list(_findings(analysis, fitted, binary)):
         body += ["<h2>Checks</h2><ul>", *findings, "</ul>"]
-    testable = not fitted.alpha and (len(fitted.parts) == 1 or fitted.cov_type == "model")
+    testable = not fitted.penalty and (fitted.family.has_deviance or fitted.cov_type == "model")
     if quick and testable and fitted.parts[0].terms.any():
         body += ["<h2>Leaving out each column</h2>", _term_tests(analysis.drop1(), notices)]
     body += ["<h2>Fit</h2>", _fit(analysis.fit_statistics())]

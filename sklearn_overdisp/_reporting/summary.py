@@ -33,14 +33,7 @@ class Summary(str):
 
 def title(fitted: Fitted) -> str:
     """Name the model."""
-    base = "negative binomial" if fitted.theta_estimated or np.isfinite(fitted.theta) else "Poisson"
-    return {
-        "poisson": "Poisson",
-        "quasi_poisson": "Quasi-Poisson",
-        "negbin": "Negative binomial",
-        "zero_inflated": f"Zero-inflated {base}",
-        "hurdle": f"Hurdle {base}",
-    }[fitted.kind]
+    return "Quasi-" * fitted.is_quasi + fitted.specified.title
 
 
 def criteria(fitted: Fitted) -> tuple[float, float, float]:
@@ -59,16 +52,16 @@ def facts(fitted: Fitted, digits: int = 6) -> dict[str, str]:
             found[role.title()] = f"column {given[role]}" if given[role] else "passed to fit"
     weighted = "sample_weight" in given
     found["Weights"] = f"read as {_WEIGHTS[fitted.weight_kind]}" if weighted else "none"
-    if fitted.alpha:
-        found["Penalty"] = f"alpha {fitted.alpha:g}, l1_ratio {fitted.l1_ratio:g}"
+    if fitted.penalty:
+        found["Penalty"] = f"alpha {fitted.penalty.alpha:g}, l1_ratio {fitted.penalty.l1_ratio:g}"
     use = "scales the errors" if fitted.is_quasi and fitted.cov_type == "model" else "not applied"
     found["Dispersion"] = f"{rounded(fitted.dispersion, digits)} (Pearson; {use})"
     if fitted.theta_estimated:
         error = f" (standard error {fitted.theta_bse:.3g})" if np.isfinite(fitted.theta_bse) else ""
         found["Theta"] = f"{rounded(fitted.theta, digits)}{error}"
-    elif fitted.kind == "negbin":
+    elif fitted.specified.has_theta:
         found["Theta"] = f"{fitted.theta:.6g} (given)"
-    if len(fitted.parts) == 1:
+    if fitted.family.has_deviance:
         found["Deviance"] = (
             f"{fitted.deviance:,.{places}f} (null {fitted.null_deviance:,.{places}f})"
         )
@@ -135,7 +128,7 @@ def summarise(fitted: Fitted, confidence: float) -> Summary:
         lines.extend(textwrap.wrap(text, 100, break_on_hyphens=False))
         html.append(f"<p>{escape(text)}</p>")
 
-    for k in range(len(fitted.parts)):
+    for k in range(len(fitted.linear_parts)):
         table = ratio_table(fitted, confidence, None, False, k)
         shown = table.drop(columns="pct_change")
         with pd.option_context("display.max_colwidth", None):
@@ -144,7 +137,7 @@ def summarise(fitted: Fitted, confidence: float) -> Summary:
         for note in table.attrs.get("note", "").splitlines():
             if note not in cautions(fitted):  # Those come once, below.
                 say(note)
-    if not fitted.alpha:
+    if not fitted.penalty:
         say(f"Intervals are {100 * confidence:g}% Wald intervals.")
     for text in explanations(fitted):
         say(text)

@@ -19,16 +19,6 @@ from .._typing import Array
 from .._warnings import listing
 from .explain import cautions
 
-PENALISED = (
-    "Penalised estimates are biased, so they have no intervals, statistics or p-values. "
-    "Refit with alpha=0 for those."
-)
-COUNT_PART = "These are the count part's rate ratios, not those of the overall mean."
-ZERO_PART = {
-    "zero_inflated": "Zero part: odds ratios for being an excess zero. Above 1 means more zeros.",
-    "hurdle": "Zero part: odds ratios for a positive count. Above 1 means fewer zeros.",
-}
-
 
 def covariance_name(fitted: Fitted) -> str:
     """Say where the standard errors come from."""
@@ -39,10 +29,8 @@ def covariance_name(fitted: Fitted) -> str:
 
 
 def _notes(fitted: Fitted, k: int = 0) -> list[str]:
-    notes = [PENALISED] if fitted.alpha else []
-    if len(fitted.parts) > 1:
-        notes.append(ZERO_PART[fitted.kind] if k else COUNT_PART)
-    if fitted.cov_type != "model" and not fitted.alpha:
+    notes = [fitted.penalty.refusal, fitted.specified.parts[k].note]
+    if fitted.cov_type != "model" and not fitted.penalty:
         notes.append(f"Wald intervals, from {covariance_name(fitted)} standard errors.")
     return notes + cautions(fitted)
 
@@ -52,7 +40,7 @@ def _ratios(
 ) -> pd.DataFrame:
     """Build a table; ``reach`` holds each row's distances from coef to its two limits."""
     with np.errstate(all="ignore"):
-        blank = np.nan if fitted.alpha else 0.0
+        blank = fitted.penalty.blank
         statistic, limits = coef / error + blank, np.exp(coef[:, None] + reach + blank)
         columns = {
             "irr": np.exp(coef),
@@ -108,7 +96,7 @@ def ratio_table(
         with np.errstate(over="ignore"):
             table[["ci_lower", "ci_upper"]] = np.exp(limits * sizes[:, None])[slots]
         notes.append("Profile-likelihood intervals.")
-    return noted(table.rename(columns={"irr": "odds_ratio"}) if k else table, *notes)
+    return noted(table.rename(columns={"irr": fitted.specified.parts[k].ratio}), *notes)
 
 
 def _with_references(fitted: Fitted, part: Estimates) -> list[int]:
@@ -229,11 +217,11 @@ def wald_test(fitted: Fitted, terms: Any) -> HypothesisTest:
         raise ValueError(f"There is no estimated coefficient to test in {terms!r}.")
     covariance = fitted.part_covariance(0)
     values, errors = combine(part, weights, covariance)
-    if fitted.alpha or not np.isfinite(errors).all():
+    if fitted.penalty or not np.isfinite(errors).all():
         note = "Some of these terms have no standard error. Use analyze(...).drop1() instead."
         if fitted.cov_type != "model":
             note = " ".join(["Some of these terms have no standard error.", *cautions(fitted)])
-        note = PENALISED if fitted.alpha else note
+        note = fitted.penalty.refusal or note
         return HypothesisTest(statistic=np.nan, p_value=np.nan, method="Wald test", note=note)
     # Orthonormal restrictions, in units of each parameter's error, keep the digits.
     size = np.sqrt(covariance.matrix.diagonal() + (covariance.unknown**2).sum(axis=1))

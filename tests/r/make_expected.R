@@ -1,6 +1,6 @@
 # Simulates the data sets in this folder, and writes R's results on them to expected.json.
 # Run from this folder: Rscript make_expected.R
-# Debian packages: r-cran-mass r-cran-sandwich r-cran-pscl r-cran-jsonlite
+# Debian packages: r-cran-mass r-cran-sandwich r-cran-pscl r-cran-glmmtmb r-cran-jsonlite
 suppressMessages({library(MASS); library(sandwich); library(pscl); library(jsonlite)})
 tight <- glm.control(epsilon = 1e-13, maxit = 200)
 set.seed(20)
@@ -68,11 +68,26 @@ peaks <- list()
 for (model in c("zeroinfl", "hurdle")) for (dist in c("poisson", "negbin"))
   peaks[[paste(model, dist, sep = "_")]] <- sapply(split(problems, problems$problem), function(p) tryCatch(
     suppressWarnings(as.numeric(logLik(get(model)(y ~ x1 + x2, p, dist = dist)))), error = function(e) NA))
+# The largest coefficient of pscl's zero part, which tells a regular fit from a freak.
+steepest <- lapply(c(poisson = "poisson", negbin = "negbin"), function(dist)
+  sapply(split(problems, problems$problem), function(p) tryCatch(
+    max(abs(suppressWarnings(zeroinfl(y ~ x1 + x2, p, dist = dist))$coefficients$zero)), error = function(e) NA)))
+
+# Errors come from the exact Hessian, since those that glmmTMB prints use finite differences.
+tmb <- function(...) {
+  m <- glmmTMB::glmmTMB(..., data = d, control = glmmTMB::glmmTMBControl(optCtrl = list(rel.tol = 1e-13)))
+  list(coef = unname(m$fit$par), bse = unname(sqrt(diag(solve(m$obj$he(m$fit$par))))), loglike = as.numeric(logLik(m)), aic = AIC(m))
+}
+zeros <- y_zeros ~ dose + urban + offset(log(years))
+nb1 <- suppressWarnings(list(
+  plain = tmb(full, family = glmmTMB::nbinom1), weighted = tmb(full, family = glmmTMB::nbinom1, weights = d$w),
+  zero_inflated = tmb(zeros, ziformula = ~ dose + urban, family = glmmTMB::nbinom1),
+  hurdle = tmb(zeros, ziformula = ~ dose + urban + offset(-log(years)), family = glmmTMB::truncated_nbinom1)))
 
 write_json(
   list(plain = each_kind(full), weighted = each_kind(full, d$w),
        no_intercept = each_kind(update(full, ~ . - 1)),
        given_theta = list(coef = coef(given), bse = coef(summary(given, dispersion = 1))[, 2], aic = AIC(given)),
        nested_f = list(statistic = nested$F[2], p_value = nested$`Pr(>F)`[2]),
-       two_parts = two_parts, peaks = peaks),
+       two_parts = two_parts, peaks = peaks, steepest = steepest, nb1 = nb1),
   "expected.json", digits = I(12), auto_unbox = TRUE, null = "null", na = "null", pretty = TRUE)

@@ -1,0 +1,18 @@
+"""The families by name, as parameters and saved models call them."""
+
+from .base import CountFamily, Family
+from .negbin import NegativeBinomial
+from .negbin1 import LinearNegativeBinomial
+from .poisson import Poisson
+from .zero_modified import Hurdle, ZeroInflated
+
+COUNT_FAMILIES: dict[str, CountFamily] = {
+    "negbin": NegativeBinomial(),
+    "negbin1": LinearNegativeBinomial(),
+    "poisson": Poisson(),
+}
+FAMILIES: dict[str, Family] = {
+    **COUNT_FAMILIES,
+    **{f"zero_inflated {name}": ZeroInflated(each) for name, each in COUNT_FAMILIES.items()},
+    **{f"hurdle {name}": Hurdle(each) for name, each in COUNT_FAMILIES.items()},
+}

@@ -1,0 +1,63 @@
+"""The Poisson distribution, with a log link."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from .._typing import Array
+from . import special
+from .base import MEAN, CountFamily, Derivatives, Etas
+from .counts import Counts
+
+
+@dataclass(frozen=True)
+class Poisson(CountFamily):
+    """The variance is the mean."""
+
+    title = "Poisson"
+    parts = (MEAN,)
+    is_glm = True
+
+    @property
+    def limit(self) -> "Poisson":
+        """Itself."""
+        return self
+
+    def size(self, etas: Etas) -> float:
+        """Return infinity."""
+        return np.inf
+
+    def derivatives(self, counts: Counts, etas: Etas, in_theta: bool, second: bool) -> Derivatives:
+        """Evaluate rows."""
+        eta = etas[0]
+        mu = np.exp(eta)
+        score = counts.y - mu
+        if counts.are_moderate(mu):
+            loglike = float(np.dot(counts.weighted, eta)) - counts.y_log_y + counts.total(score)
+        else:
+            loglike = -counts.total(special.half_deviance(counts.y, eta, np.inf))
+        return Derivatives(loglike, [score], {(0, 0): mu}, mu)
+
+    def log_zero(self, etas: Etas, in_theta: bool) -> Derivatives:
+        """Return ``-mu``, with its derivatives."""
+        mu = np.exp(etas[0])
+        return Derivatives(-mu, [-mu], {(0, 0): mu})
+
+    def fisher(self, etas: Etas) -> dict[tuple[int, int], Any]:
+        """Return the mean."""
+        return {(0, 0): np.exp(etas[0])}
+
+    def working_weight(self, etas: Etas, mean: Array) -> Array:
+        """Return the mean."""
+        return mean
+
+    def variance(self, etas: Etas, mean: Array) -> Array:
+        """Return the mean."""
+        return mean
+
+    def distribution(self, etas: Etas) -> Any:
+        """Return SciPy's Poisson distribution."""
+        with np.errstate(over="ignore"):
+            return stats.poisson(np.exp(etas[0]))

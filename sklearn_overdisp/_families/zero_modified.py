@@ -1,0 +1,275 @@
+"""Families that give the zeros a part of their own, around any count family.
+
+The linear predictors are the count part's log mean, a logit, and the count part's log theta.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, log_expit
+
+from .._caching import cached_property
+from .._typing import Array, Indices, Mask
+from .base import LOG_LIMIT, MEAN, CountFamily, Derivatives, Edge, Etas, Family, Part, Start
+from .counts import Counts
+from .distributions import zero_modified
+
+# A chance this small is taken to be on its way to 0.
+_CERTAIN = 1e-5
+# A logit this high rules out any event.
+_STEEP_LOGIT, _AMPLE_OVERLAP = 12.0, 2.0
+# A count part is wild if it rises this much within the tail, or predicts ten times any count.
+_STEEP_LOG_MEAN, _TOO_HIGH = 8.0, float(np.log(10))
+_COUNT_NOTE = "These are the count part's rate ratios, not those of the overall mean."
+# Where the count family's mean and theta are among these predictors.
+_PLACE = 0, 2
+
+
+def _of_count(etas: Etas, rows: Any = slice(None)) -> list[Any]:
+    """Return the count family's predictors in some rows."""
+    mean = np.minimum(np.maximum(etas[0][rows], -LOG_LIMIT), LOG_LIMIT)
+    return [mean, *(eta[rows] if np.ndim(eta) else eta for eta in etas[2:])]
+
+
+def _joined(counts: Counts, in_events: Any, more: Array, at: Indices) -> Any:
+    """Add values for the rows ``at`` to the count family's, which may be a weighted total."""
+    if in_events is not None and not np.ndim(in_events):
+        return in_events + float(more.sum() if counts.weight is None else more @ counts.weight[at])
+    result = np.zeros(len(counts.y))
+    result[at] = more
+    if in_events is not None:
+        result[counts.at_events] += in_events
+    return result
+
+
+@dataclass(frozen=True)
+class ZeroModified(Family):
+    """A family that rescales the chances of all the positive counts by one factor."""
+
+    count: CountFamily
+
+    @property
+    def limit(self) -> Family:
+        """The same model around the Poisson distribution."""
+        assert isinstance(self.count.limit, CountFamily)
+        return replace(self, count=self.count.limit)
+
+    def _named(self, kind: str) -> str:
+        return f"{kind} {self.count.title.replace('Negative', 'negative')}"
+
+    def variance(self, etas: Etas, mean: Array) -> Array:
+        """Return the variance, given the expected count too."""
+        count = _of_count(etas)
+        mu = np.exp(count[0])
+        return np.asarray(mean * (1 + mu + mu / self.count.size(count) - mean))
+
+    def cumulants(self, etas: Etas) -> tuple[Array, Array, Array]:
+        """Return the variance, and the third and fourth cumulants."""
+        count = _of_count(etas)
+        mean, mu = np.exp(self.log_mean(etas)), np.exp(count[0])
+        (k2, k3, k4), lift, d = self.count.cumulants(count), mean / mu, mu - mean
+        # Moments about the mean: the count part's, times the factor, and the rest from a zero.
+        second = lift * (k2 + d**2) + (1 - lift) * mean**2
+        third = lift * (k3 + 3 * d * k2 + d**3) - (1 - lift) * mean**3
+        fourth = lift * (k4 + 3 * k2**2 + 4 * d * k3 + 6 * d**2 * k2 + d**4) + (1 - lift) * mean**4
+        return second, third, fourth - 3 * second**2
+
+    def distribution(self, etas: Etas) -> Any:
+        """Return the frozen SciPy distribution of each row's count."""
+        count = _of_count(etas)
+        positive = np.exp(self.log_positive(etas))
+        return zero_modified(positive, np.exp(count[0]), self.count.size(count))
+
+    def _with_zeros(
+        self,
+        counts: Counts,
+        events: Derivatives,
+        zero: Derivatives,
+        at: Indices,
+        slope: Array,
+        bend: Array,
+    ) -> Derivatives:
+        """Add the derivatives of ``f(log P(0))`` in the rows ``at`` to those of the events.
+
+        ``slope`` is f' and ``bend`` is f'' / f'. The logit's place is left empty.
+        """
+        weighted = [slope * score for score in zero.scores]
+        scores = [_joined(counts, *pair, at) for pair in zip(events.scores, weighted, strict=True)]
+        curvatures = {}
+        for (a, b), own in events.curvatures.items():
+            more = slope * zero.curvatures[a, b] - weighted[a] * (bend * zero.scores[b])
+            curvatures[_PLACE[a], _PLACE[b]] = _joined(counts, own, more, at)
+        return Derivatives(events.loglike, [scores[0], None, *scores[1:]], curvatures)
+
+
+@dataclass(frozen=True)
+class ZeroInflated(ZeroModified):
+    """A mixture of a count and an excess zero. The logit is that of the excess zero."""
+
+    starts = (
+        Start(1.0, follows_zeros=True),
+        Start(3.0, -1.0, follows_zeros=True, from_events=True),
+        Start(1.0, -2.5),
+        Start(10.0, -1.0, from_events=True),
+        Start(np.inf, follows_zeros=True),
+    )
+
+    @property
+    def title(self) -> str:
+        """The name that users read."""
+        return self._named("Zero-inflated")
+
+    @property
+    def without_zero_part(self) -> Family:
+        """The count family."""
+        return self.count
+
+    @cached_property
+    def parts(self) -> tuple[Part, ...]:
+        """The count part, the zero part, and the count part's theta."""
+        note = "Zero part: odds ratios for being an excess zero. Above 1 means more zeros."
+        zero = Part(
+            "zero", zeros_go=1, fragile=True, label="zero part", ratio="odds_ratio", note=note
+        )
+        return MEAN._replace(label="count part", note=_COUNT_NOTE), zero, *self.count.parts[1:]
+
+    def derivatives(self, counts: Counts, etas: Etas, in_theta: bool, second: bool) -> Derivatives:
+        """Evaluate rows. A zero has the chance ``(exp(logit) + P(0)) / (1 + exp(logit))``."""
+        logit, at = etas[1], counts.at_zeros
+        events = self.count.derivatives(
+            counts.events, _of_count(etas, counts.at_events), in_theta, second
+        )
+        zero = self.count.log_zero(_of_count(etas, at), in_theta)
+        # The chances, given that a count is zero, that it came from each component.
+        counted, excess = expit(zero.loglike - logit[at]), expit(logit[at] - zero.loglike)
+        loglike, scores, curvatures, _ = self._with_zeros(counts, events, zero, at, counted, excess)
+        chance, rest, rows = expit(logit), expit(-logit), log_expit(-logit)
+        rows[at] += np.logaddexp(logit[at], zero.loglike)
+        scores[1] = -chance
+        scores[1][at] = excess * rest[at] - counted * chance[at]
+        if second:
+            doubt = counted * excess
+            curvatures[1, 1] = chance * rest - _joined(counts, None, doubt, at)
+            for pair, score in zip([(0, 1), (1, 2)], zero.scores, strict=False):
+                curvatures[pair] = _joined(counts, None, doubt * score, at)
+        return Derivatives(loglike + counts.total(rows), scores, curvatures)
+
+    def log_mean(self, etas: Etas) -> Array:
+        """Return the log of the expected count."""
+        return np.asarray(etas[0] + log_expit(-etas[1]))
+
+    def log_mean_slopes(self, etas: Etas) -> list[Array]:
+        """Return the derivatives of `log_mean` in each linear predictor."""
+        mean, *theta = self.count.log_mean_slopes(_of_count(etas))
+        return [mean, -expit(etas[1]), *theta]
+
+    def log_positive(self, etas: Etas) -> Array:
+        """Return the log of the chance of a positive count."""
+        return np.asarray(self.count.log_positive([etas[0], *etas[2:]]) + log_expit(-etas[1]))
+
+    def certainty(self, y: Array, etas: Etas, k: int) -> tuple[Mask, Array] | None:
+        """Return the rows that bear on part k, and the side of each that the fit is certain of."""
+        count, logit = _of_count(etas), etas[1]
+        excess = (y == 0) & (expit(-logit) < _CERTAIN)
+        vanished = (y == 0) & (count[0] < np.log(_CERTAIN))
+        if k == 0:
+            return ~excess, -1.0 * (vanished & ~excess)
+        if k == 2:
+            return self.count.certainty(y, count, 1)
+        # A zero needs no excess if the count part is by far its likelier source.
+        odds = np.where(y > 0, logit, logit - self.count.log_zero(count, False).loglike)
+        return ~vanished, 1.0 * excess - ((expit(odds) < _CERTAIN) & ~vanished)
+
+    def boundary(self, k: int, side: int, everywhere: bool) -> str:
+        """Name the boundary where all rows, or those of some levels, have no excess zeros."""
+        if (k, side) != (1, -1):
+            return ""
+        return "no excess zeros" if everywhere else "no excess zeros in some rows"
+
+    def overreach(self, edge: Edge) -> float:
+        """Judge how surely new rows at the edge of the data would be called excess zeros."""
+        # A skewed column gives high logits too, but then many rows in doubt hold the slope.
+        allowance = min(max(edge.overlap / _AMPLE_OVERLAP, 1.0), 3.0)
+        return (edge.top + edge.tail) / (_STEEP_LOGIT * allowance)
+
+
+@dataclass(frozen=True)
+class Hurdle(ZeroModified):
+    """A logit for whether the count is positive, and a count that is truncated at zero if so."""
+
+    starts = Start(1.0), Start(np.inf), Start(30.0)
+
+    @property
+    def title(self) -> str:
+        """The name that users read."""
+        return self._named("Hurdle")
+
+    @cached_property
+    def parts(self) -> tuple[Part, ...]:
+        """The count part, the zero part, and the count part's theta."""
+        note = "Zero part: odds ratios for a positive count. Above 1 means fewer zeros."
+        return (
+            Part(
+                "mean",
+                exposed=True,
+                events_only=True,
+                fragile=True,
+                label="count part",
+                note=_COUNT_NOTE,
+            ),
+            Part(
+                "zero", exposed=True, zeros_go=-1, label="zero part", ratio="odds_ratio", note=note
+            ),
+            *(part._replace(events_only=True) for part in self.count.parts[1:]),
+        )
+
+    def derivatives(self, counts: Counts, etas: Etas, in_theta: bool, second: bool) -> Derivatives:
+        """Evaluate rows. A positive count has the chance ``expit(logit) P(y) / (1 - P(0))``."""
+        logit, at = etas[1], counts.at_events
+        count = _of_count(etas, at)
+        events = self.count.derivatives(counts.events, count, in_theta, second)
+        zero = self.count.log_zero(count, in_theta)
+        positive = -np.expm1(zero.loglike)
+        odds = np.exp(zero.loglike) / positive
+        loglike, scores, curvatures, _ = self._with_zeros(
+            counts, events, zero, at, odds, 1 / positive
+        )
+        side = np.where(counts.y > 0, 1.0, -1.0)
+        loglike += counts.total(log_expit(side * logit)) - counts.events.total(np.log(positive))
+        other = expit(-side * logit)
+        scores[1] = side * other
+        if second:
+            curvatures[1, 1] = other * expit(side * logit)
+        return Derivatives(loglike, scores, curvatures)
+
+    def log_mean(self, etas: Etas) -> Array:
+        """Return the log of the expected count."""
+        count = _of_count(etas)
+        return np.asarray(log_expit(etas[1]) + count[0] - self.count.log_positive(count))
+
+    def log_mean_slopes(self, etas: Etas) -> list[Array]:
+        """Return the derivatives of `log_mean` in each linear predictor."""
+        zero = self.count.log_zero(_of_count(etas), len(etas) > 2)
+        odds = np.exp(zero.loglike) / -np.expm1(zero.loglike)
+        mean, *theta = (odds * score for score in zero.scores)
+        return [1 + mean, expit(-etas[1]), *theta]
+
+    def log_positive(self, etas: Etas) -> Array:
+        """Return the log of the chance of a positive count."""
+        return np.asarray(log_expit(etas[1]))
+
+    def certainty(self, y: Array, etas: Etas, k: int) -> tuple[Mask, Array] | None:
+        """Return the rows that bear on part k, and the side of each that the fit is certain of."""
+        count, side = _of_count(etas), np.where(y > 0, 1.0, -1.0)
+        if k == 1:
+            return y >= 0, side * (expit(-side * etas[1]) < _CERTAIN)
+        if k == 2:
+            return self.count.certainty(y, count, 1)
+        # The odds of a 2 against a 1 are about half of this, where it is small.
+        twos = np.exp(count[0]) * (1 + 1 / self.count.size(count))
+        return y > 0, -1.0 * ((y == 1) & (twos < _CERTAIN))
+
+    def overreach(self, edge: Edge) -> float:
+        """Judge the count part, which the zeros do nothing to hold down."""
+        return max(edge.tail / _STEEP_LOG_MEAN, edge.excess / _TOO_HIGH)

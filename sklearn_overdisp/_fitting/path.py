@@ -1,0 +1,72 @@
+"""Fit one specification at a sequence of penalties, each from the solution before it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from .._backends.rows import Rows
+from .._optimize.basis import Basis
+from .._optimize.objective import Objective
+from .._optimize.penalties import ElasticNet
+from .._optimize.solver import Control, Solution
+from .._typing import Array
+from .driver import search, set_up
+from .specification import Specification
+from .theta import find_peaks, nearest_peak
+
+
+def strongest_penalty(specification: Specification, rows: Rows) -> float:
+    """Return the smallest alpha at which every slope is zero."""
+    l1_ratio = specification.penalty.l1_ratio
+    objective, support = set_up(replace(specification, penalty=ElasticNet(1.0, l1_ratio)), rows)
+    model, slopes = objective.model, objective.penalty.slopes
+    assert slopes is not None
+    n_penalised = len(model.bases) - model.free_theta
+    bare = [
+        Basis.plain(b.slots[b.slots == 0], rows.layout.n_slots) for b in model.bases[:n_penalised]
+    ]
+    alone = replace(model, bases=(*bare, *model.bases[n_penalised:]))
+    null = search(Objective(rows, alone), None, Control(1e-12), None)
+    params = np.zeros(model.n_coef)
+    params[np.flatnonzero(slopes == 0)[: len(null.coef)]] = null.coef
+    if model.constant_theta or np.isinf(null.theta):
+        model = model.with_theta(null.theta)
+    scores = Objective(rows, model)(params[: model.n_coef], second=False).gradient
+    at = np.flatnonzero(slopes)
+    if not np.abs(scores[at]).max(initial=0.0) > 0:
+        raise ValueError("No column is related to y at all, so there is no path to follow.")
+    # The margin keeps rounding from letting the first coefficient in.
+    low = high = float(np.abs(scores[at] / slopes[at]).max() * (1 + 1e-9))
+
+    def zeroes(alpha: float) -> bool:
+        penalised = replace(objective, shrinkage=ElasticNet(alpha, l1_ratio))
+        return not search(penalised, support.sample, Control(), None).coef[at].any()
+
+    # That alpha makes zero a local maximum. With theta free, a higher one may lie elsewhere.
+    while specification.estimates_theta and not zeroes(high):
+        low, high = high, 1.25 * high
+    while high > low * (1 + 1e-5):
+        middle = (low + high) / 2
+        low, high = (low, middle) if zeroes(middle) else (middle, high)
+    return high
+
+
+def follow_path(
+    specification: Specification, rows: Rows, alphas: Array, control: Control
+) -> Iterator[Solution]:
+    """Yield the solution at each of some falling penalties."""
+    weakest = replace(specification.penalty, alpha=float(alphas[-1]))
+    objective, support = set_up(replace(specification, penalty=weakest), rows)
+    quiet, fit = replace(control, report=None), None
+    for number, alpha in enumerate(alphas, 1):
+        control.say(f"alpha {alpha:.4g} ({number} of {len(alphas)})")
+        objective = replace(objective, shrinkage=replace(weakest, alpha=float(alpha)))
+        if fit is None or objective.model.family.starts:
+            fit = search(objective, support.sample, quiet, fit and (fit.coef, fit.theta))
+        else:
+            guess = None if weakest.ridge else fit.information
+            fit = nearest_peak(objective, fit.coef, fit.theta, quiet, guess)
+            if support.sample is None:
+                fit = find_peaks(objective, fit, quiet)[0]
+        yield fit

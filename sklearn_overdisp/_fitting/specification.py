@@ -1,0 +1,70 @@
+"""What is to be fitted, and an earlier fit to start from."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .._families.base import Family
+from .._optimize.basis import Basis
+from .._optimize.model import Model
+from .._optimize.penalties import ElasticNet
+from .._typing import Array, Indices
+
+INTERCEPT_ONLY: Indices = np.zeros(1, np.intp)
+_NO_PENALTY = ElasticNet()
+
+
+@dataclass(frozen=True)
+class Specification:
+    """A family, the terms of each of its parameters, and the penalty on them."""
+
+    family: Family
+    terms: tuple[Indices, ...]
+    """The slots of each parameter's terms. Theta has none if it is given."""
+    theta: float | None = None
+    """The value of theta, if it is given."""
+    penalty: ElasticNet = _NO_PENALTY
+
+    @staticmethod
+    def of(
+        family: Family,
+        *terms: Indices,
+        theta: float | None = None,
+        penalty: ElasticNet = _NO_PENALTY,
+    ) -> "Specification":
+        """Specify a model whose theta, unless it is given or has terms, is a constant."""
+        if theta == np.inf:
+            family, theta = family.limit, None
+        wanted = len(family.parts) - (theta is not None)
+        return Specification(family, (*terms, INTERCEPT_ONLY)[:wanted], theta, penalty)
+
+    @property
+    def estimates_theta(self) -> bool:
+        """Whether there is a theta to estimate."""
+        return self.family.has_theta and self.theta is None
+
+    @property
+    def n_linear(self) -> int:
+        """The number of parameters other than a constant theta."""
+        return len(self.terms) - (self.estimates_theta and self.terms[-1].tolist() == [0])
+
+    def model(self, bases: Sequence[Basis]) -> Model:
+        """Return the model that has a basis for each of those."""
+        constant = [Basis.plain(INTERCEPT_ONLY, len(bases[0].recipes))]
+        held = () if self.theta is None else (math.log(self.theta),)
+        return Model(self.family, (*bases, *constant)[: len(self.terms)], held)
+
+
+class Earlier(NamedTuple):
+    """The coefficients of each linear predictor by slot, and theta."""
+
+    coefs: Sequence[Array]
+    theta: float
+
+    def restated(self, model: Model) -> tuple[Array, float]:
+        """Return the coefficients as a model's parameters, and theta."""
+        pairs = zip(model.bases[: model.n_linear], self.coefs, strict=False)
+        return np.concatenate([basis.reduce(coef) for basis, coef in pairs]), self.theta

@@ -1,0 +1,92 @@
+"""What one last pass finds at the estimates."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backends.design import Design, Layout, TinyDesign
+from .._backends.rows import Block, Rows
+from .._families.base import CountFamily
+from .._optimize.basis import Basis
+from .._optimize.model import Model
+from .._optimize.objective import Objective
+from .._optimize.solver import Control, maximise
+from .._typing import Array
+
+
+class Sums(NamedTuple):
+    """Sums over the rows, none of which includes a penalty."""
+
+    loglike: float
+    """Less that of the saturated Poisson model."""
+    best_loglike: float
+    """The most that any means could give with this theta; NaN if the family has no deviance."""
+    pearson: float
+    theta_information: float
+    """Minus the second derivative in a constant log theta, where the covariance holds that."""
+    event_moments: Array
+    """The sum of each numeric column over the events, by which the rows can be recognised."""
+    gradient: Array
+    information: Array
+    """Expected in a generalised linear model, and otherwise observed."""
+
+    @property
+    def deviance(self) -> float:
+        """Twice the log-likelihood that better means could gain."""
+        return max(2 * (self.best_loglike - self.loglike), 0.0)
+
+
+def _block_sums(model: Model, params: Array, in_theta: bool, block: Block) -> tuple[Any, ...]:
+    (design, etas), counts, family = model.load(block, params), block.counts, model.family
+    in_theta = in_theta or model.free_theta
+    found = family.derivatives(counts, etas, in_theta, in_theta or not model.is_glm)
+    mean = np.exp(family.log_mean(etas)) if found.mean is None else found.mean
+    variance = np.maximum(family.variance(etas, mean), np.finfo(float).tiny)
+    curvatures, best, theta_information = found.curvatures, np.nan, 0.0
+    if isinstance(family, CountFamily):
+        best = family.best_loglike(counts, etas)
+        if model.is_glm:
+            theta_information = curvatures.get((1, 1), 0.0)
+            curvatures = {(0, 0): family.working_weight(etas, mean)}
+    return (
+        found.loglike,
+        best,
+        counts.total((counts.y - mean) ** 2 / variance),
+        theta_information,
+        design.numeric_tdot(counts.weighted),
+        model.products(design, counts, found.scores),
+        model.grams(design, counts, curvatures),
+    )
+
+
+def final_sums(objective: Objective, params: Array, in_theta: bool) -> Sums:
+    """Make the pass. With ``in_theta`` it finds the information about a theta that is held."""
+    rows, model = objective.rows, objective.model
+    *scalars, moments, gradient, grams = rows.sum(partial(_block_sums, model, params, in_theta))
+    return Sums._make([*map(float, scalars), moments, gradient, model.matrix(rows.layout, grams)])
+
+
+def _without_columns(block: Block) -> Block:
+    n_rows = block.design.n_rows
+    return replace(block, design=TinyDesign.of(Design(Layout(0), n_rows, np.empty((n_rows, 0)))))
+
+
+def null_loglike(rows: Rows, model: Model, intercept: bool, deviance: float) -> float:
+    """Fit the exposure and the intercept alone, with the family and held theta of a model."""
+    totals = rows.totals
+    if intercept and not model.family.has_theta:
+        terms = totals.y_log_y, -totals.event_offsets, -totals.events * totals.log_rate
+        if sum(terms) > 1e-5 * sum(map(abs, terms)):  # The closed form has not lost its digits.
+            return -sum(terms)
+    model = replace(model, bases=(Basis.plain(np.arange(int(intercept)), 1),))
+    # The last Newton step is not evaluated, but its gain is known well enough to stop early.
+    control = Control(max(1e-7 * deviance / totals.unit, 1e-8))
+    objective = Objective(rows.map(_without_columns, Layout(0)), model)
+    objective.rows.totals = totals
+    start = objective.origin
+    if model.held and rows.sample is not None and rows.sample.totals.events:
+        sample = rows.sample.map(_without_columns, Layout(0))
+        start = maximise(Objective(sample, model), start, control).params
+    return maximise(objective, start, control).value

@@ -1,0 +1,103 @@
+"""Newton, quasi-Newton and proximal Newton steps."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._typing import Array
+from .information import Information
+from .lasso import lasso_step
+from .objective import Point
+
+# The longest step in log theta, whose profile is far from a parabola.
+_THETA_STEP = 2.0
+
+
+class Step(NamedTuple):
+    """A move, and its Newton decrement: about twice the gain that it promises."""
+
+    move: Array
+    decrement: float
+    regular: bool
+    """Whether theta's profile is concave here, and its move was not cut short."""
+    theta_slope: float
+    """The slope in log theta, once the coefficients have moved."""
+
+
+class Curvature:
+    """An information matrix, factored on demand. Secants keep it useful at nearby points."""
+
+    def __init__(self, information: Array, n_coef: int) -> None:
+        self.information, self.n_coef = information, n_coef
+        self._coef = Information(information[:n_coef, :n_coef])
+        self._secants: list[tuple[Array, Array]] = []
+
+    def solve(self, right: Array, held: Array | None = None) -> Array:
+        """Solve for a move of the coefficients; one that is orthogonal to ``held``, if given."""
+        move = self._coef.solve(right)
+        if held is not None:
+            across = self._coef.solve(held)
+            move = move - across * (held @ move) / (held @ across)
+        return move
+
+    def learn(self, before: Point, after: Point) -> None:
+        """Take in how the gradient changed over a step."""
+        move, change = after.params - before.params, before.gradient - after.gradient
+        if move @ change > 0:
+            scale = np.sqrt(move @ change)
+            self._secants.append((move / scale, change / scale))
+
+    def newton(self, point: Point, fixed: Array | None) -> Step:
+        """Return the Newton step, or the limited-memory BFGS step once there are secants."""
+        hold_theta = fixed is not None and fixed[self.n_coef :].any()
+        held = None if fixed is None or hold_theta else fixed[: self.n_coef]
+        gradient, shares = point.gradient, []
+        for move, change in reversed(self._secants):
+            shares.append(move @ gradient)
+            gradient = gradient - shares[-1] * change
+        result, slope, regular = self.solve(gradient[: self.n_coef], held), 0.0, True
+        if len(gradient) > self.n_coef:
+            mixed = self.information[-1, :-1]
+            slope, shift = float(gradient[-1] - mixed @ result), 0.0
+            if not hold_theta:
+                follow = self.solve(mixed, held)
+                shift, regular = _theta_step(slope, self.information[-1, -1] - mixed @ follow)
+                result = result - shift * follow
+            result = np.concatenate([result, [shift]])
+        for (move, change), share in zip(self._secants, reversed(shares), strict=True):
+            result = result + (share - change @ result) * move
+        return Step(result, float(point.gradient @ result), regular, slope)
+
+    def proximal(self, point: Point, hold_theta: bool, slopes: Array, concave: bool) -> Step:
+        """Return the step that is best under an L1 penalty."""
+        n = self.n_coef
+        curvature, gradient, coef = self.information[:n, :n], point.gradient[:n], point.params[:n]
+        if not concave:
+            curvature = self._coef.factor @ self._coef.factor.T
+        move, slope, regular = lasso_step(curvature, gradient, coef, slopes), 0.0, True
+        if len(point.params) > n:
+            mixed = self.information[-1, :-1]
+            slope, shift = float(point.gradient[-1] - mixed @ move), 0.0
+            if not hold_theta:
+                at = np.flatnonzero((coef + move != 0) | (slopes == 0))
+                follow = Information(curvature[at[:, None], at]).solve(mixed[at])
+                shift, regular = _theta_step(slope, self.information[-1, -1] - mixed[at] @ follow)
+                joint = lasso_step(curvature, gradient - shift * mixed, coef, slopes)
+                if _promise(point, np.append(joint, shift), slopes) > 0:
+                    move = joint
+                else:  # The active set changed under it, so leave the two moves apart.
+                    shift, regular = _theta_step(point.gradient[-1], self.information[-1, -1])
+            move = np.append(move, shift)
+        return Step(move, _promise(point, move, slopes), regular, slope)
+
+
+def _promise(point: Point, move: Array, slopes: Array) -> float:
+    coef, n = point.params[: len(slopes)], len(slopes)
+    return float(point.gradient @ move - slopes @ (np.abs(coef + move[:n]) - np.abs(coef)))
+
+
+def _theta_step(slope: float, curvature: float) -> tuple[float, bool]:
+    """Return a move of log theta that goes uphill, and whether it is Newton's."""
+    if abs(slope) < _THETA_STEP * abs(curvature):
+        return slope / abs(curvature), bool(curvature > 0)
+    return _THETA_STEP * float(np.sign(slope)), False
