@@ -6,6 +6,7 @@ and whether each test rejected at 5%.
 
 import argparse
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -123,6 +124,9 @@ TRIALS = {
         QuasiPoissonRegressor, rng, n, lambda mu: negbin(rng, mu, mu / 2)
     ),
     "Negative binomial": lambda rng, n: common(NegBinRegressor, rng, n, lambda mu: negbin(rng, mu)),
+    "NB1": lambda rng, n: common(
+        partial(NegBinRegressor, variance="linear"), rng, n, lambda mu: negbin(rng, mu, mu / 2)
+    ),
     "Zero-inflated": lambda rng, n: two_part(ZeroInflatedRegressor, rng, n),
     "Hurdle": lambda rng, n: two_part(HurdleRegressor, rng, n),
     "Poisson, sparse": sparse_table,
