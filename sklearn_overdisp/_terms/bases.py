@@ -1,0 +1,155 @@
+"""Functions that learn from the training rows, or give several columns.
+
+Each has a ``learn``, which takes the column and the call's arguments and returns plain values, and
+an ``apply``, which takes a column and those values.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.interpolate import BSpline
+
+from .._data.survey import MAX_COEFFICIENTS
+from .._typing import Array
+
+Learnt = dict[str, Any]
+
+
+def _whole(name: str, value: Any, least: int) -> int:
+    if isinstance(value, list) or not least <= value <= MAX_COEFFICIENTS or value % 1:
+        raise ValueError(
+            f"{name} must be a whole number from {least} to {MAX_COEFFICIENTS:,}, which is the "
+            f"limit on coefficients, not {value}."
+        )
+    return int(value)
+
+
+def _learn_center(x: Array) -> Learnt:
+    return {"centre": float(x.mean()), "scale": 1.0}
+
+
+def _learn_scale(x: Array) -> Learnt:
+    if not np.ptp(x):
+        raise ValueError("it is constant, so it cannot be scaled.")
+    return {"centre": float(x.mean()), "scale": float(x.std(ddof=1))}
+
+
+def _standardise(x: Array, centre: float, scale: float) -> Array:
+    return (x - centre) / scale
+
+
+def _learn_poly(x: Array, degree: float = 1, raw: float = False) -> Learnt:
+    """Find the three-term recurrence of the polynomials that are orthonormal over the rows."""
+    degree = _whole("degree", degree, 1)
+    if raw:
+        return {"centres": np.zeros(degree), "norms": None}
+    if len(np.unique(x)) <= degree:
+        raise ValueError(
+            f"degree must be below the number of distinct values, {len(np.unique(x))}."
+        )
+    centres, norms = [], [np.sqrt(len(x))]
+    before, last = np.zeros(len(x)), np.full(len(x), 1 / norms[0])
+    for _ in range(degree):
+        centres.append(x @ last**2)
+        step = (x - centres[-1]) * last - norms[-1] * before
+        norms.append(np.linalg.norm(step))
+        before, last = last, step / norms[-1]
+    return {"centres": np.array(centres), "norms": np.array(norms)}
+
+
+def _poly(x: Array, centres: Array, norms: Array | None) -> Array:
+    if norms is None:
+        return np.vander(x, len(centres) + 1, increasing=True)[:, 1:]
+    columns = [np.zeros(len(x)), np.full(len(x), 1 / norms[0])]
+    for k, centre in enumerate(centres):
+        columns.append(((x - centre) * columns[-1] - norms[k] * columns[-2]) / norms[k + 1])
+    return np.column_stack(columns[2:])
+
+
+def _knots(x: Array, n_inner: int, knots: Any, boundary: Any, order: int) -> Array:
+    """Return the whole knot sequence. By default the inner knots are at quantiles, as in R."""
+    ends = np.sort(np.ravel([x.min(), x.max()] if boundary is None else boundary))
+    if len(ends) != 2 or not ends[0] < ends[1]:
+        raise ValueError("it needs two different boundary knots, so the column must vary.")
+    low, high = ends
+    if knots is None:
+        inside = x[(x >= low) & (x <= high)]
+        inner = np.quantile(
+            inside if len(inside) else ends, np.arange(1, n_inner + 1) / (n_inner + 1)
+        )
+        # Ties can put a quantile on the boundary. It moves an eighth of the way to the next knot.
+        inner[inner == low] += (inner[inner > low].min(initial=high) - low) / 8
+        inner[inner == high] -= (high - inner[inner < high].max(initial=low)) / 8
+    else:
+        inner = np.sort(np.ravel(knots))
+        if not ((inner > low) & (inner < high)).all():
+            raise ValueError(
+                f"its knots must lie between the boundary knots, {low:g} and {high:g}."
+            )
+    return np.concatenate([np.full(order, low), inner, np.full(order, high)])
+
+
+def _learn_bs(
+    x: Array,
+    df: float | None = None,
+    knots: Any = None,
+    degree: float = 3,
+    Boundary_knots: Any = None,
+) -> Learnt:
+    degree = _whole("degree", degree, 1)
+    n_inner = 0 if df is None else _whole("df", df, degree) - degree
+    sequence = _knots(x, n_inner, knots, Boundary_knots, degree + 1)
+    return {"knots": sequence, "degree": degree, "coef": np.eye(len(sequence) - degree - 1)[:, 1:]}
+
+
+def _bs(x: Array, knots: Array, degree: int, coef: Array) -> Array:
+    return np.asarray(BSpline(knots, coef, degree)(x))
+
+
+def _learn_ns(
+    x: Array, df: float | None = None, knots: Any = None, Boundary_knots: Any = None
+) -> Learnt:
+    """Find the cubic splines whose second derivative is 0 at both boundary knots."""
+    sequence = _knots(x, 0 if df is None else _whole("df", df, 1) - 1, knots, Boundary_knots, 4)
+    every = np.eye(len(sequence) - 4)[:, 1:]
+    bends = BSpline(sequence, every, 3)(sequence[[0, -1]], nu=2)
+    return {"knots": sequence, "coef": every @ np.linalg.qr(bends.T, mode="complete")[0][:, 2:]}
+
+
+def natural_spline(x: Array, knots: Array, coef: Array) -> Array:
+    """Evaluate cubic splines, which go on as lines beyond their boundary knots."""
+    spline, inside = BSpline(knots, coef, 3), np.clip(x, knots[0], knots[-1])
+    result, beyond = spline(inside), np.flatnonzero(inside != x)
+    result[beyond] += (x - inside)[beyond, None] * spline(inside[beyond], nu=1)
+    return np.asarray(result)
+
+
+def _learn_harmonic(x: Array, period: float, k: float = 1) -> Learnt:
+    if isinstance(period, list) or not 0 < period < np.inf:
+        raise ValueError(f"period must be a positive number, not {period}.")
+    return {"period": period, "k": _whole("k", k, 1)}
+
+
+def _harmonic(x: Array, period: float, k: int) -> Array:
+    angles = 2 * np.pi * np.outer(x % period / period, np.arange(1, k + 1))
+    waves = np.stack([np.sin(angles), np.cos(angles)], axis=2).reshape(len(x), 2 * k)
+    # The sine at half the period is 0 in every row, and must not be left as rounding noise.
+    return np.where(np.abs(waves) < 1e-12, 0.0, waves)
+
+
+class Transform(NamedTuple):
+    """The two halves of a function."""
+
+    learn: Callable[..., Learnt]
+    apply: Callable[..., Array]
+
+
+TRANSFORMS = {
+    "center": Transform(_learn_center, _standardise),
+    "scale": Transform(_learn_scale, _standardise),
+    "poly": Transform(_learn_poly, _poly),
+    "bs": Transform(_learn_bs, _bs),
+    "ns": Transform(_learn_ns, natural_spline),
+    "harmonic": Transform(_learn_harmonic, _harmonic),
+}

@@ -1,0 +1,300 @@
+"""The schema of a model with a formula."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .._backends.design import Design, Layout
+from .._backends.rows import add
+from .._caching import cached_property
+from .._data.columns import Table, read_table
+from .._data.frames import named_columns
+from .._data.headers import absent_column
+from .._data.schema import INTERCEPT, Factor, Schema, Term, check_unseen, level_codes
+from .._data.survey import Chunk
+from .._typing import Array, Data, Indices, Mask
+from .._warnings import listing
+from .coding import CodedTerm, Coding, Variable
+from .expressions import (
+    Expression,
+    checked,
+    columns_in,
+    evaluate,
+    has_step,
+    numbers,
+    refuse_undefined,
+)
+
+
+def add_offsets(offsets: dict[str, list[Expression]], chunk: Chunk) -> Chunk:
+    """Add a formula's offsets to some rows.
+
+    The mean's is the offset of the whole model. A zero part has its own entries, which are added to
+    whatever its family takes from that.
+    """
+    if not any(offsets.values()):
+        return chunk
+    if offsets["mean"] and "offset" in chunk.vectors:
+        raise ValueError("The offset is given twice: in the formula and as offset=. Keep one.")
+    table, vectors, columns = chunk.table, dict(chunk.vectors), dict(chunk.columns)
+    for name in columns_in(*(each for part in offsets.values() for each in part)):
+        if name not in table.names:
+            raise ValueError(absent_column("offset", name))
+
+    def total(part: str) -> Array:
+        return np.sum([np.zeros(table.n_rows), *(numbers(e, table) for e in offsets[part])], axis=0)
+
+    if offsets["mean"]:
+        vectors["offset"] = total("mean")
+        columns["offset"] = " + ".join(each["text"] for each in offsets["mean"])
+    if offsets["zero"] or offsets["not zero"]:
+        with np.errstate(invalid="ignore"):
+            own = total("zero") - total("not zero")
+        vectors["zero_offset"] = np.where(np.isneginf(total("mean")), 0.0, own)
+    return replace(chunk, vectors=vectors, columns=columns)
+
+
+@dataclass(frozen=True)
+class FormulaSchema(Schema):
+    """The terms are a formula's. ``names`` has only the columns that the model uses."""
+
+    variables: list[Variable]
+    parts: dict[str, dict[str, Any]]
+    """For each linear predictor: its ``intercept``, and the `Coding` of its ``terms``."""
+    offsets: dict[str, list[Expression]]
+    """Of the "mean", of the "zero" part, and those of the mean that are "not zero" part's."""
+    left_side: str | None
+
+    @cached_property
+    def _coded(self) -> tuple[dict[Coding, CodedTerm], Layout, dict[int, int]]:
+        """Every term with its slots; the layout; and which factor each main effect is there."""
+        codings = (coding for part in self.parts.values() for coding in part["terms"])
+        coded = {coding: CodedTerm(coding, self.variables) for coding in codings}
+        slot, single = 1, list[int]()
+        sizes: list[int] = []
+        scaled, mains, starts = [], dict[int, int](), dict[int, int]()
+        for term in (each for each in coded.values() if each.is_dense):
+            term.starts = [slot + n * term.n_cells for n in range(term.width)]
+            stop = slot + term.width * term.n_cells
+            if self.single and set(self._columns(term)) & set(self.single):
+                single += range(slot, stop)
+            slot = stop
+        n_numeric = slot - 1
+        for term in (each for each in coded.values() if not each.is_dense):
+            k = next(iter(term.kept))
+            if term.is_main_effect and k in mains:  # Both codings of a factor share its slots.
+                term.starts = [starts[k]]
+                continue
+            size = len(self.variables[k]["levels"]) if term.is_main_effect else term.n_cells
+            if term.is_main_effect:
+                mains[k], starts[k] = len(sizes), slot
+            for _ in range(term.width):
+                scaled += [len(sizes)] * bool(term.numbers)
+                term.starts.append(slot)
+                sizes.append(size + 1)
+                slot += size + 1
+        return coded, Layout(n_numeric, tuple(sizes), tuple(single), tuple(scaled)), mains
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: j for j, name in enumerate(self.names)}
+
+    def _columns(self, term: CodedTerm) -> tuple[int, ...]:
+        used = columns_in(*(each["expression"] for each in term.variables.values()))
+        return tuple(self._positions[name] for name in used)
+
+    @cached_property
+    def _interacting(self) -> set[int]:
+        """The factors that are in some interaction."""
+        return {k for term in self._coded[0].values() if not term.is_main_effect for k in term.kept}
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The slots."""
+        return self._coded[1]
+
+    @cached_property
+    def predictors(self) -> list[int]:
+        """The columns that have terms."""
+        return sorted({j for term in self._coded[0].values() for j in self._columns(term)})
+
+    @cached_property
+    def slot_names(self) -> list[str]:
+        """The name of the coefficient in each slot."""
+        names = [INTERCEPT] + [""] * (self.layout.n_slots - 1)
+        for term in (each.in_full() for each in self._coded[0].values()):
+            for slot, name in zip(term.slots(), term.names(), strict=True):
+                names[slot] = name
+        return names
+
+    def terms(self, part: str = "mean") -> list[Term]:
+        """Return the terms of one linear predictor, in R's order."""
+        terms = []
+        for coding in self.parts[part]["terms"] if part in self.parts else []:
+            term, factor = self._coded[0][coding], None
+            if term.is_main_effect:
+                (k, full), start = coding[0], term.starts[0]
+                levels, reference = self.variables[k]["levels"], self.variables[k]["reference"]
+                factor = Factor(levels, reference, range(start, start + len(levels)), full)
+            expressions = [each["expression"] for each in term.variables.values()]
+            numbers_ = [self.variables[k]["expression"] for k in term.numbers]
+            linear = tuple(self._positions[e["value"]] for e in numbers_ if e["op"] == "name")
+            factors = tuple(self.variables[k]["expression"]["text"] for k in term.kept)
+            labels = tuple(each["text"] for each in expressions)
+            terms.append(
+                Term(term.label, labels, self._columns(term), term.slots(), factor, linear, factors)
+            )
+        return terms
+
+    def slots(self, part: str = "mean") -> Indices:
+        """Return the slots of one linear predictor's intercept and terms."""
+        own = self.parts[part]
+        slots = [slot for coding in own["terms"] for slot in self._coded[0][coding].slots()]
+        return np.array([0] * own["intercept"] + slots, np.intp)
+
+    def averaged(self) -> list[slice]:
+        """Return the factors that are in no interaction. The others are mixed term by term."""
+        return [
+            self.layout.factors[n] for k, n in self._coded[2].items() if k not in self._interacting
+        ]
+
+    def response(self) -> str | None:
+        """Return the left side."""
+        return self.left_side
+
+    def view(self, X: Data, given: dict[str, Data]) -> Data:
+        """Return X without the columns that neither the model nor ``given`` names."""
+        roles = {j for role, j in self.roles.items() if role in ("y", "sample_weight")}
+        wanted = [
+            name for j, name in enumerate(self.names) if j in self.predictors or j not in roles
+        ]
+        return named_columns(
+            X, {*wanted, *(each for each in given.values() if isinstance(each, str))}
+        )
+
+    def read(self, estimator: Any, X: Data, given: dict[str, Data]) -> Table:
+        """Read the columns that are needed, in whatever order X has them."""
+        table = read_table(self.view(X, given))
+        self.locate(table)
+        return table
+
+    def locate(self, table: Table) -> dict[int, int]:
+        """Find the training columns by name."""
+        at = {name: k for k, name in enumerate(table.names)}
+        if absent := [self.names[j] for j in self.predictors if self.names[j] not in at]:
+            raise ValueError(f"X lacks {listing(absent)}, which the formula uses.")
+        return {j: at[name] for j, name in enumerate(self.names) if name in at}
+
+    def with_offsets(self, chunk: Chunk) -> Chunk:
+        """Add the formula's offsets to some rows."""
+        return add_offsets(self.offsets, chunk)
+
+    def check_levels(self, table: Table, design: Design, needed: Mask | None = None) -> None:
+        """Report the levels that the fit did not see, in the rows that are ``needed``."""
+        for each in self.variables if self.handle_unknown != "average" else []:
+            if "levels" in each:
+                column, name = evaluate(each["expression"], table), each["expression"]["text"]
+                check_unseen(column, each["levels"], needed, name, self.handle_unknown)
+
+    def _values(self, table: Table, needed: Mask | None) -> dict[int, Any]:
+        """Evaluate every variable: a factor as codes, with an unseen level after the known."""
+        values: dict[int, Any] = {}
+        for k, each in enumerate(self.variables):
+            expression = each["expression"]
+            if "levels" in each:
+                column = evaluate(expression, table)
+                if (
+                    expression["op"] != "name"
+                    and getattr(column, "codes", np.zeros(0)).min(initial=0) < 0
+                ):
+                    refuse_undefined(expression, table, needed)
+                values[k] = level_codes(column, each["levels"])
+            else:
+                values[k] = checked(expression, table, needed)
+        return values
+
+    def encode(self, table: Table, needed: Mask | None = None) -> Design:
+        """Build the design. Only the rows that are ``needed`` have to be finite."""
+        (coded, layout, _), values = self._coded, self._values(table, needed)
+        unseen = {k: values[k] == len(self.variables[k]["levels"]) for k in self._interacting}
+        numeric: list[Array] = []
+        codes: dict[int, Indices] = {}
+        scales, mixtures = dict[int, Array](), []
+        position = {span.start: n for n, span in enumerate(layout.factors)}
+        for term in (each.in_full() for each in coded.values()):
+            if term.is_main_effect and position[term.starts[0]] in codes:
+                continue
+            cells = values[next(iter(term.kept))] if term.is_main_effect else term.cells(values)
+            odd = np.flatnonzero(
+                reduce(np.logical_or, [unseen.get(k, False) for k in term.kept], False)
+            )
+            if needed is not None:
+                odd = odd[needed[odd]]
+            mixed = term.mixed_cells(values, odd) if len(odd) else None
+            for start, column in zip(term.starts, term.number_columns(values), strict=True):
+                if not term.is_dense:
+                    codes[position[start]] = cells
+                    scales |= {} if column is None else {position[start]: column}
+                elif not term.kept:
+                    numeric.append(np.asarray(column))
+                else:
+                    numeric += [
+                        (cells == n) * (1.0 if column is None else column)
+                        for n in range(term.n_cells)
+                    ]
+                if mixed is not None:
+                    rows, at, weights = sparse.find(mixed)
+                    weights = weights if column is None else weights * column[odd[rows]]
+                    shape = table.n_rows, layout.n_slots
+                    mixtures.append(sparse.csr_array((weights, (odd[rows], start + at)), shape))
+        columns = Table([""] * len(numeric), False, table.n_rows, columns=numeric)
+        return Design(
+            layout,
+            table.n_rows,
+            columns.numeric(list(range(len(numeric)))),
+            tuple(codes[n] for n in range(len(codes))),
+            scales=scales,
+            mixture=reduce(add, mixtures, None),
+        )
+
+    def levels_of(self, j: int) -> list[Any]:
+        """Return a column's levels, or none if it is not a factor."""
+        for each in self.variables:
+            expression = each["expression"]
+            inner = (
+                expression["args"][0]
+                if expression["value"] == "C" and expression["args"]
+                else expression
+            )
+            if "levels" in each and (inner["op"], inner["value"]) == ("name", self.names[j]):
+                return list(each["levels"])
+        return []
+
+    def is_continuous(self, j: int) -> bool:
+        """Tell whether the terms change without a jump as a numeric column does."""
+        using = (each for each in self.variables if self.names[j] in columns_in(each["expression"]))
+        return not any("levels" in each or has_step(each["expression"]) for each in using)
+
+    def encode_terms(self, table: Table, labels: list[str]) -> Array:
+        """Return dense rows, by slot, of some of the mean's terms, from just their columns."""
+        coded, rows = self._coded[0], np.zeros((table.n_rows, self.layout.n_slots))
+        for term in (coded[each] for each in self.parts["mean"]["terms"]):
+            if term.label not in labels:
+                continue
+            values: dict[int, Any] = {}
+            for k, each in term.variables.items():
+                if k in term.kept:
+                    column = evaluate(each["expression"], table)
+                    check_unseen(column, each["levels"], None, each["expression"]["text"], "error")
+                    values[k] = level_codes(column, each["levels"])
+                else:
+                    values[k] = checked(each["expression"], table, None)
+            term = term.in_full()
+            cells = np.broadcast_to(term.cells(values), table.n_rows).astype(np.intp)
+            at = np.flatnonzero(cells < term.n_cells)
+            for start, column in zip(term.starts, term.number_columns(values), strict=True):
+                rows[at, start + cells[at]] = 1.0 if column is None else column[at]
+        return rows

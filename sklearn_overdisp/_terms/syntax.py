@@ -1,0 +1,139 @@
+"""Parse a formula, with R's grammar. The result is plain data, and nothing in it is ever run."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+LONGEST = 20_000
+_DEEPEST = 40
+
+Node = dict[str, Any]
+"""``op`` is an operator, or "name", "number", "text", "call", "list" or "(". ``args`` has the
+operands, ``value`` any name or literal, ``keywords`` a call's, and ``span`` its place."""
+
+_TOKEN = re.compile(
+    r"""\s* (?: (?P<number> (?: \d+ \.? \d* | \. \d+ ) (?: [eE] [-+]? \d+ )? (?! [\w.] ) )
+    | (?P<name> [\w.]+ | ` [^`]+ ` ) | (?P<text> "[^"]*" | '[^']*' )
+    | (?P<op> \*\* | [<>=!]= | \|\| | [-+*/:^~|&<>=(),\[\]!] ) | (?P<other> \S ) )""",
+    re.VERBOSE,
+)
+# How tightly each operator binds. In front of an operand, minus binds between ":" and "^".
+_BINDING = {"~": 1, "|": 2, "&": 3, "+": 6, "-": 6, "*": 7, "/": 7, ":": 8, "^": 10}
+_BINDING |= dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], 5)
+_PREFIX = {"!": 4, "+": 9, "-": 9}
+
+
+def syntax_error(text: str, position: int, problem: str) -> ValueError:
+    """Return an error that quotes a place in a formula."""
+    start = max(position - 30, 0)
+    shown = re.sub(r"\s", " ", text[start : position + 30])
+    pointer = " " * (position - start) + "^"
+    return ValueError(
+        f"In the formula, at character {position + 1}: {problem}\n  {shown}\n  {pointer}"
+    )
+
+
+class _Parser:
+    """Precedence climbing over the tokens."""
+
+    def __init__(self, text: str) -> None:
+        self.text, self.at, self.depth = text, 0, 0
+        found = [(str(m.lastgroup), m) for m in _TOKEN.finditer(text)]
+        self.tokens = [
+            (kind, m[kind].replace("**", "^") if kind == "op" else m[kind], *m.span(kind))
+            for kind, m in found
+        ]
+        self.tokens.append(("end", "", len(text.rstrip()), len(text)))
+
+    def peek(self, ahead: int = 0) -> str:
+        kind, value, *_ = self.tokens[min(self.at + ahead, len(self.tokens) - 1)]
+        return value if kind == "op" else kind
+
+    def fail(self, expected: str) -> ValueError:
+        kind, value, start, _ = self.tokens[self.at]
+        problem = f"expected {expected}, but found {'the end' if kind == 'end' else repr(value)}."
+        if kind in ("name", "other") and self.at and self.tokens[self.at - 1][0] == "name":
+            problem += " Put a name that has spaces or symbols between backticks."
+        if value == "||":
+            problem += " For uncorrelated effects, write (1 | g) + (0 + x | g)."
+        return syntax_error(self.text, start, problem)
+
+    def accept(self, op: str) -> bool:
+        found = self.peek() == op
+        self.at += found
+        return found
+
+    def node(self, op: str, start: int, *args: Node, **more: Any) -> Node:
+        return {"op": op, "args": list(args), "span": (start, self.tokens[self.at - 1][3]), **more}
+
+    def expression(self, least: int = 1) -> Node:
+        start, self.depth = self.tokens[self.at][2], self.depth + 1
+        if self.depth > _DEEPEST:
+            raise syntax_error(self.text, start, "it is nested too deeply.")
+        left = self.operand()
+        while (binding := _BINDING.get(op := self.peek(), 0)) >= least:
+            self.at += 1
+            right = self.expression(binding + (op != "^"))
+            left = self.node(op, start, left, right)
+        self.depth -= 1
+        return left
+
+    def operand(self) -> Node:
+        (kind, value, start, _), op = self.tokens[self.at], self.peek()
+        if op not in (*_PREFIX, "(", "[", "name", "number", "text"):
+            raise self.fail("a name or a number")
+        self.at += 1
+        if op in _PREFIX:
+            return self.node(op, start, self.expression(_PREFIX[op]))
+        if op == "(":
+            inner = self.expression(2)
+            if not self.accept(")"):
+                raise self.fail("an operator or ')'")
+            return self.node("(", start, inner)
+        if op == "[":
+            return self.node("list", start, *self.arguments("]")[0])
+        if kind == "name" and value[0] != "`" and self.accept("("):
+            args, keywords = self.arguments(")")
+            return self.node("call", start, *args, value=value, keywords=keywords)
+        if kind == "number":
+            return self.node(kind, start, value=float(value))
+        return self.node(kind, start, value=value[1:-1] if value[0] in "`'\"" else value)
+
+    def arguments(self, closing: str) -> tuple[list[Node], dict[str, Node]]:
+        args: list[Node] = []
+        keywords: dict[str, Node] = {}
+        while not self.accept(closing):
+            if (args or keywords) and not self.accept(","):
+                raise self.fail(f"an operator, ',' or {closing!r}")
+            if (self.peek(), self.peek(1), closing) == ("name", "=", ")"):
+                name, self.at = self.tokens[self.at][1], self.at + 2
+                keywords[name] = self.expression(2)
+            else:
+                args.append(self.expression(2))
+        return args, keywords
+
+
+def parse(text: str) -> tuple[Node | None, Node]:
+    """Return the two sides of a formula. The left side and the tilde are optional."""
+    if len(text) > LONGEST:
+        raise ValueError(
+            f"The formula is too long: it has {len(text):,} characters, and the limit is "
+            f"{LONGEST:,}. A dot stands for all the columns."
+        )
+    parser, left = _Parser(text), None
+    has_tilde = parser.accept("~")
+    right = parser.expression(2)
+    if not has_tilde and parser.accept("~"):
+        left, right = right, parser.expression(2)
+    if parser.peek() != "end":
+        raise parser.fail("an operator such as '+'")
+    return left, right
+
+
+def chain(node: Node, ops: Collection[str]) -> list[tuple[str, Node]]:
+    """Unroll ``a + b - c`` into its operands, each with the operator before it."""
+    found = []
+    while node["op"] in ops and len(node["args"]) == 2:
+        found.append((node["op"], node["args"][1]))
+        node = node["args"][0]
+    return [("", node), *reversed(found)]
