@@ -5,6 +5,7 @@ They need matplotlib, which the ``plot`` extra installs.
 
 import textwrap
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ except ImportError as error:
     ) from error
 
 __all__ = [
+    "autocorrelation",
     "coefficient_path",
     "effect_curves",
     "influence",
@@ -40,6 +42,7 @@ _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#
 _DENSITY = LinearSegmentedColormap.from_list("density", ["#8DBFDD", "#03304D"])
 _GUIDE: dict[str, Any] = {"color": "0.45", "linewidth": 1, "linestyle": "--"}
 _MOST_POINTS = 20_000
+_WIDE = 30
 
 
 def _axes(ax: Axes | None, x: str, y: str, size: tuple[float, float] = (6.4, 4.4)) -> Axes:
@@ -110,13 +113,15 @@ def _with_smoother(ax: Axes, table: pd.DataFrame, points: str, smooth: str) -> A
     return ax.plot(line["fitted"], line[smooth], color=_colour(1), linewidth=2)[0]
 
 
-def _ratio_tables(models: Any, confidence: float, per: Any) -> dict[str, pd.DataFrame]:
+def _ratio_tables(
+    models: Any, confidence: float, per: Any, references: bool
+) -> dict[str, pd.DataFrame]:
     def table(model: Any) -> pd.DataFrame:
         if isinstance(model, pd.DataFrame):
             return model
         if hasattr(model, "irr_table"):
-            return model.irr_table(confidence, per)
-        return ratio_table(Chain.of(model).fitted, confidence, per, False)
+            return model.irr_table(confidence, per, references)
+        return ratio_table(Chain.of(model).fitted, confidence, per, references)
 
     if isinstance(models, list | tuple):
         estimators = all(hasattr(model, "fit") for model in models)
@@ -136,6 +141,7 @@ def irr_forest(
     *,
     confidence: float = 0.95,
     per: Mapping[Any, float] | None = None,
+    reference_rows: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw rate ratios and their intervals on a log axis, without the intercept.
@@ -144,7 +150,7 @@ def irr_forest(
     ----------
     models : fitted estimator, Analysis or DataFrame, or a list or dict of them
         Whatever has or is an ``irr_table()``. An Analysis gives profile intervals.
-    confidence, per
+    confidence, per, reference_rows
         As in ``irr_table``.
     ax : matplotlib Axes, default=None
         Where to draw; a new figure by default.
@@ -156,7 +162,7 @@ def irr_forest(
     """
     tables = {
         name: table.drop(index="Intercept", errors="ignore")
-        for name, table in _ratio_tables(models, confidence, per).items()
+        for name, table in _ratio_tables(models, confidence, per, reference_rows).items()
     }
     terms = list(dict.fromkeys(term for table in tables.values() for term in table.index))
     if not terms:
@@ -166,8 +172,12 @@ def irr_forest(
     ]
     lines = max(label.count("\n") + 1 for label in labels)
     height = 1.2 + len(terms) * max(0.1 + 0.17 * lines, 0.12 + 0.11 * len(tables))
-    ratio = "odds_ratio" if "odds_ratio" in next(iter(tables.values())) else "irr"
-    name = "Odds ratio" if ratio == "odds_ratio" else "Incidence rate ratio"
+    ratio = next(iter(tables.values())).columns[0]
+    ratio = ratio if ratio in ("odds_ratio", "theta_ratio") else "irr"
+    name = "Incidence rate ratio" if ratio == "irr" else ratio.replace("_", " ").capitalize()
+    parts = {key: table.attrs.get("part") for key, table in tables.items()}
+    if len(set(parts.values())) == 1 and (part := next(iter(parts.values()))):
+        name, parts = f"{name} of the {part}", {}
     ax = _axes(ax, f"{name} (log scale)", "", (7.5 if len(tables) == 1 else 8.5, max(height, 2.2)))
     values = np.concatenate(
         [t[[ratio, "ci_lower", "ci_upper"]].to_numpy().ravel() for t in tables.values()]
@@ -182,7 +192,27 @@ def irr_forest(
         style: dict[str, Any] = {"color": _colour(k), "linestyle": "none"}
         ends = table[["ci_lower", "ci_upper"]].clip(low, high).to_numpy().T
         ax.hlines(y, *ends, color=_colour(k), linewidth=1.6)
-        inside = (x > low) & (x < high)
+        is_reference = table.index.isin(table.attrs.get("references", []))
+        if is_reference.any():
+            ax.plot(
+                x[is_reference],
+                y[is_reference],
+                marker="o",
+                markersize=5,
+                fillstyle="none",
+                **style,
+            )
+        for position in y[is_reference] if not k else []:
+            ax.annotate(
+                "reference",
+                (1, position),
+                (6, 0),
+                textcoords="offset points",
+                va="center",
+                fontsize="small",
+                color="0.35",
+            )
+        inside = (x > low) & (x < high) & ~is_reference
         handles += ax.plot(x[inside], y[inside], marker="osD^v"[k % 5], markersize=5, **style)
         for edge, marker, at in ((low, "<", x <= low), (high, ">", x >= high)):
             if at.any():
@@ -196,7 +226,7 @@ def irr_forest(
     ax.set_axisbelow(True)
     _log_axis(ax, "x")
     if len(tables) > 1:
-        _legend(ax, handles, list(tables))
+        _legend(ax, handles, [f"{key} ({parts[key]})" if parts.get(key) else key for key in tables])
     return ax
 
 
@@ -370,6 +400,7 @@ def effect_curves(
     by: str | int | None = None,
     confidence: float = 0.95,
     rate: bool = False,
+    ratio: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw ``analysis.adjusted_predictions()``: curves with bands, or points for a factor.
@@ -380,22 +411,39 @@ def effect_curves(
         From `analyze`.
     column, values, by, confidence, rate
         As in ``Analysis.adjusted_predictions``.
+    ratio : bool, default=False
+        Whether to draw ``marginal_effects(ratio=True)`` instead: the ratio for ``by`` at each value
+        of the column or, without ``by``, the column's own. A number's is for one unit more.
     ax : matplotlib Axes, default=None
         Where to draw; a new figure by default.
 
     Returns
     -------
     matplotlib Axes
-        The axes.
+        The axes. They are logarithmic for ratios, and for curves that span a factor of 30.
     """
-    table = analysis.adjusted_predictions(column, values, by=by, confidence=confidence, rate=rate)
-    groups = (
-        {None: table}
-        if by is None
-        else {g: t.droplevel(0) for g, t in table.groupby(level=0, sort=False)}
+    table = analysis.adjusted_predictions(
+        column, values, by=None if ratio else by, confidence=confidence, rate=rate
     )
-    at, what = next(iter(groups.values())).index, "Expected rate" if rate else "Expected count"
+    what, split = "Expected rate" if rate else "Expected count", by is not None
+    if ratio:
+        numeric = table.index.dtype.kind == "f"
+        grid = {column: list(table.index)} if split or numeric else None
+        effects = partial(analysis.marginal_effects, confidence=confidence, rate=rate, ratio=True)
+        table = effects(by if split else column, at=grid).rename(columns={"effect": "prediction"})
+        what, split = (
+            "Rate ratio" if split or not numeric else "Rate ratio for one unit more",
+            grid is not None,
+        )
+    groups = (
+        {g: t.droplevel(0) for g, t in table.groupby(level=0, sort=False)}
+        if split
+        else {None: table}
+    )
+    at, means = next(iter(groups.values())).index, table["prediction"][table["prediction"] > 0]
     curve, handles = at.dtype.kind == "f", []
+    logarithmic = ratio or means.max() > _WIDE * means.min()
+    what += " (log scale)" * bool(logarithmic)
     if curve:
         ax = _axes(ax, str(at.name), what)
     else:
@@ -403,7 +451,12 @@ def effect_curves(
         row = max(
             0.1 + 0.17 * max(label.count("\n") + 1 for label in labels), 0.12 + 0.1 * len(groups)
         )
-        ax = _axes(ax, f"{what}, by {at.name}", "", (7.5, max(2.5, 1.2 + len(at) * row)))
+        ax = _axes(
+            ax,
+            what if at.name == "term" else f"{what}, by {at.name}",
+            "",
+            (7.5, max(2.5, 1.2 + len(at) * row)),
+        )
         ax.set_yticks(range(len(at)), labels, parse_math=False, fontsize="small")
         ax.set_ylim(len(at) - 0.5, -0.5)
     for k, part in enumerate(groups.values()):
@@ -416,8 +469,12 @@ def effect_curves(
             y = np.arange(len(at)) + 0.7 * ((k + 0.5) / len(groups) - 0.5)
             ax.hlines(y, *ends, color=_colour(k))
             handles += ax.plot(part["prediction"], y, "o", color=_colour(k), markersize=5)
+    if logarithmic and len(means):
+        _log_axis(ax, "y" if curve else "x")
+    if ratio:
+        (ax.axhline if curve else ax.axvline)(1, **_GUIDE)
     if by is not None:
-        _legend(ax, handles, list(groups), table.index.names[0])
+        _legend(ax, handles, list(groups), None if ratio else table.index.names[0])
     return ax
 
 
@@ -452,6 +509,33 @@ def influence(analysis: Any, n_labels: int = 3, *, ax: Axes | None = None) -> Ax
     if handles:
         labels = [f"{name}: {number(value)}" for name, value in top["cooks_distance"].items()]
         _legend(ax, handles, labels, "Cook's distance")
+    return ax
+
+
+def autocorrelation(analysis: Any, lags: int | None = None, *, ax: Axes | None = None) -> Axes:
+    """Draw ``analysis.autocorrelation_table()``: the residuals' autocorrelation at each lag.
+
+    Parameters
+    ----------
+    analysis : Analysis
+        From `analyze`.
+    lags : int, default=None
+        As in ``Analysis.autocorrelation_table``.
+    ax : matplotlib Axes, default=None
+        Where to draw; a new figure by default.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes. Independent rows leave the dashed lines one time in twenty.
+    """
+    table = analysis.autocorrelation_table(lags)
+    ax = _axes(ax, "Lag, in rows", "Autocorrelation of Pearson residuals")
+    ax.bar(table.index, table["autocorrelation"], 0.4, color=_colour(0))
+    ax.axhline(0, color="black", linewidth=1)
+    for sign in (-1, 1):
+        ax.axhline(sign * table["limit"].iloc[0], **_GUIDE)
+    ax.xaxis.set_major_locator(MaxNLocator(7, integer=True))
     return ax
 
 

@@ -17,11 +17,12 @@ from .._inference.results import HypothesisTest
 from .._reporting import report, tables
 from .._reporting.summary import title
 from .._typing import Array, Data
-from . import diagnostics, effects, plot_tables, profiles
+from . import diagnostics, effects, plot_tables, profiles, rates
 from .binding import Bound
 from .diagnostics import GoodnessOfFit, ZeroTest
 from .figures import draw_figures
 from .inputs import Inputs
+from .varying import varying_effects
 
 
 class Analysis:
@@ -174,7 +175,9 @@ class Analysis:
         return diagnostics.goodness_of_fit(self._bound)
 
     def drop1(self) -> pd.DataFrame:
-        """Test each column by refitting without it. A factor is one term, in a pipeline too.
+        """Test each term by refitting without it. A factor or a spline is one term.
+
+        As in R, a term that is in an interaction is not tested.
 
         The tests are likelihood-ratio tests, with theta held as in R for the quadratic negative
         binomial; F tests on Pearson's dispersion for
@@ -183,11 +186,11 @@ class Analysis:
         Returns
         -------
         DataFrame
-            For each column: ``df``, the ``deviance`` and ``aic`` without it, ``statistic`` and
+            For each term: ``df``, the ``deviance`` and ``aic`` without it, ``statistic`` and
             ``p_value``.
         """
         with all_cores(self._bound.large):
-            return profiles.drop1(self._bound, self._inputs.groups())
+            return profiles.drop1(self._bound, self._inputs.droppable())
 
     def marginal_effects(
         self,
@@ -196,6 +199,8 @@ class Analysis:
         by: str | int | None = None,
         confidence: float = 0.95,
         rate: bool = False,
+        ratio: bool = False,
+        at: Mapping[Any, Any] | None = None,
     ) -> pd.DataFrame:
         """Average each column's effect on the expected count, over the training rows.
 
@@ -215,13 +220,18 @@ class Analysis:
         rate : bool, default=False
             Whether to divide the expected events by the total exposure, instead of by the number
             of rows. That weighs each row's rate by its exposure, as direct standardisation does.
+        ratio : bool, default=False
+            Whether the effect is the ratio of the average predictions: an IRR, against the
+            reference level or for one unit more. Its interval and test are on the log scale.
+        at : dict, default=None
+            ``{column: values}``. Every row is set to each combination in turn, in the order given.
 
         Returns
         -------
         DataFrame
             With ``effect``, ``ci_lower``, ``ci_upper``, ``std_err``, ``statistic`` and ``p_value``.
         """
-        return effects.marginal_effects(self._inputs, columns, by, confidence, rate)
+        return effects.marginal_effects(self._inputs, columns, by, confidence, rate, ratio, at)
 
     def adjusted_predictions(
         self,
@@ -231,6 +241,7 @@ class Analysis:
         by: str | int | None = None,
         confidence: float = 0.95,
         rate: bool = False,
+        at: Mapping[Any, Any] | None = None,
     ) -> pd.DataFrame:
         """Average the expected count over the training rows, with a column set to each value.
 
@@ -247,13 +258,77 @@ class Analysis:
         rate : bool, default=False
             Whether to divide the expected events by the total exposure, instead of by the number
             of rows. That weighs each row's rate by its exposure, as direct standardisation does.
+        at : dict, default=None
+            ``{column: values}``. Every row is set to each combination in turn, in the order given.
 
         Returns
         -------
         DataFrame
             With ``prediction``, ``ci_lower``, ``ci_upper`` and ``std_err``.
         """
-        return effects.adjusted_predictions(self._inputs, column, values, by, confidence, rate)
+        return effects.adjusted_predictions(self._inputs, column, values, by, confidence, rate, at)
+
+    def rate_table(
+        self,
+        columns: str | int | Sequence[str | int] | None = None,
+        *,
+        per: float = 100_000,
+        confidence: float = 0.95,
+    ) -> pd.DataFrame:
+        """Tabulate each level's events, exposure and rate, with crude and adjusted rate ratios.
+
+        Parameters
+        ----------
+        columns : str, int or list of them, default=None
+            The factors; all of the model's by default.
+        per : float, default=100000
+            The exposure that a rate is stated for.
+        confidence : float, default=0.95
+            The coverage of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by column and level, with ``events``, ``exposure``, ``rate``, ``crude_irr`` and
+            ``adjusted_irr``, and limits such as ``crude_ci_lower``. A crude ratio is that of the
+            rates. Its interval is from a Poisson fit of the factor alone, with the model's kind of
+            errors, or with HC3's where the model has a theta or a zero part.
+        """
+        check_number("per", per, 1e-300, 1e300)
+        return rates.rate_table(self._inputs, columns, per, confidence)
+
+    def autocorrelation_test(self, lags: int | None = None) -> HypothesisTest:
+        """Test whether the Pearson residuals are correlated in row order, by Ljung and Box's test.
+
+        Parameters
+        ----------
+        lags : int, default=None
+            The number of lags: by default 10, or a fifth of the rows if that is fewer.
+
+        Returns
+        -------
+        HypothesisTest
+            A chi-squared test. Its ``estimate`` is the autocorrelation at lag 1.
+        """
+        return diagnostics.autocorrelation_test(self._bound, lags)
+
+    def autocorrelation_table(self, lags: int | None = None) -> pd.DataFrame:
+        """Tabulate the autocorrelations of the Pearson residuals, in row order.
+
+        Parameters
+        ----------
+        lags : int, default=None
+            The number of lags: by default 10 log10 of the number of rows, as in R's ``acf``.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by lag, with ``autocorrelation`` and the ``limit`` that independent rows exceed
+            one time in twenty.
+        """
+        n = len(self._bound.y)
+        lags = max(min(int(10 * np.log10(n)), n - 2), 1) if lags is None else lags
+        return diagnostics.autocorrelations(self._bound, lags)
 
     def fit_statistics(self) -> "pd.Series[float]":
         """Return measures of fit on the training rows.
@@ -349,6 +424,7 @@ class Analysis:
         confidence: float = 0.95,
         per: Mapping[Any, float] | None = None,
         figures: bool = True,
+        autocorrelation: bool | None = None,
     ) -> Path:
         """Write a self-contained report: the model, its effects in words, tests and figures.
 
@@ -360,6 +436,8 @@ class Analysis:
             As in `irr_table`. The intervals are Wald's if rows times terms exceed 5 million.
         figures : bool, default=True
             Whether to include the figures, which need the ``plot`` extra.
+        autocorrelation : bool, default=None
+            Whether to test and draw the residuals in row order. By default, only under HAC errors.
 
         Returns
         -------
@@ -367,12 +445,16 @@ class Analysis:
             The file.
         """
         bound, inputs = self._bound, self._inputs
+        serial = bound.fitted.cov_type == "HAC" if autocorrelation is None else autocorrelation
+        varying = varying_effects(inputs, confidence)
         subject = report.Subject(
             bound.fitted,
             binary=bool(np.isin(bound.y, (0, 1)).all()),
             exposed=bool(np.ptp(bound.offset)),
+            serial=serial,
             tied={slot: inputs.tied[j] for j in inputs.tied for slot in inputs.slots[j]},
-            figures=partial(draw_figures, self, per) if figures else None,
+            varying=varying,
+            figures=partial(draw_figures, self, per, varying, serial) if figures else None,
         )
         page = report.render(self, subject, confidence, per)
         Path(path).write_text(page, encoding="utf-8")
@@ -382,7 +464,7 @@ class Analysis:
 def analyze(
     model: Any,
     X: Data,
-    y: Data,
+    y: Data = None,
     sample_weight: Data = None,
     *,
     exposure: Data = None,

@@ -11,10 +11,11 @@ from .._backends.design import Design
 from .._backends.rows import Block, MemoryRows
 from .._backends.threads import all_cores
 from .._caching import cached_property
-from .._data.columns import read_table
+from .._data.columns import Table, read_table
 from .._data.faults import Faults
 from .._data.frames import as_matrix, select
 from .._data.rates import as_rates
+from .._data.survey import CLUSTER_ROLES, Chunk
 from .._data.training import Encoder
 from .._estimators.base import is_large
 from .._estimators.chain import Chain
@@ -27,7 +28,7 @@ from .._fitting.specification import Specification
 from .._inference.conclude import fingerprint, same_moments
 from .._inference.delta import diverging_rows
 from .._inference.fitted import NewRows, join_predictors
-from .._inference.predictions import find_faults, read_chunk, read_columns
+from .._inference.predictions import find_faults, read_chunk
 from .._optimize.objective import Objective
 from .._optimize.solver import Control
 from .._typing import Array, Data, Indices, Mask
@@ -43,22 +44,24 @@ class Bound:
         inner, vectors = chain.inner(X)
         if any(given[role] is not None for role in ("exposure", "offset")) and vectors:
             raise ValueError("The exposure is given twice: ExposureRegressor takes it from X.")
+        own = chain.last._fitted()
+        given = given | {"y": own.schema.response() if given["y"] is None else given["y"]}
         if given["y"] is None:
             raise ValueError("analyze needs y, as it was passed to fit.")
-        own = chain.last._fitted()
         if vectors and own.weight_kind == "exposure":  # The wrapper fitted it to rates.
             rates, exposure = as_rates(given["y"], vectors, X.shape[0])
             given, vectors = given | {"y": rates, "sample_weight": exposure}, {}
-        chunk = read_chunk(own, read_columns(chain.last, own, inner), given | vectors)
+        chunk = read_chunk(own, own.schema.read(chain.last, inner, given), given | vectors)
         find_faults(own, chunk).raise_first()
         if "sample_weight" in fitted.given and "sample_weight" not in chunk.vectors:
             raise ValueError("These are not the training data: the fit had sample_weight too.")
-        self.large, clusters = is_large(inner), None
-        position = own.schema.locate(chunk.table).get(own.schema.roles.get("cluster", -1))
-        if position is not None:
-            chunk = replace(chunk, roles=chunk.roles | {"cluster": position})
-            chunk.faults([position]).raise_first()
-            clusters = chunk.cluster_labels().unique()
+        self.large, at = is_large(inner), own.schema.locate(chunk.table)
+        found = {
+            role: at[j] for role, j in own.schema.roles.items() if role in CLUSTER_ROLES and j in at
+        }
+        chunk = replace(chunk, roles=chunk.roles | found)
+        chunk.faults(list(found.values())).raise_first()
+        clusters = [labels.unique() for labels in chunk.cluster_labels()]
         with all_cores(self.large):
             encoder = Encoder(own.schema, own.weight_kind == "exposure", own.round_counts, clusters)
             self.rows: MemoryRows = encoder(chunk)
@@ -74,7 +77,9 @@ class Bound:
         self.offset: Array = np.concatenate([block.offset for block in blocks])
         with all_cores(self.large), np.errstate(all="ignore"):
             parts = self.rows.each(
-                lambda block: fitted.predictors(block.design.load(), block.offset)
+                lambda block: fitted.predictors(
+                    block.design.load(), block.offset, block.zero_offset
+                )
             )
             self.etas = join_predictors(parts)
             self.mean: Array = np.exp(fitted.family.log_mean(self.etas))
@@ -132,7 +137,9 @@ class Bound:
             gone |= diverging_rows(fitted, design, k)
         if not gone.any():
             return gone
-        log_mean = fitted.family.log_mean(fitted.predictors(design, block.offset))
+        log_mean = fitted.family.log_mean(
+            fitted.predictors(design, block.offset, block.zero_offset)
+        )
         return gone & (block.counts.y == 0) & (log_mean < -15)
 
     @cached_property
@@ -160,7 +167,10 @@ class Bound:
     @property
     def control(self) -> Control:
         """Settings for a refit; it reports through `say`, not step by step."""
-        return Control(max_iter=max(self.chain.last.max_iter, 100))
+        return Control(
+            max_iter=max(self.chain.last.max_iter, 100),
+            repeated=self.fitted.weight_kind == "frequency",
+        )
 
     def say(self, message: str) -> None:
         """Report progress, if the estimator is verbose."""
@@ -187,20 +197,32 @@ class Bound:
         etas = self.rows.each(lambda block: block.design.load().dot(coef) + block.offset)
         return np.exp(np.concatenate(etas))
 
+    def _table(self, X: Data) -> Table:
+        return read_table(self.fitted.schema.view(self.chain.inner(X)[0], {}))
+
     def design(self, X: Data) -> Design:
         """Encode some rows like those of ``X``, without checking their values."""
-        return self.fitted.schema.encode(read_table(self.chain.inner(X)[0]))
+        return self.fitted.schema.encode(self._table(X))
+
+    def _formula_offsets(self, table: Table) -> dict[str, Array]:
+        return self.fitted.schema.with_offsets(Chunk(table, {}, {}, {})).vectors
+
+    @cached_property
+    def _given_offset(self) -> Array:
+        """The part of the offset that does not come from a formula."""
+        return self.offset - self._formula_offsets(self._table(self.X)).get("offset", 0.0)
 
     def encode(self, X: Data) -> NewRows:
         """Encode an altered copy of ``X``, with the training exposure."""
-        schema, table = self.fitted.schema, read_table(self.chain.inner(X)[0])
+        schema, table = self.fitted.schema, self._table(X)
         faults, at = Faults(table.n_rows), schema.locate(table)
         faults.check_columns(table, [at[j] for j in schema.predictors])
         faults.raise_first()
-        design = schema.encode(table)
+        design, own = schema.encode(table), self._formula_offsets(table)
         if schema.handle_unknown != "average":
             replace(schema, handle_unknown="error").check_levels(table, design)
-        return NewRows(design, self.offset)
+        offset = self._given_offset + own["offset"] if "offset" in own else self.offset
+        return NewRows(design, offset, own.get("zero_offset"))
 
     def by_row(self, columns: dict[str, Array]) -> pd.DataFrame:
         """Put row-wise results under X's index, with NaN for the rows that were left out."""

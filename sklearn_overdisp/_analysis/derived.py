@@ -52,7 +52,7 @@ def derived_columns(table: Table, positions: list[int]) -> dict[int, str]:
             reasons.setdefault(
                 j,
                 f"{table.names[j]!r} cannot be varied on its own, because {made}. Make such "
-                "columns inside the model, with a pipeline step such as PolynomialFeatures.",
+                "columns inside the model, with formula= or a step such as PolynomialFeatures.",
             )
     return reasons
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,18 @@ from scipy.special import ndtri
 from sklearn.utils import check_random_state
 
 from .._backends.rows import Block
+from .._estimators.base import check_number
 from .._families.base import CountFamily
 from .._families.counts import Counts
 from .._families.poisson import Poisson
 from .._fitting.driver import fit_model
 from .._fitting.specification import INTERCEPT_ONLY, Specification
-from .._inference.covariance import CLUSTERED, FULL_LEVERAGE, hat_form
+from .._inference.covariance import CLUSTERED, FULL_LEVERAGE
 from .._inference.distributions import distribution
 from .._inference.exponent import estimate_exponent, exposure_as_size
 from .._inference.pearson import farrington, with_free_theta
 from .._inference.results import HypothesisTest, check_choice
+from .._inference.sandwich import hat_form
 from .._inference.scores import Deviances
 from .._optimize.information import Information
 from .._optimize.model import Model
@@ -273,3 +276,32 @@ def fit_statistics(bound: Bound) -> "pd.Series[float]":
         "log_score": loglike / bound.weight.sum(),
     }
     return pd.Series(values, dtype=float)
+
+
+def autocorrelations(bound: Bound, lags: int | None) -> pd.DataFrame:
+    """Return the autocorrelations of the Pearson residuals, with the 95% limits of white noise."""
+    n = len(bound.y)
+    lags = max(min(10, n // 5), 1) if lags is None else lags
+    check_number("lags", lags, 1, max(n - 2, 1), Integral)
+    if (bound.repeats != 1).any():
+        raise ValueError("Autocorrelation needs each row to be one time, so not frequency weights.")
+    values = residuals(bound, "pearson")
+    values -= values.mean()
+    with np.errstate(invalid="ignore"):
+        found = [values[k:] @ values[:-k] / (values @ values) for k in range(1, lags + 1)]
+    table = {"autocorrelation": found, "limit": ndtri(0.975) / np.sqrt(n)}
+    return pd.DataFrame(table, pd.RangeIndex(1, lags + 1, name="lag"))
+
+
+def autocorrelation_test(bound: Bound, lags: int | None) -> HypothesisTest:
+    """Return Ljung and Box's test of the Pearson residuals."""
+    found, n = autocorrelations(bound, lags)["autocorrelation"], len(bound.y)
+    statistic = float(n * (n + 2) * (found**2 / (n - found.index)).sum(skipna=False))
+    return HypothesisTest(
+        statistic=statistic,
+        p_value=float(stats.chi2.sf(statistic, len(found))),
+        df=len(found),
+        estimate=float(found.iloc[0]),
+        method="Ljung-Box test for autocorrelation",
+        note="The rows are taken in their order. The estimate is the autocorrelation at lag 1.",
+    )

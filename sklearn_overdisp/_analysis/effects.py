@@ -8,14 +8,17 @@ from scipy import stats
 
 from .._inference.delta import moved_beyond_the_data, weighted_mean
 from .._inference.fitted import Fitted, NewRows
-from .._inference.results import critical_value, noted
+from .._inference.results import check_at, critical_value, noted
 from .._reporting.explain import cautions
-from .._typing import Array
+from .._typing import Array, Data
 from .inputs import Inputs
 
 # An average keeps its robust error if less than this share of its variance is unknown.
 _NEGLIGIBLE = 0.01
 _NOT_DETERMINED = "A value is NaN if it rests on a term that is separated or dropped."
+_RATIOS = (
+    "Each effect is a ratio of average predictions: to the reference level, or for one unit more."
+)
 
 
 class Averager:
@@ -65,87 +68,122 @@ def _notes(fitted: Fitted, undetermined: bool) -> list[str]:
     return [fitted.penalty.refusal, _NOT_DETERMINED * undetermined, *cautions(fitted)]
 
 
-def _effects_of(inputs: Inputs, j: int, average: Averager) -> dict[str, Array]:
+def _compared(new: Array, base: Array, ratio: bool) -> Array:
+    """Return the difference of two averages, or the log of their ratio, with its gradient."""
+    if not ratio:
+        return new - base
+    with np.errstate(divide="ignore", invalid="ignore"):
+        result = new / new[:, :1] - base / base[:, :1]
+        result[:, 0] = np.log(new[:, 0] / base[:, 0])
+    return np.asarray(result)
+
+
+def _effects_of(
+    inputs: Inputs, j: int, average: Averager, X: Data, ratio: bool
+) -> dict[str, Array]:
     """Return one column's effects, by name."""
     bound, name = inputs.bound, inputs.names[j]
     if j in inputs.tied:
         raise ValueError(inputs.tied[j])
-    if inputs.is_smooth(j):
-        if not inputs.is_indicator(j):
-            return {name: np.sum([average(*each) for each in inputs.slope(j)], 0)}
-        low, high = (average(bound.encode(X)) for _, X in inputs.settings(bound.X, j, [0, 1]))
-        return {name: high - low}
-    at = {level: average(bound.encode(X)) for level, X in inputs.settings(bound.X, j)}
-    base = at.pop(list(at)[inputs.reference(j, list(at))])
-    return {f"{name}[{level}]": each - base for level, each in at.items()}
+    if not inputs.is_smooth(j):
+        at = {level: average(bound.encode(Z)) for level, Z in inputs.settings(X, j)}
+        base = at.pop(list(at)[inputs.reference(j, list(at))])
+        return {f"{name}[{level}]": _compared(each, base, ratio) for level, each in at.items()}
+    if inputs.is_indicator(j):
+        low, high = (average(bound.encode(Z)) for _, Z in inputs.settings(X, j, [0, 1]))
+    elif ratio:
+        low, high = (average(inputs.shifted(X, j, step)) for step in (0.0, 1.0))
+    else:
+        return {name: np.sum([average(*each) for each in inputs.slope(X, j)], 0)}
+    return {name: _compared(high, low, ratio)}
+
+
+def _index(keys: list[tuple[Any, ...]], names: list[str]) -> pd.Index:
+    if len(names) == 1:
+        return pd.Index([key[0] for key in keys], name=names[0])
+    return pd.MultiIndex.from_tuples(keys, names=names)
 
 
 def marginal_effects(
-    inputs: Inputs, columns: Any, by: Any, confidence: float, rate: bool
+    inputs: Inputs, columns: Any, by: Any, confidence: float, rate: bool, ratio: bool, at: Any
 ) -> pd.DataFrame:
     """Average each column's effect on the expected count, over all rows or within groups."""
-    bound, fitted = inputs.bound, inputs.bound.fitted
+    bound, fitted, (fixed, grid) = inputs.bound, inputs.bound.fitted, inputs.grid(at)
     keys = [columns] if isinstance(columns, str | int | np.integer) else columns
-    chosen = list(inputs.slots) if keys is None else [inputs.find(key, "columns") for key in keys]
+    # A number has an effect at each of its own values, but a level has none.
+    stuck = [j for j in fixed if not inputs.is_smooth(j) or inputs.is_indicator(j)]
+    chosen = [j for j in inputs.slots if j not in stuck]
+    if keys is not None:
+        chosen = [inputs.find(key, "columns") for key in keys]
     by = None if by is None else inputs.find(by, "by", varied=False)
+    if twice := [inputs.names[j] for j in fixed if j == by or (j in stuck and j in chosen)]:
+        raise ValueError(f"at holds {twice[0]!r} fixed, so it cannot also be varied or grouped by.")
     average, notes, undetermined = Averager(inputs, rate, by), [], False
-    found: dict[str, Array] = {}
-    for j in chosen:
+    found: dict[str, list[tuple[tuple[Any, ...], Array]]] = {}
+    for j, (values, X) in ((j, each) for j in chosen for each in grid()):
         name = inputs.names[j]
         bound.say(f"marginal effect of {name}")
         try:
-            effects = _effects_of(inputs, j, average)
+            effects = _effects_of(inputs, j, average, X, ratio)
+            undetermined |= any(np.isnan(each[:, 0]).any() for each in effects.values())
+            if name in effects and inputs.is_indicator(j):
+                notes.append(
+                    f"The effect of {name} is the {'ratio' if ratio else 'difference'} between 1 "
+                    "and 0."
+                )
         except ValueError as refusal:
             if keys is not None:
                 raise
-            found[name] = average.unknown()
+            effects = {name: average.unknown()}
             notes.append(str(refusal))
-            continue
-        found |= effects
-        undetermined |= any(np.isnan(each[:, 0]).any() for each in effects.values())
-        if name in effects and inputs.is_indicator(j):
-            notes.append(f"The effect of {name} is the difference between 1 and 0.")
-    effect, error, reach = _estimates(fitted, list(found.values()), confidence)
-    index = pd.Index(list(found), name="term")
-    if by is not None:
-        groups = list(average.shares)
-        index = pd.MultiIndex.from_product([index, groups], names=["term", inputs.names[by]])
-    with np.errstate(divide="ignore", invalid="ignore"):
-        statistic = effect / error + 0 * reach
-    table = {
-        "effect": effect,
-        "ci_lower": effect - reach * error,
-        "ci_upper": effect + reach * error,
-        "std_err": error,
-        "statistic": statistic,
-        "p_value": 2 * stats.t.sf(np.abs(statistic), fitted.test_df),
-    }
-    return noted(pd.DataFrame(table, index), *_notes(fitted, undetermined), *notes)
+        for term, each in effects.items():
+            found.setdefault(term, []).append((values, each))
+    results = [each for rows in found.values() for _, each in rows]
+    effect, error, reach = _estimates(fitted, results, confidence)
+    groups = [()] if by is None else [(group,) for group in average.shares]
+    index = _index(
+        [
+            (term, *values, *group)
+            for term, rows in found.items()
+            for values, _ in rows
+            for group in groups
+        ],
+        ["term", *(inputs.names[j] for j in [*fixed, by] if j is not None)],
+    )
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        statistic, back = effect / error + 0 * reach, np.exp if ratio else np.asarray
+        table = {
+            "effect": back(effect),
+            "ci_lower": back(effect - reach * error),
+            "ci_upper": back(effect + reach * error),
+            "std_err": error * np.exp(effect) if ratio else error,
+            "statistic": statistic,
+            "p_value": 2 * stats.t.sf(np.abs(statistic), fitted.test_df),
+        }
+    notes += [_RATIOS] * ratio
+    return noted(pd.DataFrame(table, index), *_notes(fitted, undetermined), *dict.fromkeys(notes))
 
 
 def adjusted_predictions(
-    inputs: Inputs, column: Any, values: Any, by: Any, confidence: float, rate: bool
+    inputs: Inputs, column: Any, values: Any, by: Any, confidence: float, rate: bool, at: Any
 ) -> pd.DataFrame:
-    """Average the expected count over all rows, with one or two columns set to each value."""
+    """Average the expected count over all rows, with some columns set to each value."""
     bound, fitted, average = inputs.bound, inputs.bound.fitted, Averager(inputs, rate)
     column, by = (by, None) if column is None else (column, by)
-    if column is None:
-        results, index = [average(bound.encode(bound.X))], pd.Index(["all rows"])
-    else:
-        j, k = inputs.find(column, "column"), None if by is None else inputs.find(by, "by")
-        if j == k:
-            raise ValueError("by must be another column than the one that varies.")
-        groups = (
-            [(None, bound.X)] if k is None else inputs.settings(bound.X, k, inputs.levels(k)[0])
-        )
-        found = {
-            (group, value): average(bound.encode(Z))
-            for group, X in groups
-            for value, Z in inputs.settings(X, j, values)
-        }
-        results, index = list(found.values()), pd.Index([v for _, v in found], name=inputs.names[j])
-        if k is not None:
-            index = pd.MultiIndex.from_tuples(list(found), names=[inputs.names[k], index.name])
+    settings = dict(check_at(at))
+    varied = [inputs.find(key, "at") for key in settings]
+    for purpose, key in (("by", by), ("column", column)):
+        if key is not None:
+            if (j := inputs.find(key, purpose)) in varied:
+                raise ValueError(f"{purpose} must be another column than the others that vary.")
+            varied.append(j)
+            own = inputs.levels(j)[0] if purpose == "by" else values
+            settings[key] = inputs.default_values(j) if own is None else own
+    keys, results = [], []
+    for key, X in inputs.grid(settings)[1]():
+        keys.append(key)
+        results.append(average(bound.encode(X)))
+    index = _index(keys, [inputs.names[j] for j in varied]) if varied else pd.Index(["all rows"])
     mean, error, reach = _estimates(fitted, results, confidence)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         factor = np.exp(reach * error / mean)

@@ -4,10 +4,13 @@ import base64
 import io
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from html import escape
 from typing import Any
 
 import pandas as pd
+
+from .._reporting.report import Varying
 
 _MOST_DRAWN = 60
 
@@ -31,7 +34,13 @@ def _figure(draw: Callable[..., Any], caption: str, size: tuple[float, float] = 
 
 
 def draw_figures(
-    analysis: Any, per: Any, table: pd.DataFrame, ratio: str, binary: bool
+    analysis: Any,
+    per: Any,
+    varying: list[Varying],
+    serial: bool,
+    table: pd.DataFrame,
+    ratio: str,
+    binary: bool,
 ) -> Iterator[str]:
     """Yield the forest plot of a table, and the diagnostic plots that apply."""
     from .. import plots
@@ -41,11 +50,21 @@ def draw_figures(
         lines = max(len(term) // 34 + 1 for term in terms.index)
         size = 8.0, 1.2 + len(terms) * (0.1 + 0.17 * lines)
         which = "The" if len(table) <= _MOST_DRAWN + 1 else f"The first {_MOST_DRAWN}"
-        caption, label = f"{which} {ratio.lower()}s, with their intervals.", f"{ratio} (log scale)"
+        part = f" of the {table.attrs['part']}" if "part" in table.attrs else ""
+        caption, label = (
+            f"{which} {ratio.lower()}s, with their intervals.",
+            f"{ratio}{part} (log scale)",
+        )
         yield _figure(
             lambda ax: plots.irr_forest(terms, per=per, ax=ax).set_xlabel(label), caption, size
         )
     yield '<div class="grid">'
+    for name, by in ((each.name, each.by) for each in varying if each.is_curve):
+        curve = partial(plots.effect_curves, analysis, name, by=by, rate=True)
+        yield _figure(curve, f"The adjusted curve in {name}, with its interval.")
+    if serial:
+        caption = "Autocorrelation of the residuals. Independent rows stay mostly within the lines."
+        yield _figure(partial(plots.autocorrelation, analysis), caption)
     captions: dict[Any, str] = {
         plots.residuals_vs_fitted: "Residuals. The smoother should stay near 0.",
         plots.squared_residuals: "Squared residuals. A trend means the variance has another form.",

@@ -1,18 +1,23 @@
 """The columns of the user's X: which terms each one reaches, and how it can be varied."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._caching import cached_property
-from .._data.columns import read_table
-from .._data.frames import select, with_column, with_rows_of
+from .._data.columns import Table, is_frame, read_table, read_vector
+from .._data.frames import header_of, select, with_column, with_rows_of
 from .._data.headers import find_column
 from .._data.levels import find_level
 from .._data.series import Coded
 from .._inference.fitted import NewRows
+from .._inference.results import check_at
+from .._reporting.tables import interactions_of, part_terms
+from .._terms.schema import FormulaSchema
 from .._typing import Array, Data, Indices, Mask
 from .binding import Bound
 from .derived import derived_columns
@@ -20,20 +25,47 @@ from .derived import derived_columns
 _MOST_VALUES = 50
 
 
+class _ReadOnDemand(list[Any]):
+    """The columns of a frame, each read when it is first asked for."""
+
+    def __init__(self, X: Data) -> None:
+        super().__init__([None] * X.shape[1])
+        self._X = X
+
+    def __getitem__(self, j: Any) -> Any:
+        if super().__getitem__(j) is None:
+            self[j] = read_table(select(self._X, slice(None), [j])).column(0)
+        return super().__getitem__(j)
+
+
 class Inputs:
     """The columns of the user's X, and the terms that each one reaches."""
 
     def __init__(self, bound: Bound) -> None:
-        self.bound, self.table = bound, read_table(bound.X)
+        self.bound, self._has_formula = bound, isinstance(bound.fitted.schema, FormulaSchema)
+        X = bound.X
+        if self._has_formula and is_frame(X):  # X may have columns that cannot be read.
+            self.table = Table(*header_of(X), X.shape[0], columns=_ReadOnDemand(X))
+        else:
+            self.table = read_table(X)
         self.names = self.table.names
 
     @cached_property
     def slots(self) -> dict[int, list[int]]:
         """The slots that depend on each column, for the columns that have any."""
         bound, schema = self.bound, self.bound.fitted.schema
+        if self._has_formula and not bound.chain.transforms:
+            by_name: dict[int, list[int]] = {}
+            for term in (
+                t for part in bound.fitted.specified.parts for t in schema.terms(part.name)
+            ):
+                for j in term.columns if term.slots else ():
+                    by_name.setdefault(self._position(schema.names[j]), []).extend(term.slots)
+            return {j: sorted(set(by_name[j])) for j in sorted(by_name)}
         if not bound.chain.stages:
             at = schema.locate(self.table)
-            return {at[j]: slots for j, slots in schema.column_slots.items() if slots}
+            return {at[term.columns[0]]: term.slots for term in schema.terms() if term.slots}
+        every = dict.fromkeys(slot for part in bound.fitted.parts for slot in part.terms.tolist())
         # Steps do not say which columns they use, but shuffling a column shows it.
         rng, found = np.random.default_rng(0), {}
         probe, order = rng.uniform(1, 2, len(bound.y)), rng.permutation(len(bound.y))
@@ -43,17 +75,50 @@ class Inputs:
         for j in range(len(self.names)):
             after = bound.encode(with_rows_of(bound.X, j, rolled)).design.load().tdot(probe)
             moved = ~np.isclose(after, before, rtol=1e-13, atol=0)
-            if slots := [slot for slot in schema.terms() if moved[slot]]:
+            if slots := [slot for slot in every if moved[slot]]:
                 found[j] = slots
         return found
 
-    def groups(self) -> dict[str, list[int]]:
-        """Return the slots of each column; or of each of the model's own, if steps mix them."""
-        listed = [slot for slots in self.slots.values() for slot in slots]
-        if len(set(listed)) == len(listed):
-            return {self.names[j]: slots for j, slots in self.slots.items()}
-        schema = self.bound.fitted.schema
-        return {schema.names[j]: slots for j, slots in schema.column_slots.items() if slots}
+    def _position(self, name: str) -> int:
+        """Return where a column of the model is in X, which may have an exposure besides."""
+        chain = self.bound.chain
+        if self.table.named or not chain.stages:
+            return self.names.index(name)
+        taken = chain.stages[0]._roles.values()
+        return [j for j in range(len(self.names)) if j not in taken][int(name[1:])]
+
+    def droppable(self) -> dict[str, list[list[int]]]:
+        """Return what can be tested by leaving it out, as its slots in each linear predictor.
+
+        That is each term of a formula that no other contains. Otherwise it is each column of X,
+        but where steps mix columns it is each of the columns that they make.
+        """
+        fitted = self.bound.fitted
+        parts = range(len(fitted.linear_parts))
+        if self._has_formula:
+            found: dict[Any, tuple[str, list[list[int]]]] = {}
+            contained = set()
+            for k in parts:
+                terms, of_theta = part_terms(fitted, k), fitted.specified.parts[k].name == "theta"
+                higher = [term for term in terms if len(term.variables) > 1]
+                for term in (each for each in terms if each.slots):
+                    key, label = (
+                        (frozenset(term.variables), of_theta),
+                        "theta: " * of_theta + term.label,
+                    )
+                    found.setdefault(key, (label, [[] for _ in parts]))[1][k] = term.slots
+                    contained |= {key} if interactions_of(term, higher) else set()
+            return dict(each for key, each in found.items() if key not in contained)
+        uses = Counter(slot for slots in self.slots.values() for slot in slots)
+        groups = {
+            self.names[j]: s for j, s in self.slots.items() if max(map(uses.__getitem__, s)) == 1
+        }
+        alone = {slot for slots in groups.values() for slot in slots}
+        for term in fitted.schema.terms():
+            if any(uses[slot] and slot not in alone for slot in term.slots):
+                groups[term.label] = term.slots
+        ordered = sorted(groups.items(), key=lambda item: item[0] not in self.names)
+        return {name: [slots] * len(parts) for name, slots in ordered}
 
     def find(self, key: Any, purpose: str, varied: bool = True) -> int:
         """Return the position of a column that the user names, to be varied or to group by."""
@@ -68,13 +133,16 @@ class Inputs:
         """Return a small change for each row: smaller near zero, if a step may take logs."""
         column = self.table.column(j).astype(float)
         size = np.full(len(column), np.nanstd(column) or 1.0)
-        if self.bound.chain.transforms and np.nanmin(column) >= 0 < np.nanmax(column):
+        if (self.bound.chain.transforms or self._has_formula) and np.nanmin(
+            column
+        ) >= 0 < np.nanmax(column):
             size = np.fmin(size, np.maximum(column, column[column > 0].min()))
         return 1e-5 * size
 
-    def _shifted(self, j: int, by: Array) -> NewRows:
-        values = self.table.column(j).astype(float) + by
-        return self.bound.encode(with_column(self.bound.X, j, values))
+    def shifted(self, X: Data, j: int, by: Any) -> NewRows:
+        """Encode a copy of X with something added to one column."""
+        values = read_table(select(X, slice(None), [j])).column(0).astype(float) + by
+        return self.bound.encode(with_column(X, j, values))
 
     @cached_property
     def tied(self) -> dict[int, str]:
@@ -116,34 +184,41 @@ class Inputs:
         if isinstance(self.table.column(j), Coded):
             return False
         if not self.bound.chain.transforms:
-            return True
+            return not (self._has_formula and self._known_levels(j))
         probe = np.random.default_rng(0).uniform(1, 2, self.bound.rows.layout.n_slots)
         probe[np.setdiff1d(np.arange(len(probe)), self.slots[j])] = 0.0
         try:
             a, b, c = (
-                self._shifted(j, k * self._step(j)).design.load().dot(probe) for k in range(3)
+                self.shifted(self.bound.X, j, k * self._step(j)).design.load().dot(probe)
+                for k in range(3)
             )
         except ValueError:  # An encoder that knows only the training values.
             return False
         return bool(np.abs(a - 2 * b + c).sum() < 0.1 * np.abs(b - a).sum())
 
+    def _known_levels(self, j: int) -> list[Any]:
+        """Return the model's levels for the column of the same name, if it has any."""
+        schema = self.bound.fitted.schema
+        return (
+            schema.levels_of(schema.names.index(self.names[j]))
+            if self.names[j] in schema.names
+            else []
+        )
+
     def levels(self, j: int) -> tuple[list[Any], Indices]:
         """Return a column's distinct values in order, and each row's position among them."""
-        column, schema = self.table.column(j), self.bound.fitted.schema
+        column, own = self.table.column(j), self._known_levels(j)
         if not isinstance(column, Coded):
             codes, values = pd.factorize(column, sort=True)
-            if len(values) > _MOST_VALUES:
+            if len(values) > max(_MOST_VALUES, len(own)):
                 raise ValueError(
                     f"Column {self.names[j]!r} would be used as groups here, but has "
                     f"{len(values):,} different numbers. Cut it into a few bands first."
                 )
-            return values.tolist(), codes
+            return own if own == values.tolist() else values.tolist(), codes
         present = np.unique(column.codes[column.codes >= 0]).tolist()
         if column.kind != "category":
             present.sort(key=lambda code: column.levels[code])
-        own = {schema.names[k]: levels for k, levels in schema.levels.items()}.get(
-            self.names[j], []
-        )
         if set(own) == {column.levels[code] for code in present}:
             present.sort(key=lambda code: own.index(column.levels[code]))
         recode = np.full(len(column.levels) + 1, -1)
@@ -152,28 +227,56 @@ class Inputs:
 
     def reference(self, j: int, levels: list[Any]) -> int:
         """Return the position of the level that the others are compared with."""
-        schema = self.bound.fitted.schema
-        for k, known in schema.levels.items():
-            if schema.names[k] == self.names[j] and known == levels:
-                return schema.references[k]
-        return 0
+        factor = self.bound.fitted.schema.factors().get(self.names[j])
+        return factor.reference if factor is not None and factor.levels == levels else 0
+
+    def default_values(self, j: int) -> Any:
+        """Return a column's levels, or some numbers across its range."""
+        if not self.is_smooth(j):
+            return self.levels(j)[0]
+        values = np.unique(self.table.column(j))
+        values = values[~np.isnan(values)]
+        return values if len(values) <= 10 else np.linspace(values[0], values[-1], 25)
 
     def settings(self, X: Data, j: int, values: Any = None) -> Iterator[tuple[Any, Data]]:
         """Yield values of a column, each with a copy of X that has it in every row."""
         column, n_rows = self.table.column(j), len(self.bound.y)
-        if not isinstance(column, Coded) and (values is not None or self.is_smooth(j)):
-            if values is None:
-                values = np.unique(column[~np.isnan(column)])
-                values = values if len(values) <= 10 else np.linspace(values[0], values[-1], 25)
-            for value in np.asarray(values, dtype=float).ravel():
+        values = self.default_values(j) if values is None else values
+        as_levels = isinstance(column, Coded) or (self._has_formula and self._known_levels(j))
+        # A step that bins numbers may still be given others, but an encoder needs its own type.
+        if not as_levels and (self.is_smooth(j) or not np.isin(values, column).all()):
+            for value in read_vector(
+                np.ravel(values), f"A value of {self.names[j]!r}", np.size(values)
+            ):
                 yield float(value), with_column(X, j, np.full(n_rows, value))
             return
         levels, codes = self.levels(j)
-        wanted = levels if values is None else [values] if isinstance(values, str) else values
+        wanted = values if pd.api.types.is_list_like(values) else [values]
         for k in (find_level(level, levels, self.names[j]) for level in wanted):
             yield levels[k], with_rows_of(X, j, np.full(n_rows, np.argmax(codes == k)))
 
-    def slope(self, j: int) -> list[tuple[NewRows, Array]]:
+    def grid(
+        self, at: Any
+    ) -> tuple[list[int], Callable[[], Iterator[tuple[tuple[Any, ...], Data]]]]:
+        """Return the columns in ``at=``, and a function that yields X at each combination."""
+        fixed = {self.find(key, "at"): values for key, values in check_at(at).items()}
+
+        def combinations(X: Data, columns: list[int]) -> Iterator[tuple[tuple[Any, ...], Data]]:
+            if not columns:
+                yield (), X
+                return
+            for value, changed in self.settings(X, columns[0], fixed[columns[0]]):
+                yield from (((value, *key), Z) for key, Z in combinations(changed, columns[1:]))
+
+        return list(fixed), partial(combinations, self.bound.X, list(fixed))
+
+    def slope(self, X: Data, j: int) -> list[tuple[NewRows, Array]]:
         """Return the rows and the factors of a central difference in a column."""
-        step = self._step(j)
-        return [(self._shifted(j, way * step), way / (2 * step)) for way in (1, -1)]
+        schema, step, name = self.bound.fitted.schema, self._step(j), self.names[j]
+        if name in schema.names and not schema.is_continuous(schema.names.index(name)):
+            raise ValueError(
+                f"The formula jumps as {name!r} changes, so it has no slope. Use ratio=True for "
+                "the "
+                "effect of one unit more, or adjusted_predictions."
+            )
+        return [(self.shifted(X, j, way * step), way / (2 * step)) for way in (1, -1)]

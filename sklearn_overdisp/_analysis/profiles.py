@@ -137,10 +137,10 @@ def profile_limits(bound: Bound, confidence: float) -> Array:
     return limits
 
 
-def _without(bound: Bound, slots: list[int]) -> tuple[float, int]:
+def _without(bound: Bound, slots: list[list[int]]) -> tuple[float, int]:
     """Refit without some terms; return the rise in the deviance and the fall in the rank."""
     fitted, full = bound.fitted, bound.specification
-    terms = [each[~np.isin(each, slots)] for each in full.terms]
+    terms = [each[~np.isin(each, gone)] for each, gone in zip(full.terms, slots, strict=False)]
     theta = fitted.theta if _holds_theta(fitted) else full.theta
     fit = fit_model(Specification.of(full.family, *terms, theta=theta), bound.rows, bound.control)
     rise = 2 * (fitted.loglike - bound.rows.totals.saturated - fit.sums.loglike)
@@ -152,7 +152,7 @@ def _holds_theta(fitted: Fitted) -> bool:
     return fitted.specified.is_glm and fitted.specified.has_theta and fitted.model.is_glm
 
 
-def drop1(bound: Bound, groups: dict[str, list[int]]) -> pd.DataFrame:
+def drop1(bound: Bound, groups: dict[str, list[list[int]]]) -> pd.DataFrame:
     """Test each group of slots by leaving it out."""
     fitted, robust = bound.fitted, bound.fitted.cov_type != "model"
     if fitted.penalty:
@@ -165,8 +165,10 @@ def drop1(bound: Bound, groups: dict[str, list[int]]) -> pd.DataFrame:
         rise = df = statistic = p_value = np.nan
         try:
             rise, df = _without(bound, slots)
-            if df and robust:
-                statistic, p_value = test = wald_test(fitted, fitted.schema.named_terms(slots))
+            if df and robust and not slots[0]:
+                reasons.append(f"{name} has no test. See theta_table() for its robust errors.")
+            elif df and robust:
+                statistic, p_value = test = wald_test(fitted, fitted.schema.named_terms(slots[0]))
                 reasons += [f"{name} has no test. {test.note}"] if np.isnan(p_value) else []
             elif df and fitted.scale > 0:
                 test = chi2_or_f(rise / fitted.scale, df, fitted.test_df, "Likelihood-ratio")
@@ -184,8 +186,8 @@ def drop1(bound: Bound, groups: dict[str, list[int]]) -> pd.DataFrame:
         if robust
         else method and f"{method}s."
     )
-    if len(fitted.linear_parts) > 1:
-        note += " Each column leaves both parts."
+    if not fitted.family.has_deviance:
+        note += " Each term leaves both parts."
     elif _holds_theta(fitted) and np.isfinite(fitted.theta):
         note += " Theta is held at the full model's value."
     return noted(table, note.strip(), *reasons)

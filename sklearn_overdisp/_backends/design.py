@@ -1,12 +1,13 @@
 """Products with the model matrix, for dense, sparse and categorical columns.
 
 The columns are numbered by *slot*: 0 is the constant, then come the numeric columns, then every
-level of each factor. Factors stay integer codes, unless the whole matrix is tiny.
+level of each factor. Factors stay integer codes, unless the whole matrix is tiny. An interaction is
+a factor whose levels are cells, and a *scaled* factor has a number, not 1, in each row's level.
 """
 
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, combinations, pairwise
 from typing import Any
 
@@ -28,6 +29,16 @@ class Layout:
     sizes: tuple[int, ...] = ()
     single: tuple[int, ...] = ()
     """The slots of the columns that came in single precision."""
+    scaled: tuple[int, ...] = ()
+    """The positions of the scaled factors."""
+
+    @cached_property
+    def indicators(self) -> Mask:
+        """For each slot, whether it is a level whose column is zeros and ones."""
+        marks = np.arange(self.n_slots) > self.n_numeric
+        for k in self.scaled:
+            marks[self.factors[k]] = False
+        return marks
 
     @cached_property
     def numeric(self) -> slice:
@@ -50,13 +61,13 @@ class Layout:
         whole, parts = pieces
         if parts is None:
             return np.asarray(whole)
-        margin, numeric, mixed, tables, extra = parts
+        margin, squares, numeric, mixed, tables, extra = parts
         n = self.n_slots
         gram = np.zeros((n if extra is None else extra.shape[1],) * 2)
         gram[0, :n] = gram[:n, 0] = margin
         gram[self.numeric, self.numeric] = numeric
-        for slots, table in zip(self.factors, mixed, strict=True):
-            np.fill_diagonal(gram[slots, slots], margin[slots])
+        for slots, own, table in zip(self.factors, squares, mixed, strict=True):
+            np.fill_diagonal(gram[slots, slots], margin[slots] if own is None else own)
             gram[slots, self.numeric], gram[self.numeric, slots] = table, table.T
         for (first, second), table in zip(combinations(self.factors, 2), tables, strict=True):
             gram[first, second], gram[second, first] = table, table.T
@@ -79,6 +90,14 @@ class Design:
     numeric: Any
     codes: tuple[Indices, ...] = ()
     extra: Array | None = None
+    scales: dict[int, Array] = field(default_factory=dict)
+    """Each row's number, for each scaled factor."""
+    mixture: Sparse | None = None
+    """What new rows with unseen levels have besides, by slot. Training rows have none."""
+
+    def _scaled(self, k: int, values: Array) -> Array:
+        """Multiply values, with a row for each row, by a factor's numbers if it has any."""
+        return (values.T * self.scales[k]).T if k in self.scales else values
 
     def take(self, rows: slice | Indices | Mask) -> "Design":
         """Select rows."""
@@ -88,7 +107,12 @@ class Design:
         else:
             numeric = _take_rows(self.numeric, rows)
             n_rows = numeric.shape[0]
-        return Design(self.layout, n_rows, numeric, tuple(codes[rows] for codes in self.codes))
+        codes, scales = (
+            tuple(c[rows] for c in self.codes),
+            {k: s[rows] for k, s in self.scales.items()},
+        )
+        mixture = None if self.mixture is None else self.mixture[rows]
+        return Design(self.layout, n_rows, numeric, codes, None, scales, mixture)
 
     def with_column(self, values: Array, layout: Layout) -> "Design":
         """Add a last numeric column, for which ``layout`` has a slot."""
@@ -97,14 +121,18 @@ class Design:
             numeric = sparse.hstack([design.numeric, sparse.csr_array(values[:, None])], "csr")
         else:
             numeric = np.column_stack([design.numeric, values])
-        return TinyDesign.of(Design(layout, self.n_rows, numeric, design.codes))
+        return TinyDesign.of(
+            Design(layout, self.n_rows, numeric, design.codes, None, design.scales)
+        )
 
     def load(self, recipes: Array | None = None) -> "Design":
         """Make the rows ready for products, with the extra columns ``X @ recipes``."""
         design = self
         if isinstance(self.numeric, tuple) or self.codes:
             codes = tuple(codes.astype(np.intp, copy=False) for codes in self.codes)
-            design = Design(self.layout, self.n_rows, self._joined(), codes)
+            design = Design(
+                self.layout, self.n_rows, self._joined(), codes, None, self.scales, self.mixture
+            )
         if recipes is not None and recipes.shape[1]:
             design = replace(design, extra=design.dot(recipes))
         return design
@@ -131,8 +159,10 @@ class Design:
         """Return ``X @ coef``, for a vector or a matrix."""
         result: Array = self.numeric @ coef[self.layout.numeric]
         result += coef[0]
-        for slots, codes in zip(self.layout.factors, self.codes, strict=True):
-            result += coef[slots].take(codes, axis=0, mode="clip")
+        for k, slots in enumerate(self.layout.factors):
+            result += self._scaled(k, coef[slots].take(self.codes[k], axis=0, mode="clip"))
+        if self.mixture is not None:
+            result += self.mixture @ coef[: self.layout.n_slots]
         if self.extra is not None:
             result += self.extra @ coef[self.layout.n_slots :]
         return result
@@ -140,14 +170,16 @@ class Design:
     def tdot(self, values: Array) -> Array:
         """Return ``Xᵀ values``."""
         parts: list[Any] = [[values.sum()], self.numeric_tdot(values)]
-        for size, codes in zip(self.layout.sizes, self.codes, strict=True):
-            parts.append(np.bincount(codes, values, size))
+        for k, size in enumerate(self.layout.sizes):
+            parts.append(np.bincount(self.codes[k], self._scaled(k, values), size))
+        if self.mixture is not None:
+            parts = [np.concatenate(parts) + values @ self.mixture]
         if self.extra is not None:
             parts.append(np.dot(values, self.extra))
         return np.concatenate(parts)
 
     def level_sums(self, values: Array) -> Array:
-        """Return `tdot` for the constant and the levels, with zeros for the numeric columns."""
+        """Return the sums over all rows and over each level, with zeros for numeric columns."""
         sums = np.zeros(self.layout.n_slots)
         sums[0] = values.sum()
         for slots, codes in zip(self.layout.factors, self.codes, strict=True):
@@ -162,23 +194,43 @@ class Design:
 
     def gram(self, weight: Array) -> tuple[Any, ...]:
         """Return the pieces of XᵀWX. They add up over blocks; `Layout.assemble` joins them."""
-        factors = list(zip(self.layout.sizes, self.codes, strict=True))
+        sizes, codes, factors = self.layout.sizes, self.codes, range(len(self.codes))
         dense = isinstance(self.numeric, np.ndarray)
         numeric = (_dense_gram if dense else _sparse_gram)(self.numeric, weight)
         by_row = np.ascontiguousarray(self.numeric) if factors else None
-        mixed = tuple(indicator(codes, size, weight).T @ by_row for size, codes in factors)
+        weights = [self._scaled(k, weight) for k in factors]
+        squares = tuple(
+            np.bincount(codes[k], self._scaled(k, weights[k]), sizes[k])
+            if k in self.scales
+            else None
+            for k in factors
+        )
+        mixed = tuple(indicator(codes[k], sizes[k], weights[k]).T @ by_row for k in factors)
         tables = tuple(
-            np.bincount(first * n + second, weight, m * n).reshape(m, n)
-            for (m, first), (n, second) in combinations(factors, 2)
+            np.bincount(
+                codes[a] * sizes[b] + codes[b], self._scaled(b, weights[a]), sizes[a] * sizes[b]
+            ).reshape(sizes[a], sizes[b])
+            for a, b in combinations(factors, 2)
         )
         extra = None
         if self.extra is not None:
             extra = np.array([self.tdot(weight * column) for column in self.extra.T])
-        return None, (self.tdot(weight)[: self.layout.n_slots], numeric, mixed, tables, extra)
+        return None, (
+            self.tdot(weight)[: self.layout.n_slots],
+            squares,
+            numeric,
+            mixed,
+            tables,
+            extra,
+        )
 
     def quadratic(self, matrix: Array) -> Array:
         """Return ``xᵀ matrix x`` for each row x; the matrix is symmetric."""
         numeric, n = self.layout.numeric, self.layout.n_slots
+        if self.scales or self.mixture is not None:
+            whole = self.to_sparse()
+            parts = (whole[rows] for rows in _stretches(self.n_rows, len(matrix)))
+            return np.concatenate([part.multiply(part @ matrix).sum(axis=1) for part in parts])
         result = 2 * self.dot(matrix[0]) - matrix[0, 0]
         for rows in _stretches(self.n_rows, self.layout.n_numeric):
             X = self.numeric[rows]
@@ -198,12 +250,14 @@ class Design:
     def to_sparse(self) -> Sparse:
         """Return the rows as a CSR matrix."""
         ones = np.ones(self.n_rows)
-        parts = [ones[:, None], self.numeric]
-        for size, codes in zip(self.layout.sizes, self.codes, strict=True):
-            parts.append(indicator(codes, size, ones))
+        parts = [sparse.csr_array(ones[:, None]), sparse.csr_array(self.numeric)]
+        for k, size in enumerate(self.layout.sizes):
+            parts.append(indicator(self.codes[k], size, self._scaled(k, ones)))
+        if self.mixture is not None:
+            parts = [sparse.hstack(parts, format="csr") + self.mixture]
         if self.extra is not None:
-            parts.append(self.extra)
-        return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
+            parts.append(sparse.csr_array(self.extra))
+        return sparse.hstack(parts, format="csr")
 
 
 @dataclass(frozen=True)
@@ -221,9 +275,11 @@ class TinyDesign(Design):
             return design
         whole = np.zeros((n_rows, layout.n_slots), order="F")
         whole[:, 0], whole[:, layout.numeric] = 1.0, design.numeric
-        for slots, codes in zip(layout.factors, design.codes, strict=True):
-            whole[np.arange(n_rows), slots.start + codes] = 1.0
-        return TinyDesign(layout, n_rows, design.numeric, design.codes, None, whole)
+        for k, slots in enumerate(layout.factors):
+            whole[np.arange(n_rows), slots.start + design.codes[k]] = design.scales.get(k, 1.0)
+        return TinyDesign(
+            layout, n_rows, design.numeric, design.codes, None, design.scales, None, whole
+        )
 
     def load(self, recipes: Array | None = None) -> Design:
         """Add the extra columns ``X @ recipes``."""

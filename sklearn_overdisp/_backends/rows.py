@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from .._caching import cached_property
+from .._families.base import Part
 from .._families.counts import MODERATE, Counts
 from .._families.special import poisson_saturated
 from .._typing import Array, Indices, Mask
@@ -28,11 +30,18 @@ class Block:
     counts: Counts
     offset: Array
     clusters: Indices | None = None
+    """Each row's cluster, or a column of them for each of two ways."""
+    zero_offset: Array | None = None
+    """What a formula adds to the zero part's offset."""
 
     def take(self, rows: Indices | Mask) -> "Block":
         """Select rows."""
-        clusters = None if self.clusters is None else self.clusters[rows]
-        return Block(self.design.take(rows), self.counts.take(rows), self.offset[rows], clusters)
+        rest = (None if each is None else each[rows] for each in (self.clusters, self.zero_offset))
+        return Block(self.design.take(rows), self.counts.take(rows), self.offset[rows], *rest)  # type: ignore[arg-type]
+
+    def offset_of(self, part: Part) -> Any:
+        """Return the offset of one linear predictor."""
+        return part.offset(self.offset, self.zero_offset)
 
 
 @dataclass(frozen=True)
@@ -253,14 +262,16 @@ def gather(picks: Sequence[tuple[Block, Indices | slice]]) -> Block:
     stack = sparse.vstack if sparse.issparse(designs[0].numeric) else np.concatenate
     numeric = stack([design.numeric for design in designs])
     codes = tuple(map(np.concatenate, zip(*(design.codes for design in designs), strict=True)))
-    y = np.concatenate([block.counts.y[rows] for block, rows in picks])
-    weights = [b.counts.weight[rows] for b, rows in picks if b.counts.weight is not None]
-    clusters = [b.clusters[rows] for b, rows in picks if b.clusters is not None]
+    scales = {k: np.concatenate([each.scales[k] for each in designs]) for k in designs[0].scales}
+
+    def joined(name: str) -> Any:
+        arrays = [(attrgetter(name)(block), rows) for block, rows in picks]
+        return None if arrays[0][0] is None else np.concatenate([a[rows] for a, rows in arrays])
+
     return Block(
-        Design(designs[0].layout, len(y), numeric, codes),
-        Counts(y, np.concatenate(weights) if weights else None),
-        np.concatenate([block.offset[rows] for block, rows in picks]),
-        np.concatenate(clusters) if clusters else None,
+        Design(designs[0].layout, numeric.shape[0], numeric, codes, None, scales),
+        Counts(joined("counts.y"), joined("counts.weight")),
+        *map(joined, ("offset", "clusters", "zero_offset")),
     )
 
 

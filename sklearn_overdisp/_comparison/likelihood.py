@@ -23,9 +23,8 @@ def _event_moments(chain: Chain) -> dict[str, float]:
     schema = chain.fitted.schema
     if chain.transforms or not schema.named:
         return {}
-    return dict(
-        zip((schema.names[j] for j in schema.numeric), chain.fitted.event_moments, strict=True)
-    )
+    plain = [term for term in schema.terms() if term.linear and len(term.variables) == 1]
+    return {term.label: chain.fitted.event_moments[term.slots[0] - 1] for term in plain}
 
 
 def _on_same_rows(models: tuple[Any, ...]) -> dict[str, Fitted]:
@@ -151,9 +150,9 @@ def compare_models(*models: Any) -> pd.DataFrame:
 
 def _columns(fitted: Fitted, k: int) -> list[str]:
     schema, terms = fitted.schema, set(fitted.parts[k].terms.tolist())
-    return [
-        schema.names[j] for j, slots in schema.column_slots.items() if terms.intersection(slots)
-    ]
+    own = schema.terms(fitted.specified.parts[k].name)
+    columns = (j for term in own if terms.intersection(term.slots) for j in term.columns)
+    return [schema.names[j] for j in dict.fromkeys(columns)]
 
 
 def _check_nested(small: Fitted, large: Fitted) -> None:

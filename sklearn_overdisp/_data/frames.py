@@ -1,5 +1,6 @@
 """Take apart and alter X in its own type, for the steps of a pipeline. X itself never changes."""
 
+from collections.abc import Collection
 from typing import Any
 
 import narwhals.stable.v1 as nw
@@ -8,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from .._typing import Array, Data, Indices
-from .columns import Labelled, is_frame, names_of, refuse_dask
+from .columns import Labelled, is_dask, is_frame, names_of, refuse_dask
 from .headers import Header
 
 
@@ -28,9 +29,13 @@ def as_matrix(X: Data) -> Data:
 
 def header_of(X: Data) -> Header:
     """Return the names that messages and terms use for X's columns."""
-    labels: list[Any] = list(range(X.shape[1]))
-    if is_frame(X):
-        labels = list(X.columns if isinstance(X, pd.DataFrame) else nw.from_native(X).columns)
+    labels: list[Any]
+    if isinstance(X, Labelled):
+        labels = X.names
+    elif isinstance(X, pd.DataFrame) or (is_dask(X) and hasattr(type(X), "columns")):
+        labels = list(X.columns)
+    else:
+        labels = nw.from_native(X).columns if is_frame(X) else list(range(X.shape[1]))
     return Header(names_of(labels), any(isinstance(label, str) for label in labels))
 
 
@@ -40,7 +45,8 @@ def column_names(X: Data) -> list[str] | None:
     return names if named else None
 
 
-def _column(X: Data, j: int) -> Data:
+def column_of(X: Data, j: int) -> Data:
+    """Return one column, in its own library's type."""
     if isinstance(X, pd.DataFrame):
         return X.iloc[:, j]
     if is_frame(X):
@@ -61,7 +67,7 @@ def take_out(X: Data, roles: dict[str, int]) -> tuple[Data, dict[str, Data]]:
     """Split some columns off X."""
     names, others = header_of(X).names, [j for j in range(X.shape[1]) if j not in roles.values()]
     rest = select(X, slice(None), others) if others else pd.DataFrame(index=range(X.shape[0]))
-    return rest, {role: Labelled(_column(X, j), [names[j]]) for role, j in roles.items()}
+    return rest, {role: Labelled(column_of(X, j), [names[j]]) for role, j in roles.items()}
 
 
 def with_column(X: Data, j: int, values: Array | Data) -> Data:
@@ -84,7 +90,33 @@ def with_column(X: Data, j: int, values: Array | Data) -> Data:
 
 def with_rows_of(X: Data, j: int, rows: Indices) -> Data:
     """Return X with one column's values taken from other rows, which keeps their type."""
-    column = _column(X, j)
+    column = column_of(X, j)
     return with_column(
         X, j, column.array.take(rows) if isinstance(column, pd.Series) else column[rows]
     )
+
+
+def as_columns(X: Data) -> Data:
+    """Return X in a form that `header_of` and `named_columns` take."""
+    if nw.dependencies.is_polars_lazyframe(X):
+        raise ValueError("X is a Polars LazyFrame. Call .collect() on it first.")
+    if is_dask(X) and not hasattr(type(X), "columns"):
+        raise ValueError("A formula needs a Dask DataFrame, not a Dask Array.")
+    return X if is_dask(X) or isinstance(X, Labelled) else as_matrix(X)
+
+
+def named_columns(X: Data, wanted: Collection[str]) -> Data:
+    """Return a frame of those of the wanted columns that X has, and never read the others."""
+    X = as_columns(X)
+    names = header_of(X).names
+    at = [j for j, name in enumerate(names) if name in wanted]
+    X, kept = as_matrix(X.X) if isinstance(X, Labelled) else X, [names[j] for j in at]
+    if is_dask(X):
+        return X[[X.columns[j] for j in at]]
+    if not at:
+        return pd.DataFrame(index=range(X.shape[0]))
+    if isinstance(X, pd.DataFrame):
+        return X.iloc[:, at].set_axis(kept, axis=1)
+    if is_frame(X):
+        return select(X, slice(None), at)
+    return pd.DataFrame(X[:, at].toarray() if sparse.issparse(X) else X[:, at], columns=kept)

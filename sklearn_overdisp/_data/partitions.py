@@ -12,10 +12,9 @@ from .._backends.dask import DaskRows, Opaque, Signature, total
 from .._backends.rows import MemoryRows, Rows
 from .._typing import Data
 from .columns import is_dask, read_table
-from .faults import Faults
 from .headers import find_roles
-from .survey import Chunk, Survey
-from .training import Encoder
+from .survey import Chunk
+from .training import Amend, Encoder
 
 # Dask's workers make the C allocator map every array of over 128 kB afresh, which doubles the time.
 _BLOCK_ROWS = 16_000
@@ -116,27 +115,35 @@ def _on_partition(
 class DaskSource:
     """Training data in Dask collections."""
 
+    most_gathered = 250_000.0
+
     def __init__(
-        self, X: Data, keys: dict[str, Any], given: dict[str, Data], say: Callable[[str], None]
+        self,
+        X: Data,
+        keys: dict[str, Any],
+        given: dict[str, Data],
+        amend: Amend,
+        say: Callable[[str], None],
     ) -> None:
         self._partitions, self._say, self._passes = Partitions(X, given), say, count(1)
+        self._amend = amend
         part, vectors = self._partitions.empty()
         table = read_table(part)
-        self.head = Chunk.read(table, find_roles(keys, table.names, table.named), vectors)
+        self.head = amend(Chunk.read(table, find_roles(keys, table.names, table.named), vectors))
 
     def _announce(self) -> None:
         self._say(f"pass {next(self._passes)} over {len(self._partitions.pieces)} partitions")
 
     def _tasks(self, then: Callable[[Chunk], Any]) -> list[Any]:
-        roles = self.head.roles
+        roles, amend = self.head.roles, self._amend
         return self._partitions.tasks(
-            lambda X, given: then(Chunk.read(read_table(X), roles, given))
+            lambda X, given: then(amend(Chunk.read(read_table(X), roles, given)))
         )
 
-    def survey(self) -> Survey:
-        """Survey every row."""
+    def sum(self, function: Callable[[Chunk], Any]) -> Any:
+        """Apply a function to every partition and `add` the results."""
         self._announce()
-        return total(self._tasks(Survey.of)) or Survey(Faults(0))
+        return total(self._tasks(function))
 
     def rows(self, encoder: Encoder, n_rows: int) -> Rows:
         """Return the rows in blocks."""

@@ -1,18 +1,19 @@
 """How the columns of X become the terms of a model."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from .._backends.design import Design, Layout
 from .._caching import cached_property
-from .._typing import Indices, Mask
+from .._typing import Data, Indices, Mask
 from .._warnings import listing
-from .columns import Table
-from .headers import Header, find_column, match_columns
+from .columns import Table, read_table
+from .headers import Header, check_header, find_column, match_columns
 from .levels import choose_levels, find_level, match_levels, report_unseen
 from .series import Coded
 from .survey import MAX_COEFFICIENTS, Chunk, Survey
@@ -20,26 +21,146 @@ from .survey import MAX_COEFFICIENTS, Chunk, Survey
 INTERCEPT = "Intercept"
 
 
-@dataclass(frozen=True)
-class Schema:
-    """The columns that a model was fitted to. Its fields are plain values, for saving.
+class Factor(NamedTuple):
+    """A factor's main effect."""
 
-    Columns are identified by their position in the training X. Each factor has a slot for every
-    level, the reference included, and a last one for levels that the fit never saw.
+    levels: list[Any]
+    reference: int
+    slots: range
+    """A slot for every level, the reference included."""
+    in_full: bool
+    """Whether the reference has a coefficient too, in place of the intercept."""
+
+
+class Term(NamedTuple):
+    """Coefficients that belong together: a column, a factor, a spline or an interaction."""
+
+    label: str
+    variables: tuple[str, ...]
+    """The labels of what it multiplies."""
+    columns: tuple[int, ...]
+    """The columns of X that it uses."""
+    slots: list[int]
+    factor: Factor | None = None
+    linear: tuple[int, ...] = ()
+    """The columns that it is proportional to."""
+    factor_labels: tuple[str, ...] = ()
+    """Those of its variables that are factors, in a formula."""
+
+
+@dataclass(frozen=True)
+class Schema(ABC):
+    """How a model reads X. Its fields are plain values, for saving.
+
+    Columns are identified by their position in ``names``.
     """
 
     names: list[str]
     named: bool
     roles: dict[str, int]
+    intercept: bool
+    handle_unknown: str
+    single: list[int]
+    """The columns that came in single precision."""
+
+    if TYPE_CHECKING:  # Each kind of schema caches these in its own way.
+
+        @cached_property
+        def predictors(self) -> list[int]:
+            """The columns that have terms."""
+
+        @cached_property
+        def layout(self) -> Layout:
+            """The slots."""
+
+        @cached_property
+        def slot_names(self) -> list[str]:
+            """The name of the coefficient in each slot."""
+
+    @abstractmethod
+    def terms(self, part: str = "mean") -> list[Term]:
+        """Return the terms that one linear predictor may have."""
+
+    @abstractmethod
+    def slots(self, part: str = "mean") -> Indices:
+        """Return the slots of its intercept and its terms."""
+
+    @abstractmethod
+    def encode(self, table: Table, needed: Mask | None = None) -> Design:
+        """Build the design. Only the rows that are ``needed`` have to be sound."""
+
+    @abstractmethod
+    def check_levels(self, table: Table, design: Design, needed: Mask | None = None) -> None:
+        """Report the levels that the fit did not see, in the rows that are ``needed``."""
+
+    @abstractmethod
+    def locate(self, table: Table) -> dict[int, int]:
+        """Map the training columns to those of a table that may lack any but the predictors."""
+
+    def read(self, estimator: Any, X: Data, given: dict[str, Data]) -> Table:
+        """Read X, and check its columns against the fit's. Those with a role may be absent."""
+        table = read_table(X)
+        headers = Header(self.names, self.named), Header(table.names, table.named)
+        check_header(estimator, X, *headers, self.roles)
+        return table
+
+    def view(self, X: Data, given: dict[str, Data]) -> Data:
+        """Return X without the columns that neither the model nor ``given`` names."""
+        return X
+
+    def with_offsets(self, chunk: Chunk) -> Chunk:
+        """Add to some rows the offsets that their columns give."""
+        return chunk
+
+    def response(self) -> str | None:
+        """Return the column that stands for a y that is not given."""
+        return None
+
+    def averaged(self) -> list[slice]:
+        """Return the factors whose last slot is to get the average rate, for unseen levels."""
+        return self.layout.factors
+
+    def named_terms(self, slots: Any) -> list[str]:
+        """Return the names of the coefficients in some slots."""
+        return [self.slot_names[slot] for slot in slots]
+
+    def predictor(self, key: Any, purpose: str) -> int:
+        """Return the position of the predictor that the user names."""
+        j = find_column(key, self.names, self.named, purpose)
+        if j not in self.predictors:
+            raise ValueError(f"{purpose} names {self.names[j]!r}, which is not a predictor.")
+        return j
+
+    def levels_of(self, j: int) -> list[Any]:
+        """Return a column's levels, or none if it is not a factor."""
+        factor = self.factors().get(self.names[j])
+        return [] if factor is None else factor.levels
+
+    def is_continuous(self, j: int) -> bool:
+        """Tell whether the terms change without a jump as a numeric column does."""
+        return True
+
+    def factors(self, part: str = "mean") -> dict[str, Factor]:
+        """Return the main effects of factors, by the name of their column if they have just one."""
+        return {
+            term.label[2:-1].strip("`") if term.label[:2] == "C(" else term.label: term.factor
+            for term in self.terms(part)
+            if term.factor is not None
+        }
+
+
+@dataclass(frozen=True)
+class ColumnSchema(Schema):
+    """Every column without a role is a term.
+
+    Each factor has a slot for every level, and a last one for levels that the fit never saw.
+    """
+
     levels: dict[int, list[Any]]
     references: dict[int, int]
     """For each factor, the position of the level that the others are compared with."""
     in_full: int | None
     """The factor, if any, whose reference has a coefficient too, in place of the intercept."""
-    intercept: bool
-    handle_unknown: str
-    single: list[int]
-    """The columns that came in single precision."""
 
     @cached_property
     def predictors(self) -> list[int]:
@@ -83,28 +204,29 @@ class Schema:
             names += [*(f"{self.names[j]}[{level}]" for level in levels), ""]
         return names
 
-    def terms(self, columns: list[int] | None = None, intercept: bool | None = None) -> Indices:
-        """Return the slots of the intercept and of some predictors, by default all."""
-        columns = self.predictors if columns is None else columns
-        first = [0] if (self.intercept if intercept is None else intercept) else []
-        return np.array(first + [slot for j in columns for slot in self.column_slots[j]], np.intp)
+    def terms(self, part: str = "mean") -> list[Term]:
+        """Return a term for each predictor."""
+        terms = []
+        for j, slots in self.column_slots.items():
+            name, factor = self.names[j], None
+            if j in self.levels:
+                factor = Factor(
+                    self.levels[j], self.references[j], self.level_slots[j], j == self.in_full
+                )
+            terms.append(Term(name, (name,), (j,), slots, factor, () if factor else (j,)))
+        return terms
 
-    def named_terms(self, slots: Any) -> list[str]:
-        """Return the names of the terms in some slots."""
-        return [self.slot_names[slot] for slot in slots]
+    def slots(self, part: str = "mean") -> Indices:
+        """Return the slots of the intercept and of every predictor."""
+        return np.array(
+            [0] * self.intercept + [s for each in self.column_slots.values() for s in each], np.intp
+        )
 
-    def predictor(self, key: Any, purpose: str) -> int:
-        """Return the position of the predictor that the user names."""
-        j = find_column(key, self.names, self.named, purpose)
-        if j not in self.column_slots:
-            raise ValueError(f"{purpose} names {self.names[j]!r}, which is not a predictor.")
-        return j
-
-    def encode(self, table: Table) -> Design:
+    def encode(self, table: Table, needed: Mask | None = None) -> Design:
         """Build the design from a table whose columns `locate` accepts."""
         at = self.locate(table)
         numeric = table.numeric([at[j] for j in self.numeric])
-        codes = tuple(_codes(table.column(at[j]), known) for j, known in self.levels.items())
+        codes = tuple(level_codes(table.column(at[j]), known) for j, known in self.levels.items())
         return Design(self.layout, table.n_rows, numeric, codes)
 
     def check_levels(self, table: Table, design: Design, needed: Mask | None = None) -> None:
@@ -112,12 +234,9 @@ class Schema:
         if self.handle_unknown == "average":
             return
         for (j, known), codes in zip(self.levels.items(), design.codes, strict=True):
-            if codes.max(initial=0) < len(known):
-                continue
-            column = _coded(table.column(self.locate(table)[j]))
-            rows = (codes == len(known)) & (True if needed is None else needed)
-            if unseen := [column.levels[code] for code in pd.unique(column.codes[rows])]:
-                report_unseen(unseen, known, self.names[j], self.handle_unknown)
+            if codes.max(initial=0) >= len(known):
+                column = table.column(self.locate(table)[j])
+                check_unseen(column, known, needed, self.names[j], self.handle_unknown)
 
     def locate(self, table: Table) -> dict[int, int]:
         """Map the training columns to those of a table that may lack any but the predictors."""
@@ -133,7 +252,7 @@ def _coded(column: Any) -> Coded:
     return Coded(codes, values.tolist(), "category")
 
 
-def _codes(column: Any, known: list[Any]) -> Indices:
+def level_codes(column: Any, known: list[Any]) -> Indices:
     """Return each row's position among the known levels; an unseen level comes after them."""
     column = _coded(column)
     if column.levels == known:
@@ -142,14 +261,25 @@ def _codes(column: Any, known: list[Any]) -> Indices:
     return np.asarray(recode.take(column.codes))
 
 
+def check_unseen(
+    column: Any, known: list[Any], needed: Mask | None, name: str, handle_unknown: str
+) -> None:
+    """Raise or warn if some rows that are needed have levels that are not known."""
+    column = _coded(column)
+    rows = (level_codes(column, known) == len(known)) & (True if needed is None else needed)
+    if unseen := [column.levels[code] for code in pd.unique(column.codes[rows])]:
+        report_unseen(unseen, known, name, handle_unknown)
+
+
 def build_schema(
-    chunk: Chunk,
+    source: Any,
     survey: Survey,
     reference: dict[Any, Any] | None,
     intercept: bool,
     handle_unknown: str,
 ) -> Schema:
-    """Choose the levels and the references. The chunk is read only for its names and roles."""
+    """Choose the levels and the references, for the columns of a `Source`."""
+    chunk = source.head
     names, named = chunk.table.names, chunk.table.named
     found = {j: each for j, each in enumerate(survey.levels or ()) if each is not None}
     levels = {j: choose_levels(each, names[j]) for j, each in found.items()}
@@ -165,23 +295,24 @@ def build_schema(
     # As in R, the first factor takes the place of a missing intercept. A boolean does not, so
     # that each of a full set of dummies keeps one coefficient.
     proper = [j for j in levels if found[j].kind != "boolean"]
-    schema = Schema(
+    in_full = proper[0] if proper and not intercept else None
+    schema = ColumnSchema(
         names,
         named,
         chunk.roles,
-        levels,
-        references,
-        proper[0] if proper and not intercept else None,
         intercept,
         handle_unknown,
         sorted(survey.single),
+        levels,
+        references,
+        in_full,
     )
     _check_terms(schema)
     return schema
 
 
-def _check_terms(schema: Schema) -> None:
-    terms = schema.named_terms(schema.terms())
+def _check_terms(schema: ColumnSchema) -> None:
+    terms = schema.named_terms(schema.slots())
     if not terms:
         raise ValueError("The model has no terms: X has no predictors and fit_intercept is False.")
     if len(terms) - schema.intercept > MAX_COEFFICIENTS:
@@ -195,6 +326,11 @@ def _check_terms(schema: Schema) -> None:
                 "it or use it as cluster=; otherwise merge its rare levels."
             )
         raise ValueError(f"The limit is {MAX_COEFFICIENTS:,} coefficients. {cause}")
+    refuse_repeats(terms)
+
+
+def refuse_repeats(terms: list[str]) -> None:
+    """Raise if two coefficients have one name."""
     if len(set(terms)) < len(terms):
         repeated = listing(term for term, count in Counter(terms).items() if count > 1)
         raise ValueError(

@@ -1,6 +1,7 @@
 """Look over training data once, part by part, for what has to be known before encoding it."""
 
 from dataclasses import dataclass, fields
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from .series import Coded, as_numbers, date_error
 from .weights import WeightClues
 
 MAX_COEFFICIENTS = 10_000
+CLUSTER_ROLES = "cluster", "second cluster"
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class Chunk:
             faults.check_exposure(vectors["exposure"], label["exposure"])
         if "offset" in vectors:
             faults.check_offset(vectors["offset"], label["offset"])
+        if "zero_offset" in vectors:
+            faults.check_finite(self.of_kept(vectors["zero_offset"]), "The zero part's offset")
         if "y" in vectors:
             self._check_events(faults, label)
         faults.check_columns(self.table, columns)
@@ -88,12 +92,16 @@ class Chunk:
                 remedy = f"Events need a positive exposure. Correct or drop those rows. {SCALER}"
                 faults.note((self.vectors[role] == nothing) & (y > 0), label[role], lost, remedy)
 
-    def cluster_labels(self) -> Any:
-        """Return the cluster of each kept row."""
-        column = self.table.column(self.roles["cluster"])
+    def labels(self, position: int) -> "pd.Index[Any]":
+        """Return a column's value in each kept row."""
+        column = self.table.column(position)
         if isinstance(column, Coded):
             return pd.Index(column.levels).take(self.of_kept(column.codes))
         return pd.Index(self.of_kept(column))
+
+    def cluster_labels(self) -> list["pd.Index[Any]"]:
+        """Return the cluster of each kept row, for each way of clustering."""
+        return [self.labels(self.roles[role]) for role in CLUSTER_ROLES if role in self.roles]
 
 
 def log_exposure(vectors: dict[str, Array], rows: Any, n_rows: int) -> Array:
@@ -157,13 +165,16 @@ class Survey:
     log_weight: Span | None = None
     log_weight_less_offset: Span | None = None
     """Against the whole offset, if there is an exposure or an offset."""
-    clusters: frozenset[Any] = frozenset()
+    clusters: tuple[frozenset[Any], ...] = ()
     single: frozenset[int] = frozenset()
 
     @staticmethod
     def of(chunk: Chunk) -> "Survey":
         """Survey one chunk."""
-        table, vectors = chunk.table, {j for role, j in chunk.roles.items() if role != "cluster"}
+        table, vectors = (
+            chunk.table,
+            {j for role, j in chunk.roles.items() if role not in CLUSTER_ROLES},
+        )
         faults = chunk.faults([j for j in range(len(table.names)) if j not in vectors])
         if faults.found or not table.n_rows:
             return Survey(faults)
@@ -186,22 +197,22 @@ class Survey:
                 found["log_weight_less_offset"] = Span.of(
                     logged - log_exposure(kept, slice(None), len(y))
                 )
-        if "offset" in chunk.columns:
+        if "offset" in chunk.columns and np.isfinite(chunk.vectors["offset"]).all():
             column = chunk.vectors["offset"]
             found["offset_moments"] = np.array([column.sum(), column @ column])
         if offset is not None and "exposure" in kept:
             found["exposure"] = Span.of(kept["exposure"])
             found["offset_less_exposure"] = Span.of(offset - np.log(kept["exposure"]))
         if "cluster" in chunk.roles:
-            found["clusters"] = frozenset(chunk.cluster_labels().unique())
+            found["clusters"] = tuple(frozenset(each.unique()) for each in chunk.cluster_labels())
         return Survey(faults, len(y), tuple(levels), **found)
 
     def __add__(self, later: "Survey") -> "Survey":
         names = [item.name for item in fields(self) if item.name not in ("clusters", "single")]
         joined = {name: add(getattr(self, name), getattr(later, name)) for name in names}
-        return Survey(
-            **joined, clusters=self.clusters | later.clusters, single=self.single | later.single
-        )
+        pairs: Any = zip_longest(self.clusters, later.clusters, fillvalue=frozenset())
+        clusters = tuple(first | second for first, second in pairs)
+        return Survey(**joined, clusters=clusters, single=self.single | later.single)
 
     def check(self, columns: dict[str, str]) -> None:
         """Raise a ValueError if no model can be fitted to these rows."""

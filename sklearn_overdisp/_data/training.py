@@ -1,5 +1,6 @@
 """Turn what ``fit`` was given into blocks of rows."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -11,9 +12,10 @@ from .._backends.rows import BLOCK_ROWS, Block, MemoryRows, Rows, cut, for_each
 from .._families.counts import Counts
 from .._typing import Data
 from .columns import read_table
+from .faults import Faults
 from .headers import find_roles
-from .schema import Schema, build_schema
-from .survey import Chunk, Survey, log_exposure
+from .schema import Schema
+from .survey import CLUSTER_ROLES, Chunk, Survey, log_exposure
 from .weights import WeightClues, read_weights, refuse_twice
 
 
@@ -24,17 +26,18 @@ class Encoder:
     schema: Schema
     weights_are_exposure: bool
     round_counts: bool
-    clusters: Any = None
-    """An index of the clusters' labels."""
+    clusters: Sequence[Any] = ()
+    """An index of the clusters' labels, for each way of clustering."""
 
     def __call__(self, chunk: Chunk, most_rows: int = BLOCK_ROWS) -> MemoryRows:
         """Encode the rows that have weight and exposure."""
-        design = self.schema.encode(chunk.table)
+        design = self.schema.encode(chunk.table, chunk.kept)
         clusters = None
-        if self.clusters is not None:
-            clusters = np.zeros(design.n_rows, np.intp)
+        if self.clusters:
+            clusters = np.zeros((design.n_rows, len(self.clusters)), np.intp)
             at = slice(None) if chunk.kept is None else chunk.kept
-            clusters[at] = self.clusters.get_indexer(chunk.cluster_labels())
+            for k, labels in enumerate(chunk.cluster_labels()):
+                clusters[at, k] = self.clusters[k].get_indexer(labels)
         spans = cut(design, most_rows)
 
         def block(span: slice) -> Block:
@@ -51,9 +54,16 @@ class Encoder:
                 y = np.round(y) if self.round_counts else y
             part = TinyDesign.of(part.load()) if len(spans) == 1 else part
             counts = Counts(np.ascontiguousarray(y), weight)
-            return Block(part, counts, offset, None if clusters is None else clusters[rows])
+            rest = clusters, chunk.vectors.get("zero_offset")
+            return Block(
+                part, counts, offset, *(None if each is None else each[rows] for each in rest)
+            )
 
         return MemoryRows(design.layout, for_each(block, spans))
+
+
+Amend = Callable[[Chunk], Chunk]
+"""Adds the offsets of a formula."""
 
 
 class Source(Protocol):
@@ -62,8 +72,11 @@ class Source(Protocol):
     head: Chunk
     """Some rows or none, for the names and roles of the columns."""
 
-    def survey(self) -> Survey:
-        """Survey every row."""
+    most_gathered: float
+    """How many rows may be brought together in one place."""
+
+    def sum(self, function: Callable[[Chunk], Any]) -> Any:
+        """Apply a function to every chunk and `add` the results; None if there are none."""
 
     def rows(self, encoder: Encoder, n_rows: int) -> Rows:
         """Return the rows in blocks."""
@@ -72,13 +85,15 @@ class Source(Protocol):
 class MemorySource:
     """Training data in memory."""
 
-    def __init__(self, X: Data, keys: dict[str, Any], given: dict[str, Data]) -> None:
-        table = read_table(X)
-        self.head = Chunk.read(table, find_roles(keys, table.names, table.named), given)
+    most_gathered = np.inf
 
-    def survey(self) -> Survey:
-        """Survey every row."""
-        return Survey.of(self.head)
+    def __init__(self, X: Data, keys: dict[str, Any], given: dict[str, Data], amend: Amend) -> None:
+        table = read_table(X)
+        self.head = amend(Chunk.read(table, find_roles(keys, table.names, table.named), given))
+
+    def sum(self, function: Callable[[Chunk], Any]) -> Any:
+        """Apply a function to the only chunk."""
+        return function(self.head)
 
     def rows(self, encoder: Encoder, n_rows: int) -> Rows:
         """Return the rows in blocks."""
@@ -111,25 +126,24 @@ def observations(rows: Rows, weight_kind: str) -> float:
 
 
 def prepare(
-    source: Source,
-    weight_kind: str,
-    reference: dict[Any, Any] | None,
-    intercept: bool,
-    handle_unknown: str,
+    source: Source, weight_kind: str, build: Callable[[Source, Survey], Schema]
 ) -> Training:
     """Check the data, settle how to read it, and cut it into blocks."""
-    head, survey = source.head, source.survey()
+    head, survey = source.head, source.sum(Survey.of) or Survey(Faults(0))
     survey.check(head.columns)
-    given = {role: head.columns.get(role) for role in head.vectors if role != "y"}
+    given = {
+        role: head.columns.get(role) for role in head.vectors if role not in ("y", "zero_offset")
+    }
     if weight_kind == "auto" and survey.log_weight and survey.log_weight_less_offset:
         refuse_twice(survey.log_weight, survey.log_weight_less_offset)
     exposed = "exposure" in given or "offset" in given
     weight_kind, doubt = read_weights(weight_kind, survey.clues, exposed)
-    schema = build_schema(head, survey, reference, intercept, handle_unknown)
-    if len(survey.clusters) == 1:
-        name = schema.names[schema.roles["cluster"]]
-        raise ValueError(f"The cluster column {name!r} has one value, and needs at least two.")
-    clusters = pd.Index(sorted(survey.clusters, key=str)) if survey.clusters else None
+    schema, clusters = build(source, survey), []
+    for role, labels in zip(CLUSTER_ROLES, survey.clusters, strict=False):
+        if len(labels) == 1:
+            name = schema.names[schema.roles[role]]
+            raise ValueError(f"The cluster column {name!r} has one value, and needs at least two.")
+        clusters.append(pd.Index(sorted(labels, key=str)))
     whole = survey.clues is not None and survey.clues.whole_products
     rows = source.rows(Encoder(schema, weight_kind == "exposure", whole, clusters), survey.n_kept)
     return Training(rows, schema, weight_kind, given, whole, survey.clues, doubt)

@@ -1,6 +1,8 @@
 """What every estimator does: read the data, keep the fit, predict and score."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -11,10 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._backends.threads import all_cores
 from .._data.columns import Labelled, is_dask
-from .._data.schema import Schema
-from .._data.survey import Chunk
-from .._data.training import MemorySource, Source, Training, prepare
+from .._data.frames import as_columns, header_of, named_columns
+from .._data.schema import Schema, build_schema
+from .._data.survey import CLUSTER_ROLES, Chunk
+from .._data.training import Amend, MemorySource, Source, Training, prepare
 from .._data.weights import WEIGHT_KINDS
+from .._families.base import Family
 from .._families.distributions import LARGEST_DRAW, TOO_LARGE
 from .._fitting.driver import fit_model
 from .._fitting.specification import Earlier, Specification
@@ -29,6 +33,8 @@ from .._optimize.penalties import ElasticNet
 from .._optimize.solver import Control
 from .._reporting.explain import problems
 from .._reporting.summary import criteria
+from .._terms.formula import Formula
+from .._terms.schema import FormulaSchema, add_offsets
 from .._typing import Array, Data
 from .._warnings import warn
 from .reporting import ReportingMixin
@@ -62,6 +68,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
     """The base of all five regressors."""
 
     _quasi = False
+    formula: str | None
     alpha: float
     l1_ratio: float
     exposure: str | int | None
@@ -70,7 +77,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
     reference: dict[Any, Any] | None
     handle_unknown: str
     cov_type: str
-    cluster: str | int | None
+    cluster: Any
     fit_intercept: bool
     max_iter: int
     tol: float
@@ -102,6 +109,8 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         for name in ("fit_intercept", "warm_start"):
             if not isinstance(getattr(self, name), bool | np.bool_):
                 raise ValueError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+        if not isinstance(self.formula, str | None):
+            raise ValueError(f"formula must be text, such as 'y ~ a * b', not {self.formula!r}.")
         if not isinstance(self.reference, dict | None):
             raise ValueError(f"reference must be a dict of column: level, not {self.reference!r}.")
         if (self.cov_type in CLUSTERED) != (self.cluster is not None):
@@ -110,22 +119,44 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
                 "clustered errors, and the second names the column of X that holds the clusters."
             )
 
-    def _source(self, X: Data, keys: dict[str, Any], given: dict[str, Data]) -> Source:
-        return MemorySource(X, keys, given)
+    def _source(
+        self, X: Data, keys: dict[str, Any], given: dict[str, Data], amend: Amend
+    ) -> Source:
+        return MemorySource(X, keys, given, amend)
+
+    def _cluster_keys(self) -> dict[str, Any]:
+        keys = self.cluster if isinstance(self.cluster, list | tuple) else [self.cluster]
+        if not 0 < len(keys) <= len(CLUSTER_ROLES):
+            raise ValueError(f"cluster names one column, or two in a list, not {self.cluster!r}.")
+        return dict(zip(CLUSTER_ROLES, keys, strict=False))
+
+    def _theta_formula(self) -> str | None:
+        return None
 
     def _prepare(self, X: Data, given: dict[str, Data]) -> Training:
-        if given["y"] is None:
+        keys = {"exposure": self.exposure, "offset": self.offset, **self._cluster_keys()}
+        for role in ("y", "sample_weight"):
+            if isinstance(given[role], str) or (role == "y" and given[role] is None):
+                keys[role], given = given[role], {**given, role: None}
+        settings: dict[str, Any] = {
+            "reference": self.reference,
+            "handle_unknown": self.handle_unknown,
+        }
+        build: Any = partial(build_schema, intercept=bool(self.fit_intercept), **settings)
+        offsets: dict[str, list[Any]] = {}
+        if self.formula is not None or self._theta_formula() is not None:
+            X, text = as_columns(X), "." if self.formula is None else self.formula
+            formula = Formula(
+                text, self._theta_formula(), self._family(), X, keys, bool(self.fit_intercept)
+            )
+            X, keys, offsets = named_columns(X, formula.columns), formula.keys, formula.offsets
+            build = partial(formula.build_schema, **settings)
+        if given["y"] is None and keys.get("y") is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        keys = {"exposure": self.exposure, "offset": self.offset, "cluster": self.cluster}
-        for role in ("y", "sample_weight"):
-            if isinstance(given[role], str):
-                keys[role], given = given[role], {**given, role: None}
-        source = self._source(X, keys, given)
-        return prepare(
-            source, self.weight_kind, self.reference, bool(self.fit_intercept), self.handle_unknown
-        )
+        source = self._source(X, keys, given, partial(add_offsets, offsets))
+        return prepare(source, self.weight_kind, build)
 
     def _control(self) -> Control:
         def report(message: str) -> None:
@@ -135,6 +166,10 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
 
     def _penalty(self) -> ElasticNet:
         return ElasticNet(float(self.alpha), float(self.l1_ratio))
+
+    @abstractmethod
+    def _family(self) -> Family:
+        """Return the family that the parameters ask for."""
 
     @abstractmethod
     def _specification(self, schema: Schema) -> Specification:
@@ -147,13 +182,14 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             parts = earlier.linear_parts
             if len(parts) == specification.n_linear and not any(part.flat.size for part in parts):
                 start = Earlier([part.coef for part in parts], earlier.theta)
-        fit = fit_model(specification, training.rows, self._control(), start)
-        return conclude(training, fit, self.cov_type, self._quasi)
+        control = replace(self._control(), repeated=training.weight_kind == "frequency")
+        fit = fit_model(specification, training.rows, control, start)
+        return conclude(training, fit, self.cov_type, getattr(self, "lags", None), self._quasi)
 
     def fit(
         self,
         X: Data,
-        y: Data,
+        y: Data = None,
         sample_weight: Data = None,
         *,
         exposure: Data = None,
@@ -166,8 +202,9 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
             The predictors, and the columns that ``exposure``, ``offset`` and ``cluster`` name.
             Text, categorical and boolean columns are factors.
-        y : array-like of shape (n_samples,) or str
-            The counts, or the name of the column of X that holds them.
+        y : array-like of shape (n_samples,) or str, default=None
+            The counts, or the name of the column of X that holds them. By default, the left side
+            of the formula.
         sample_weight : array-like of shape (n_samples,) or str, default=None
             Weights, read as ``weight_kind`` says, or the name of their column.
         exposure, offset : array-like of shape (n_samples,), default=None
@@ -186,14 +223,17 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         given = {"y": y, "sample_weight": sample_weight, "exposure": exposure, "offset": offset}
         with all_cores(is_large(X)):
             training = self._prepare(X, given)
-            schema = training.schema
             fitted = self._solve(training, earlier)
             check_exponents(training, self.weight_kind, fitted.parts[0].coef)
         for message, category in problems(fitted):
             warn(message, category)
         attributes = self._attributes(fitted)
-        if schema.named and not isinstance(X, Labelled):
-            attributes["feature_names_in_"] = np.array(schema.names, dtype=object)
+        names, named = fitted.schema.names, fitted.schema.named
+        if isinstance(fitted.schema, FormulaSchema):  # It has only the columns that it uses.
+            names, named = header_of(as_columns(X))
+        attributes["n_features_in_"] = len(names)
+        if named and not isinstance(X, Labelled):
+            attributes["feature_names_in_"] = np.array(names, dtype=object)
         self.__dict__.update(attributes)
         self._state = to_state(fitted)
         return self
@@ -215,12 +255,11 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             "n_iter_": fitted.n_iter,
             "converged_": fitted.converged,
             "weight_kind_": fitted.weight_kind,
-            "n_features_in_": len(fitted.schema.names),
         }
 
     def _chunk(self, X: Data, given: dict[str, Data]) -> tuple[Fitted, Chunk]:
         fitted = self._fitted()
-        table = predictions.read_columns(self, fitted, X)
+        table = fitted.schema.read(self, X, given)
         return fitted, predictions.read_chunk(fitted, table, given)
 
     def _read(self, X: Data, given: dict[str, Data]) -> tuple[Fitted, Chunk]:
@@ -283,7 +322,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
     def score(
         self,
         X: Data,
-        y: Data,
+        y: Data = None,
         sample_weight: Data = None,
         *,
         exposure: Data = None,
@@ -307,6 +346,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             1 for a perfect fit, 0 for the baseline, and less for worse. It is 0 too where the
             baseline itself is perfect, as for a single row.
         """
+        y = self._fitted().schema.response() if y is None else y
         if y is None:
             raise ValueError("score requires y to be passed, but the target y is None.")
         given = {"y": y, "sample_weight": sample_weight, "exposure": exposure, "offset": offset}

@@ -1,19 +1,25 @@
 """The Poisson, quasi-Poisson and negative binomial estimators."""
 
-from numbers import Real
+from collections.abc import Sequence
+from numbers import Integral, Real
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from .._data.columns import is_dask
 from .._data.partitions import DaskSource
 from .._data.schema import Schema
-from .._data.training import Source
+from .._data.training import Amend, Source
+from .._families.base import Family
 from .._families.names import COUNT_FAMILIES
 from .._families.poisson import Poisson
 from .._fitting.specification import Specification
 from .._inference import dask_predictions
 from .._inference.results import check_choice
+from .._reporting.tables import ratio_table
 from .._typing import Data
-from .base import CountModel
+from .base import CountModel, check_number
 from .docs import shared_docs
 
 _VARIANCES = {"quadratic": "negbin", "linear": "negbin1"}
@@ -25,6 +31,7 @@ class LogLinearModel(CountModel):
     def __init__(
         self,
         *,
+        formula: str | None = None,
         alpha: float = 0.0,
         l1_ratio: float = 0.0,
         exposure: str | int | None = None,
@@ -33,13 +40,15 @@ class LogLinearModel(CountModel):
         reference: dict[Any, Any] | None = None,
         handle_unknown: str = "warn",
         cov_type: str = "model",
-        cluster: str | int | None = None,
+        cluster: str | int | Sequence[str | int] | None = None,
+        lags: int | None = None,
         fit_intercept: bool = True,
         max_iter: int = 100,
         tol: float = 1e-8,
         warm_start: bool = False,
         verbose: int = 0,
     ) -> None:
+        self.formula = formula
         self.alpha = alpha
         self.l1_ratio = l1_ratio
         self.exposure = exposure
@@ -49,18 +58,29 @@ class LogLinearModel(CountModel):
         self.handle_unknown = handle_unknown
         self.cov_type = cov_type
         self.cluster = cluster
+        self.lags = lags
         self.fit_intercept = fit_intercept
         self.max_iter = max_iter
         self.tol = tol
         self.warm_start = warm_start
         self.verbose = verbose
 
-    def _source(self, X: Data, keys: dict[str, Any], given: dict[str, Data]) -> Source:
-        return (
-            DaskSource(X, keys, given, self._control().say)
-            if is_dask(X)
-            else super()._source(X, keys, given)
-        )
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.lags is not None:
+            check_number("lags", self.lags, 0, np.inf, Integral)
+            if self.cov_type != "HAC":
+                raise ValueError("lags belongs to cov_type='HAC'. Set that too, or leave it out.")
+
+    def _source(
+        self, X: Data, keys: dict[str, Any], given: dict[str, Data], amend: Amend
+    ) -> Source:
+        if is_dask(X):
+            return DaskSource(X, keys, given, amend, self._control().say)
+        return super()._source(X, keys, given, amend)
+
+    def _family(self) -> Family:
+        return Poisson()
 
     def _mean(self, X: Data, given: dict[str, Data]) -> Data:
         return (
@@ -77,7 +97,7 @@ class LogLinearModel(CountModel):
         )
 
     def _specification(self, schema: Schema) -> Specification:
-        return Specification.of(Poisson(), schema.terms(), penalty=self._penalty())
+        return Specification.of(self._family(), schema.slots(), penalty=self._penalty())
 
 
 @shared_docs
@@ -88,7 +108,9 @@ class PoissonCountRegressor(LogLinearModel):
 
     Parameters
     ----------
+    $formula
     $penalty
+    $lags
     $parameters
 
     Attributes
@@ -113,7 +135,9 @@ class QuasiPoissonRegressor(LogLinearModel):
 
     Parameters
     ----------
+    $formula
     $penalty
+    $lags
     $parameters
 
     Attributes
@@ -140,15 +164,19 @@ class NegBinRegressor(LogLinearModel):
 
     Parameters
     ----------
-    theta : float, default=None
+    theta : float or str, default=None
         R's theta, the reciprocal of statsmodels' alpha. By default it is estimated by maximum
-        likelihood, and never penalised.
+        likelihood, and never penalised. A formula such as ``"~ sex"`` gives log theta terms of its
+        own, as glmmTMB's ``dispformula`` does. ``theta_`` is then exp of their intercept, and
+        errors come from the observed information of all parameters.
     variance : {"quadratic", "linear"}, default="quadratic"
         "quadratic" is ``mu + mu**2 / theta``, with errors from the expected information with theta
         held. "linear" is NB1, ``mu + mu / theta``: quasi-Poisson's variance with a likelihood. Its
         errors come from the observed information of all parameters, as for glmmTMB's ``nbinom1``,
         which reports ``1 / theta``.
+    $formula
     $penalty
+    $lags
     $parameters
 
     Attributes
@@ -167,7 +195,8 @@ class NegBinRegressor(LogLinearModel):
     def __init__(
         self,
         *,
-        theta: float | None = None,
+        formula: str | None = None,
+        theta: float | str | None = None,
         variance: str = "quadratic",
         alpha: float = 0.0,
         l1_ratio: float = 0.0,
@@ -177,7 +206,8 @@ class NegBinRegressor(LogLinearModel):
         reference: dict[Any, Any] | None = None,
         handle_unknown: str = "warn",
         cov_type: str = "model",
-        cluster: str | int | None = None,
+        cluster: str | int | Sequence[str | int] | None = None,
+        lags: int | None = None,
         fit_intercept: bool = True,
         max_iter: int = 100,
         tol: float = 1e-8,
@@ -185,6 +215,7 @@ class NegBinRegressor(LogLinearModel):
         verbose: int = 0,
     ) -> None:
         super().__init__(
+            formula=formula,
             alpha=alpha,
             l1_ratio=l1_ratio,
             exposure=exposure,
@@ -194,6 +225,7 @@ class NegBinRegressor(LogLinearModel):
             handle_unknown=handle_unknown,
             cov_type=cov_type,
             cluster=cluster,
+            lags=lags,
             fit_intercept=fit_intercept,
             max_iter=max_iter,
             tol=tol,
@@ -206,10 +238,44 @@ class NegBinRegressor(LogLinearModel):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_choice("variance", self.variance, tuple(_VARIANCES))
-        if self.theta is not None and not (isinstance(self.theta, Real) and self.theta > 0):
-            raise ValueError(f"theta must be a positive number or None, not {self.theta!r}.")
+        is_formula = isinstance(self.theta, str) and "~" in self.theta
+        if not (
+            self.theta is None or is_formula or (isinstance(self.theta, Real) and self.theta > 0)
+        ):
+            raise ValueError(
+                "theta must be a positive number, None or a formula such as '~ sex', not "
+                f"{self.theta!r}."
+            )
+
+    def _family(self) -> Family:
+        return COUNT_FAMILIES[_VARIANCES[self.variance]]
+
+    def _theta_formula(self) -> str | None:
+        return self.theta if isinstance(self.theta, str) else None
 
     def _specification(self, schema: Schema) -> Specification:
-        theta = None if self.theta is None else float(self.theta)
-        family = COUNT_FAMILIES[_VARIANCES[self.variance]]
-        return Specification.of(family, schema.terms(), theta=theta, penalty=self._penalty())
+        terms, theta = [schema.slots()], None
+        if isinstance(self.theta, str):
+            terms.append(schema.slots("theta"))
+        elif self.theta is not None:
+            theta = float(self.theta)
+        return Specification.of(self._family(), *terms, theta=theta, penalty=self._penalty())
+
+    def theta_table(self, confidence: float = 0.95) -> pd.DataFrame:
+        """Tabulate the terms of a theta that has a formula, with Wald intervals.
+
+        Parameters
+        ----------
+        confidence : float, default=0.95
+            The coverage of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            As `irr_table`, with ``theta_ratio`` for ``irr``. ``coef`` is on the scale of log theta,
+            so a positive one means less overdispersion.
+        """
+        fitted = self._fitted()
+        if len(fitted.linear_parts) < 2:
+            raise ValueError("theta has no terms here. See theta_, or fit with theta='~ terms'.")
+        return ratio_table(fitted, confidence, None, False, 1)

@@ -6,6 +6,12 @@ from typing import TypeVar
 T = TypeVar("T", bound=type)
 
 _SHARED = {
+    "formula": """formula : str, default=None
+    The terms, in R's syntax, such as ``"visits ~ arm * sex + ns(age, df=4)"``. In a two-part
+    model, a bar comes before the zero part's terms. By default every column is a term.""",
+    "lags": """lags : int, default=None
+    The number of lags under ``cov_type="HAC"``: by default about 1.3 times the root of the number
+    of rows, with t tests to suit. Given lags have R's tests.""",
     "penalty": """alpha : float, default=0.0
     The strength of the penalty, which is added to the mean negative log-likelihood. Unlike in
     scikit-learn, the default is none. It applies to every slope, and to no intercept.
@@ -30,11 +36,13 @@ handle_unknown : {"warn", "average", "error"}, default="warn"
     "average" gives a level that the fit did not see the exposure-weighted mean of the levels'
     rate ratios. "warn" does so with a warning, but raises if the level differs from a known one
     only by case, space or Unicode form.
-cov_type : {"model", "HC0", "HC1", "HC2", "HC3", "cluster", "CR1"}, default="model"
+cov_type : {"model", "HC0", "HC1", "HC2", "HC3", "cluster", "CR1", "HAC"}, default="model"
     The covariance behind every standard error, test and interval. "cluster" is the cluster
     jackknife, with t tests. "CR1" is R's ``vcovCL``, which is too narrow with few clusters.
-cluster : str or int, default=None
-    The column of X that holds the clusters. It is not a predictor, nor needed in `predict`.
+    "HAC" is Newey and West's, for rows in the order of time.
+cluster : str, int or list of two, default=None
+    The column of X that holds the clusters, or two for two-way clustering. It is not a predictor,
+    nor needed in `predict`, unless a formula uses it.
 fit_intercept : bool, default=True
     Whether there is an intercept. If not, the first factor has a coefficient for every level.
 max_iter : int

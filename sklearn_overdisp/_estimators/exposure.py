@@ -22,6 +22,7 @@ from .._inference.scores import Deviances
 from .._typing import Array, Data
 from .._warnings import listing
 from .base import CountModel, forget_fit
+from .counts import NegBinRegressor
 from .routing import (
     WEIGHT,
     fit_to_rates,
@@ -215,10 +216,11 @@ class ExposureRegressor(
         optional, (steps, last) = dict(self._roles), unwrap(self.estimator_)
         if isinstance(last, CountModel) and last.cluster is not None:
             others = [j for j in range(len(fitted.names)) if j not in self._roles.values()]
-            if last.cluster in fitted.names:
-                optional["cluster"] = fitted.names.index(last.cluster)
-            elif not steps:
-                optional["cluster"] = others[last._fitted().schema.roles["cluster"]]
+            for role, key in last._cluster_keys().items():
+                if key in fitted.names:
+                    optional[role] = fitted.names.index(key)
+                elif not steps and not isinstance(key, str):
+                    optional[role] = others[key]
         at = check_header(self, X, fitted, header_of(X), optional)
         for role, j in self._roles.items():
             if j not in at and not per_unit:
@@ -302,6 +304,7 @@ class ExposureRegressor(
     sample = _forwarded(CountModel.sample, rows=True)
     irr_table = _forwarded(CountModel.irr_table)
     odds_ratio_table = _forwarded(TwoPartModel.odds_ratio_table)
+    theta_table = _forwarded(NegBinRegressor.theta_table)
     summary = _forwarded(CountModel.summary)
     contrast = _forwarded(CountModel.contrast)
     pairwise = _forwarded(CountModel.pairwise)

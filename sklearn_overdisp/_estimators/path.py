@@ -47,7 +47,7 @@ class RegularizationPath:
 def regularization_path(
     estimator: LogLinearModel,
     X: Data,
-    y: Data,
+    y: Data = None,
     sample_weight: Data = None,
     *,
     exposure: Data = None,

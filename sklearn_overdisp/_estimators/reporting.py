@@ -8,6 +8,7 @@ import pandas as pd
 from .._inference.fitted import Fitted
 from .._inference.results import HypothesisTest
 from .._reporting import tables
+from .._reporting.pairwise import pairwise_table
 from .._reporting.summary import Summary, summarise
 
 
@@ -82,7 +83,12 @@ class ReportingMixin:
         return tables.contrast(self._fitted(), terms, versus, confidence)
 
     def pairwise(
-        self, column: str | int, adjust: str | None = None, *, confidence: float = 0.95
+        self,
+        column: str | int,
+        adjust: str | None = None,
+        *,
+        confidence: float = 0.95,
+        at: Mapping[Any, Any] | None = None,
     ) -> pd.DataFrame:
         """Compare every two levels of a factor.
 
@@ -95,13 +101,16 @@ class ReportingMixin:
             "bonferroni" and "holm" give Bonferroni's intervals.
         confidence : float, default=0.95
             The coverage of the intervals.
+        at : dict, default=None
+            The value, or a list of them, of each column that the factor interacts with. p-values
+            are adjusted within each combination.
 
         Returns
         -------
         DataFrame
             A row named ``"later / earlier"`` for each pair, with the columns of `irr_table`.
         """
-        return tables.pairwise(self._fitted(), column, adjust, confidence)
+        return pairwise_table(self._fitted(), column, adjust, confidence, at)
 
     def wald_test(self, terms: Any) -> HypothesisTest:
         """Test that several coefficients are all zero.
@@ -109,8 +118,9 @@ class ReportingMixin:
         Parameters
         ----------
         terms : str, list of str or array-like
-            Names of terms or of columns, where a factor stands for all its levels; or a matrix
-            with one contrast in each row.
+            Names of coefficients or of whole terms, such as a factor, a spline or ``"a:b"``; or a
+            matrix with one contrast in each row. A column that is no term stands for all that use
+            it.
 
         Returns
         -------

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._data.schema import Schema
+from .._data.schema import ColumnSchema, Schema
 from .._families.names import FAMILIES
 from .._fitting.estimates import Estimates
 from .._fitting.specification import INTERCEPT_ONLY
@@ -13,6 +13,7 @@ from .._inference.covariance import Covariance
 from .._inference.fitted import Fitted
 from .._optimize.basis import Basis
 from .._optimize.penalties import ElasticNet
+from .._terms.schema import FormulaSchema
 
 FORMAT = 2
 
@@ -22,11 +23,15 @@ is_quasi theta theta_estimated theta_bse loglike deviance null_deviance pearson_
 df_resid n_obs n_rows n_params weight_kind given round_counts fingerprint event_moments n_iter
 converged boundaries
 """
-_SCHEMA = "names named roles levels references in_full intercept handle_unknown single"
+_SCHEMAS: dict[str, tuple[type[Schema], str]] = {
+    "columns": (ColumnSchema, "levels references in_full"),
+    "formula": (FormulaSchema, "variables parts offsets left_side"),
+}
+_SCHEMA = "names named roles intercept handle_unknown single"
 _PART = """
 coef terms slots replaced recipes params aliased ties flat limits n_separated level_shares steadied
 """
-_COVARIANCE = "matrix unknown kind n_clusters fell_back"
+_COVARIANCE = "matrix unknown kind n_clusters fell_back ways one_way_stands_in lags df"
 _FAMILY_NAMES = {family: name for name, family in FAMILIES.items()}
 
 
@@ -36,10 +41,12 @@ def _stored(record: Any, keys: str) -> dict[str, Any]:
 
 def to_state(fitted: Fitted) -> dict[str, Any]:
     """Return a fit as arrays and plain values, so that no class of ours is pickled."""
+    kind, own = next((k, own) for k, (cls, own) in _SCHEMAS.items() if type(fitted.schema) is cls)
     return _stored(fitted, _SCALARS) | {
         "family": _FAMILY_NAMES[fitted.specified],
         "penalty": _stored(fitted.penalty, "alpha l1_ratio"),
-        "schema": _stored(fitted.schema, _SCHEMA),
+        "terms_from": kind,
+        "schema": _stored(fitted.schema, f"{_SCHEMA} {own}"),
         "parts": [_stored(part, _PART) for part in fitted.parts],
         "covariance": _stored(fitted.covariance, _COVARIANCE),
     }
@@ -51,7 +58,7 @@ def from_state(state: dict[str, Any]) -> Fitted:
         **{key: state[key] for key in _SCALARS.split()},
         specified=FAMILIES[state["family"]],
         penalty=ElasticNet(**state["penalty"]),
-        schema=Schema(**state["schema"]),
+        schema=_SCHEMAS[state["terms_from"]][0](**state["schema"]),
         parts=tuple(Estimates(**part) for part in state["parts"]),
         covariance=Covariance(**state["covariance"]),
     )
@@ -89,6 +96,7 @@ def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
         return saved
     state = dict(saved["_state"])
     del state["format"]
+    state["terms_from"] = "columns"
     schema = state["schema"] = dict(state["schema"])
     schema["handle_unknown"] = "average" if schema.pop("average_unknown") else "error"
     # The factor that stood in for the intercept had no reference. A zero part used its first level.

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .._backends.rows import Block
-from .._data.schema import Schema
+from .._data.schema import ColumnSchema, Schema
 from .._data.training import Training
 from .._families.base import CountFamily, Family
 from .._families.names import COUNT_FAMILIES
@@ -34,6 +34,7 @@ class TwoPartModel(CountModel):
     def __init__(
         self,
         *,
+        formula: str | None = None,
         family: str = "negbin",
         zero_features: Sequence[str | int] | None = None,
         alpha: float = 0.0,
@@ -44,13 +45,14 @@ class TwoPartModel(CountModel):
         reference: dict[Any, Any] | None = None,
         handle_unknown: str = "warn",
         cov_type: str = "model",
-        cluster: str | int | None = None,
+        cluster: str | int | Sequence[str | int] | None = None,
         fit_intercept: bool = True,
         max_iter: int = 500,
         tol: float = 1e-8,
         warm_start: bool = False,
         verbose: int = 0,
     ) -> None:
+        self.formula = formula
         self.family = family
         self.zero_features = zero_features
         self.alpha = alpha
@@ -71,6 +73,13 @@ class TwoPartModel(CountModel):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_choice("family", self.family, tuple(COUNT_FAMILIES))
+        if self.formula is not None and self.zero_features is not None:
+            raise ValueError(
+                "With a formula, zero_features is not used. Write the zero part's terms after a "
+                "bar, as in 'y ~ a + b | z'."
+            )
+        if self.cov_type == "HAC":
+            raise ValueError("cov_type='HAC' is not available for a model with two parts.")
         if self.cov_type in ("HC2", "HC3"):
             raise ValueError(
                 f"cov_type={self.cov_type!r} needs leverages, which a model with two parts does "
@@ -78,12 +87,15 @@ class TwoPartModel(CountModel):
             )
 
     def _zero_terms(self, schema: Schema) -> Indices:
-        """Return the zero part's slots. It always has an intercept."""
+        """Return the zero part's slots. Without a formula, it always has an intercept."""
+        if not isinstance(schema, ColumnSchema):
+            return schema.slots("zero")
         columns, keys = schema.predictors, self.zero_features
         if keys is not None:
             listed = [keys] if isinstance(keys, str | int) else keys
             columns = sorted({schema.predictor(key, "zero_features") for key in listed})
-        return replace(schema, in_full=None).terms(columns, intercept=True)
+        slots = replace(schema, in_full=None).column_slots
+        return np.array([0, *(slot for j in columns for slot in slots[j])], np.intp)
 
     def _solve(self, training: Training, earlier: Fitted | None) -> Fitted:
         if training.rows.totals.fractions:
@@ -96,10 +108,12 @@ class TwoPartModel(CountModel):
             )
         return super()._solve(training, earlier)
 
+    def _family(self) -> Family:
+        return type(self)._wrapper(COUNT_FAMILIES[self.family])
+
     def _specification(self, schema: Schema) -> Specification:
-        family = type(self)._wrapper(COUNT_FAMILIES[self.family])
-        terms = schema.terms(), self._zero_terms(schema)
-        return Specification.of(family, *terms, penalty=self._penalty())
+        terms = schema.slots(), self._zero_terms(schema)
+        return Specification.of(self._family(), *terms, penalty=self._penalty())
 
     def _attributes(self, fitted: Fitted) -> dict[str, Any]:
         zero = {f"zero_{name}": value for name, value in part_attributes(fitted, 1).items()}
@@ -155,6 +169,7 @@ class ZeroInflatedRegressor(TwoPartModel):
 
     Parameters
     ----------
+    $formula
     $zero_parameters
     $penalty
     $parameters
@@ -188,6 +203,7 @@ class HurdleRegressor(TwoPartModel):
 
     Parameters
     ----------
+    $formula
     $zero_parameters
     $penalty
     $parameters

@@ -18,6 +18,8 @@ Etas = Sequence[Any]
 
 # A log mean is held within this range where it could otherwise over- or underflow.
 LOG_LIMIT = 300.0
+# A chance this small is taken to be on its way to 0.
+CERTAIN = 1e-5
 
 
 class Derivatives(NamedTuple):
@@ -55,8 +57,6 @@ class Edge(NamedTuple):
     """The highest linear predictor, without its offset."""
     tail: float
     """How far the highest few spread. New rows reach about that far beyond the top."""
-    excess: float
-    """The log ratio of the largest expected count to the largest count."""
     overlap: float
     """The number of rows, for each coefficient, whose linear predictor is near 0."""
 
@@ -80,10 +80,20 @@ class Part(NamedTuple):
     note: str = ""
     """What a reader of its table has to know."""
 
+    def offset(self, log_exposure: Array | None, zero_offset: Array | None) -> Any:
+        """Return its offset, given the exposure's and what a formula adds in a zero part."""
+        own = log_exposure if self.exposed and log_exposure is not None else 0.0
+        return own + zero_offset if self.name == "zero" and zero_offset is not None else own
+
 
 MEAN, THETA = (
     Part("mean", exposed=True, zeros_go=-1),
-    Part("theta", label="theta model", ratio="theta_ratio"),
+    Part(
+        "theta",
+        label="theta model",
+        ratio="theta_ratio",
+        note="Ratios of theta. Above 1 means less overdispersion.",
+    ),
 )
 
 
@@ -259,3 +269,17 @@ class CountFamily(Family):
                 narrow = np.round(stats.gamma.ppf(chances, mu**2 / spread, scale=spread / mu))
                 result = np.where(spread >= mu, result, narrow)
             return np.where(mu > 0, result, 0.0)
+
+    def certainty(self, y: Array, etas: Etas, k: int) -> tuple[Mask, Array] | None:
+        """Mark the rows whose modelled theta is in effect infinite, or 0 for a sure zero."""
+        if not k:
+            return None
+        mu, size = np.exp(etas[0]), self.size(etas)
+        sure_zero = (y == 0) & (size * np.log1p(mu / size) < CERTAIN * np.minimum(mu, 1.0))
+        return y >= 0, 1.0 * (np.maximum(y, mu) < CERTAIN * size) - sure_zero
+
+    def boundary(self, k: int, side: int, everywhere: bool) -> str:
+        """Name the boundary where all rows, or those of some levels, have no overdispersion."""
+        if side < 1:
+            return ""
+        return "no overdispersion" if everywhere else "no overdispersion in some rows"

@@ -11,16 +11,25 @@ from scipy.special import expit, log_expit
 
 from .._caching import cached_property
 from .._typing import Array, Indices, Mask
-from .base import LOG_LIMIT, MEAN, CountFamily, Derivatives, Edge, Etas, Family, Part, Start
+from .base import (
+    CERTAIN,
+    LOG_LIMIT,
+    MEAN,
+    CountFamily,
+    Derivatives,
+    Edge,
+    Etas,
+    Family,
+    Part,
+    Start,
+)
 from .counts import Counts
 from .distributions import zero_modified
 
-# A chance this small is taken to be on its way to 0.
-_CERTAIN = 1e-5
 # A logit this high rules out any event.
 _STEEP_LOGIT, _AMPLE_OVERLAP = 12.0, 2.0
-# A count part is wild if it rises this much within the tail, or predicts ten times any count.
-_STEEP_LOG_MEAN, _TOO_HIGH = 8.0, float(np.log(10))
+# A count part is wild if it rises this much within the tail.
+_STEEP_LOG_MEAN = 8.0
 _COUNT_NOTE = "These are the count part's rate ratios, not those of the overall mean."
 # Where the count family's mean and theta are among these predictors.
 _PLACE = 0, 2
@@ -171,15 +180,13 @@ class ZeroInflated(ZeroModified):
     def certainty(self, y: Array, etas: Etas, k: int) -> tuple[Mask, Array] | None:
         """Return the rows that bear on part k, and the side of each that the fit is certain of."""
         count, logit = _of_count(etas), etas[1]
-        excess = (y == 0) & (expit(-logit) < _CERTAIN)
-        vanished = (y == 0) & (count[0] < np.log(_CERTAIN))
+        excess = (y == 0) & (expit(-logit) < CERTAIN)
+        vanished = (y == 0) & (count[0] < np.log(CERTAIN))
         if k == 0:
             return ~excess, -1.0 * (vanished & ~excess)
-        if k == 2:
-            return self.count.certainty(y, count, 1)
         # A zero needs no excess if the count part is by far its likelier source.
         odds = np.where(y > 0, logit, logit - self.count.log_zero(count, False).loglike)
-        return ~vanished, 1.0 * excess - ((expit(odds) < _CERTAIN) & ~vanished)
+        return ~vanished, 1.0 * excess - ((expit(odds) < CERTAIN) & ~vanished)
 
     def boundary(self, k: int, side: int, everywhere: bool) -> str:
         """Name the boundary where all rows, or those of some levels, have no excess zeros."""
@@ -261,15 +268,12 @@ class Hurdle(ZeroModified):
 
     def certainty(self, y: Array, etas: Etas, k: int) -> tuple[Mask, Array] | None:
         """Return the rows that bear on part k, and the side of each that the fit is certain of."""
-        count, side = _of_count(etas), np.where(y > 0, 1.0, -1.0)
+        side = np.where(y > 0, 1.0, -1.0)
         if k == 1:
-            return y >= 0, side * (expit(-side * etas[1]) < _CERTAIN)
-        if k == 2:
-            return self.count.certainty(y, count, 1)
-        # The odds of a 2 against a 1 are about half of this, where it is small.
-        twos = np.exp(count[0]) * (1 + 1 / self.count.size(count))
-        return y > 0, -1.0 * ((y == 1) & (twos < _CERTAIN))
+            return y >= 0, side * (expit(-side * etas[1]) < CERTAIN)
+        # As its mean falls, a truncated count ends as a sure 1 or a logarithmic series.
+        return y > 0, -1.0 * ((y > 0) & (self.log_mean_slopes(etas)[0] < CERTAIN))
 
     def overreach(self, edge: Edge) -> float:
         """Judge the count part, which the zeros do nothing to hold down."""
-        return max(edge.tail / _STEEP_LOG_MEAN, edge.excess / _TOO_HIGH)
+        return edge.tail / _STEEP_LOG_MEAN

@@ -89,7 +89,7 @@ def find_divergence(objective: Objective, params: Array, k: int) -> Divergence |
         def beyond(block: Block) -> Array:
             return count_part_size(model, params, block) * (cone.sides(block) == part.zeros_go)
 
-        coef = cone.stand_in(rows, coef, part.exposed, beyond if k and part.zeros_go else None)
+        coef = cone.stand_in(rows, coef, part, beyond if k and part.zeros_go else None)
         limits, moved = (
             cone.limits(rows),
             rows.sum(lambda b: Span.of(cone.sides(b)[cone.separated(b)])),

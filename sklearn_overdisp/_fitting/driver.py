@@ -22,7 +22,7 @@ from .specification import Earlier, Specification
 from .starts import LEAST_LOG_THETA
 from .sums import Sums, final_sums
 from .support import PartSupport, Support, find_support, with_separation
-from .theta import search_theta
+from .theta import search_theta, search_theta_terms
 
 # A pivot below this share of its diagonal entry has lost too many digits.
 _WEAK_PIVOT = 1e-9
@@ -79,7 +79,10 @@ def search(
     objective: Objective, sample: Rows | None, control: Control, start: tuple[Array, float] | None
 ) -> Solution:
     """Find the maximum, in the way that the family calls for."""
-    method = search_peaks if objective.model.family.starts else search_theta
+    model = objective.model
+    if model.free_theta and not model.constant_theta:
+        return search_theta_terms(objective, sample, control)
+    method = search_peaks if model.family.starts else search_theta
     return method(objective, sample, control, start)
 
 

@@ -8,12 +8,14 @@ above 1. Such peaks predict absurdly, so they are kept only on overwhelming evid
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtri, expit
 
 from .._backends.rows import Block, Rows, Span
 from .._families.base import Edge
+from .._optimize.basis import Basis
 from .._optimize.model import Model
 from .._optimize.objective import Objective
 from .._optimize.penalties import ElasticNet, Steadying
@@ -28,6 +30,10 @@ from .theta import search_theta
 _TAIL_ROWS = 10
 # A fit that overreaches by this much is on its way to infinity.
 _DIVERGING = 5.0
+# So is a climb that takes this many steps.
+_ENDLESS = 300
+# A mean this far above the largest count, on the log scale, is absurd.
+_TOO_HIGH = float(np.log(10))
 # A steadied fit is to overreach by no more than this.
 _CALM = 0.6
 # The precisions of the priors that are tried, on the spread of a linear predictor.
@@ -38,39 +44,46 @@ def _fragile_part(model: Model) -> int:
     return next(k for k, part in enumerate(model.family.parts) if part.fragile)
 
 
-def _extremes(model: Model, params: Array, block: Block) -> tuple[list[float], Span, float]:
-    k, etas = _fragile_part(model), model.load(block, params)[1]
-    own = np.sort(etas[k] - block.offset * model.family.parts[k].exposed)
-    return (
-        own[-_TAIL_ROWS:].tolist(),
-        Span.of(model.family.log_mean(etas)),
-        4 * expit(own) @ expit(-own),
-    )
+def _extremes(model: Model, params: Array, repeated: bool, block: Block) -> tuple[Any, ...]:
+    k, etas, counts = _fragile_part(model), model.load(block, params)[1], block.counts
+    own = etas[k] - block.offset_of(model.family.parts[k])
+    repeats = counts.weigh(np.ones(len(own))) if repeated else np.ones(len(own))
+    top = np.argsort(own)[-_TAIL_ROWS:]
+    highest = np.repeat(own[top], np.ceil(np.minimum(repeats[top], _TAIL_ROWS)).astype(int))
+    near_zero = 4 * repeats @ (expit(own) * expit(-own))
+    return highest.tolist(), Span.of(model.family.log_mean(etas)), near_zero
 
 
-def _overreach(fit: Solution) -> float:
-    """Return the family's measure of how wildly a fit would predict; above 1 is too wildly."""
+def _overreach(fit: Solution, control: Control) -> tuple[float, float]:
+    """Say how wildly a fit predicts, for new rows and for its own. Above 1 is too wildly."""
     rows, model = fit.objective.rows, fit.objective.model
-    highest, means, near = rows.sum(partial(_extremes, model, fit.params))
-    highest = sorted(highest)[-min(_TAIL_ROWS, rows.n_rows // 4 + 1) :]
-    excess = means.high - np.log(rows.totals.counts.high)
-    overlap = near / max(len(model.bases[_fragile_part(model)]), 1)
-    return model.family.overreach(Edge(highest[-1], highest[-1] - highest[0], excess, overlap))
+    highest, means, near_zero = rows.sum(partial(_extremes, model, fit.params, control.repeated))
+    n_obs = rows.totals.weight if control.repeated else rows.totals.n_rows
+    highest = sorted(highest)[-min(_TAIL_ROWS, int(n_obs // 4) + 1) :]
+    overlap = near_zero / max(len(model.bases[_fragile_part(model)]), 1)
+    edge = Edge(highest[-1], highest[-1] - highest[0], overlap)
+    return model.family.overreach(edge), (means.high - np.log(rows.totals.counts.high)) / _TOO_HIGH
 
 
-def _kind(fit: Solution) -> int:
-    """Return 0 for a regular peak, 1 for a steep one, and 2 for one that diverges."""
-    return int(np.digitize(_overreach(fit), [1, _DIVERGING]))
+def _kind(fit: Solution, control: Control) -> int:
+    """Return 0 for a regular peak, 1 for a steep one, and 2 for one that diverges or is absurd."""
+    new, own = _overreach(fit, control)
+    return 2 if own > 1 or new > _DIVERGING or fit.n_iter >= _ENDLESS else int(new > 1)
 
 
-def _evidence(objective: Objective) -> tuple[float, float]:
+def _row_worth(rows: Rows, control: Control) -> float:
+    """Return the weight of one observation."""
+    return 1.0 if control.repeated else rows.totals.weight / rows.totals.n_rows
+
+
+def _evidence(objective: Objective, control: Control) -> tuple[float, float]:
     """Return the gains in log-likelihood that are significant, and far beyond chance.
 
     On data with no excess zeros, the best plane gains about as much as 3 df for each slope would.
     """
-    totals, model = objective.rows.totals, objective.model
-    df, scale = len(model.bases[_fragile_part(model)]), min(totals.weight / totals.n_rows, 1.0)
-    return scale * chdtri(max(df, 1), 0.01) / 2, scale * chdtri(max(3 * df - 3, 1), 1e-3) / 2
+    df = len(objective.model.bases[_fragile_part(objective.model)])
+    scale = _row_worth(objective.rows, control) / 2
+    return scale * chdtri(max(df, 1), 0.01), scale * chdtri(max(3 * df - 3, 1), 1e-3)
 
 
 def _without_zero_part(
@@ -109,12 +122,12 @@ def _peaks(
             break
         if peak.value > seen - 0.01 * weight:
             continue
-        seen, kind = peak.value, _kind(peak)
+        seen, kind = peak.value, _kind(peak, control)
         if kind and kind in kinds:  # Of the irregular peaks, only the highest can be chosen.
             continue
         kinds.add(kind)
         peaks.append(climb(objective, peak.coef, peak.theta, control))
-        if bar == -np.inf and not _kind(peaks[-1]):
+        if bar == -np.inf and not _kind(peaks[-1], control):
             bar = peak.value - margin
     if sample is not None and rough[0].point.ranges[1].low < -10:
         # A zero part that is certain on a subsample is a poor start for all the rows.
@@ -122,29 +135,37 @@ def _peaks(
     return peaks
 
 
+def _variance_form(rows: Rows, basis: Basis) -> Array:
+    """Return the quadratic form that gives a linear predictor's variance over the rows."""
+    moments = second_moments(rows, basis)
+    return moments - np.outer(moments[0], moments[0]) if 0 in basis.slots else moments
+
+
 def _steadied(objective: Objective, control: Control, floor: float) -> Solution | None:
     """Penalise the fragile part's variance over the rows, as weakly as will calm the fit.
 
-    Returns None if that would take the likelihood below ``floor``.
+    The count part joins it if the means stay absurd. Returns None if no fit is calm enough while
+    its likelihood is above ``floor``.
     """
-    rows, k, base = objective.rows, _fragile_part(objective.model), objective.shrinkage
+    rows, bases, base = objective.rows, objective.model.bases, objective.shrinkage
     assert isinstance(base, ElasticNet)
-    basis = objective.model.bases[k]
-    spread = second_moments(rows, basis)
-    if 0 in basis.slots:
-        spread -= np.outer(spread[0], spread[0])
-    starts, found = list(islice(starting_points(objective), 3)), None
-    for strength in _STRENGTHS / max(rows.totals.weight, rows.totals.n_rows):
-        held = replace(objective, shrinkage=Steadying(base, {k: strength * spread}))
+    forms = {k: _variance_form(rows, bases[k]) for k in [_fragile_part(objective.model)]}
+    first, found = list(islice(starting_points(objective), 3)), None
+    starts = first
+    for strength in _STRENGTHS * _row_worth(rows, control) / rows.totals.weight:
+        held = replace(
+            objective, shrinkage=Steadying(base, {k: strength * forms[k] for k in forms})
+        )
         fit = max((climb(held, *each, control) for each in starts), key=lambda each: each.value)
         fit = across_infinity(held, fit, control)
-        value = replace(fit.objective, shrinkage=base)(fit.params, second=False).value
-        if value < floor:
+        if replace(fit.objective, shrinkage=base)(fit.params, second=False).value < floor:
             break
-        starts, overreach = [(fit.coef, min(max(fit.theta, 0.01), 1e3))], _overreach(fit)
-        found = fit if overreach <= 1 else found
-        if overreach <= _CALM:
+        starts, (new, own) = [(fit.coef, min(max(fit.theta, 0.01), 1e3))], _overreach(fit, control)
+        found = fit if max(new, own) <= 1 and fit.converged else found
+        if found is fit and max(new, own) <= _CALM:
             break
+        if (own > _CALM or not fit.converged) and 0 not in forms:
+            forms[0], starts = _variance_form(rows, bases[0]), first
     return found
 
 
@@ -155,10 +176,10 @@ def search_peaks(
     control, tie = replace(control, reuse=False), 1e-6 * objective.rows.totals.unit
     best: dict[int, Solution] = {}  # The highest of each kind.
     for peak in _peaks(objective, sample, control, start):
-        kind = _kind(peak)
+        kind = _kind(peak, control)
         if kind not in best or peak.value > best[kind].value + tie:
             best[kind] = peak
-    significant, overwhelming = _evidence(objective)
+    significant, overwhelming = _evidence(objective, control)
     kind, highest = min(best), max(peak.value for peak in best.values())
     for other in sorted(best):
         kind = other if best[other].value > best[kind].value + overwhelming else kind
@@ -167,11 +188,15 @@ def search_peaks(
         # Where the boundary is the best regular fit, a freak may hide real excess zeros.
         hidden = chosen.point.ranges[1].high < -FAR and highest > chosen.value + significant
         floor = chosen.value + significant if hidden else None
+    elif _overreach(chosen, control)[1] > 1:
+        floor = chosen.value - 2 * overwhelming
     else:
         floor = None if kind == 1 and 0 in best else chosen.value - overwhelming / 2
-    if floor is not None and chosen.status is not Status.OUT_OF_STEPS:
+    if floor is not None and (
+        chosen.status is not Status.OUT_OF_STEPS or control.max_iter >= ROUGH.max_iter
+    ):
         chosen = _steadied(objective, control, floor) or chosen
     if isinstance(chosen.objective.shrinkage, Steadying):
         return chosen
     across = across_infinity(objective, chosen, control)
-    return across if across is chosen or _kind(across) <= kind else chosen
+    return across if across is chosen or _kind(across, control) <= kind else chosen

@@ -82,7 +82,7 @@ def judge_rank(
         # A level's column is zeros and ones, whose products have no rounding error to remove.
         level = basis.slots > layout.n_numeric
         if ridge is None:
-            gone |= level & (pivots <= floor)
+            gone |= layout.indicators[basis.slots] & (pivots <= floor)
         weak &= ~gone & ~(level & (pivots > 1e-8 * length))
         dropped = np.append(dropped, basis.slots[gone])
         if not weak.any() or not remaining:

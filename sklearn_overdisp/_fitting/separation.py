@@ -16,6 +16,7 @@ from scipy.linalg import null_space
 from scipy.optimize import linprog
 
 from .._backends.rows import Block, Rows, Span
+from .._families.base import Part
 from .._typing import Array, Mask, Sparse
 
 Sides = Callable[[Block], Array]
@@ -129,9 +130,7 @@ class Cone:
         """Mark the rows that are not separated."""
         return ~self.separated(block)
 
-    def stand_in(
-        self, rows: Rows, coef: Array, exposed: bool, beyond: Sides | None = None
-    ) -> Array:
+    def stand_in(self, rows: Rows, coef: Array, part: Part, beyond: Sides | None = None) -> Array:
         """Return finite coefficients that put every separated row within 1e-12 of its limit.
 
         That holds at the row's own exposure, and at an exposure of 1. ``beyond`` gives each row a
@@ -142,7 +141,8 @@ class Cone:
         def distances(block: Block) -> Span:
             at = self.separated(block)
             side, design = self.sides(block)[at], block.design.take(at).load()
-            gone = side * design.dot(coef) + np.minimum(side * block.offset[at], 0) * exposed
+            offset = np.broadcast_to(block.offset_of(part), len(at))[at]
+            gone = side * design.dot(coef) + np.minimum(side * offset, 0)
             gone -= 0.0 if beyond is None else beyond(block)[at]
             return Span.of(np.maximum(FAR - gone, 1.0) / (side * design.dot(direction)))
 

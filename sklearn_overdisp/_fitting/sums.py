@@ -80,6 +80,10 @@ def null_loglike(rows: Rows, model: Model, intercept: bool, deviance: float) -> 
         terms = totals.y_log_y, -totals.event_offsets, -totals.events * totals.log_rate
         if sum(terms) > 1e-5 * sum(map(abs, terms)):  # The closed form has not lost its digits.
             return -sum(terms)
+    if np.ndim(model.held) > 1:  # Theta has terms, so the columns are still needed.
+        basis = Basis.plain(np.arange(int(intercept)), rows.layout.n_slots)
+        objective = Objective(rows, replace(model, bases=(basis,)))
+        return maximise(objective, objective.origin, Control()).value
     model = replace(model, bases=(Basis.plain(np.arange(int(intercept)), 1),))
     # The last Newton step is not evaluated, but its gain is known well enough to stop early.
     control = Control(max(1e-7 * deviance / totals.unit, 1e-8))

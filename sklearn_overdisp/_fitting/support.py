@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backends.rows import Block, Rows
+from .._backends.rows import Block, Rows, Span
 from .._families.base import Part
 from .._optimize.basis import Basis
 from .._typing import Array, Indices
@@ -72,6 +72,16 @@ def _zeros_go(way: int, block: Block) -> Array:
     return way * (block.counts.y == 0).astype(np.float64)
 
 
+def _singles_out_levels(cone: Cone, rows: Rows) -> bool:
+    """Tell whether a cone moves all its rows about equally, as it does the rows of some levels.
+
+    In a zero part, any other separation is left to the search, which judges the evidence for it.
+    """
+    direction = cone.direction
+    moves = rows.sum(lambda b: Span.of(np.abs(b.design.load().dot(direction)[cone.separated(b)])))
+    return bool(moves.high < 10 * moves.low)
+
+
 def find_support(specification: Specification, rows: Rows) -> Support:
     """Find the support of each linear predictor."""
     terms = specification.terms[: specification.n_linear]
@@ -81,7 +91,7 @@ def find_support(specification: Specification, rows: Rows) -> Support:
     # rows are proof enough.
     if (bases := _sound_bases(rows.sample, terms)) is not None:
         return Support(rows, [PartSupport(basis) for basis in bases], rows.sample)
-    kept, parts = rows, []
+    kept, parts = rows, list[PartSupport]()
     among_events = _each(lambda slots: judge_rank(rows, slots, has_events), terms)
     if not any(len(rank.dropped) for rank in among_events):
         return Support(rows, [PartSupport(rank.basis) for rank in among_events])
@@ -92,6 +102,8 @@ def find_support(specification: Specification, rows: Rows) -> Support:
             if len(whole.dropped):
                 events = judge_rank(rows, whole.basis.slots, has_events)
             cone = find_cone(kept, events.null, partial(_zeros_go, part.zeros_go))
+            if parts and cone is not None and not _singles_out_levels(cone, kept):
+                cone = None
         parts.append(PartSupport(whole.basis, whole, cone, kept))
         kept = kept if cone is None else kept.where(cone.others)
     if kept is not rows:
@@ -114,14 +126,14 @@ def with_separation(
         return estimates
     if cone is None or rows is None:  # Only rows that another part separates bear on these terms.
         return estimates.diverging(flat, np.zeros(len(flat)), n_separated)
-    coef = cone.stand_in(rows, estimates.coef, part.exposed, beyond)
+    coef = cone.stand_in(rows, estimates.coef, part, beyond)
 
     def count_misplaced(block: Block) -> int:
         """Count separated rows that are short of their limit, and other rows that moved."""
         design = block.design.load()
         after = design.dot(coef)
         still = np.abs(after - design.dot(estimates.coef)) < 1e-4
-        arrived = part.zeros_go * (after + block.offset * part.exposed) > 20
+        arrived = part.zeros_go * (after + block.offset_of(part)) > 20
         return int((~np.where(cone.separated(block), arrived, still)).sum())
 
     if rows.sum(count_misplaced):

@@ -13,11 +13,16 @@ import numpy as np
 
 from .._backends.rows import Block, Rows
 from .._families.base import CountFamily
+from .._families.poisson import Poisson
+from .._optimize.basis import Basis
+from .._optimize.information import Information
 from .._optimize.model import Model
 from .._optimize.objective import Objective, Point
 from .._optimize.solver import Control, Solution, Status, maximise, theta_outside
 from .._optimize.steps import Step
 from .._typing import Array
+from .specification import INTERCEPT_ONLY
+from .starts import second_moments
 
 # The spacing, in log theta, of the points at which the profile is found.
 _SPACING = 1.0
@@ -185,3 +190,24 @@ def search_theta(
     if free and (doubtful or _distance(objective, fit.theta, best.theta) > _DISAGREEMENT):
         return find_peaks(objective, fit, control)[0]
     return fit
+
+
+def search_theta_terms(objective: Objective, sample: Rows | None, control: Control) -> Solution:
+    """Fit a theta that has terms, from the best constant theta and from a moderate one."""
+    model, basis = objective.model, objective.model.bases[-1]
+    constant = replace(
+        model, bases=(model.bases[0], Basis.plain(INTERCEPT_ONLY, len(basis.recipes)))
+    )
+    first = search_theta(replace(objective, model=constant), sample, control, None)
+    # The least-squares fit of a constant, which needs no intercept among the terms.
+    moments = second_moments(objective.rows, basis)
+    own = Model(Poisson(), (basis,))
+    means = objective.rows.sum(
+        lambda b: own.products(b.design.load(own.recipes), b.counts, [np.ones(len(b.offset))])
+    )
+    one = Information(moments).solve(means / objective.rows.totals.weight)
+    levels = [min(math.log(first.theta), _top(objective))]
+    levels += [0.0] if levels[0] > math.log(10) else []
+    exact = replace(control, reuse=False)
+    fits = [maximise(objective, np.append(first.coef, level * one), exact) for level in levels]
+    return max(fits, key=lambda fit: fit.value)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._backends.rows import Block, Rows
+from .._data.survey import CLUSTER_ROLES
 from .._data.training import Training, observations
 from .._fitting.driver import Fit
 from .._fitting.estimates import Estimates
@@ -13,15 +14,10 @@ from .._fitting.rank import judge_rank
 from .._fitting.sums import null_loglike
 from .._optimize.solver import Status
 from .._typing import Array
-from .covariance import (
-    Covariance,
-    Sampling,
-    combine,
-    effective_parameters,
-    estimate_covariance,
-)
+from .covariance import Covariance, Sampling, combine
 from .fitted import Fitted
 from .pearson import variance_is_wrong, with_free_theta
+from .sandwich import effective_parameters, estimate_covariance
 
 
 def fingerprint(rows: Rows) -> Array:
@@ -47,7 +43,7 @@ def sampling_of(
 def _with_averages(training: Training, *parts: Estimates) -> tuple[Estimates, ...]:
     """Give each factor's unseen level the exposure-weighted mean of the levels' ratios."""
     rows = training.rows
-    if training.schema.handle_unknown == "error" or not rows.layout.sizes:
+    if training.schema.handle_unknown == "error" or not training.schema.averaged():
         return parts
     largest = rows.totals.offsets.high
 
@@ -57,7 +53,7 @@ def _with_averages(training: Training, *parts: Estimates) -> tuple[Estimates, ..
     exposure, results = rows.sum(by_level), []
     for part in parts:
         coef, shares = part.coef.copy(), np.zeros(len(part.coef))
-        for span in rows.layout.factors:
+        for span in training.schema.averaged():
             top = coef[span][:-1].max()
             ratios = exposure[span] * np.exp(np.minimum(coef[span] - top, 0.0))
             coef[span.stop - 1] = top + np.log(ratios.sum() / exposure[0])
@@ -74,7 +70,8 @@ def _has_constant(training: Training) -> bool:
     schema, rows = training.schema, training.rows
     if schema.intercept:
         return True
-    slots = np.append(schema.terms([j for j in schema.predictors if j != schema.in_full]), 0)
+    whole = [term for term in schema.terms() if not (term.factor and term.factor.in_full)]
+    slots = np.array([slot for term in whole for slot in term.slots] + [0])
     return all(0 in judge_rank(each, slots).dropped for each in (rows.sample, rows) if each)
 
 
@@ -94,13 +91,14 @@ def _null_deviance(training: Training, fit: Fit) -> float:
     model, sums = fit.objective.model, fit.sums
     if not model.family.has_deviance:
         return np.nan
-    null = null_loglike(
-        training.rows, model.with_theta(fit.theta), _has_constant(training), sums.deviance
-    )
+    held = model.with_theta(fit.theta)
+    if model.n_linear > 1:
+        held = replace(held, held=(fit.parts[-1].coef,))
+    null = null_loglike(training.rows, held, _has_constant(training), sums.deviance)
     return 2 * (sums.best_loglike - null)
 
 
-def conclude(training: Training, fit: Fit, cov_type: str, quasi: bool) -> Fitted:
+def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None, quasi: bool) -> Fitted:
     """Record a fit. With ``quasi``, its errors are scaled by the dispersion."""
     specification, objective, sums = fit.specification, fit.objective, fit.sums
     estimated, penalty = specification.estimates_theta, specification.penalty
@@ -109,7 +107,14 @@ def conclude(training: Training, fit: Fit, cov_type: str, quasi: bool) -> Fitted
     # R's glm.nb leaves theta out of the residual degrees of freedom, and pscl does not.
     spent = n_coef + (constant and not specification.family.has_deviance)
     sampling = sampling_of(objective.rows, training.weight_kind, cov_type, spent, sums.pearson)
-    covariance = estimate_covariance(fit, sampling, sampling.dispersion if quasi else 1.0)
+    sampling = sampling._replace(
+        ways=sum(role in training.schema.roles for role in CLUSTER_ROLES), lags=lags
+    )
+    if cov_type == "HAC" and sampling.repeated:
+        raise ValueError("cov_type='HAC' needs each row to be one time, so not frequency weights.")
+    covariance = estimate_covariance(
+        fit, training.rows, sampling, sampling.dispersion if quasi else 1.0
+    )
     trusted = not quasi and cov_type == "model" and not penalty
     return Fitted(
         specified=specification.family,

@@ -19,9 +19,9 @@ from .scores import Deviances, chunk_deviances
 
 def _checked(estimator: Any, fitted: Fitted, X: Data, given: dict[str, Data]) -> Partitions:
     """Raise now, and not when the result is computed, for what the columns alone show."""
-    partitions = Partitions(X, given)
+    partitions = Partitions(fitted.schema.view(X, given), given)
     part, vectors = partitions.empty()
-    predictions.read_chunk(fitted, predictions.read_columns(estimator, fitted, part), vectors)
+    predictions.read_chunk(fitted, fitted.schema.read(estimator, part, vectors), vectors)
     return partitions
 
 
@@ -52,7 +52,7 @@ def predict(estimator: Any, fitted: Fitted, X: Data, given: dict[str, Data]) -> 
             for each in partitions.lazy.values()
         ]
         meta = pd.Series([], pd.Index([], X.index.dtype, name=X.index.name), float)
-        return X.map_partitions(function, *vectors, meta=meta, enforce_metadata=False)
+        return partitions.X.map_partitions(function, *vectors, meta=meta, enforce_metadata=False)
     parts = [delayed(function, pure=False)(*piece) for piece in partitions.pieces]
     sizes = zip(parts, partitions.X.chunks[0], strict=True)
     return da.concatenate([da.from_delayed(part, (size,), float) for part, size in sizes])

@@ -23,7 +23,8 @@ from .._optimize.solver import Control, Status
 from .._typing import Array, Indices
 from .._warnings import DataWarning, warn
 from .conclude import sampling_of
-from .covariance import combine, estimate_covariance
+from .covariance import combine
+from .sandwich import estimate_covariance
 
 # How many standard errors make a finding plain. Chance gives that once in three million fits.
 _PLAIN = 5.0
@@ -102,9 +103,9 @@ def estimate_exponent(
     sampling = sampling_of(fit.objective.rows, weight_kind, "model", n_params, pearson)
     if not sampling.df_resid or fit.status is not Status.CONVERGED or fit.parts[0].undefined[slot]:
         return Exponent()
-    own = estimate_covariance(fit, sampling, sampling.dispersion)
+    own = estimate_covariance(fit, rows, sampling, sampling.dispersion)
     robust = estimate_covariance(
-        fit, sampling._replace(cov_type="cluster" if clustered else "HC3"), 1
+        fit, rows, sampling._replace(cov_type="cluster" if clustered else "HC3"), 1
     )
     weights = np.eye(1, layout.n_slots, slot)
     error = np.max([combine(fit.parts[0], weights, each)[1] for each in (own, robust)])
@@ -127,7 +128,7 @@ def _trend(rows: Rows, coef: Array, on_weight: bool) -> int:
     This is one weighted regression on three columns, and spares sound data the whole estimate.
     """
     sums = rows.sum(partial(_trend_sums, coef, on_weight))
-    if not np.isfinite(sums).all():
+    if not np.abs(sums).max() < 1e100:  # The fit is wild, or did not converge.
         return 0
     total, level = sums[0, 0], sums[0, -1] / sums[0, 0]
     for _ in ("constant", "fitted rate"):  # Regress the later columns on each of these in turn.
@@ -157,7 +158,7 @@ def check_exponents(training: Training, asked: str, coef: Array) -> None:
         return min(both, key=lambda each: np.nan_to_num(each.error, nan=np.inf))
 
     offsets, weights, clues = whole.totals.offsets, whole.totals.weights, training.clues
-    exposed, terms = offsets.high > offsets.low, training.schema.terms()
+    exposed, terms = offsets.high > offsets.low, training.schema.slots()
     trend = _trend(rows, coef, False) if exposed else 0
     # A predictor that follows the size can hide a trend, so odd input is always looked into.
     cheap = len(terms) <= _FEW_TERMS

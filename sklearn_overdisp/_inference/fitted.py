@@ -26,6 +26,7 @@ class NewRows(NamedTuple):
     design: Design
     offset: Array | None
     """The log of the whole exposure; None for an exposure of 1."""
+    zero_offset: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,8 @@ class Fitted:
     @property
     def test_df(self) -> float:
         """The degrees of freedom of a coefficient's t statistic; infinite for z."""
-        if self.cov_type == "cluster":
-            return self.covariance.n_clusters - 1
+        if np.isfinite(self.covariance.df):
+            return self.covariance.df
         return self.df_resid if self.is_quasi else np.inf
 
     @property
@@ -118,12 +119,14 @@ class Fitted:
         """Return the covariance of one part's parameters."""
         return self.covariance.part(self.model.spans[k])
 
-    def predictors(self, design: Design, offset: Array | None) -> list[Any]:
+    def predictors(
+        self, design: Design, offset: Array | None, zero_offset: Array | None
+    ) -> list[Any]:
         """Return the linear predictors on a loaded design."""
         etas = [design.dot(part.coef) for part in self.linear_parts]
         for eta, part in zip(etas, self.specified.parts, strict=False):
-            if part.exposed and offset is not None:
-                eta += offset
+            if offset is not None or zero_offset is not None:
+                eta += part.offset(offset, zero_offset)
         return etas if len(etas) == len(self.family.parts) else [*etas, math.log(self.theta)]
 
     def by_block(self, rows: NewRows, function: Callable[[Design, list[Any]], Any]) -> list[Any]:
@@ -132,8 +135,8 @@ class Fitted:
 
         def work(span: slice) -> Any:
             design = (rows.design if len(spans) == 1 else rows.design.take(span)).load()
-            offset = None if rows.offset is None else rows.offset[span]
-            return function(design, self.predictors(design, offset))
+            offsets = (None if each is None else each[span] for each in rows[1:])
+            return function(design, self.predictors(design, *offsets))
 
         with all_cores(len(spans) > 1):
             return for_each(work, spans)

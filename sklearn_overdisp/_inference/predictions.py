@@ -1,24 +1,14 @@
 """Read the rows that a fitted model is asked about, and predict their counts."""
 
-from typing import Any
-
 import numpy as np
 
 from .._backends.rows import cut, for_each
-from .._data.columns import Table, read_table
+from .._data.columns import Table
 from .._data.faults import Faults
-from .._data.headers import Header, absent_column, check_header, find_column
+from .._data.headers import absent_column, find_column
 from .._data.survey import Chunk, log_exposure
 from .._typing import Array, Data
 from .fitted import Fitted, NewRows
-
-
-def read_columns(estimator: Any, fitted: Fitted, X: Data) -> Table:
-    """Read X, and check its columns against the fit's. Those with a role may be absent."""
-    table, schema = read_table(X), fitted.schema
-    headers = Header(schema.names, schema.named), Header(table.names, table.named)
-    check_header(estimator, X, *headers, schema.roles)
-    return table
 
 
 def read_chunk(fitted: Fitted, table: Table, given: dict[str, Data]) -> Chunk:
@@ -34,6 +24,7 @@ def read_chunk(fitted: Fitted, table: Table, given: dict[str, Data]) -> Chunk:
     given = {role: None if role in roles and isinstance(v, str) else v for role, v in given.items()}
     chunk = Chunk.read(table, roles, given)
     if given:
+        chunk = schema.with_offsets(chunk)
         _check_route(fitted, [role for role in ("exposure", "offset") if role in chunk.vectors])
     return chunk
 
@@ -69,22 +60,21 @@ def _check_route(fitted: Fitted, now: list[str]) -> None:
 
 def new_rows(fitted: Fitted, chunk: Chunk) -> NewRows:
     """Encode rows for prediction. A row without exposure may have any level."""
-    design = fitted.schema.encode(chunk.table)
+    design = fitted.schema.encode(chunk.table, chunk.kept)
     fitted.schema.check_levels(chunk.table, design, chunk.kept)
     exposed = "exposure" in chunk.vectors or "offset" in chunk.vectors
-    return NewRows(
-        design, log_exposure(chunk.vectors, slice(None), design.n_rows) if exposed else None
-    )
+    offset = log_exposure(chunk.vectors, slice(None), design.n_rows) if exposed else None
+    return NewRows(design, offset, chunk.vectors.get("zero_offset"))
 
 
 def expected_counts(fitted: Fitted, chunk: Chunk, within: str = "") -> Array:
     """Check the rows and return their expected counts, reading a matrix only once."""
     table, vectors = chunk.table, dict(chunk.vectors)
     # Unless a coefficient is zero, a bad value in a matrix shows in the linear predictor.
-    numbers = table.columns is None and not fitted.schema.levels
+    numbers = table.columns is None and not fitted.schema.layout.sizes
     shows = numbers and fitted.parts[0].coef[fitted.schema.layout.numeric].all()
     (chunk.faults([]) if shows else find_faults(fitted, chunk)).raise_first(within)
-    design, result = fitted.schema.encode(table), np.empty(table.n_rows)
+    design, result = fitted.schema.encode(table, chunk.kept), np.empty(table.n_rows)
     fitted.schema.check_levels(table, design, chunk.kept)
     factor = vectors.pop("exposure", None) if fitted.model.is_glm else None
     spans = cut(design)
@@ -92,9 +82,9 @@ def expected_counts(fitted: Fitted, chunk: Chunk, within: str = "") -> Array:
     def work(span: slice) -> bool:
         part = (design if len(spans) == 1 else design.take(span)).load()
         with np.errstate(invalid="ignore"):
-            etas = fitted.predictors(
-                part, log_exposure(vectors, span, part.n_rows) if vectors else None
-            )
+            offset = log_exposure(vectors, span, part.n_rows) if vectors else None
+            zero_offset = vectors["zero_offset"][span] if "zero_offset" in vectors else None
+            etas = fitted.predictors(part, offset, zero_offset)
             np.exp(fitted.family.log_mean(etas), out=result[span])
             if factor is not None:
                 result[span] *= factor[span]

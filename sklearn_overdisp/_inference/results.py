@@ -1,6 +1,6 @@
 """The objects in which results are returned."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from html import escape
 from numbers import Real
@@ -101,3 +101,13 @@ def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
     """Raise a ValueError unless a value is one of the choices."""
     if not (value is None or isinstance(value, str)) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def check_at(at: Any) -> dict[Any, list[Any]]:
+    """Return the values that ``at=`` lists for each column."""
+    if at is not None and not isinstance(at, Mapping):
+        raise ValueError(f"at must map columns to values, as {{'age': [40, 60]}} does, not {at!r}.")
+    found = {key: list(v) if pd.api.types.is_list_like(v) else [v] for key, v in (at or {}).items()}
+    if not all(found.values()):
+        raise ValueError("at needs at least one value for each of its columns.")
+    return found

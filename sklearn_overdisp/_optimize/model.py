@@ -29,8 +29,8 @@ class Model:
 
     family: Family
     bases: tuple[Basis, ...]
-    held: tuple[float, ...] = ()
-    """The logarithm of theta, if that is held."""
+    held: tuple[Any, ...] = ()
+    """The logarithm of theta if that is held, or else its held coefficients by slot."""
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -67,7 +67,7 @@ class Model:
         """Return theta, or the exponential of its intercept."""
         if self.free_theta:
             return math.exp(self.bases[-1].expand(params[self.spans[-1]])[0])
-        return math.exp(self.held[0]) if self.held else math.inf
+        return math.exp(np.ravel(self.held[0])[0]) if self.held else math.inf
 
     def with_theta(self, theta: float) -> "Model":
         """Hold theta at one value. At infinity that gives the family's limit."""
@@ -100,9 +100,9 @@ class Model:
             coef = np.zeros(sum(self.recipes.shape))
             coef[self.indices[k]] = params[self.spans[k]]
             etas.append(design.dot(coef))
-            if self.family.parts[k].exposed:
-                etas[k] += block.offset
-        return design, [*etas, params[-1]] if self.constant_theta else [*etas, *self.held]
+            etas[k] += block.offset_of(self.family.parts[k])
+        held = (design.dot(each) if isinstance(each, np.ndarray) else each for each in self.held)
+        return design, [*etas, params[-1]] if self.constant_theta else [*etas, *held]
 
     def products(self, design: Design, counts: Counts, values: Sequence[Any]) -> Array:
         """Return the weighted Xᵀv of each predictor, as one vector over the parameters."""

@@ -55,7 +55,8 @@ class Objective:
             params[0] = self.rows.totals.log_rate
             return params
         for span in self.rows.layout.factors:  # Without an intercept, one may have all its levels.
-            if np.isin(np.arange(span.start, span.stop - 1), basis.slots).all():
+            levels = np.arange(span.start, span.stop - 1)
+            if self.rows.layout.indicators[span.start] and np.isin(levels, basis.slots).all():
                 coef = np.zeros(self.rows.layout.n_slots)
                 coef[span] = self.rows.totals.log_rate
                 params[: len(basis)] = basis.reduce(coef)

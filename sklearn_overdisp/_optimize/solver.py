@@ -34,6 +34,8 @@ class Control:
     report: Callable[[str], None] | None = None
     reuse: bool = True
     """Whether one information matrix may serve for as long as the steps shrink quickly."""
+    repeated: bool = False
+    """Whether a weight counts repeated rows, and so adds to the evidence for a peak."""
 
     def say(self, message: str) -> None:
         """Report progress, if anyone listens."""

@@ -17,12 +17,19 @@ BOUNDARIES = {
         "explains their zeros. Terms of the zero part that set them apart have no finite estimates."
     ),
     "no zeros": "y has no zeros, so the zero part is certain and has no finite estimates.",
+    "no overdispersion": "The counts show no overdispersion: theta is infinite in every row.",
+    "no overdispersion in some rows": (
+        "Some rows, such as those of one level, show no overdispersion: their theta is infinite. "
+        "The terms of theta that set them apart have no finite estimates."
+    ),
     "theta zero": (
         "Theta tends to 0: the positive counts follow a logarithmic series, the limit of the "
         "truncated negative binomial. theta_ and the count part's intercept stand in for that "
         "limit and have no standard errors. The other estimates and the predictions hold."
     ),
 }
+# What the names of the boundaries that need no warning contain, for each part.
+_QUIET = {"zero": " zeros", "theta": "overdispersion"}
 
 
 def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
@@ -35,7 +42,7 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
             "its estimates are not the maximum. Raise max_iter."
         )
         found.append((message, ConvergenceWarning))
-    constant = [schema.names[j] for j, slots in schema.column_slots.items() if not slots]
+    constant = [term.label for term in schema.terms() if term.factor and not term.slots]
     if constant and not fitted.penalty:
         found.append(
             (f"Only one level has rows in {listing(constant)}: it is left out.", RankWarning)
@@ -59,7 +66,7 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
                 "dummies. The coefficient is 0 and its error NaN; the other estimates stand."
             )
             found.append((message, RankWarning))
-        explained = any(name != "theta zero" for name in fitted.boundaries) and role.name == "zero"
+        explained = any(_QUIET.get(role.name, "?") in name for name in fitted.boundaries)
         if part.flat.size and not explained:
             found.append((where + _separation(fitted, k), SeparationWarning))
     if fitted.is_quasi and np.isinf(fitted.pearson_chi2):
@@ -88,21 +95,21 @@ def _separation(fitted: Fitted, k: int) -> str:
         f"Separation: {how}, so there is no finite estimate of {listing(terms, 20)}. The table "
         "shows their limits. The other estimates are those of the fit without these rows."
     )
-    for j, levels in schema.levels.items():
-        slots, reference = schema.column_slots[j], schema.references[j]
+    for name, (levels, reference, own, in_full) in schema.factors().items():
+        slots = [slot for slot in own if slot != own[reference]]
         # The reference has only zeros if the intercept falls while all other levels make up for it.
         alone = np.zeros(len(part.coef))
         alone[0], alone[slots] = 1.0, -1.0
         alone[part.aliased] = 0.0
-        if k or j == schema.in_full or not slots or not part.flat[0].any():
+        if k or in_full or not slots or not part.flat[0].any():
             continue
         flat = part.flat / np.abs(part.flat).max(axis=0)
         if np.allclose(flat @ np.linalg.lstsq(flat, alone, rcond=None)[0], alone, atol=1e-7):
             what = "no count above 1" if role.events_only else "only zeros"
             message += (
-                f" The reference level {levels[reference]!r} of {schema.names[j]!r} has {what}, "
+                f" The reference level {levels[reference]!r} of {name!r} has {what}, "
                 "which makes every ratio to it infinite. Choose another with "
-                f"reference={{{schema.names[j]!r}: ...}}."
+                f"reference={{{name!r}: ...}}."
             )
     return message
 
@@ -133,6 +140,11 @@ def cautions(fitted: Fitted) -> list[str]:
     if any(part.steadied for part in fitted.parts):
         found.append(
             "One part was steadied by a weak penalty, so errors and tests are approximate."
+        )
+    if covariance.one_way_stands_in:
+        found.append(
+            "Two-way clustering gave a negative variance, so the larger one-way covariance "
+            "stands in."
         )
     if covariance.fell_back:
         found.append(

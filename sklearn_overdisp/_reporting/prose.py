@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._inference.fitted import Fitted
-from .tables import units
+from .tables import part_terms, units
 
 BLANK = "\u2013"
 
@@ -55,20 +55,21 @@ def effects(
     per: Any,
     measure: str,
     tied: dict[int, str],
+    skipped: set[int],
 ) -> Iterator[str]:
     """Put each of the count part's effects into words, or give the reason in ``tied`` instead."""
     schema, sizes, rows = fitted.schema, units(fitted, per)[0], table.to_dict("index")
     label = fitted.specified.parts[0].label
     subject = f"the {label}'s {measure}" if label else f"the {measure}"
-    for j, slots in schema.column_slots.items():
-        name, levels = schema.names[j], schema.levels.get(j)
-        for slot in slots:
+    for term in part_terms(fitted):
+        name, factor = term.label, term.factor
+        for slot in (each for each in term.slots if each not in skipped):
             row = rows[schema.slot_names[slot]]
             size = "unit" if sizes[slot] == 1 else f"{sizes[slot]:,.10g} units"
             start, than = f"For each additional {size} of {name}", ""
-            if levels is not None:
-                start = f"Where {name} is {levels[slot - schema.level_slots[j].start]}"
-                than = f" than where it is {levels[schema.references[j]]}"
+            if factor is not None:
+                start = f"Where {name} is {factor.levels[slot - factor.slots.start]}"
+                than = f" than where it is {factor.levels[factor.reference]}"
             change, way = row["pct_change"], "higher" if row["pct_change"] > 0 else "lower"
             ratio, interval = ratio_and_interval(row["irr"], row["ci_lower"], row["ci_upper"])
             detail = "" if interval == BLANK else f"{100 * confidence:g}% interval {interval}"
@@ -76,7 +77,7 @@ def effects(
                 yield tied[slot]
             elif np.isnan(change) or fitted.parts[0].ties[slot].any():
                 yield f"{start}, the data do not determine {subject}."
-            elif j == schema.in_full:
+            elif factor is not None and factor.in_full:
                 yield f"{start}, {subject} at baseline is {ratio}{detail and f' ({detail})'}."
             else:
                 effect = f"{_percent(change)} {way}{than}" if change else "unchanged"

@@ -59,7 +59,7 @@ def _ratio_table(table: pd.DataFrame, name: str, confidence: float, said: list[s
     return _table(cells.loc[:, (cells != prose.BLANK).any()], _notes(table, said))
 
 
-def _findings(analysis: Any, fitted: Fitted, binary: bool) -> Iterator[str]:
+def _findings(analysis: Any, fitted: Fitted, binary: bool, serial: bool) -> Iterator[str]:
     """Run the tests that apply to this model, and say what each found."""
     tests: list[tuple[Callable[[], Any], str, str, Callable[[Any], str]]] = [
         (
@@ -69,8 +69,17 @@ def _findings(analysis: Any, fitted: Fitted, binary: bool) -> Iterator[str]:
             lambda test: f"They grow as its power {test.estimate:.2f}",
         )
     ]
+    if serial:
+        tests.append(
+            (
+                analysis.autocorrelation_test,
+                "The residuals are autocorrelated.",
+                "There is no clear sign of autocorrelation.",
+                lambda test: f"That between neighbouring rows is {test.estimate:.2f}",
+            )
+        )
     # The others assume independent rows, and a y of 0 or 1 has no variance of its own to test.
-    if fitted.cov_type not in CLUSTERED and not binary:
+    if fitted.cov_type not in (*CLUSTERED, "HAC") and not binary:
         tests += [
             (
                 analysis.dispersion_test,
@@ -130,6 +139,42 @@ def _fit(statistics: "pd.Series[float]") -> str:
     return _table(shown.to_frame("").T)
 
 
+class Varying(NamedTuple):
+    """A column whose effect is not one number."""
+
+    name: str
+    slots: list[int]
+    """The coefficients that it has a part in."""
+    basis: list[int]
+    """Those of them that belong to a spline or the like, and mean nothing one by one."""
+    is_curve: bool
+    by: str | None
+    """A factor that has a curve for each level."""
+    table: pd.DataFrame
+    """Adjusted rates for a curve, and otherwise ratios."""
+
+
+def _varying(effect: Varying, measure: str, confidence: float, said: list[str]) -> str:
+    table, name = effect.table, effect.name
+    if table.empty:
+        return "".join(map(_paragraph, _notes(table, said)))
+    others = " and ".join(str(each) for each in table.index.names if each not in ("term", name))
+    lead = f"The effect of {name} depends on {others or 'other columns'}. These are its ratios."
+    heading = f"{measure.title()} ratio"
+    if effect.is_curve:
+        lead, heading = f"The {measure} follows a curve in {name}.", f"Adjusted {measure}"
+    cells = [prose.ratio_and_interval(*row[:3]) for row in table.to_numpy()]
+    labels = [
+        ", ".join(
+            f"{v}" if k == "term" else f"{k} {v:g}" if isinstance(v, float) else f"{k} {v}"
+            for k, v in zip(table.index.names, key, strict=True)
+        )
+        for key in pd.MultiIndex.from_frame(table.index.to_frame())
+    ]
+    shown = pd.DataFrame(cells, labels, [heading, f"{100 * confidence:g}% interval"])
+    return f"<h3>{escape(name)}</h3><p>{escape(lead)}</p>{_table(shown, _notes(table, said))}"
+
+
 class Subject(NamedTuple):
     """What the report needs to know beyond the public methods of an `Analysis`."""
 
@@ -138,8 +183,11 @@ class Subject(NamedTuple):
     """Whether y is only ever 0 or 1."""
     exposed: bool
     """Whether the exposure differs between rows."""
+    serial: bool
+    """Whether to look for autocorrelation."""
     tied: dict[int, str]
     """The slots whose columns cannot be varied alone, each with the reason."""
+    varying: list[Varying]
     figures: Callable[[pd.DataFrame, str, bool], Iterable[str]] | None
 
 
@@ -147,13 +195,16 @@ def render(
     analysis: Any, subject: Subject, confidence: float, per: Mapping[Any, float] | None
 ) -> str:
     """Return the page."""
-    fitted, binary, exposed, tied, figures = subject
+    fitted, binary, exposed, serial, tied, varying, figures = subject
     quick = fitted.n_rows * len(fitted.parts[0].terms) <= _PROFILE_LIMIT and fitted.converged
     table = (
         analysis.irr_table(confidence, per)
         if quick
         else ratio_table(fitted, confidence, per, False)
     )
+    named = fitted.schema.named_terms
+    table = table.drop(index=named({slot for each in varying for slot in each.basis}))
+    involved = {slot for each in varying for slot in each.slots}
     # With unequal exposures, an outcome of 0 or 1 still gives rates.
     measure = "risk" if binary and not exposed else "rate"
     ratio, heading, notices = (
@@ -171,20 +222,21 @@ def render(
     if fitted.schema.intercept:
         body.append(_paragraph(f"The intercept is the {measure} where every other term is 0."))
     body.append("<p>Each effect is an association, with the other terms held fixed.</p><ul>")
-    sentences = prose.effects(fitted, table, confidence, per, measure, tied)
+    sentences = prose.effects(fitted, table, confidence, per, measure, tied, involved)
     body += [*(f"<li>{escape(text)}</li>" for text in dict.fromkeys(sentences)), "</ul>"]
+    body += [_varying(each, measure, confidence, notices) for each in varying]
     for k, part in enumerate(fitted.specified.parts[1 : len(fitted.linear_parts)], 1):
         other, name = ratio_table(fitted, confidence, per, False, k), part.ratio.replace("_", " ")
         body.append(f"<h2>{part.label.capitalize()}</h2>")
         body.append(_ratio_table(other, name.capitalize(), confidence, notices))
-    if findings := list(_findings(analysis, fitted, binary)):
+    if findings := list(_findings(analysis, fitted, binary, serial)):
         body += ["<h2>Checks</h2><ul>", *findings, "</ul>"]
     testable = not fitted.penalty and (fitted.family.has_deviance or fitted.cov_type == "model")
     if quick and testable and fitted.parts[0].terms.any():
-        body += ["<h2>Leaving out each column</h2>", _term_tests(analysis.drop1(), notices)]
+        body += ["<h2>Leaving out each term</h2>", _term_tests(analysis.drop1(), notices)]
     body += ["<h2>Fit</h2>", _fit(analysis.fit_statistics())]
     if figures:
-        alone = table.drop(index=fitted.schema.named_terms(tied), errors="ignore")
+        alone = table.drop(index=named({*tied, *involved}), errors="ignore")
         body += ["<h2>Figures</h2>", *figures(alone, ratio, binary)]
     return (
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'

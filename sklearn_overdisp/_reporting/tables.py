@@ -1,7 +1,7 @@
 """Wald inference: tables of rate ratios, contrasts and joint tests."""
 
-from collections.abc import Mapping
-from itertools import combinations
+import re
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -10,32 +10,81 @@ import pandas as pd
 from scipy import stats
 
 from .._data.levels import nearest_level
-from .._fitting.estimates import Estimates
+from .._data.schema import Term
 from .._inference.covariance import CLUSTERED, combine, term_covariance
 from .._inference.fitted import Fitted
-from .._inference.results import HypothesisTest, check_choice, chi2_or_f, critical_value, noted
-from .._inference.tukey import range_tail
+from .._inference.results import HypothesisTest, chi2_or_f, critical_value, noted
 from .._typing import Array
-from .._warnings import listing
+from .._warnings import counted, listing
 from .explain import cautions
+
+_MOST_NOTES = 8
 
 
 def covariance_name(fitted: Fitted) -> str:
     """Say where the standard errors come from."""
+    covariance = fitted.covariance
     if fitted.cov_type in CLUSTERED:
-        method = "CR1" if fitted.cov_type == "CR1" or fitted.covariance.fell_back else "jackknife"
-        return f"clustered ({method}, {fitted.covariance.n_clusters:,} clusters)"
+        method = "CR1" if fitted.cov_type == "CR1" or covariance.fell_back else "jackknife"
+        ways, least = ("two-way ", "at least ") if covariance.ways > 1 else ("", "")
+        return f"{ways}clustered ({method}, {least}{covariance.n_clusters:,} clusters)"
+    if fitted.cov_type == "HAC":
+        return f"Newey-West (HAC, {counted(covariance.lags, 'lag')})"
     return "model-based" if fitted.cov_type == "model" else f"robust ({fitted.cov_type})"
 
 
-def _notes(fitted: Fitted, k: int = 0) -> list[str]:
-    notes = [fitted.penalty.refusal, fitted.specified.parts[k].note]
+def part_terms(fitted: Fitted, k: int = 0) -> list[Term]:
+    """Return the terms of one part. Only the first lists a factor that has a single level."""
+    present = set(fitted.parts[k].terms.tolist())
+    terms = fitted.schema.terms(fitted.specified.parts[k].name)
+    return [term for term in terms if present.intersection(term.slots) or not (k or term.slots)]
+
+
+def interactions_of(term: Term, terms: list[Term]) -> list[Term]:
+    """Return the terms that contain a term."""
+    own = set(term.variables)
+    return [
+        other for other in terms if len(other.variables) > len(own) and own <= set(other.variables)
+    ]
+
+
+def _conditions(fitted: Fitted, k: int, slots: Any) -> list[str]:
+    """Say where the coefficients in some slots hold, if their terms are in interactions."""
+    terms, notes, shown = part_terms(fitted, k), [], set(slots)
+    factors = {term.label: term.factor for term in terms if term.factor}
+    higher = [term for term in terms if len(term.variables) > 1]
+    for term in terms if higher else []:
+        above = interactions_of(term, higher)
+        others = dict.fromkeys(
+            v for each in above for v in each.variables if v not in term.variables
+        )
+        states = [
+            f"{v} is {factors[v].levels[factors[v].reference]}" if v in factors else f"{v} is 0"
+            for v in others
+            if v in factors or not any(v in each.factor_labels for each in above)
+        ]
+        if above and shown.intersection(term.slots):
+            where = f"only where {' and '.join(states)}" if states else "only in some of its cells"
+            notes.append(f"{term.label} is in an interaction, so its own ratio holds {where}.")
+        if len(notes) == _MOST_NOTES:
+            notes.append("The same goes for every other term that is in an interaction.")
+            break
+    if notes and not k:
+        notes.append(
+            "For effects elsewhere, use analyze(...).marginal_effects(ratio=True, at=...)."
+        )
+    return notes
+
+
+def table_notes(fitted: Fitted, k: int = 0, slots: Any = ()) -> list[str]:
+    """Return what a reader has to know of a table of one part's coefficients in some slots."""
+    notes = [fitted.penalty.refusal, fitted.specified.parts[k].note, *_conditions(fitted, k, slots)]
     if fitted.cov_type != "model" and not fitted.penalty:
         notes.append(f"Wald intervals, from {covariance_name(fitted)} standard errors.")
     return notes + cautions(fitted)
 
 
-def _ratios(
+def ratio_frame(
     fitted: Fitted, index: pd.Index, coef: Array, error: Array, reach: Array
 ) -> pd.DataFrame:
     """Build a table; ``reach`` holds each row's distances from coef to its two limits."""
@@ -64,11 +113,14 @@ def units(fitted: Fitted, per: Mapping[Any, float] | None) -> tuple[Array, str]:
         raise ValueError(f"per must map columns to units, as {{'age': 10}} does, not {per!r}.")
     for key, size in (per or {}).items():
         j = schema.predictor(key, "per")
-        if j in schema.levels:
-            raise ValueError(f"per names {schema.names[j]!r}, a factor, which has no units.")
+        terms = [term for part in fitted.specified.parts for term in schema.terms(part.name)]
+        slots = list({slot for term in terms if j in term.linear for slot in term.slots})
+        if not slots:
+            what = "a factor" if schema.names[j] in schema.factors() else "a transformed column"
+            raise ValueError(f"per names {schema.names[j]!r}, {what}, which has no units.")
         if not isinstance(size, Real) or not 0 < float(size) < np.inf:
             raise ValueError(f"per[{key!r}] must be a positive number, not {size!r}.")
-        sizes[schema.column_slots[j]] = size
+        sizes[slots] *= size
         said.append(f"{schema.names[j]} is per {size:,.10g} units")
     return sizes, "; ".join(said) + "." if said else ""
 
@@ -87,37 +139,60 @@ def ratio_table(
     coef, error = np.where(part.limits != 0, part.limits, part.coef), np.full(len(sizes), np.nan)
     coef[part.aliased] = np.nan
     error[part.terms] = np.sqrt(term_covariance(part, fitted.part_covariance(k)).diagonal())
-    slots = _with_references(fitted, part) if reference_rows else part.terms.tolist()
+    slots = _with_references(fitted, k) if reference_rows else part.terms.tolist()
     coef, error = (coef * sizes)[slots], (error * sizes)[slots]
     reach = np.outer(error, [-1, 1]) * critical_value(confidence, fitted.test_df)
-    table = _ratios(fitted, pd.Index(schema.named_terms(slots), name="term"), coef, error, reach)
-    notes = [*_notes(fitted, k), note]
+    table = ratio_frame(
+        fitted, pd.Index(schema.named_terms(slots), name="term"), coef, error, reach
+    )
+    notes = [*table_notes(fitted, k, slots), note]
     if limits is not None:
         with np.errstate(over="ignore"):
             table[["ci_lower", "ci_upper"]] = np.exp(limits * sizes[:, None])[slots]
         notes.append("Profile-likelihood intervals.")
-    return noted(table.rename(columns={"irr": fitted.specified.parts[k].ratio}), *notes)
+    role = fitted.specified.parts[k]
+    table = noted(table.rename(columns={"irr": role.ratio}), *notes)
+    if role.label:
+        table.attrs["part"] = role.label
+    if reference_rows:
+        table.attrs["references"] = schema.named_terms(np.setdiff1d(slots, part.terms).astype(int))
+    return table
 
 
-def _with_references(fitted: Fitted, part: Estimates) -> list[int]:
-    schema, present = fitted.schema, set(part.terms.tolist())
-    slots = [0] if 0 in present else []
-    for j, own in schema.column_slots.items():
-        if present.intersection(own) or (not own and part is fitted.parts[0]):
-            slots += schema.level_slots.get(j, own)
+def _with_references(fitted: Fitted, k: int) -> list[int]:
+    slots = [0] if 0 in fitted.parts[k].terms else []
+    for term in part_terms(fitted, k):
+        slots += term.factor.slots if term.factor else term.slots
     return slots
 
 
-def _slot(fitted: Fitted, name: Any) -> int:
-    """Find a term by name. A reference level counts as a term that is 0."""
-    names = fitted.schema.slot_names
-    known = fitted.schema.named_terms(_with_references(fitted, fitted.parts[0]))
-    if name not in known:
-        raise ValueError(
-            f"{name!r} is not a term of the model; the nearest is {nearest_level(name, known)!r}. "
-            f"The terms are {listing(known)}."
+def _spelling(name: str) -> tuple[str, ...]:
+    """Return what is left of a term's name without spaces, backticks and the order of its parts."""
+    return tuple(sorted(re.sub(r"[\s`]", "", name).replace("**", "^").split(":")))
+
+
+def _slots(fitted: Fitted, names: Iterable[Any], whole_terms: bool = False) -> list[int]:
+    """Find coefficients by name, and perhaps whole terms and columns. A reference level is 0."""
+    schema, slots = fitted.schema, _with_references(fitted, 0)
+    known = {name: [slot] for name, slot in zip(schema.named_terms(slots), slots, strict=True)}
+    if whole_terms:
+        columns: dict[str, list[int]] = {}
+        for term in (terms := part_terms(fitted)):
+            for j in term.columns:
+                columns.setdefault(schema.names[j], []).extend(term.slots)
+        known = columns | known | {term.label: term.slots for term in terms}
+    found = []
+    for name in names:
+        alike = (
+            [name] if name in known else [k for k in known if _spelling(k) == _spelling(str(name))]
         )
-    return names.index(name, 0 if fitted.schema.intercept else 1)
+        if len(alike) != 1:
+            raise ValueError(
+                f"{name!r} is not a term of the model; the nearest is "
+                f"{nearest_level(name, list(known))!r}. The terms are {listing(known)}."
+            )
+        found += known[alike[0]]
+    return found
 
 
 def _weights(fitted: Fitted, spec: Any) -> tuple[Array, list[str]]:
@@ -127,8 +202,7 @@ def _weights(fitted: Fitted, spec: Any) -> tuple[Array, list[str]]:
         spec = {spec: 1.0}
     if isinstance(spec, Mapping | pd.Series):
         weights = np.zeros((1, n_slots))
-        for name, weight in spec.items():
-            weights[0, _slot(fitted, name)] = weight
+        weights[0, _slots(fitted, spec.keys())] = [weight for _, weight in spec.items()]
     else:
         matrix, coefs = np.atleast_2d(np.asarray(spec, dtype=float)), terms[terms > 0]
         if matrix.ndim != 2 or matrix.shape[1] not in (len(terms), len(coefs)):
@@ -160,46 +234,11 @@ def contrast(fitted: Fitted, spec: Any, versus: str | None, confidence: float) -
     weights, labels = _weights(fitted, spec)
     coef, error = combine(fitted.parts[0], weights, fitted.part_covariance(0))
     reach = np.outer(error, [-1, 1]) * critical_value(confidence, fitted.test_df)
-    table = _ratios(fitted, pd.Index(labels, name="contrast"), coef, error, reach)
-    return noted(table, *_notes(fitted))
-
-
-def pairwise(fitted: Fitted, column: Any, adjust: str | None, confidence: float) -> pd.DataFrame:
-    """Return the ratio of each level of a factor to each earlier one."""
-    check_choice("adjust", adjust, (None, "bonferroni", "holm", "tukey", "fdr"))
-    schema, df = fitted.schema, fitted.test_df
-    j = schema.predictor(column, "pairwise")
-    levels, slots = schema.levels.get(j, []), schema.level_slots.get(j, range(0))
-    if len(levels) < 2:
-        raise ValueError(f"Column {schema.names[j]!r} is not a factor with two levels or more.")
-    pairs, results = np.array(list(combinations(range(len(levels)), 2))), []
-    for batch in np.array_split(pairs + slots.start, len(pairs) // 2_000 + 1):
-        weights = np.zeros((len(batch), schema.layout.n_slots))
-        np.put_along_axis(weights, batch, [-1.0, 1.0], axis=1)
-        results.append(combine(fitted.parts[0], weights, fitted.part_covariance(0)))
-    coef, error = np.concatenate(results, axis=1)
-    n_tests, reach = max(int(np.isfinite(error).sum()), 1), critical_value(confidence, df)
-    if adjust == "tukey":
-        reach = stats.studentized_range.ppf(confidence, len(levels), df) / np.sqrt(2)
-    elif adjust in ("bonferroni", "holm"):
-        reach = critical_value(1 - (1 - confidence) / n_tests, df)
-    index = pd.Index([f"{levels[b]} / {levels[a]}" for a, b in pairs], name=schema.names[j])
-    table = _ratios(fitted, index, coef, error, np.outer(error, [-reach, reach]))
-    if adjust == "tukey":
-        ranges = np.sqrt(2) * table["statistic"].abs()
-        table["p_value"] = range_tail(ranges.to_numpy(), len(levels), df)
-    elif adjust is not None:
-        table["p_value"] = _adjusted(table["p_value"].dropna(), adjust)
-    intervals = {"tukey": "Tukey's", "fdr": "not adjusted"}.get(adjust or "", "Bonferroni's")
-    note = f"p-values are adjusted ({adjust}); intervals are {intervals}." if adjust else ""
-    return noted(table, *_notes(fitted), note)
-
-
-def _adjusted(p_values: "pd.Series[float]", method: str) -> "pd.Series[float]":
-    ordered, n = p_values.sort_values(), len(p_values)
-    if method == "fdr":
-        return pd.Series(stats.false_discovery_control(ordered), ordered.index)
-    return (ordered * (n - np.arange(n) if method == "holm" else n)).cummax().clip(upper=1.0)
+    table = ratio_frame(fitted, pd.Index(labels, name="contrast"), coef, error, reach)
+    # A contrast that has interactions in it has been built with them in mind.
+    used = set(np.flatnonzero(weights.any(axis=0)))
+    aware = any(len(t.variables) > 1 and used.intersection(t.slots) for t in part_terms(fitted))
+    return noted(table, *table_notes(fitted, 0, () if aware else used))
 
 
 def wald_test(fitted: Fitted, terms: Any) -> HypothesisTest:
@@ -207,8 +246,7 @@ def wald_test(fitted: Fitted, terms: Any) -> HypothesisTest:
     part, schema = fitted.parts[0], fitted.schema
     names = [terms] if isinstance(terms, str) else list(terms)
     if all(isinstance(name, str) for name in names):
-        columns = {schema.names[j]: slots for j, slots in schema.column_slots.items()}
-        wanted = [s for n in names for s in (columns[n] if n in columns else [_slot(fitted, n)])]
+        wanted = _slots(fitted, names, whole_terms=True)
         slots = np.intersect1d(wanted, np.setdiff1d(part.terms, part.aliased)).astype(int)
         weights = (slots[:, None] == np.arange(schema.layout.n_slots)).astype(float)
     else:
@@ -232,7 +270,7 @@ def wald_test(fitted: Fitted, terms: Any) -> HypothesisTest:
     values = (left[:, :rank].T @ (values / length)) / singular[:rank]
     spread = right[:rank] @ (covariance.matrix / size / size[:, None]) @ right[:rank].T
     too_many = 0 < covariance.n_clusters <= rank
-    if too_many or np.linalg.matrix_rank(spread, tol=1e-12, hermitian=True) < rank:
+    if too_many or not np.linalg.eigvalsh(spread)[0] > 1e-12:
         raise ValueError(
             f"The covariance of these {rank} terms is singular, so they cannot be tested together. "
             "A clustered covariance needs more clusters than terms."

@@ -1,0 +1,106 @@
+"""The table of events, exposure and rate ratios by level."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._backends.design import Design, Layout
+from .._backends.rows import MemoryRows
+from .._families.poisson import Poisson
+from .._fitting.driver import fit_model
+from .._fitting.specification import Specification
+from .._inference.conclude import sampling_of
+from .._inference.covariance import CLUSTERED, combine
+from .._inference.results import critical_value, noted
+from .._inference.sandwich import estimate_covariance
+from .._reporting.explain import cautions
+from .._reporting.tables import ratio_table
+from .._typing import Array, Indices
+from .binding import Bound
+from .effects import marginal_effects
+from .inputs import Inputs
+
+_COLUMNS = ["events", "exposure", "rate"] + [
+    f"{kind}_{name}" for kind in ("crude", "adjusted") for name in ("irr", "ci_lower", "ci_upper")
+]
+
+
+def _crude(bound: Bound, codes: Indices, n_levels: int, reference: int, confidence: float) -> Array:
+    """Return the ratios of the crude rates, with intervals that allow for what the model does."""
+    layout, fitted = Layout(0, (n_levels + 1,)), bound.fitted
+    ends = np.cumsum([block.design.n_rows for block in bound.rows.blocks])
+    blocks = [
+        replace(block, design=Design(layout, len(own), np.empty((len(own), 0)), (own,)))
+        for block, own in zip(bound.rows.blocks, np.split(codes, ends[:-1]), strict=True)
+    ]
+    rows = MemoryRows(layout, blocks)
+    fit = fit_model(Specification.of(Poisson(), np.arange(1, n_levels + 1)), rows, bound.control)
+    kind = fitted.cov_type if fitted.cov_type != "model" or fitted.specified == Poisson() else "HC3"
+    if kind in CLUSTERED and blocks[0].clusters is None:
+        raise ValueError("rate_table needs the cluster column in X, as fit had it.")
+    sampling = sampling_of(
+        fit.objective.rows, fitted.weight_kind, kind, len(fit.params), fit.sums.pearson
+    )
+    own = fitted.covariance
+    sampling = sampling._replace(ways=own.ways, lags=None if np.isfinite(own.df) else own.lags)
+    covariance = estimate_covariance(
+        fit, rows, sampling, sampling.dispersion if fitted.is_quasi else 1.0
+    )
+    weights = np.eye(n_levels, layout.n_slots, 1)
+    coef, error = combine(fit.parts[0], weights - weights[reference], covariance)
+    df = sampling.df_resid if fitted.is_quasi and np.isinf(covariance.df) else covariance.df
+    reach = np.outer(error, [0, -1, 1]) * critical_value(confidence, df)
+    reach[:, 0] = 0.0
+    return np.asarray(np.exp(coef[:, None] + reach))
+
+
+def _adjusted(inputs: Inputs, j: int, names: list[str], confidence: float) -> Array:
+    """Return the ratios of the standardised rates. Those of a lone main effect are in its table."""
+    fitted = inputs.bound.fitted
+    own = [term for term in fitted.schema.terms() if set(term.slots) & set(inputs.slots[j])]
+    lone = len(own) == 1 and own[0].factor and not own[0].factor.in_full
+    if lone and fitted.family.has_deviance and j not in inputs.tied:
+        table = ratio_table(fitted, confidence, None, False).loc[
+            fitted.schema.named_terms(own[0].slots)
+        ]
+        if len(table) == len(names) and own[0].label in (inputs.names[j], f"C({inputs.names[j]})"):
+            return table[["irr", "ci_lower", "ci_upper"]].to_numpy()
+    if j in inputs.tied:
+        return np.full((len(names), 3), np.nan)
+    table = marginal_effects(inputs, [j], None, confidence, True, True, None)
+    return table[["effect", "ci_lower", "ci_upper"]].to_numpy()
+
+
+def rate_table(inputs: Inputs, columns: Any, per: float, confidence: float) -> pd.DataFrame:
+    """Return a row for each level of some factors."""
+    bound, fitted = inputs.bound, inputs.bound.fitted
+    keys = [columns] if isinstance(columns, str | int | np.integer) else columns
+    chosen = list(inputs.slots) if keys is None else [inputs.find(key, "columns") for key in keys]
+    factors = [j for j in chosen if not inputs.is_smooth(j) or inputs.is_indicator(j)]
+    if not factors or (keys is not None and factors != chosen):
+        raise ValueError("rate_table needs factors. Cut a number into bands, and fit those.")
+    tables, notes = {}, [inputs.tied[j] for j in factors if j in inputs.tied]
+    for j in factors:
+        levels, codes = inputs.levels(j)
+        reference = inputs.reference(j, levels)
+        events, exposure = (
+            np.bincount(codes, bound.weight * each) for each in (bound.y, np.exp(bound.offset))
+        )
+        names = [str(level) for k, level in enumerate(levels) if k != reference]
+        crude = _crude(bound, codes, len(levels), reference, confidence)
+        crude[reference] = 1.0, np.nan, np.nan
+        adjusted = np.insert(
+            _adjusted(inputs, j, names, confidence), reference, crude[reference], 0
+        )
+        values = np.column_stack([events, exposure, per * events / exposure, crude, adjusted])
+        tables[inputs.names[j]] = pd.DataFrame(values, pd.Index(levels, dtype=object), _COLUMNS)
+    return noted(
+        pd.concat(tables, names=["column", "level"]),
+        f"Rates are per {per:,.10g} units of exposure. Adjusted ratios compare the rates that the "
+        "model gives all the rows at each level, so they average over any interaction.",
+        fitted.penalty.refusal,
+        *cautions(fitted),
+        *notes,
+    )

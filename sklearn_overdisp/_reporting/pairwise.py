@@ -1,0 +1,118 @@
+"""Compare every two levels of a factor."""
+
+from collections.abc import Mapping
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from .._data.columns import read_table
+from .._inference.covariance import combine, known_errors
+from .._inference.fitted import Fitted
+from .._inference.results import check_at, check_choice, critical_value, noted
+from .._inference.tukey import range_tail
+from .._terms.schema import FormulaSchema
+from .._typing import Array, Indices
+from .._warnings import listing
+from .tables import part_terms, ratio_frame, table_notes
+
+
+def _level_rows(fitted: Fitted, j: int, at: Mapping[Any, Any]) -> tuple[list[Any], Array]:
+    """Return a factor's levels, and for each the weights of its coefficients, by slot."""
+    schema, name = fitted.schema, fitted.schema.names[j]
+    terms = [term for term in part_terms(fitted) if j in term.columns]
+    settings = {schema.names[schema.predictor(key, "at")]: value for key, value in at.items()}
+    others = dict.fromkeys(schema.names[k] for term in terms for k in term.columns if k != j)
+    levels, factor = schema.levels_of(j), schema.factors().get(name)
+    if len(levels) < 2:
+        raise ValueError(f"Column {name!r} is not a factor with two levels or more.")
+    if factor is not None and len(terms) == 1:
+        return levels, np.eye(len(levels), schema.layout.n_slots, factor.slots.start)
+    if missing := [other for other in others if other not in settings]:
+        raise ValueError(
+            f"The ratios between the levels of {name!r} depend on {listing(missing)}, with which "
+            "it "
+            f"interacts. Say where to compare them: at={{{missing[0]!r}: value}}."
+        )
+    assert isinstance(schema, FormulaSchema)
+    frame = pd.DataFrame({name: pd.Categorical(levels, levels), **{k: settings[k] for k in others}})
+    return levels, schema.encode_terms(read_table(frame), [term.label for term in terms])
+
+
+def _differences(
+    fitted: Fitted, rows: Array, first: Indices, second: Indices
+) -> tuple[Array, Array]:
+    """Return ``rows[second] - rows[first]`` times the coefficients, with standard errors."""
+    part, covariance = fitted.parts[0], fitted.part_covariance(0)
+    rows = rows - rows[0]
+    pulled, values = part.basis.pull(rows), rows @ part.coef
+    products, unknown = pulled @ covariance.matrix @ pulled.T, pulled @ covariance.unknown
+    variances = products[first, first] + products[second, second] - 2 * products[first, second]
+    coef, error = values[second] - values[first], np.empty(len(first))
+    # Only pairs whose levels differ in what the data leave open need a closer look.
+    open_ = np.hstack([rows @ part.flat, rows[:, part.aliased]])
+    kinds = np.unique(open_, axis=0, return_inverse=True)[1].ravel() if open_.size else 0 * values
+    for at in np.array_split(np.arange(len(first)), len(first) // 2_000 + 1):
+        error[at] = known_errors(variances[at], unknown[second[at]] - unknown[first[at]])
+        at = at[kinds[first[at]] != kinds[second[at]]]
+        if len(at):
+            coef[at], error[at] = combine(part, rows[second[at]] - rows[first[at]], covariance)
+    return coef, error + (np.nan if part.steadied else 0.0)
+
+
+def pairwise_table(
+    fitted: Fitted, column: Any, adjust: str | None, confidence: float, at: Mapping[Any, Any] | None
+) -> pd.DataFrame:
+    """Return the ratio of each level of a factor to each earlier one."""
+    check_choice("adjust", adjust, (None, "bonferroni", "holm", "tukey", "fdr"))
+    schema, df, at = fitted.schema, fitted.test_df, check_at(at)
+    j = schema.predictor(column, "pairwise")
+    if any(len(values) > 1 for values in at.values()):
+        tables = {
+            values: pairwise_table(
+                fitted, j, adjust, confidence, dict(zip(at, values, strict=True))
+            )
+            for values in product(*at.values())
+        }
+        notes = next(iter(tables.values())).attrs.get("note", "").splitlines()
+        return noted(
+            pd.concat(tables, names=list(at)), *(n for n in notes if not n.startswith("Where "))
+        )
+    levels, rows = _level_rows(fitted, j, {key: values[0] for key, values in at.items()})
+    first, second = np.triu_indices(len(levels), 1)
+    coef, error = _differences(fitted, rows, first, second)
+    if at:  # An empty cell can leave a comparison open without being one of its coefficients.
+        ties = rows @ fitted.parts[0].ties
+        open_ = ~np.isclose(ties[first], ties[second], atol=1e-8).all(axis=1)
+        coef[open_] = error[open_] = np.nan
+    n_tests, reach = max(int(np.isfinite(error).sum()), 1), critical_value(confidence, df)
+    if adjust == "tukey":
+        reach = stats.studentized_range.ppf(confidence, len(levels), df) / np.sqrt(2)
+    elif adjust in ("bonferroni", "holm"):
+        reach = critical_value(1 - (1 - confidence) / n_tests, df)
+    index = pd.Index(
+        [
+            f"{levels[b]} / {levels[a]}"
+            for a, b in zip(first.tolist(), second.tolist(), strict=True)
+        ],
+        name=schema.names[j],
+    )
+    table = ratio_frame(fitted, index, coef, error, np.outer(error, [-reach, reach]))
+    if adjust == "tukey":
+        ranges = np.sqrt(2) * table["statistic"].abs()
+        table["p_value"] = range_tail(ranges.to_numpy(), len(levels), df)
+    elif adjust is not None:
+        table["p_value"] = _adjusted(table["p_value"].dropna(), adjust)
+    intervals = {"tukey": "Tukey's", "fdr": "not adjusted"}.get(adjust or "", "Bonferroni's")
+    note = f"p-values are adjusted ({adjust}); intervals are {intervals}." if adjust else ""
+    where = " and ".join(f"{key} is {values[0]}" for key, values in at.items())
+    return noted(table, where and f"Where {where}.", *table_notes(fitted), note)
+
+
+def _adjusted(p_values: "pd.Series[float]", method: str) -> "pd.Series[float]":
+    ordered, n = p_values.sort_values(), len(p_values)
+    if method == "fdr":
+        return pd.Series(stats.false_discovery_control(ordered), ordered.index)
+    return (ordered * (n - np.arange(n) if method == "holm" else n)).cummax().clip(upper=1.0)
