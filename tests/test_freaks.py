@@ -68,3 +68,44 @@ def test_a_hurdle_with_few_counts_above_1_is_steadied():
             assert np.isnan(steps[-1].bse_).all()
             assert np.isfinite(steps[-1].zero_bse_).all()
     assert steadied
+
+
+def splines(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(200, 2))
+    return SplineTransformer(include_bias=False).fit_transform(x), negbin(
+        rng, np.exp(-1.5 + 0.4 * x[:, 0]), 1
+    )
+
+
+@pytest.mark.filterwarnings("ignore::sklearn_overdisp.SeparationWarning")
+@pytest.mark.filterwarnings("ignore::sklearn_overdisp.RankWarning")
+@pytest.mark.parametrize(
+    ("estimator", "seed"),
+    [(ZeroInflatedRegressor, seed) for seed in (33, 39, 69, 117)]
+    + [(HurdleRegressor, seed) for seed in (31, 75)],
+)
+def test_many_terms_and_few_events_give_sane_means(estimator, seed):
+    X, y = splines(seed)
+    assert estimator().fit(X, y).predict(X).max() < 10 * y.max()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn_overdisp.SeparationWarning")
+@pytest.mark.parametrize("seed", [4, 15, 18, 40])
+def test_nb1_hurdle_near_the_logarithmic_series(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(3_000, 1))
+    y = rng.negative_binomial(0.3 * np.exp(-3 + 0.3 * X[:, 0]), 0.3 / 1.3)
+    model = HurdleRegressor(family="negbin1").fit(X, y)
+    assert model.predict(X).max() < 10 * y.max()
+    assert not model.intercept_bse_ > 1_000
+
+
+def test_the_scale_of_prior_weights_is_no_evidence():
+    rng = np.random.default_rng(4)
+    X = rng.normal(size=(2_100, 3))
+    X, y = X[:100], negbin(rng, np.exp(0.5 + 0.5 * X[:, 0]), 1)[:100]
+    one, many = (
+        ZeroInflatedRegressor(weight_kind="prior").fit(X, y, np.full(100, w)) for w in (1, 100)
+    )
+    assert many.predict(X) == pytest.approx(one.predict(X), rel=1e-5)

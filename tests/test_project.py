@@ -16,7 +16,7 @@ PAGES = [
     if "```python" in page.read_text("utf-8")
 ]
 LAYERS = """
-_typing _caching _warnings _families _backends _data _optimize _fitting _inference _reporting
+_typing _caching _warnings _families _backends _data _terms _optimize _fitting _inference _reporting
 _estimators plots _analysis _comparison datasets __init__
 """
 
@@ -46,6 +46,7 @@ def run(example, *arguments, folder):
         ("quickstart.py", "region[north]"),
         ("grid_search.py", "HurdleRegressor()"),
         ("analysis.py", "report.html"),
+        ("interrupted_time_series.py", "HAC errors"),
         ("dask_parquet.py", "pass 3 over"),
     ],
 )
