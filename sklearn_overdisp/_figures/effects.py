@@ -1,0 +1,254 @@
+"""Figures of ratios and curves."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from .._estimators.chain import Chain, name_models
+from .._reporting.tables import ratio_table
+from .style import COLOURS, GUIDE, colour, log_axis, new_axes, side_legend, wrapped
+
+# A curve that spans this factor gets a log axis.
+_WIDE = 30
+
+
+def _ratio_tables(
+    models: Any, confidence: float, per: Any, references: bool
+) -> dict[str, pd.DataFrame]:
+    def table(model: Any) -> pd.DataFrame:
+        if isinstance(model, pd.DataFrame):
+            return model
+        if hasattr(model, "irr_table"):
+            return model.irr_table(confidence, per, references)
+        return ratio_table(Chain.of(model).fitted, confidence, per, references)
+
+    if isinstance(models, list | tuple):
+        estimators = all(hasattr(model, "fit") for model in models)
+        models = (
+            name_models((models,))
+            if estimators
+            else {f"Model {k}": m for k, m in enumerate(models, 1)}
+        )
+    return {
+        name: table(m)
+        for name, m in (models if isinstance(models, Mapping) else {"": models}).items()
+    }
+
+
+def irr_forest(
+    models: Any,
+    *,
+    confidence: float = 0.95,
+    per: Mapping[Any, float] | None = None,
+    reference_rows: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw rate ratios and their intervals on a log axis, without the intercept.
+
+    Parameters
+    ----------
+    models : fitted estimator, Analysis or DataFrame, or a list or dict of them
+        Whatever has or is an ``irr_table()``. An Analysis gives profile intervals.
+    confidence, per, reference_rows
+        As in ``irr_table``.
+    ax : matplotlib Axes, default=None
+        Where to draw; a new figure by default.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes. A ratio of 0 or infinity is an arrow at the edge.
+    """
+    tables = {
+        name: table.drop(index="Intercept", errors="ignore")
+        for name, table in _ratio_tables(models, confidence, per, reference_rows).items()
+    }
+    terms = list(dict.fromkeys(term for table in tables.values() for term in table.index))
+    if not terms:
+        raise ValueError("There is no rate ratio to draw: the model has only an intercept.")
+    labels = [
+        wrapped(f"{term} (per {per[term]:g})" if per and term in per else term) for term in terms
+    ]
+    lines = max(label.count("\n") + 1 for label in labels)
+    height = 1.2 + len(terms) * max(0.1 + 0.17 * lines, 0.12 + 0.11 * len(tables))
+    ratio = next(iter(tables.values())).columns[0]
+    ratio = ratio if ratio in ("odds_ratio", "theta_ratio") else "irr"
+    name = "Incidence rate ratio" if ratio == "irr" else ratio.replace("_", " ").capitalize()
+    parts = {key: table.attrs.get("part") for key, table in tables.items()}
+    if len(set(parts.values())) == 1 and (part := next(iter(parts.values()))):
+        name, parts = f"{name} of the {part}", {}
+    ax = new_axes(
+        ax, f"{name} (log scale)", "", (7.5 if len(tables) == 1 else 8.5, max(height, 2.2))
+    )
+    values = np.concatenate(
+        [t[[ratio, "ci_lower", "ci_upper"]].to_numpy().ravel() for t in tables.values()]
+    )
+    logs = np.log(np.append(values[(values > 0) & np.isfinite(values)], 1.0)).clip(-40, 40)
+    margin = 0.08 * (np.ptp(logs) or 1.0)
+    low, high = np.exp([logs.min() - margin, logs.max() + margin])
+    handles = []
+    for k, table in enumerate(tables.values()):
+        y = pd.Index(terms).get_indexer(table.index) + 0.7 * ((k + 0.5) / len(tables) - 0.5)
+        x = table[ratio].to_numpy()
+        style: dict[str, Any] = {"color": colour(k), "linestyle": "none"}
+        ends = table[["ci_lower", "ci_upper"]].clip(low, high).to_numpy().T
+        ax.hlines(y, *ends, color=colour(k), linewidth=1.6)
+        is_reference = table.index.isin(table.attrs.get("references", []))
+        if is_reference.any():
+            ax.plot(
+                x[is_reference],
+                y[is_reference],
+                marker="o",
+                markersize=5,
+                fillstyle="none",
+                **style,
+            )
+        for position in y[is_reference] if not k else []:
+            ax.annotate(
+                "reference",
+                (1, position),
+                (6, 0),
+                textcoords="offset points",
+                va="center",
+                fontsize="small",
+                color="0.35",
+            )
+        inside = (x > low) & (x < high) & ~is_reference
+        handles += ax.plot(x[inside], y[inside], marker="osD^v"[k % 5], markersize=5, **style)
+        for edge, marker, at in ((low, "<", x <= low), (high, ">", x >= high)):
+            if at.any():
+                ax.plot(np.full(at.sum(), edge), y[at], marker=marker, clip_on=False, **style)
+        for position in y[np.isnan(x)]:
+            ax.text(1, position, " not estimable", va="center", fontsize="small", color=colour(k))
+    ax.axvline(1, **GUIDE)
+    ax.set(xlim=(low, high), ylim=(len(terms) - 0.5, -0.5))
+    ax.set_yticks(range(len(terms)), labels, parse_math=False, fontsize="small")
+    ax.grid(axis="y", color="0.93")
+    ax.set_axisbelow(True)
+    log_axis(ax, "x")
+    if len(tables) > 1:
+        side_legend(
+            ax, handles, [f"{key} ({parts[key]})" if parts.get(key) else key for key in tables]
+        )
+    return ax
+
+
+def effect_curves(
+    analysis: Any,
+    column: str | int,
+    values: Any = None,
+    *,
+    by: str | int | None = None,
+    confidence: float = 0.95,
+    rate: bool = False,
+    ratio: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw ``analysis.adjusted_predictions()``: curves with bands, or points for a factor.
+
+    Parameters
+    ----------
+    analysis : Analysis
+        From `analyze`.
+    column, values, by, confidence, rate
+        As in ``Analysis.adjusted_predictions``.
+    ratio : bool, default=False
+        Whether to draw ``marginal_effects(ratio=True)`` instead: the ratio for ``by`` at each value
+        of the column or, without ``by``, the column's own. A number's is for one unit more.
+    ax : matplotlib Axes, default=None
+        Where to draw; a new figure by default.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes. They are logarithmic for ratios, and for curves that span a factor of 30.
+    """
+    table = analysis.adjusted_predictions(
+        column, values, by=None if ratio else by, confidence=confidence, rate=rate
+    )
+    what, split = "Expected rate" if rate else "Expected count", by is not None
+    if ratio:
+        numeric = table.index.dtype.kind == "f"
+        grid = {column: list(table.index)} if split or numeric else None
+        effects = partial(analysis.marginal_effects, confidence=confidence, rate=rate, ratio=True)
+        table = effects(by if split else column, at=grid).rename(columns={"effect": "prediction"})
+        what, split = (
+            "Rate ratio" if split or not numeric else "Rate ratio for one unit more",
+            grid is not None,
+        )
+    groups = (
+        {g: t.droplevel(0) for g, t in table.groupby(level=0, sort=False)}
+        if split
+        else {None: table}
+    )
+    at, means = next(iter(groups.values())).index, table["prediction"][table["prediction"] > 0]
+    curve, handles = at.dtype.kind == "f", []
+    logarithmic = ratio or means.max() > _WIDE * means.min()
+    what += " (log scale)" * bool(logarithmic)
+    if curve:
+        ax = new_axes(ax, str(at.name), what)
+    else:
+        labels = [wrapped(level) for level in at]
+        row = max(
+            0.1 + 0.17 * max(label.count("\n") + 1 for label in labels), 0.12 + 0.1 * len(groups)
+        )
+        ax = new_axes(
+            ax,
+            what if at.name == "term" else f"{what}, by {at.name}",
+            "",
+            (7.5, max(2.5, 1.2 + len(at) * row)),
+        )
+        ax.set_yticks(range(len(at)), labels, parse_math=False, fontsize="small")
+        ax.set_ylim(len(at) - 0.5, -0.5)
+    for k, part in enumerate(groups.values()):
+        ends = part["ci_lower"], part["ci_upper"]
+        if curve:
+            ax.fill_between(at, *ends, color=colour(k), alpha=0.18, linewidth=0)
+            style = ("-", "--", ":")[k // len(COLOURS) % 3]
+            handles += ax.plot(at, part["prediction"], style, color=colour(k))
+        else:
+            y = np.arange(len(at)) + 0.7 * ((k + 0.5) / len(groups) - 0.5)
+            ax.hlines(y, *ends, color=colour(k))
+            handles += ax.plot(part["prediction"], y, "o", color=colour(k), markersize=5)
+    if logarithmic and len(means):
+        log_axis(ax, "y" if curve else "x")
+    if ratio:
+        (ax.axhline if curve else ax.axvline)(1, **GUIDE)
+    if by is not None:
+        side_legend(ax, handles, list(groups), None if ratio else table.index.names[0])
+    return ax
+
+
+def coefficient_path(path: Any, n_labels: int = 8, *, ax: Axes | None = None) -> Axes:
+    """Draw ``path.table()``: each coefficient against alpha.
+
+    Parameters
+    ----------
+    path : RegularizationPath
+        From `regularization_path`.
+    n_labels : int, default=8
+        How many terms to colour and name, in the order in which they enter.
+    ax : matplotlib Axes, default=None
+        Where to draw; a new figure by default.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes.
+    """
+    table = path.table()
+    ax = new_axes(ax, "alpha (log scale)", "Coefficient", (7.5, 4.4))
+    order = np.lexsort((-table.abs().max().to_numpy(), (table == 0).sum().to_numpy()))
+    named, handles = table.columns[order[:n_labels]], []
+    if len(order) > n_labels:
+        ax.plot(table.index, table.iloc[:, order[n_labels:]], color="0.8", linewidth=0.8)
+    for k, term in enumerate(named):
+        handles += ax.plot(table.index, table[term], color=colour(k))
+    ax.axhline(0, **GUIDE)
+    log_axis(ax, "x")
+    side_legend(ax, handles, list(named))
+    return ax
