@@ -2,10 +2,13 @@
 
 from ._analysis.analysis import Analysis, analyze
 from ._analysis.diagnostics import GoodnessOfFit, ZeroTest
+from ._comparison.cross import cross_compare
+from ._comparison.evaluation import Evaluation, evaluate
 from ._comparison.likelihood import compare_models, lr_test, qaic
 from ._estimators.counts import NegBinRegressor, PoissonCountRegressor, QuasiPoissonRegressor
 from ._estimators.exposure import ExposureRegressor
 from ._estimators.path import RegularizationPath, regularization_path
+from ._estimators.search import PenaltySearchCV
 from ._estimators.two_part import HurdleRegressor, ZeroInflatedRegressor
 from ._inference.results import HypothesisTest
 from ._warnings import DataWarning, RankWarning, SeparationWarning
@@ -15,11 +18,13 @@ __version__ = "0.1.0"
 __all__ = [
     "Analysis",
     "DataWarning",
+    "Evaluation",
     "ExposureRegressor",
     "GoodnessOfFit",
     "HurdleRegressor",
     "HypothesisTest",
     "NegBinRegressor",
+    "PenaltySearchCV",
     "PoissonCountRegressor",
     "QuasiPoissonRegressor",
     "RankWarning",
@@ -29,6 +34,8 @@ __all__ = [
     "ZeroTest",
     "analyze",
     "compare_models",
+    "cross_compare",
+    "evaluate",
     "lr_test",
     "qaic",
     "regularization_path",

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from sklearn.compose import make_column_transformer
 from sklearn.model_selection import GridSearchCV, cross_val_predict
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures
+from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
 
 from sklearn_overdisp import (
     DataWarning,
@@ -268,3 +268,12 @@ def test_a_main_effect_under_an_interaction_is_not_stated_as_the_effect(visits, 
         text.get_text() for text in plots.irr_forest(model, reference_rows=True).texts
     ]
     plt.close("all")
+
+
+def test_a_formula_names_the_columns_that_a_pipeline_makes(visits):
+    X, y = visits[["age", "dose", "years"]], visits["y"]
+    steps = make_pipeline(StandardScaler(), NegBinRegressor(formula="dose * ns(age, 2)"))
+    model = ExposureRegressor(steps, exposure="years").fit(X, y)
+    want = NegBinRegressor(formula="dose * ns(age, 2)", exposure="years").fit(X, y)
+    assert_allclose(model.predict(X), want.predict(X))
+    assert_allclose(*(analyze(each, X, y).marginal_effects() for each in (model, want)), 1e-5)

@@ -17,7 +17,7 @@ PAGES = [
 ]
 LAYERS = """
 _typing _caching _warnings _families _backends _data _terms _optimize _fitting _inference _reporting
-_estimators plots _analysis _comparison datasets __init__
+_estimators _figures plots _analysis _comparison metrics datasets __init__
 """
 
 
@@ -47,6 +47,7 @@ def run(example, *arguments, folder):
         ("grid_search.py", "HurdleRegressor()"),
         ("analysis.py", "report.html"),
         ("interrupted_time_series.py", "HAC errors"),
+        ("claim_frequency.py", "Boosting: Gini"),
         ("dask_parquet.py", "pass 3 over"),
     ],
 )

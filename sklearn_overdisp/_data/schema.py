@@ -12,7 +12,7 @@ from .._backends.design import Design, Layout
 from .._caching import cached_property
 from .._typing import Data, Indices, Mask
 from .._warnings import listing
-from .columns import Table, read_table
+from .columns import Labelled, Table, read_table
 from .headers import Header, check_header, find_column, match_columns
 from .levels import choose_levels, find_level, match_levels, report_unseen
 from .series import Coded
@@ -99,6 +99,7 @@ class Schema(ABC):
 
     def read(self, estimator: Any, X: Data, given: dict[str, Data]) -> Table:
         """Read X, and check its columns against the fit's. Those with a role may be absent."""
+        X = X.X if isinstance(X, Labelled) else X
         table = read_table(X)
         headers = Header(self.names, self.named), Header(table.names, table.named)
         check_header(estimator, X, *headers, self.roles)

@@ -20,7 +20,7 @@ from .._data.training import Amend, MemorySource, Source, Training, prepare
 from .._data.weights import WEIGHT_KINDS
 from .._families.base import Family
 from .._families.distributions import LARGEST_DRAW, TOO_LARGE
-from .._fitting.driver import fit_model
+from .._fitting.driver import Fit, fit_model
 from .._fitting.specification import Earlier, Specification
 from .._inference import distributions, predictions
 from .._inference.conclude import conclude
@@ -184,6 +184,9 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
                 start = Earlier([part.coef for part in parts], earlier.theta)
         control = replace(self._control(), repeated=training.weight_kind == "frequency")
         fit = fit_model(specification, training.rows, control, start)
+        return self._conclude(training, fit)
+
+    def _conclude(self, training: Training, fit: Fit) -> Fitted:
         return conclude(training, fit, self.cov_type, getattr(self, "lags", None), self._quasi)
 
     def fit(
@@ -227,6 +230,9 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             check_exponents(training, self.weight_kind, fitted.parts[0].coef)
         for message, category in problems(fitted):
             warn(message, category)
+        return self._keep(fitted, X)
+
+    def _keep(self, fitted: Fitted, X: Data) -> Self:
         attributes = self._attributes(fitted)
         names, named = fitted.schema.names, fitted.schema.named
         if isinstance(fitted.schema, FormulaSchema):  # It has only the columns that it uses.

@@ -33,6 +33,7 @@ from .routing import (
     weight_name,
 )
 from .saved import SavedMixin
+from .search import PenaltySearchCV
 from .steps import last_step, nested, output_names, unwrap
 from .two_part import TwoPartModel
 
@@ -46,7 +47,7 @@ def _forwarded(method: Callable[..., Any], rows: bool = False) -> Any:
 
     def is_offered(wrapper: Any) -> bool:
         last = last_step(vars(wrapper).get("estimator_", wrapper.estimator))
-        return isinstance(last, CountModel) and hasattr(last, name)
+        return isinstance(last, CountModel | PenaltySearchCV) and hasattr(last, name)
 
     def on_rows(self: Any, X: Data, *args: Any, **kwargs: Any) -> Any:
         last, inner, vectors = self._inner(X)
@@ -190,12 +191,12 @@ class ExposureRegressor(
         inner_names, last = column_names(inner), estimator
         while isinstance(last, Pipeline):
             inner, last = fit_transformers(last, inner, rates, exposure, metadata), last[-1]
-        if isinstance(last, CountModel):
+        if isinstance(last, CountModel | PenaltySearchCV):
             if not is_frame(inner):
                 labels = output_names(unwrap(estimator)[0], inner_names, np.shape(inner)[1])
                 inner = inner if labels is None else Labelled(inner, labels)
             name = weight_name(last, "fit", metadata, True)
-            others = {} if routing_is_on() else params
+            others = requested(last, "fit", params) if routing_is_on() else params
             last.fit(inner, y, None if name is None else metadata[name], **vectors, **others)
         elif not isinstance(last, FrozenEstimator):
             fit_to_rates(last, inner, rates, exposure, metadata, last=True)

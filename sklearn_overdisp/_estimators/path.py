@@ -44,6 +44,14 @@ class RegularizationPath:
         return pd.DataFrame(self.coefs, pd.Index(self.alphas, name="alpha"), self.coef_names)
 
 
+def listed_alphas(alphas: Any) -> Array:
+    """Check the penalties that a user lists, and put the strongest first."""
+    values: Array = np.sort(np.asarray(alphas, dtype=float).ravel())[::-1]
+    if not (values.size and values[-1] > 0 and np.isfinite(values[0])):
+        raise ValueError("alphas must be positive and finite. For alpha=0, use fit.")
+    return values
+
+
 def regularization_path(
     estimator: LogLinearModel,
     X: Data,
@@ -99,9 +107,7 @@ def regularization_path(
                 "l1_ratio above 0 on the estimator, or list the alphas."
             )
     else:
-        alphas = np.sort(np.asarray(alphas, dtype=float).ravel())[::-1]
-        if not (alphas.size and alphas[-1] > 0 and np.isfinite(alphas[0])):
-            raise ValueError("alphas must be positive and finite. For alpha=0, use fit.")
+        alphas = listed_alphas(alphas)
     given = {"y": y, "sample_weight": sample_weight, "exposure": exposure, "offset": offset}
     with all_cores(is_large(X)):
         training = estimator._prepare(X, given)
@@ -111,7 +117,7 @@ def regularization_path(
             strongest = strongest_penalty(specification, training.rows)
             alphas = strongest * np.geomspace(1, eps, int(alphas))
         found, failed = [], 0
-        for fit in follow_path(specification, training.rows, alphas, control):
+        for fit, _ in follow_path(specification, training.rows, alphas, control):
             basis = fit.objective.model.bases[0]
             found.append((basis.expand(fit.coef[: len(basis)]), fit.theta))
             failed += not fit.converged

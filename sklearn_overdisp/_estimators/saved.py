@@ -25,7 +25,7 @@ converged boundaries
 """
 _SCHEMAS: dict[str, tuple[type[Schema], str]] = {
     "columns": (ColumnSchema, "levels references in_full"),
-    "formula": (FormulaSchema, "variables parts offsets left_side"),
+    "formula": (FormulaSchema, "variables parts offsets left_side labels"),
 }
 _SCHEMA = "names named roles intercept handle_unknown single"
 _PART = """

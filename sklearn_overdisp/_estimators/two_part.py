@@ -97,7 +97,8 @@ class TwoPartModel(CountModel):
         slots = replace(schema, in_full=None).column_slots
         return np.array([0, *(slot for j in columns for slot in slots[j])], np.intp)
 
-    def _solve(self, training: Training, earlier: Fitted | None) -> Fitted:
+    def _prepare(self, X: Data, given: dict[str, Data]) -> Training:
+        training = super()._prepare(X, given)
         if training.rows.totals.fractions:
             fractions = training.rows.sum(_fractions)
             what = "y times sample_weight" if training.weight_kind == "exposure" else "y"
@@ -106,7 +107,7 @@ class TwoPartModel(CountModel):
                 f"{fractions[0]:.10g}. The chance of a zero means nothing for those: use "
                 "QuasiPoissonRegressor or NegBinRegressor."
             )
-        return super()._solve(training, earlier)
+        return training
 
     def _family(self) -> Family:
         return type(self)._wrapper(COUNT_FAMILIES[self.family])

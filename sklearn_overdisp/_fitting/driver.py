@@ -93,9 +93,9 @@ def fit_model(
     objective, support = set_up(specification, rows)
     start = earlier.restated(objective.model) if earlier and support.rows is rows else None
     solution = search(objective, support.sample, control, start)
-    fit = _describe(specification, rows, support, solution)
+    fit = describe(specification, rows, support, solution)
     if (again := _if_inexact(fit, solution, control)) is not None:
-        fit = _describe(specification, rows, support, again)
+        fit = describe(specification, rows, support, again)
     return fit
 
 
@@ -112,9 +112,8 @@ def _at_boundaries(solution: Solution) -> tuple[Array, dict[int, Divergence]]:
     return params, found
 
 
-def _describe(
-    specification: Specification, rows: Rows, support: Support, solution: Solution
-) -> Fit:
+def describe(specification: Specification, rows: Rows, support: Support, solution: Solution) -> Fit:
+    """Find the boundaries that a solution has reached, and make the last pass."""
     objective, theta, boundaries = solution.objective, solution.theta, []
     params, diverging = _at_boundaries(solution)
     model, family = objective.model, objective.model.family

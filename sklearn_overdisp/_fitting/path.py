@@ -1,7 +1,8 @@
 """Fit one specification at a sequence of penalties, each from the solution before it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,9 +12,12 @@ from .._optimize.objective import Objective
 from .._optimize.penalties import ElasticNet
 from .._optimize.solver import Control, Solution
 from .._typing import Array
-from .driver import search, set_up
+from .driver import Fit, describe, search, set_up
 from .specification import Specification
 from .theta import find_peaks, nearest_peak
+
+# On this many rows, a peak in theta that has no near rival is trusted while log theta stays nearby.
+_MANY_ROWS, _NEARBY = 2_000, 0.2
 
 
 def strongest_penalty(specification: Specification, rows: Rows) -> float:
@@ -54,11 +58,11 @@ def strongest_penalty(specification: Specification, rows: Rows) -> float:
 
 def follow_path(
     specification: Specification, rows: Rows, alphas: Array, control: Control
-) -> Iterator[Solution]:
-    """Yield the solution at each of some falling penalties."""
+) -> Iterator[tuple[Solution, Callable[[], Fit]]]:
+    """Yield the solution at each of some falling penalties, and a way to describe it in full."""
     weakest = replace(specification.penalty, alpha=float(alphas[-1]))
     objective, support = set_up(replace(specification, penalty=weakest), rows)
-    quiet, fit = replace(control, report=None), None
+    quiet, fit, lone_peak = replace(control, report=None), None, np.nan
     for number, alpha in enumerate(alphas, 1):
         control.say(f"alpha {alpha:.4g} ({number} of {len(alphas)})")
         objective = replace(objective, shrinkage=replace(weakest, alpha=float(alpha)))
@@ -67,6 +71,11 @@ def follow_path(
         else:
             guess = None if weakest.ridge else fit.information
             fit = nearest_peak(objective, fit.coef, fit.theta, quiet, guess)
-            if support.sample is None:
-                fit = find_peaks(objective, fit, quiet)[0]
-        yield fit
+            if support.sample is None and not abs(np.log(fit.theta) - lone_peak) < _NEARBY:
+                slack = 0.0 if rows.n_rows < _MANY_ROWS else rows.totals.weight / 50
+                fit, *rivals = find_peaks(objective, fit, quiet, slack)
+                lone_peak = (
+                    np.log(fit.theta) if slack and not rivals and fit.theta < np.inf else np.nan
+                )
+        own = replace(specification, penalty=replace(weakest, alpha=float(alpha)))
+        yield fit, partial(describe, own, rows, support, fit)

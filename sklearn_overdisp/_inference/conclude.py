@@ -40,7 +40,7 @@ def sampling_of(
     return Sampling(cov_type, weight_kind == "frequency", n_obs, max(n_obs - n_params, 0), pearson)
 
 
-def _with_averages(training: Training, *parts: Estimates) -> tuple[Estimates, ...]:
+def with_averages(training: Training, *parts: Estimates) -> tuple[Estimates, ...]:
     """Give each factor's unseen level the exposure-weighted mean of the levels' ratios."""
     rows = training.rows
     if training.schema.handle_unknown == "error" or not training.schema.averaged():
@@ -120,7 +120,7 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None, quas
         specified=specification.family,
         is_quasi=quasi,
         schema=training.schema,
-        parts=_with_averages(training, *fit.parts),
+        parts=with_averages(training, *fit.parts),
         covariance=covariance,
         theta=fit.theta,
         theta_estimated=estimated,

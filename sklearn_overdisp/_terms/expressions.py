@@ -164,7 +164,7 @@ def learn(expression: Expression, table: Table) -> None:
             raise ValueError(f"In the formula's {part['text']}, {error}") from None
 
 
-def evaluate(expression: Expression, table: Table) -> Any:
+def value_of(expression: Expression, table: Table) -> Any:
     """Return a variable: a column of numbers, a matrix of them, or a `Coded` factor."""
     op, args, value = expression["op"], expression["args"], expression["value"]
     if op == "name":
@@ -174,9 +174,9 @@ def evaluate(expression: Expression, table: Table) -> Any:
     if op == "text":
         return Coded(np.zeros(table.n_rows, np.intp), [value], "text")
     if (op, value) == ("call", "I"):
-        return evaluate(args[0], table)
+        return value_of(args[0], table)
     if (op, value) == ("call", "C"):
-        return _as_factor(evaluate(args[0], table))
+        return _as_factor(value_of(args[0], table))
     if op in ("==", "!=") and any(each["op"] == "text" for each in args):
         return _compare_text(expression, table)
     values = [numbers(each, table) for each in args]
@@ -203,7 +203,7 @@ def _as_factor(column: Any) -> Coded:
 
 def _compare_text(expression: Expression, table: Table) -> Coded:
     other, text = sorted(expression["args"], key=lambda each: each["op"] == "text")
-    column = _as_factor(evaluate(other, table))
+    column = _as_factor(value_of(other, table))
     same = np.array([identity(level) == identity(text["value"]) for level in column.levels], bool)
     results = np.append(same == (expression["op"] == "=="), -1)
     return Coded(results[column.codes], [False, True], "boolean")
@@ -212,7 +212,7 @@ def _compare_text(expression: Expression, table: Table) -> Coded:
 def numbers(expression: Expression, table: Table) -> Array:
     """Evaluate an expression that has to be numeric."""
     label = f"In the formula, {expression['text']}"
-    return np.asarray(as_numbers(evaluate(expression, table), label), dtype=np.float64)
+    return np.asarray(as_numbers(value_of(expression, table), label), dtype=np.float64)
 
 
 def checked(expression: Expression, table: Table, needed: Mask | None) -> Array:
@@ -228,7 +228,7 @@ def refuse_undefined(expression: Expression, table: Table, needed: Mask | None) 
     """Raise for the innermost part of an expression that has no finite value in a needed row."""
 
     def undefined(part: Expression) -> Mask:
-        values = evaluate(part, table)
+        values = value_of(part, table)
         bad = values.codes < 0 if isinstance(values, Coded) else ~np.isfinite(values.astype(float))
         return np.asarray(
             bad.reshape(table.n_rows, -1).any(axis=1) & (True if needed is None else needed)

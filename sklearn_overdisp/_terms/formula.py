@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._data.columns import read_table
+from .._data.columns import Labelled, read_table
 from .._data.frames import header_of
 from .._data.headers import find_roles
 from .._data.levels import choose_levels, find_level
@@ -26,10 +26,10 @@ from .expressions import (
     Expression,
     checked,
     columns_in,
-    evaluate,
     identity_of,
     learn,
     refuse_undefined,
+    value_of,
     walk,
 )
 from .schema import FormulaSchema
@@ -50,6 +50,7 @@ class Formula:
     ) -> None:
         """``keys`` names the columns that have roles, and maps y to None if y is not given."""
         names, named = header_of(X)
+        self.labels = names if isinstance(X, Labelled) else []
         checker, (left, right) = Checker(text, names), parse(text)
         if left is not None and left["op"] != "name":
             raise checker.error(left, "the left side must be the name of the column of counts.")
@@ -124,6 +125,7 @@ class Formula:
             parts,
             self.offsets,
             self.left_side,
+            self.labels,
         )
         for name in parts:
             refuse_repeats(schema.named_terms(schema.slots(name)))
@@ -157,7 +159,7 @@ def _describe(expressions: list[Expression], chunk: Chunk) -> tuple[Any, ...]:
     """Return the `Levels` of each factor, and None for each number."""
     found = []
     for each in expressions:
-        column = None if "options" in each else evaluate(each, chunk.table)
+        column = None if "options" in each else value_of(each, chunk.table)
         if isinstance(column, Coded):
             if column.codes.min(initial=0) < 0:
                 refuse_undefined(each, chunk.table, chunk.kept)

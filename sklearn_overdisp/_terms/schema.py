@@ -10,7 +10,7 @@ from scipy import sparse
 from .._backends.design import Design, Layout
 from .._backends.rows import add
 from .._caching import cached_property
-from .._data.columns import Table, read_table
+from .._data.columns import Labelled, Table, is_frame, read_table
 from .._data.frames import named_columns
 from .._data.headers import absent_column
 from .._data.schema import INTERCEPT, Factor, Schema, Term, check_unseen, level_codes
@@ -22,10 +22,10 @@ from .expressions import (
     Expression,
     checked,
     columns_in,
-    evaluate,
     has_step,
     numbers,
     refuse_undefined,
+    value_of,
 )
 
 
@@ -67,6 +67,8 @@ class FormulaSchema(Schema):
     offsets: dict[str, list[Expression]]
     """Of the "mean", of the "zero" part, and those of the mean that are "not zero" part's."""
     left_side: str | None
+    labels: list[str]
+    """The names that a pipeline gave the columns of an array, if X was one."""
 
     @cached_property
     def _coded(self) -> tuple[dict[Coding, CodedTerm], Layout, dict[int, int]]:
@@ -167,6 +169,12 @@ class FormulaSchema(Schema):
 
     def view(self, X: Data, given: dict[str, Data]) -> Data:
         """Return X without the columns that neither the model nor ``given`` names."""
+        if (
+            self.labels
+            and not (isinstance(X, Labelled) or is_frame(X))
+            and np.shape(X)[1:] == (len(self.labels),)
+        ):
+            X = Labelled(X, self.labels)
         roles = {j for role, j in self.roles.items() if role in ("y", "sample_weight")}
         wanted = [
             name for j, name in enumerate(self.names) if j in self.predictors or j not in roles
@@ -196,7 +204,7 @@ class FormulaSchema(Schema):
         """Report the levels that the fit did not see, in the rows that are ``needed``."""
         for each in self.variables if self.handle_unknown != "average" else []:
             if "levels" in each:
-                column, name = evaluate(each["expression"], table), each["expression"]["text"]
+                column, name = value_of(each["expression"], table), each["expression"]["text"]
                 check_unseen(column, each["levels"], needed, name, self.handle_unknown)
 
     def _values(self, table: Table, needed: Mask | None) -> dict[int, Any]:
@@ -205,7 +213,7 @@ class FormulaSchema(Schema):
         for k, each in enumerate(self.variables):
             expression = each["expression"]
             if "levels" in each:
-                column = evaluate(expression, table)
+                column = value_of(expression, table)
                 if (
                     expression["op"] != "name"
                     and getattr(column, "codes", np.zeros(0)).min(initial=0) < 0
@@ -287,7 +295,7 @@ class FormulaSchema(Schema):
             values: dict[int, Any] = {}
             for k, each in term.variables.items():
                 if k in term.kept:
-                    column = evaluate(each["expression"], table)
+                    column = value_of(each["expression"], table)
                     check_unseen(column, each["levels"], None, each["expression"]["text"], "error")
                     values[k] = level_codes(column, each["levels"])
                 else:

@@ -1,0 +1,203 @@
+"""Compare any regressors on the same folds."""
+
+import warnings
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.model_selection import GroupKFold, check_cv
+from sklearn.pipeline import Pipeline
+from sklearn.utils.parallel import Parallel, delayed
+
+from .._data.frames import as_matrix, column_of, header_of, select
+from .._data.headers import find_column
+from .._estimators.routing import routing_is_on
+from .._inference.results import noted
+from .._typing import Array, Data, Indices
+from .._warnings import listing
+from .held_out import (
+    Predictor,
+    named_exposure,
+    pooled_scores,
+    predict_rows,
+    read_outcomes,
+    unit_deviances,
+)
+
+BASELINE = "Pooled rate"
+
+
+def _weight_keyword(model: Any) -> str:
+    """Return the keyword under which ``fit`` takes weights for the last step."""
+    if isinstance(model, Pipeline) and not routing_is_on():
+        name, last = model.steps[-1]
+        return f"{name}__{_weight_keyword(last)}"
+    return _weight_keyword(model.estimator) if hasattr(model, "refit") else "sample_weight"
+
+
+def _one_fold(
+    name: Any,
+    model: Any,
+    X: Data,
+    y: Array,
+    weight: Array | None,
+    number: int,
+    fold: tuple[Indices, Indices],
+    groups: Any,
+) -> tuple[dict[str, Array], Array | None]:
+    """Return the held-out rows' results and, from the first fold, the model's exposure for all."""
+    train, test = fold
+    try:
+        given = {} if weight is None else {_weight_keyword(model): weight[train]}
+        if groups is not None and "Group" in type(getattr(model, "cv", None)).__name__:
+            given["groups"] = groups[train]
+        model = clone(model).fit(select(X, train), y[train], **given)
+        rows = predict_rows(model, select(X, test), y[test])
+        return rows, None if number else Predictor.of(model, X).exposure()
+    except Exception as error:
+        error.add_note(f"This happened to the model {name!r}, in fold {number + 1}.")
+        raise
+
+
+def _shared_exposure(found: dict[Any, Array | None], n_rows: int) -> Array:
+    exposed = {name: each for name, each in found.items() if each is not None}
+    first = next(iter(exposed.values()), np.ones(n_rows))
+    if not all(np.allclose(each, first, rtol=1e-6, atol=0) for each in exposed.values()):
+        raise ValueError(
+            f"The models {listing(exposed)} do not all have one exposure. Name the one for rates "
+            "and "
+            "the baseline with exposure=."
+        )
+    return first
+
+
+def _paired(differences: Array, weight: Array, units: Indices) -> tuple[float, float]:
+    """Return a weighted mean and its standard error, where only different units are independent."""
+    if not np.isfinite(differences).all():
+        return np.inf, np.nan
+    mean, n_units = np.average(differences, weights=weight), len(np.unique(units))
+    sums = np.bincount(units, weight * (differences - mean))
+    variance = n_units / (n_units - 1) * (sums @ sums) if n_units > 1 else np.nan
+    return float(mean), float(np.sqrt(variance) / weight.sum())
+
+
+def cross_compare(
+    models: Mapping[Any, Any],
+    X: Data,
+    y: Data,
+    *,
+    cv: Any = 5,
+    groups: Data = None,
+    exposure: str | int | None = None,
+    sample_weight: Data = None,
+    n_jobs: int | None = None,
+    verbose: int = 0,
+) -> pd.DataFrame:
+    """Cross-validate several regressors on the same folds, and pool their held-out rows.
+
+    Parameters
+    ----------
+    models : dict
+        Any scikit-learn regressors of the counts, by name. One that fails in a fold raises.
+    X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+        What every model is given, the exposure's column included.
+    y : array-like of shape (n_samples,)
+        The counts.
+    cv : int, splitter or iterable, default=5
+        As in scikit-learn. A number means ``KFold``, unshuffled, or ``GroupKFold`` with groups.
+    groups : array-like of shape (n_samples,) or str, default=None
+        Each row's group, or its column, for the splitter and the standard errors.
+    exposure : str or int, default=None
+        The column for the baseline and for rates. By default, the one that the models use.
+    sample_weight : array-like of shape (n_samples,), default=None
+        Weights for the fits and the scores.
+    n_jobs : int, default=None
+        The number of fits to run at once.
+    verbose : int, default=0
+        Whether to print progress.
+
+    Returns
+    -------
+    DataFrame
+        A row for each model, and last the baseline "Pooled rate". ``rmse``, ``mae``, ``deviance``
+        (Poisson), ``log_score`` and ``crps`` are means over the held-out rows. ``d2`` is the share
+        of the deviance explained beyond their mean, and ``d2_rate`` beyond their pooled rate.
+        ``coverage`` is that of 95% intervals for counts. ``deviance_diff`` is the deviance less the
+        lowest, and ``deviance_diff_se`` its paired standard error. Scores that need a distribution
+        are NaN for a model without one.
+
+    Examples
+    --------
+    >>> from sklearn_overdisp import NegBinRegressor, PoissonCountRegressor, cross_compare
+    >>> from sklearn_overdisp.datasets import make_count_data
+    >>> kinds = {"Poisson": PoissonCountRegressor, "NB": NegBinRegressor}
+    >>> models = {name: kind(exposure="exposure") for name, kind in kinds.items()}
+    >>> cross_compare(models, *make_count_data())["log_score"].idxmax()
+    'NB'
+    """
+    if not isinstance(models, Mapping) or not models or BASELINE in models:
+        raise ValueError(f"models must be a dict of regressors, by any names but {BASELINE!r}.")
+    X = as_matrix(X)
+    y, weight = read_outcomes(X, y, sample_weight)
+    sizes = None if exposure is None else named_exposure(X, exposure)
+    units = np.arange(len(y))
+    if groups is not None:
+        if isinstance(groups, str):
+            groups = column_of(X, find_column(groups, *header_of(X), "groups"))
+        groups = np.asarray(groups)
+        if groups.shape != y.shape or pd.isna(groups).any():
+            raise ValueError("groups must have one label for each row, and none missing.")
+        units = pd.factorize(groups)[0]
+    splitter = GroupKFold(cv) if groups is not None and isinstance(cv, Integral) else check_cv(cv)
+    with warnings.catch_warnings():  # The standard errors use the groups even if the splits do not.
+        warnings.filterwarnings("ignore", "The groups parameter is ignored")
+        folds = [
+            (np.arange(len(y))[a], np.arange(len(y))[b]) for a, b in splitter.split(X, y, groups)
+        ]
+    tasks = [(name, number) for name in models for number in range(len(folds))]
+    fitted_weight = None if sample_weight is None else weight
+    results = Parallel(n_jobs, return_as="generator")(
+        delayed(_one_fold)(name, models[name], X, y, fitted_weight, k, folds[k], groups)
+        for name, k in tasks
+    )
+    pieces: dict[Any, list[dict[str, Array]]] = {name: [] for name in models}
+    exposures: dict[Any, Array | None] = {}
+    for (name, number), (rows, own) in zip(tasks, results, strict=True):
+        pieces[name].append(rows)
+        exposures.setdefault(name, own)
+        if verbose:
+            print(f"[cross_compare] {name}: fold {number + 1} of {len(folds)}", flush=True)
+    sizes = _shared_exposure(exposures, len(y)) if sizes is None else sizes
+    held = np.concatenate([test for _, test in folds])
+    pooled = {
+        name: {key: np.concatenate([p[key] for p in each]) for key in each[0]}
+        for name, each in pieces.items()
+    }
+    baseline = [sizes[b] * (weight[a] @ y[a]) / (weight[a] @ sizes[a]) for a, b in folds]
+    pooled[BASELINE] = dict.fromkeys(next(iter(pooled.values())), np.full(len(held), np.nan))
+    pooled[BASELINE]["mean"] = np.concatenate(baseline)
+    table = pd.DataFrame.from_dict(
+        {
+            name: pooled_scores(rows, y[held], weight[held], sizes[held])
+            for name, rows in pooled.items()
+        },
+        orient="index",
+    ).rename_axis("model")
+    kept = weight[held] > 0
+    deviances = {name: unit_deviances(y[held], rows["mean"])[kept] for name, rows in pooled.items()}
+    with np.errstate(invalid="ignore"):
+        gaps = [each - deviances[table["deviance"].idxmin()] for each in deviances.values()]
+    table[["deviance_diff", "deviance_diff_se"]] = [
+        _paired(g, weight[held][kept], units[held][kept]) for g in gaps
+    ]
+    notes = [] if np.ptp(sizes) else ["There is no exposure, so the pooled rate is the mean of y."]
+    if impossible := list(table.index[np.isinf(table["deviance"])]):
+        notes.append(
+            f"The deviance of {listing(impossible)} is infinite: some prediction is negative, or "
+            "is "
+            "0 for a row with events."
+        )
+    return noted(table, *notes)

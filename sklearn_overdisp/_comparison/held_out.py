@@ -1,0 +1,134 @@
+"""What any fitted regressor predicts for rows that it has not seen, and the scores of that."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._data.frames import as_matrix, header_of, take_out
+from .._data.headers import find_column
+from .._data.rates import checked_vectors, total_exposure
+from .._estimators.base import CountModel
+from .._estimators.exposure import ExposureRegressor
+from .._estimators.search import WithExposure
+from .._estimators.steps import unwrap
+from .._families.crps import crps
+from .._families.special import half_deviance
+from .._typing import Array, Data
+from .._warnings import counted
+
+COVERAGE = 0.95
+
+
+class Predictor(NamedTuple):
+    """The model inside whatever wraps it, with the input and keywords that reach it."""
+
+    model: Any
+    X: Data
+    keywords: dict[str, Data]
+
+    @staticmethod
+    def of(model: Any, X: Data) -> "Predictor":
+        """Pass X through the pipelines, searches and exposure wrappers around a model."""
+        steps, model = unwrap(model)
+        for step in steps:
+            X = step.transform(X)
+        if not isinstance(model, ExposureRegressor):
+            return Predictor(model, X, {})
+        last, inner, vectors = model._inner(X)
+        if not isinstance(last, CountModel) or last.weight_kind_ == "exposure":
+            vectors = {"exposure": total_exposure(vectors, np.shape(X)[0])}
+        return Predictor(last, inner, vectors)
+
+    @property
+    def has_distribution(self) -> bool:
+        """Whether the model gives each count a probability."""
+        return isinstance(self.model, CountModel | WithExposure) and not self.model._quasi
+
+    def distribution(self) -> Any:
+        """Return the frozen distribution of each row's count, or raise if there is none."""
+        if not isinstance(self.model, CountModel | WithExposure):
+            raise ValueError(
+                f"{type(self.model).__name__} predicts only a mean, so it has no distribution to "
+                "judge. Score it by its Poisson deviance."
+            )
+        return self.model.predict_distribution(self.X, **self.keywords)
+
+    def exposure(self) -> Array | None:
+        """Return the exposure that the model takes from X, if it takes any."""
+        vectors = self.keywords
+        if isinstance(self.model, CountModel) and not vectors:
+            vectors = self.model._chunk(self.X, {"exposure": None, "offset": None})[1].vectors
+        own: dict[str, Data] = {
+            role: vectors[role] for role in ("exposure", "offset") if role in vectors
+        }
+        return total_exposure(own, as_matrix(self.X).shape[0]) if own else None
+
+
+def read_outcomes(X: Data, y: Data, sample_weight: Data) -> tuple[Array, Array]:
+    """Return the counts and the weights, checked."""
+    if y is None or isinstance(y, str) or isinstance(sample_weight, str):
+        raise ValueError("y and sample_weight are needed here as values, not as names of columns.")
+    vectors = checked_vectors({"y": y, "sample_weight": sample_weight}, X.shape[0])
+    weight = vectors.get("sample_weight", np.ones(X.shape[0]))
+    if not weight.any():
+        raise ValueError("No row has any weight, so there is nothing to score.")
+    return np.where(weight > 0, vectors["y"], 0.0), weight
+
+
+def named_exposure(X: Data, key: Any) -> Array:
+    """Return the column of X that ``exposure=`` names."""
+    j = find_column(key, *header_of(X), "exposure")
+    return total_exposure(take_out(X, {"exposure": j})[1], X.shape[0])
+
+
+def predict_rows(model: Any, X: Data, y: Array) -> dict[str, Array]:
+    """Return each row's mean; and with a distribution, what its count scores under that."""
+    mean = np.asarray(model.predict(X), dtype=float).reshape(len(y))
+    if np.isnan(mean).any():
+        raise ValueError(
+            f"{type(model).__name__} predicted NaN for {counted(int(np.isnan(mean).sum()), 'row')}."
+        )
+    rows = dict.fromkeys(["log_score", "crps", "coverage"], np.full(len(y), np.nan)) | {
+        "mean": mean
+    }
+    predictor = Predictor.of(model, X)
+    if predictor.has_distribution and not (y % 1).any():
+        distribution = predictor.distribution()
+        ends = predictor.model.predict_interval(
+            predictor.X, "count", COVERAGE, **predictor.keywords
+        ).T
+        if np.isnan(ends).any():  # Where the mean has no error, the estimates stand as they are.
+            ends = np.where(np.isnan(ends), distribution.interval(COVERAGE), ends)
+        rows["log_score"], rows["crps"] = distribution.logpmf(y), crps(distribution, y)
+        rows["coverage"] = 1.0 * ((ends[0] <= y) & (y <= ends[1]))
+    return rows
+
+
+def unit_deviances(y: Array, mean: Array) -> Array:
+    """Return each row's Poisson deviance, which is infinite if its mean is impossible."""
+    with np.errstate(all="ignore"):
+        halves = half_deviance(y, np.log(mean), np.inf)
+    return np.where((mean < 0) | np.isinf(mean), np.inf, 2 * halves)
+
+
+def pooled_scores(
+    rows: dict[str, Array], y: Array, weight: Array, exposure: Array
+) -> dict[str, float]:
+    """Average the scores of some rows."""
+
+    def average(values: Array) -> float:
+        return float(np.average(values[weight > 0], weights=weight[weight > 0]))
+
+    def explained(baseline: Array) -> float:
+        null = average(unit_deviances(y, baseline))
+        return 1 - deviance / null if null > 1e-14 * average(y) else float(deviance == 0)
+
+    deviance = average(unit_deviances(y, rows["mean"]))
+    return {
+        "rmse": average((y - rows["mean"]) ** 2) ** 0.5,
+        "mae": average(np.abs(y - rows["mean"])),
+        "deviance": deviance,
+        "d2": explained(np.full(len(y), average(y))),
+        "d2_rate": explained(exposure * average(y) / average(exposure)),
+        **{name: average(rows[name]) for name in ("log_score", "crps", "coverage")},
+    }

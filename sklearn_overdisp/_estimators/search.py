@@ -1,0 +1,351 @@
+"""Choose a penalty by cross-validation along warm-started paths."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import wraps
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse, stats
+from sklearn import config_context
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin, clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import check_cv
+from sklearn.utils import get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from .._backends.threads import all_cores
+from .._data.columns import Labelled, is_frame
+from .._data.frames import as_matrix, select
+from .._data.training import Training
+from .._fitting.estimates import Estimates
+from .._fitting.path import follow_path, strongest_penalty
+from .._inference.conclude import with_averages
+from .._inference.predictions import new_rows
+from .._inference.results import check_choice
+from .._inference.scores import Deviances
+from .._optimize.penalties import ElasticNet
+from .._optimize.solver import Solution
+from .._typing import Array, Data, Indices
+from .._warnings import counted, warn
+from .base import CountModel, check_number, forget_fit, is_large
+from .counts import NegBinRegressor
+from .path import listed_alphas
+from .saved import SavedMixin
+from .two_part import TwoPartModel
+
+# The first and last alpha, as shares of the one at which a lasso of that l1_ratio keeps nothing.
+_LASSO_RANGE = 1.0, 1e-3
+_RIDGE_RANGE = 1e2, 1e-4
+
+
+class WithExposure(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """A fitted model with the exposure of some held-out rows, which a scorer cannot pass on."""
+
+    def __init__(self, model: Any, vectors: dict[str, Data]) -> None:
+        self.model, self.vectors = model, vectors
+
+    @property
+    def _quasi(self) -> bool:
+        return bool(self.model._quasi)
+
+    def predict(self, X: Data) -> Any:
+        """Predict the expected counts."""
+        return self.model.predict(X, **self.vectors)
+
+    def predict_distribution(self, X: Data) -> Any:
+        """Predict their distribution."""
+        return self.model.predict_distribution(X, **self.vectors)
+
+
+def _rows_of(values: Data, rows: Indices) -> Data:
+    """Select rows of X or of a vector. A column's name, or None, stays as it is."""
+    if isinstance(values, Labelled):
+        return values._replace(X=_rows_of(values.X, rows))
+    if values is None or np.isscalar(values):
+        return values
+    return (
+        select(as_matrix(values), rows)
+        if is_frame(values) or np.ndim(values) == 2 or sparse.issparse(values)
+        else np.asarray(values)[rows]
+    )
+
+
+def _delegated(method: Callable[..., Any]) -> Any:
+    """Offer a method of the best estimator, if the estimator has it."""
+    name = method.__name__
+
+    @wraps(method)
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        check_is_fitted(self)
+        return getattr(self.best_estimator_, name)(*args, **kwargs)
+
+    return available_if(lambda search: hasattr(search.estimator, name))(call)
+
+
+class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Choose ``alpha`` and ``l1_ratio`` by cross-validation, as R's ``cv.glmnet`` does.
+
+    Each fold follows a path from the strongest penalty to the weakest, which is much quicker than a
+    grid search. The estimator is then refitted to all the rows. Its predictions, tables and fitted
+    attributes can be read from this object.
+
+    Parameters
+    ----------
+    estimator : estimator
+        One of this package's five regressors. Its ``alpha`` is not used.
+    alphas : int or array-like, default=100
+        The penalties, or their number. A number of them are spaced evenly on a log scale, over
+        three powers of ten down from the smallest that zeroes every coefficient. For ridge, which
+        has no such alpha, they span six, from 100 times the lasso's.
+    l1_ratios : list of float, default=None
+        The values of ``l1_ratio`` to try. By default, the estimator's.
+    cv : int, splitter or iterable, default=5
+        As in scikit-learn.
+    scoring : str or callable, default=None
+        As in scikit-learn. By default, minus the mean Poisson deviance.
+    rule : {"best", "1se"}, default="best"
+        "1se" takes the strongest penalty whose score is within a standard error of the best.
+
+    Attributes
+    ----------
+    alpha_, l1_ratio_, best_score_ : float
+        The penalty that was chosen, and its mean score.
+    best_estimator_ : estimator
+        The estimator with that penalty, fitted to all the rows.
+    cv_results_ : dict of ndarray
+        As ``GridSearchCV``'s, without times, and with the standard errors in ``sem_test_score``.
+
+    Examples
+    --------
+    >>> from sklearn_overdisp import NegBinRegressor, PenaltySearchCV
+    >>> from sklearn_overdisp.datasets import make_count_data
+    >>> lasso = NegBinRegressor(exposure="exposure", l1_ratio=1)
+    >>> search = PenaltySearchCV(lasso, alphas=10).fit(*make_count_data())
+    >>> search.alpha_ == search.best_estimator_.alpha
+    True
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        alphas: Any = 100,
+        l1_ratios: Any = None,
+        cv: Any = 5,
+        scoring: Any = None,
+        rule: str = "best",
+    ) -> None:
+        self.estimator = estimator
+        self.alphas = alphas
+        self.l1_ratios = l1_ratios
+        self.cv = cv
+        self.scoring = scoring
+        self.rule = rule
+
+    def __sklearn_tags__(self) -> Any:
+        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
+        tags.input_tags, tags.target_tags = inner.input_tags, inner.target_tags
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "best_estimator_" in vars(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.endswith("_") and not name.startswith("_") and self.__sklearn_is_fitted__():
+            return getattr(self.best_estimator_, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def fit(
+        self,
+        X: Data,
+        y: Data = None,
+        sample_weight: Data = None,
+        *,
+        groups: Data = None,
+        exposure: Data = None,
+        offset: Data = None,
+    ) -> Self:
+        """Score every penalty in every fold, and refit with the one that the rule picks.
+
+        Parameters
+        ----------
+        X, y, sample_weight, exposure, offset
+            As in the estimator's ``fit``. The weights apply to the scores too.
+        groups : array-like of shape (n_samples,), default=None
+            For the splitter.
+
+        Returns
+        -------
+        self
+            The fitted search.
+        """
+        forget_fit(self)
+        if not isinstance(self.estimator, CountModel):
+            raise ValueError(
+                f"PenaltySearchCV takes one of this package's five regressors, not a "
+                f"{type(self.estimator).__name__}. Make it the last step of a pipeline, inside "
+                "ExposureRegressor."
+            )
+        check_choice("rule", self.rule, ("best", "1se"))
+        listed = np.ravel([self.estimator.l1_ratio] if self.l1_ratios is None else self.l1_ratios)
+        models = [clone(self.estimator).set_params(l1_ratio=each) for each in listed.tolist()]
+        if not models:
+            raise ValueError("l1_ratios must have at least one value.")
+        for model in models:
+            model._check_parameters()
+        given = {"y": y, "sample_weight": sample_weight, "exposure": exposure, "offset": offset}
+        matrix = as_matrix(X.X if isinstance(X, Labelled) else X)
+        with all_cores(is_large(X)):
+            whole = models[0]._prepare(X, given)
+            grids = [self._grid(model, whole) for model in models]
+            # Every fold reads the weights as the whole data does.
+            models = [clone(model).set_params(weight_kind=whole.weight_kind) for model in models]
+            folds = list(check_cv(self.cv).split(matrix, None if isinstance(y, str) else y, groups))
+            scores = np.array(
+                [self._score_fold(models, grids, X, given, k, fold) for k, fold in enumerate(folds)]
+            )
+        alphas, ratios = np.concatenate(grids), np.repeat(listed, list(map(len, grids)))
+        mean = scores.mean(axis=0)
+        if not np.isfinite(mean).any():
+            raise ValueError("No penalty has a finite score in every fold.")
+        with np.errstate(invalid="ignore"):
+            deviation = scores.std(axis=0)
+        error, best = deviation / np.sqrt(max(len(folds) - 1, 1)), int(np.nanargmax(mean))
+        if self.rule == "1se":
+            best = int(np.argmax((mean >= mean[best] - error[best]) & (ratios == ratios[best])))
+        results = {
+            "param_alpha": alphas,
+            "param_l1_ratio": ratios,
+            "params": [
+                {"alpha": a, "l1_ratio": r}
+                for a, r in zip(alphas.tolist(), ratios.tolist(), strict=True)
+            ],
+            **{f"split{k}_test_score": each for k, each in enumerate(scores)},
+            "mean_test_score": mean,
+            "std_test_score": deviation,
+            "sem_test_score": error,
+            "rank_test_score": stats.rankdata(-np.nan_to_num(mean, nan=-np.inf), "min"),
+        }
+        chosen = clone(self.estimator).set_params(**results["params"][best])
+        self.best_estimator_ = chosen.fit(X, y, sample_weight, exposure=exposure, offset=offset)
+        self.alpha_, self.l1_ratio_ = chosen.alpha, chosen.l1_ratio
+        self.best_score_, self.cv_results_ = float(mean[best]), results
+        return self
+
+    def _grid(self, model: CountModel, training: Training) -> Array:
+        if np.ndim(self.alphas):
+            return listed_alphas(self.alphas)
+        check_number("alphas", self.alphas, 1, np.inf, Integral)
+        penalty = ElasticNet(0.0, model.l1_ratio or 1.0)
+        specification = replace(model._specification(training.schema), penalty=penalty)
+        shares = np.geomspace(*(_LASSO_RANGE if model.l1_ratio else _RIDGE_RANGE), self.alphas)
+        return np.asarray(strongest_penalty(specification, training.rows) * shares)
+
+    def _score_fold(
+        self,
+        models: list[CountModel],
+        grids: list[Array],
+        X: Data,
+        given: dict[str, Data],
+        number: int,
+        fold: tuple[Indices, Indices],
+    ) -> list[float]:
+        (X_train, train), (X_test, test) = (
+            (_rows_of(X, rows), {role: _rows_of(each, rows) for role, each in given.items()})
+            for rows in fold
+        )
+        training, scores, failed = models[0]._prepare(X_train, train), [], 0
+        test["y"] = training.schema.response() if test["y"] is None else test["y"]
+        judge = None
+        for model, alphas in zip(models, grids, strict=True):
+            control = replace(model._control(), repeated=training.weight_kind == "frequency")
+            control.say(f"fold {number + 1}, l1_ratio {model.l1_ratio:g}")
+            path = follow_path(
+                model._specification(training.schema),
+                training.rows,
+                alphas,
+                replace(control, report=None),
+            )
+            for solution, in_full in path:
+                failed += not solution.converged
+                if judge is None or self.scoring is not None:
+                    model._keep(model._conclude(training, in_full()), X_train)
+                judge = judge or _HeldOut(model, training, X_test, test)
+                scores.append(
+                    judge.deviance(solution)
+                    if self.scoring is None
+                    else judge.score(model, self.scoring)
+                )
+        if failed:
+            warn(
+                f"{counted(failed, 'fit')} in fold {number + 1} did not converge. Raise max_iter.",
+                ConvergenceWarning,
+            )
+        return scores
+
+    predict = _delegated(CountModel.predict)
+    predict_rate = _delegated(CountModel.predict_rate)
+    score = _delegated(CountModel.score)
+    predict_interval = _delegated(CountModel.predict_interval)
+    predict_distribution = _delegated(CountModel.predict_distribution)
+    sample = _delegated(CountModel.sample)
+    irr_table = _delegated(CountModel.irr_table)
+    summary = _delegated(CountModel.summary)
+    contrast = _delegated(CountModel.contrast)
+    pairwise = _delegated(CountModel.pairwise)
+    wald_test = _delegated(CountModel.wald_test)
+    predict_zero_probability = _delegated(TwoPartModel.predict_zero_probability)
+    odds_ratio_table = _delegated(TwoPartModel.odds_ratio_table)
+    theta_table = _delegated(NegBinRegressor.theta_table)
+
+
+class _HeldOut:
+    """A fold's test rows, read once for all the penalties."""
+
+    def __init__(
+        self, model: CountModel, training: Training, X: Data, given: dict[str, Data]
+    ) -> None:
+        self._training, self._X = training, X
+        fitted, chunk = model._read(X, given)
+        self._rows, self._y = new_rows(fitted, chunk), chunk.vectors["y"]
+        self._design, self._weight = self._rows.design.load(), chunk.vectors.get("sample_weight")
+        self._vectors = {
+            role: given[role] for role in ("exposure", "offset") if given[role] is not None
+        }
+
+    def deviance(self, solution: Solution) -> float:
+        """Return minus the mean Poisson deviance."""
+        model, y, weight, offset = (
+            solution.objective.model,
+            self._y,
+            self._weight,
+            self._rows.offset,
+        )
+        if self._training.weight_kind == "exposure" and weight is not None:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                y, offset, weight = np.where(weight > 0, y * weight, 0.0), np.log(weight), None
+        bases = zip(model.bases[: model.n_linear], model.spans, strict=False)
+        parts = [
+            Estimates.of(basis, solution.params[span], basis.slots, None) for basis, span in bases
+        ]
+        etas = [
+            self._design.dot(part.coef) + role.offset(offset, self._rows.zero_offset)
+            for part, role in zip(
+                with_averages(self._training, *parts), model.family.parts, strict=False
+            )
+        ]
+        etas += [np.log(solution.theta)] * (len(model.family.parts) - len(etas))
+        with np.errstate(over="ignore"):
+            found = Deviances.of(y, np.exp(model.family.log_mean(etas)), weight)
+        return -2 * found.predicted / (found.weight if self._weight is None else self._weight.sum())
+
+    def score(self, model: CountModel, scoring: Any) -> float:
+        """Return what a scorer gives a fitted model."""
+        judged = WithExposure(model, self._vectors) if self._vectors else model
+        weights = {} if self._weight is None else {"sample_weight": self._weight}
+        with config_context(enable_metadata_routing=False):
+            return float(check_scoring(model, scoring)(judged, self._X, self._y, **weights))

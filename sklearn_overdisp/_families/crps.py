@@ -1,0 +1,72 @@
+"""The continuous ranked probability score of a count, in a time that does not depend on its size.
+
+For independent draws X and X', the score of y is ``y - 2 E min(X, y) + E min(X, X')``. The first
+expectation comes from the distribution function, and the second from the characteristic function.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._typing import Array
+from .distributions import negative_binomial, zero_modified
+
+# The spacing, in log tan(t / 2), of the trapezoid rule, and how far it reaches beyond the bulk.
+_STEP, _REACH = 0.2, 22.0
+# Beyond this factor on the positive counts, E min(X, X') is found without a subtraction.
+_LARGE_LIFT = 10.0
+_AS_POISSON = 1e100
+
+
+def _integral(integrand: Callable[[float], Array], spread: Array) -> Array:
+    """Integrate ``integrand(u) / u²`` over u = tan(t / 2) from 0 to infinity, and divide by 2π."""
+    lowest = -_REACH - float(np.log1p(spread.max(initial=0.0)))
+    total = np.zeros(len(spread))
+    for u in np.exp(np.arange(lowest, _REACH, _STEP)):
+        total += integrand(u) / u
+    return total * _STEP / (2 * np.pi)
+
+
+def _mean_minimum(mu: Array, size: Array) -> Array:
+    """Return E min(X, X'): the mean less half the mean distance between two draws."""
+    variance = mu * (1 + mu / size)
+
+    def integrand(u: float) -> Array:  # 1 - |φ|²
+        return -np.expm1(-size * np.log1p(variance / size * (4 * u * u / (1 + u * u))))
+
+    return mu - _integral(integrand, np.sqrt(variance) + mu / size)
+
+
+def _small_mean_minimum(mu: Array, size: Array) -> Array:
+    """Return the same by Parseval's identity, which keeps its digits if nearly all draws are 0."""
+
+    def integrand(u: float) -> Array:  # |1 - φ|²
+        real, imaginary = (mu / size * 2 * each / (1 + u * u) for each in (u * u, u))
+        length = -size * np.log1p(real * (2 + real) + imaginary**2) / 2
+        angle = size * np.arctan2(imaginary, 1 + real)
+        return np.asarray(np.expm1(length) ** 2 + 4 * np.exp(length) * np.sin(angle / 2) ** 2)
+
+    return _integral(integrand, mu + mu / size)
+
+
+def negbin_crps(y: Array, mu: Array, size: Any, lift: Any = 1.0) -> Array:
+    """Score a negative binomial whose chances of the positive counts are multiplied by ``lift``."""
+    y, mu, size, lift = np.broadcast_arrays(y, mu, np.minimum(size, _AS_POISSON), lift)
+    # Counts weighted by their size follow the negative binomial with one more in its size.
+    below = negative_binomial.cdf(y - 1, mu * (1 + 1 / size), size + 1)
+    capped = mu * below + y * negative_binomial.sf(y, mu, size)
+    least, small = np.empty(len(y)), lift > _LARGE_LIFT
+    for at, method in ((small, _small_mean_minimum), (~small, _mean_minimum)):
+        if at.any():
+            least[at] = method(mu[at], size[at])
+    return np.maximum(y - 2 * lift * capped + lift**2 * least, 0.0)
+
+
+def crps(distribution: Any, y: Array) -> Array:
+    """Score each count under a frozen distribution from `Family.distribution`."""
+    if distribution.dist.name == zero_modified.name:
+        positive, mu, size = distribution.args
+        return negbin_crps(y, mu, size, positive / negative_binomial.sf(0, mu, size))
+    mu, *size = distribution.args
+    return negbin_crps(y, mu, size[0] if size else np.inf)
