@@ -17,6 +17,7 @@ from sklearn_overdisp import (
     QuasiPoissonRegressor,
     analyze,
     compare_models,
+    cross_compare,
     lr_test,
 )
 
@@ -124,6 +125,7 @@ def main():
     train, test = train[possible(train)], test[possible(test)]
     examine(fit_all(train, test, "Diabetes_count"), train, "Diabetes_count")
 
+    kept = possible(counties)
     if options.output:
         from sklearn_overdisp import plots
 
@@ -131,9 +133,14 @@ def main():
         plots.influence(analysis).figure.savefig(options.output / "influence.png")
         forest = plots.irr_forest({"All counties": model, "Without impossible rows": clean})
         forest.figure.savefig(options.output / "rate_ratios.png")
-        kept = possible(counties)
         analyze(clean, X[kept], y[kept]).to_html(options.output / "diabetes.html")
-        print(f"The figures and the report are in {options.output}.")
+        print(f"\nThe figures and the report are in {options.output}.")
+
+    print("\n== Five-fold cross-validation, on states that each fit has not seen ==")
+    models = {name: estimator(exposure="POP_Total") for name, estimator in ESTIMATORS.items()}
+    models["NB1"] = NegBinRegressor(exposure="POP_Total", variance="linear")
+    table = cross_compare(models, X[kept], y[kept], groups=counties["State"][kept])
+    print(table.round(3).to_string())
 
 
 if __name__ == "__main__":

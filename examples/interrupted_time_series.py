@@ -9,7 +9,7 @@ from scipy.signal import lfilter
 
 from sklearn_overdisp import QuasiPoissonRegressor, analyze
 
-rng = np.random.default_rng(1)
+rng = np.random.default_rng(0)
 month = np.arange(120)
 data = pd.DataFrame({"month": month, "after": month >= 60, "people": 400_000 + 500 * month})
 shocks = lfilter([1], [1, -0.5], rng.normal(0, 0.05, len(month)))
