@@ -94,6 +94,9 @@ class Design:
     """Each row's number, for each scaled factor."""
     mixture: Sparse | None = None
     """What new rows with unseen levels have besides, by slot. Training rows have none."""
+    beside: dict[tuple[str, int], Any] = field(default_factory=dict)
+    """Row values that have no slots: each random term's "group" and "covariates", and the
+    "abscissa" of each smooth."""
 
     def _scaled(self, k: int, values: Array) -> Array:
         """Multiply values, with a row for each row, by a factor's numbers if it has any."""
@@ -112,7 +115,16 @@ class Design:
             {k: s[rows] for k, s in self.scales.items()},
         )
         mixture = None if self.mixture is None else self.mixture[rows]
-        return Design(self.layout, n_rows, numeric, codes, None, scales, mixture)
+        return Design(
+            self.layout,
+            n_rows,
+            numeric,
+            codes,
+            None,
+            scales,
+            mixture,
+            {k: v[rows] for k, v in self.beside.items()},
+        )
 
     def with_column(self, values: Array, layout: Layout) -> "Design":
         """Add a last numeric column, for which ``layout`` has a slot."""
@@ -131,7 +143,14 @@ class Design:
         if isinstance(self.numeric, tuple) or self.codes:
             codes = tuple(codes.astype(np.intp, copy=False) for codes in self.codes)
             design = Design(
-                self.layout, self.n_rows, self._joined(), codes, None, self.scales, self.mixture
+                self.layout,
+                self.n_rows,
+                self._joined(),
+                codes,
+                None,
+                self.scales,
+                self.mixture,
+                self.beside,
             )
         if recipes is not None and recipes.shape[1]:
             design = replace(design, extra=design.dot(recipes))
@@ -247,6 +266,14 @@ class Design:
             result += (self.extra * self.dot(weights)).sum(axis=1)
         return result
 
+    def columns(self, index: Indices) -> Any:
+        """Return some columns of a loaded design as one matrix, which is dense if X's are."""
+        if self.codes or sparse.issparse(self.numeric) or self.mixture is not None:
+            return self.to_sparse()[:, index]
+        extra = [] if self.extra is None else [self.extra]
+        whole = np.column_stack([np.ones(self.n_rows), self.numeric, *extra])
+        return whole if np.array_equal(index, np.arange(whole.shape[1])) else whole[:, index]
+
     def to_sparse(self) -> Sparse:
         """Return the rows as a CSR matrix."""
         ones = np.ones(self.n_rows)
@@ -278,7 +305,15 @@ class TinyDesign(Design):
         for k, slots in enumerate(layout.factors):
             whole[np.arange(n_rows), slots.start + design.codes[k]] = design.scales.get(k, 1.0)
         return TinyDesign(
-            layout, n_rows, design.numeric, design.codes, None, design.scales, None, whole
+            layout,
+            n_rows,
+            design.numeric,
+            design.codes,
+            None,
+            design.scales,
+            None,
+            design.beside,
+            whole,
         )
 
     def load(self, recipes: Array | None = None) -> Design:
@@ -299,6 +334,20 @@ class TinyDesign(Design):
     def gram(self, weight: Array) -> tuple[Any, ...]:
         """Return XᵀWX, as a single piece."""
         return np.dot(self.whole.T * weight, self.whole), None
+
+    def columns(self, index: Indices) -> Any:
+        """Return some columns as one matrix."""
+        return self.whole[:, index]
+
+
+def sum_by(codes: Indices, size: int, values: Array, matrix: Any = None) -> Array:
+    """Sum values within each code; or the rows of a matrix, weighted by the values."""
+    if matrix is None or matrix.ndim == 1:
+        return np.bincount(codes, values if matrix is None else values * matrix, size).astype(
+            float, copy=False
+        )
+    sums = indicator(codes, size, values).T @ matrix
+    return np.asarray(sums.toarray() if sparse.issparse(sums) else sums)
 
 
 def indicator(codes: Indices, size: int, values: Array) -> Sparse:

@@ -263,13 +263,14 @@ def gather(picks: Sequence[tuple[Block, Indices | slice]]) -> Block:
     numeric = stack([design.numeric for design in designs])
     codes = tuple(map(np.concatenate, zip(*(design.codes for design in designs), strict=True)))
     scales = {k: np.concatenate([each.scales[k] for each in designs]) for k in designs[0].scales}
+    beside = {k: np.concatenate([each.beside[k] for each in designs]) for k in designs[0].beside}
 
     def joined(name: str) -> Any:
         arrays = [(attrgetter(name)(block), rows) for block, rows in picks]
         return None if arrays[0][0] is None else np.concatenate([a[rows] for a, rows in arrays])
 
     return Block(
-        Design(designs[0].layout, numeric.shape[0], numeric, codes, None, scales),
+        Design(designs[0].layout, numeric.shape[0], numeric, codes, None, scales, None, beside),
         Counts(joined("counts.y"), joined("counts.weight")),
         *map(joined, ("offset", "clusters", "zero_offset")),
     )

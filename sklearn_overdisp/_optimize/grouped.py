@@ -1,0 +1,252 @@
+"""The information about random effects, ``I + AᵀWA``, without forming it whole.
+
+A has an *effect* for each coefficient of each random term: a column for every group, of which a row
+touches one. The effects of the largest grouping, and of those that it is nested in, form a chain.
+Eliminating them in turn fills nothing in, so it takes linear time. What the crossed groupings are
+left with is factored densely. The entries of the inverse that rows touch follow by Takahashi's
+recurrence, backwards along the chain.
+"""
+
+from functools import reduce
+from itertools import accumulate, combinations, combinations_with_replacement, product
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .._backends.design import sum_by
+from .._caching import cached_property
+from .._typing import Array, Indices, Sparse
+from .information import Information, cholesky
+
+MOST_CROSSED = 5_000
+_BATCH_ITEMS = 2_000_000
+
+
+def _parents(fine: Indices, size: int, coarse: Indices) -> Indices | None:
+    """Return the coarse group of each fine one, or None unless the fine are nested in them."""
+    parents = np.zeros(size, np.intp)
+    parents[fine] = coarse
+    return parents if np.array_equal(parents[fine], coarse) else None
+
+
+class Cells(NamedTuple):
+    """The pairs of a chained group and a crossed column that share a row, in the order of CSR."""
+
+    groups: Indices
+    columns: Indices
+    of_rows: list[Indices]
+    """Each row's pair, for each crossed effect."""
+
+
+class Pattern:
+    """Which entries of the information are not zero. It is worked out once for a fit."""
+
+    def __init__(self, codes: list[Indices], sizes: list[int]) -> None:
+        """Take each effect's group in every row, and its number of groups."""
+        self.codes, self.sizes, self.chain, self.crossed = codes, sizes, list[int](), list[int]()
+        for e in sorted(range(len(codes)), key=lambda e: -sizes[e]):
+            last = self.chain[-1] if self.chain else e
+            nested = last == e or _parents(codes[last], sizes[last], codes[e]) is not None
+            (self.chain if nested else self.crossed).append(e)
+        self.n_crossed = sum(sizes[e] for e in self.crossed)
+        if self.n_crossed > MOST_CROSSED:
+            raise ValueError(
+                f"The limit is {MOST_CROSSED:,} random effects in groupings that are crossed with "
+                "the "
+                f"largest, and this model has {self.n_crossed:,}. Nested groupings do not count."
+            )
+        order = self.chain + self.crossed
+        edges = list(accumulate((sizes[e] for e in order), initial=0))
+        spans = dict(zip(order, map(slice, edges, edges[1:]), strict=True))
+        self.spans, self.size = [spans[e] for e in range(len(codes))], edges[-1]
+        self.rest = slice(self.size - self.n_crossed, self.size)
+        self.parents: dict[tuple[int, int], Any] = {
+            (e, f): _parents(codes[e], sizes[e], codes[f])
+            for e, f in combinations_with_replacement(self.chain, 2)
+        }
+        self.columns = [codes[c] + spans[c].start - self.rest.start for c in self.crossed]
+        self.cells = {e: self._cells(e) for e in self.chain} if self.crossed else {}
+        self.parent_cells = {}
+        for e, f in combinations(self.cells, 2):
+            self.parent_cells[e, f] = np.empty(len(self.cells[e].groups), np.intp)
+            for own, other in zip(self.cells[e].of_rows, self.cells[f].of_rows, strict=True):
+                self.parent_cells[e, f][own] = other
+
+    def _cells(self, e: int) -> Cells:
+        keys = np.concatenate([self.codes[e] * self.n_crossed + each for each in self.columns])
+        distinct, which = np.unique(keys, return_inverse=True)
+        groups, columns = np.divmod(distinct, self.n_crossed)
+        return Cells(groups, columns, np.split(which, len(self.crossed)))
+
+    def later(self, e: int) -> list[int]:
+        """Return the effects that follow one in the chain."""
+        return self.chain[self.chain.index(e) + 1 :]
+
+    def dot(self, values: list[Any], effects: Array) -> Any:
+        """Return ``A @ effects``, where ``values`` has each effect's entry in every row."""
+        terms = (
+            v * effects[span].take(codes)
+            for v, span, codes in zip(values, self.spans, self.codes, strict=True)
+        )
+        return reduce(np.add, terms) if values else 0.0
+
+    def tdot(self, values: list[Any], rows: Array) -> Array:
+        """Return ``Aᵀ rows``."""
+        result = np.empty(self.size)
+        for e, span in enumerate(self.spans):
+            result[span] = self.sums(self.codes[e], self.sizes[e], rows, values[e])
+        return result
+
+    @staticmethod
+    def sums(codes: Indices, size: int, rows: Array, factor: Any) -> Array:
+        """Sum ``rows * factor`` within each code. A factor that is one number costs nothing."""
+        return (
+            sum_by(codes, size, rows * factor)
+            if np.ndim(factor)
+            else factor * sum_by(codes, size, rows)
+        )
+
+
+class GroupedInformation:
+    """The factors L D Lᵀ of ``I + AᵀWA``. They mean nothing unless ``is_definite``."""
+
+    def __init__(self, pattern: Pattern, values: list[Any], weight: Array) -> None:
+        self.pattern, self.values, p = pattern, values, pattern
+        entries = {
+            (e, f): p.sums(p.codes[e], p.sizes[e], weight, values[e] * values[f]) + (e == f)
+            for e, f in p.parents
+        }
+        mixed: dict[int, Any] = {
+            e: sum(
+                p.sums(at, len(cells.groups), weight, values[e] * values[c])
+                for c, at in zip(p.crossed, cells.of_rows, strict=True)
+            )
+            for e, cells in p.cells.items()
+        }
+        rest, m = np.eye(p.n_crossed), p.n_crossed
+        for (a, first), (b, second) in product(zip(p.crossed, p.columns, strict=True), repeat=2):
+            rest += p.sums(first * m + second, m * m, weight, values[a] * values[b]).reshape(m, m)
+        self.pivots: dict[int, Array] = {}
+        self.lower: dict[tuple[int, int], Array] = {}
+        self.lower_cells: dict[int, Sparse] = {}
+        self.logdet, self.is_definite = 0.0, False
+        for e in p.chain:
+            pivots = self.pivots[e] = entries[e, e]
+            if not pivots.min() > 0:
+                return
+            self.logdet += float(np.log(pivots).sum())
+            self.lower |= {(e, f): entries[e, f] / pivots for f in p.later(e)}
+            for f, g in combinations_with_replacement(p.later(e), 2):
+                entries[f, g] -= sum_by(
+                    p.parents[e, f], p.sizes[f], self.lower[e, f], entries[e, g]
+                )
+            if p.crossed:
+                cells = p.cells[e]
+                for f in p.later(e):
+                    mixed[f] -= sum_by(
+                        p.parent_cells[e, f],
+                        len(p.cells[f].groups),
+                        mixed[e],
+                        self.lower[e, f][cells.groups],
+                    )
+                ends = np.searchsorted(cells.groups, np.arange(p.sizes[e] + 1))
+                own, self.lower_cells[e] = (
+                    sparse.csr_array((data, cells.columns, ends), (p.sizes[e], m))
+                    for data in (mixed[e], mixed[e] / pivots[cells.groups])
+                )
+                rest -= (own.T @ self.lower_cells[e]).toarray()
+        if (factor := cholesky(rest)) is not None:
+            self.rest, self.is_definite = Information(rest), True
+            self.rest.factor = factor
+            self.logdet += 2 * float(np.log(factor.diagonal()).sum())
+
+    def solve(self, right: Array) -> Array:
+        """Multiply a vector or a matrix by the inverse."""
+        p, result = self.pattern, right.copy()
+        for e in p.chain:
+            own = result[p.spans[e]]
+            for f in p.later(e):
+                result[p.spans[f]] -= sum_by(p.parents[e, f], p.sizes[f], self.lower[e, f], own)
+            if p.crossed:
+                result[p.rest] -= self.lower_cells[e].T @ own
+        result[p.rest] = self.rest.solve(result[p.rest])
+        for e in reversed(p.chain):
+            own = result[p.spans[e]].T
+            own /= self.pivots[e]
+            for f in p.later(e):
+                own -= self.lower[e, f] * result[p.spans[f]][p.parents[e, f]].T
+            if p.crossed:
+                own -= (self.lower_cells[e] @ result[p.rest]).T
+        return result
+
+    @cached_property
+    def _inverse(self) -> tuple[dict[tuple[int, int], Array], dict[int, Array], Array]:
+        """The inverse's entries within the chain, in its cells, and among the crossed effects."""
+        p, rest = self.pattern, self.rest.inverse()
+        within: dict[tuple[int, int], Array] = {}
+        mixed: dict[int, Array] = {}
+
+        def known(e: int, f: int, g: int) -> Array:  # The entry of f and g, for each group of e.
+            first, second = (f, g) if (f, g) in within else (g, f)
+            return within[first, second][p.parents[e, first]]
+
+        for e in reversed(p.chain):
+            later = p.later(e)
+            for f in later:
+                within[e, f] = -sum(self.lower[e, g] * known(e, g, f) for g in later)  # type: ignore[assignment]
+            own = 1 / self.pivots[e]
+            if p.crossed:
+                cells, lower = p.cells[e], self.lower_cells[e]
+                mixed[e] = -_product_at(lower, rest, cells)
+                for f in later:
+                    theirs = mixed[f][p.parent_cells[e, f]]
+                    mixed[e] -= self.lower[e, f][cells.groups] * theirs
+                    within[e, f] -= sum_by(cells.groups, p.sizes[e], lower.data, theirs)
+                own -= sum_by(cells.groups, p.sizes[e], lower.data, mixed[e])
+            within[e, e] = own - sum(self.lower[e, f] * within[e, f] for f in later)
+        return within, mixed, rest
+
+    def inverse_times_rows(self) -> list[Array]:
+        """Return, for each effect, every row a's entry of ``inverse @ a`` in its own group."""
+        (within, mixed, rest), p, values = self._inverse, self.pattern, self.values
+        result: list[Any] = [0.0] * len(values)
+
+        def add_pair(e: int, f: int, entries: Array) -> None:
+            result[e] = result[e] + entries * values[f]
+            if e != f:
+                result[f] = result[f] + entries * values[e]
+
+        for (e, f), entries in within.items():
+            add_pair(e, f, entries.take(p.codes[e]))
+        for e, cells in p.cells.items():
+            for c, at in zip(p.crossed, cells.of_rows, strict=True):
+                add_pair(e, c, mixed[e].take(at))
+        for (a, first), (b, second) in combinations_with_replacement(
+            zip(p.crossed, p.columns, strict=True), 2
+        ):
+            add_pair(a, b, rest[first, second])
+        return result
+
+    def covariances(self) -> dict[tuple[int, int], Array]:
+        """Return the inverse's entries for pairs of effects that are nested or share a grouping.
+
+        Each array has an entry for every group of the first.
+        """
+        (within, _, rest), p = self._inverse, self.pattern
+        found = dict(within)
+        for a, b in combinations_with_replacement(p.crossed, 2):
+            if (parents := _parents(p.codes[a], p.sizes[a], p.codes[b])) is not None:
+                rows = np.arange(p.spans[a].start, p.spans[a].stop) - p.rest.start
+                found[a, b] = rest[rows, parents + p.spans[b].start - p.rest.start]
+        return found
+
+
+def _product_at(lower: Sparse, dense: Array, cells: Cells) -> Array:
+    """Return the entries of ``lower @ dense`` in some cells, a batch of rows at a time."""
+    step, pieces = max(_BATCH_ITEMS // len(dense), 1), []
+    for start in range(0, lower.shape[0], step):
+        stop = min(start + step, lower.shape[0])
+        at = slice(lower.indptr[start], lower.indptr[stop])
+        pieces.append((lower[start:stop] @ dense)[cells.groups[at] - start, cells.columns[at]])
+    return np.concatenate(pieces)
