@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from ._comparison.held_out import Predictor, read_outcomes
+from ._data.columns import Labelled
 from ._data.frames import as_matrix, column_of, header_of
 from ._data.headers import find_column
 from ._estimators.base import CountModel
@@ -47,7 +48,7 @@ class _Scorer:
     def __call__(
         self, estimator: Any, X: Data, y: Data = None, sample_weight: Data = None
     ) -> float:
-        X, predictor = as_matrix(X), Predictor.of(estimator, X)
+        X, predictor = as_matrix(X.X if isinstance(X, Labelled) else X), Predictor.of(estimator, X)
         model = predictor.model
         if (
             y is None

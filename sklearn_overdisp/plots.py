@@ -13,11 +13,12 @@ from ._figures.diagnostics import (
     squared_residuals,
     variance_vs_mean,
 )
-from ._figures.effects import coefficient_path, effect_curves, irr_forest
+from ._figures.effects import caterpillar, coefficient_path, effect_curves, irr_forest
 
 __all__ = [
     "autocorrelation",
     "calibration",
+    "caterpillar",
     "coefficient_path",
     "comparison",
     "effect_curves",

@@ -51,8 +51,8 @@ class Analysis:
     ) -> pd.DataFrame:
         """Tabulate the rate ratios with profile-likelihood intervals, as R's ``confint``.
 
-        A separated term gets a one-sided interval. Under a robust covariance the intervals are
-        Wald's, and the table says so. Each limit takes a few refits.
+        A separated term gets a one-sided interval. Under a robust covariance, and with random
+        effects or smooths, the intervals are Wald's. Each limit takes a few refits.
 
         Parameters
         ----------
@@ -66,7 +66,12 @@ class Analysis:
         """
         fitted = self._bound.fitted
         wald = tables.ratio_table(fitted, confidence, per, reference_rows)
-        if fitted.penalty or fitted.cov_type != "model" or any(p.steadied for p in fitted.parts):
+        if (
+            fitted.is_latent
+            or fitted.penalty
+            or fitted.cov_type != "model"
+            or any(p.steadied for p in fitted.parts)
+        ):
             return wald
         if not fitted.converged:
             raise ValueError("Profile intervals need a fit that converged. Raise max_iter.")

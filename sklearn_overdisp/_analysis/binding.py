@@ -15,19 +15,21 @@ from .._data.columns import Table, read_table
 from .._data.faults import Faults
 from .._data.frames import as_matrix, select
 from .._data.rates import as_rates
-from .._data.survey import CLUSTER_ROLES, Chunk
+from .._data.survey import CLUSTER_ROLES, Chunk, log_exposure
 from .._data.training import Encoder
-from .._estimators.base import is_large
+from .._estimators.base import is_large, latent_of
 from .._estimators.chain import Chain
 from .._families.base import CountFamily, Family
 from .._families.negbin import NegativeBinomial
-from .._fitting.driver import Fit, fit_model
+from .._fitting.driver import fit_model
 from .._fitting.estimates import Estimates
 from .._fitting.rank import has_events, judge_rank
+from .._fitting.result import Fit
 from .._fitting.specification import Specification
 from .._inference.conclude import fingerprint, same_moments
 from .._inference.delta import diverging_rows
 from .._inference.fitted import NewRows, join_predictors
+from .._inference.groups import in_new_groups
 from .._inference.predictions import find_faults, read_chunk
 from .._optimize.objective import Objective
 from .._optimize.solver import Control
@@ -162,7 +164,8 @@ class Bound:
         fitted = self.fitted
         theta = fitted.theta if fitted.specified.has_theta and not fitted.theta_estimated else None
         terms = (part.terms for part in fitted.parts)
-        return Specification.of(fitted.specified, *terms, theta=theta, penalty=fitted.penalty)
+        own = Specification.of(fitted.specified, *terms, theta=theta, penalty=fitted.penalty)
+        return replace(own, latent=latent_of(fitted.schema, fitted.is_quasi))
 
     @property
     def control(self) -> Control:
@@ -181,6 +184,7 @@ class Bound:
         if family not in self._refits:
             fitted = self.fitted
             specification = Specification.of(family, fitted.parts[0].terms, penalty=fitted.penalty)
+            specification = replace(specification, latent=latent_of(fitted.schema, False))
             with all_cores(self.large):
                 self._refits[family] = fit_model(specification, self.rows, self.control)
         return self._refits[family]
@@ -204,25 +208,34 @@ class Bound:
         """Encode some rows like those of ``X``, without checking their values."""
         return self.fitted.schema.encode(self._table(X))
 
-    def _formula_offsets(self, table: Table) -> dict[str, Array]:
-        return self.fitted.schema.with_offsets(Chunk(table, {}, {}, {})).vectors
+    def _column_offsets(self, table: Table) -> dict[str, Array]:
+        """Return the offsets that come from a formula, or from columns that have terms too."""
+        schema, at = self.fitted.schema, self.fitted.schema.locate(table)
+        roles = {
+            role: at[j]
+            for role, j in schema.roles.items()
+            if role in ("exposure", "offset") and j in schema.predictors
+        }
+        chunk = schema.with_offsets(Chunk.read(table, roles, dict.fromkeys(roles)))
+        chunk.faults([]).raise_first()
+        return chunk.vectors | {"offset": log_exposure(chunk.vectors, slice(None), table.n_rows)}
 
     @cached_property
     def _given_offset(self) -> Array:
-        """The part of the offset that does not come from a formula."""
-        return self.offset - self._formula_offsets(self._table(self.X)).get("offset", 0.0)
+        """The rest of the offset, which no change of a predictor moves."""
+        return self.offset - self._column_offsets(self._table(self.X))["offset"]
 
     def encode(self, X: Data) -> NewRows:
-        """Encode an altered copy of ``X``, with the training exposure."""
+        """Encode an altered copy of ``X``, with the training exposure, and in new groups."""
         schema, table = self.fitted.schema, self._table(X)
         faults, at = Faults(table.n_rows), schema.locate(table)
         faults.check_columns(table, [at[j] for j in schema.predictors])
         faults.raise_first()
-        design, own = schema.encode(table), self._formula_offsets(table)
+        design, own = schema.encode(table), self._column_offsets(table)
         if schema.handle_unknown != "average":
             replace(schema, handle_unknown="error").check_levels(table, design)
-        offset = self._given_offset + own["offset"] if "offset" in own else self.offset
-        return NewRows(design, offset, own.get("zero_offset"))
+        offset = self._given_offset + own["offset"] if own["offset"].any() else self._given_offset
+        return NewRows(in_new_groups(design), offset, own.get("zero_offset"))
 
     def by_row(self, columns: dict[str, Array]) -> pd.DataFrame:
         """Put row-wise results under X's index, with NaN for the rows that were left out."""

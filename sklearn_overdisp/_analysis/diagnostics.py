@@ -19,8 +19,10 @@ from .._families.poisson import Poisson
 from .._fitting.driver import fit_model
 from .._fitting.specification import INTERCEPT_ONLY, Specification
 from .._inference.covariance import CLUSTERED, FULL_LEVERAGE
+from .._inference.delta import log_mean_error
 from .._inference.distributions import distribution
 from .._inference.exponent import estimate_exponent, exposure_as_size
+from .._inference.fitted import NewRows
 from .._inference.pearson import farrington, with_free_theta
 from .._inference.results import HypothesisTest, check_choice
 from .._inference.sandwich import hat_form
@@ -63,6 +65,18 @@ class GoodnessOfFit(HypothesisTest):
     deviance_reliable: bool
 
 
+_GROUPED = (
+    "There is no p-value: the groups' effects are fitted to these same rows, so the usual "
+    "reference "
+    "distribution does not hold. Compare models with lr_test or cross_compare instead."
+)
+
+
+def _untested(method: str, **fields: Any) -> dict[str, Any]:
+    """Return the fields of a test that does not hold with random effects."""
+    return {"statistic": np.nan, "p_value": np.nan, "method": method, "note": _GROUPED, **fields}
+
+
 def residuals(bound: Bound, kind: str, random_state: Any = 0) -> Array:
     """Return one kind of residual."""
     check_choice("kind", kind, ("response", "pearson", "deviance", "quantile"))
@@ -90,8 +104,12 @@ def residuals(bound: Bound, kind: str, random_state: Any = 0) -> Array:
 def influence(bound: Bound) -> pd.DataFrame:
     """Return R's ``hatvalues``, ``cooks.distance`` and ``rstandard``."""
     family, fitted = bound.count_family("influence", "it has no hat matrix"), bound.fitted
-    form, recipes = hat_form(bound.objective, fitted.params), fitted.model.recipes
-    spreads = bound.rows.each(lambda block: block.design.load(recipes).quadratic(form))
+    if fitted.is_latent:  # The variance of the fitted log mean has the penalties in it.
+        rows = (NewRows(block.design, block.offset) for block in bound.rows.blocks)
+        spreads = [np.nan_to_num(log_mean_error(fitted, each)) ** 2 / fitted.scale for each in rows]
+    else:
+        form, recipes = hat_form(bound.objective, fitted.params), fitted.model.recipes
+        spreads = bound.rows.each(lambda block: block.design.load(recipes).quadratic(form))
     working = family.working_weight(bound.etas, bound.mean) * bound.finite
     leverage = np.clip(np.concatenate(spreads) * working * bound.precision, 0.0, 1.0)
     rest = np.where(leverage > FULL_LEVERAGE, np.nan, 1 - leverage)
@@ -108,6 +126,8 @@ def dispersion_test(bound: Bound, kind: str) -> HypothesisTest:
     """Test the Poisson fit of the model's terms against a larger variance."""
     check_choice("kind", kind, ("linear", "quadratic"))
     bound.count_family("dispersion_test", "compare its two families with lr_test")
+    if bound.fitted.groups is not None:
+        return HypothesisTest(**_untested("Test for overdispersion"))
     is_poisson, at = np.isinf(bound.fitted.theta), bound.finite
     mu = (bound.mean if is_poisson else bound.mean_under(bound.refit(Poisson()).parts[0].coef))[at]
     y, repeats = bound.y[at], bound.repeats[at]
@@ -137,6 +157,11 @@ def exposure_test(bound: Bound) -> HypothesisTest:
     fitted, offsets = bound.fitted, bound.rows.totals.offsets
     if offsets.high == offsets.low:
         raise ValueError("exposure_test needs an exposure or an offset that differs between rows.")
+    if fitted.groups is not None:
+        note = (
+            "With random effects, add the log of the exposure to the formula, and test that term."
+        )
+        return HypothesisTest(**_untested("Test of proportion to the exposure", note=note))
     clustered = fitted.cov_type in CLUSTERED
     if clustered and bound.rows.blocks[0].clusters is None:
         raise ValueError("exposure_test needs the cluster column in X, as fit had it.")
@@ -194,6 +219,10 @@ def zero_test(bound: Bound) -> ZeroTest:
         raise ValueError(fitted.penalty.refusal)
     chance = np.exp(family.log_zero(bound.etas, False).loglike)
     observed, expected = float(bound.weight @ (bound.y == 0)), float(bound.weight @ chance)
+    if fitted.groups is not None:
+        return ZeroTest(
+            **_untested("Test of the number of zeros", observed=observed, expected=expected)
+        )
     estimated = fitted.theta_estimated and fitted.theta < 1e6 * bound.mean.max()
     objective, params = with_free_theta(bound.objective, fitted.params, estimated)
     rows, model, repeated = objective.rows, objective.model, fitted.weight_kind == "frequency"
@@ -221,6 +250,20 @@ def zero_test(bound: Bound) -> ZeroTest:
 def goodness_of_fit(bound: Bound) -> GoodnessOfFit:
     """Test the fit by Farrington's form of Pearson's statistic, and by the deviance."""
     fitted, repeats = bound.fitted, bound.repeats * bound.finite
+    if fitted.groups is not None:
+        deviance = {
+            "deviance": fitted.deviance,
+            "deviance_p_value": np.nan,
+            "deviance_reliable": False,
+        }
+        return GoodnessOfFit(
+            **_untested(
+                "Pearson's test of fit",
+                statistic=fitted.pearson_chi2,
+                df=fitted.df_resid,
+                **deviance,
+            )
+        )
     at = with_free_theta(bound.objective, fitted.params, fitted.theta_estimated)
     found = farrington(*at, fitted.weight_kind == "frequency", fitted.df_resid)
     p_value, deviance_p = found.tails()[1], stats.chi2.sf(fitted.deviance, fitted.df_resid)
@@ -254,7 +297,7 @@ def fit_statistics(bound: Bound) -> "pd.Series[float]":
     loglike, aic, bic = criteria(fitted)
     gain = fitted.null_deviance - fitted.deviance
     null = loglike - gain / 2
-    if not fitted.family.has_deviance:
+    if not fitted.family.has_deviance or fitted.groups is not None:
         bare = Specification.of(fitted.specified, *[INTERCEPT_ONLY] * len(fitted.specified.parts))
         null = bound.rows.totals.saturated + fit_model(bare, bound.rows, bound.control).sums.loglike
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -15,6 +15,7 @@ from .inputs import Inputs
 
 # An average keeps its robust error if less than this share of its variance is unknown.
 _NEGLIGIBLE = 0.01
+_POPULATION = "These are for the population: averages over all groups, not for a given one."
 _NOT_DETERMINED = "A value is NaN if it rests on a term that is separated or dropped."
 _RATIOS = (
     "Each effect is a ratio of average predictions: to the reference level, or for one unit more."
@@ -33,18 +34,21 @@ class Averager:
         if by is not None:
             levels, codes = inputs.levels(by)
             weights = {level: bound.weight * (codes == k) for k, level in enumerate(levels)}
-        size = np.exp(bound.offset) if rate else np.ones(len(bound.y))
-        self.shares = {group: weight / (weight @ size) for group, weight in weights.items()}
+        self.shares = {group: weight / weight.sum() for group, weight in weights.items()}
+        self._rate = rate
         self._training = bound.design(bound.X)
 
     def __call__(self, rows: NewRows, factor: Any = 1.0) -> Array:
         """Return a row for each group: the average over altered rows, and then its gradient."""
         fitted = self.bound.fitted
         with np.errstate(over="ignore", invalid="ignore"):
+            size = np.exp(rows.offset) if self._rate and rows.offset is not None else None
             beyond = moved_beyond_the_data(fitted, self._training, rows)
             return np.array(
                 [
-                    weighted_mean(fitted, rows, factor * share)
+                    weighted_mean(
+                        fitted, rows, factor * share / (1.0 if size is None else share @ size)
+                    )
                     + (np.nan if share[beyond].any() else 0)
                     for share in self.shares.values()
                 ]
@@ -56,16 +60,22 @@ class Averager:
 
 
 def _estimates(
-    fitted: Fitted, results: list[Array], confidence: float
-) -> tuple[Array, Array, float]:
+    fitted: Fitted, results: list[Array], confidence: float, df: Any
+) -> tuple[Array, Array, Any]:
     """Return the values and errors in results of an `Averager`, and the intervals' multiplier."""
     stacked = np.reshape(results, (-1, 1 + len(fitted.covariance.matrix)))
-    reach = critical_value(confidence, fitted.test_df) + fitted.penalty.blank
+    critical_value(confidence, np.inf)
+    reach = stats.t.isf((1 - confidence) / 2, df) + fitted.penalty.blank
     return stacked[:, 0], fitted.covariance.errors(stacked[:, 1:], _NEGLIGIBLE), reach
 
 
 def _notes(fitted: Fitted, undetermined: bool) -> list[str]:
-    return [fitted.penalty.refusal, _NOT_DETERMINED * undetermined, *cautions(fitted)]
+    return [
+        fitted.penalty.refusal,
+        _POPULATION * (fitted.groups is not None),
+        _NOT_DETERMINED * undetermined,
+        *cautions(fitted),
+    ]
 
 
 def _compared(new: Array, base: Array, ratio: bool) -> Array:
@@ -120,6 +130,7 @@ def marginal_effects(
         raise ValueError(f"at holds {twice[0]!r} fixed, so it cannot also be varied or grouped by.")
     average, notes, undetermined = Averager(inputs, rate, by), [], False
     found: dict[str, list[tuple[tuple[Any, ...], Array]]] = {}
+    dfs: dict[str, float] = {}
     for j, (values, X) in ((j, each) for j in chosen for each in grid()):
         name = inputs.names[j]
         bound.say(f"marginal effect of {name}")
@@ -138,8 +149,11 @@ def marginal_effects(
             notes.append(str(refusal))
         for term, each in effects.items():
             found.setdefault(term, []).append((values, each))
+            # A difference scales with the overall level, which only the groups inform.
+            dfs[term] = fitted.df_of(inputs.slots[j] + [0] * (not ratio))
     results = [each for rows in found.values() for _, each in rows]
-    effect, error, reach = _estimates(fitted, results, confidence)
+    df = np.repeat([dfs[term] for term, rows in found.items() for _ in rows], len(average.shares))
+    effect, error, reach = _estimates(fitted, results, confidence, df)
     groups = [()] if by is None else [(group,) for group in average.shares]
     index = _index(
         [
@@ -158,7 +172,7 @@ def marginal_effects(
             "ci_upper": back(effect + reach * error),
             "std_err": error * np.exp(effect) if ratio else error,
             "statistic": statistic,
-            "p_value": 2 * stats.t.sf(np.abs(statistic), fitted.test_df),
+            "p_value": 2 * stats.t.sf(np.abs(statistic), df),
         }
     notes += [_RATIOS] * ratio
     return noted(pd.DataFrame(table, index), *_notes(fitted, undetermined), *dict.fromkeys(notes))
@@ -184,7 +198,7 @@ def adjusted_predictions(
         keys.append(key)
         results.append(average(bound.encode(X)))
     index = _index(keys, [inputs.names[j] for j in varied]) if varied else pd.Index(["all rows"])
-    mean, error, reach = _estimates(fitted, results, confidence)
+    mean, error, reach = _estimates(fitted, results, confidence, fitted.df_of(slice(None)))
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         factor = np.exp(reach * error / mean)
     table = {

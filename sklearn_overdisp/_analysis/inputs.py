@@ -227,8 +227,12 @@ class Inputs:
 
     def reference(self, j: int, levels: list[Any]) -> int:
         """Return the position of the level that the others are compared with."""
-        factor = self.bound.fitted.schema.factors().get(self.names[j])
-        return factor.reference if factor is not None and factor.levels == levels else 0
+        schema = self.bound.fitted.schema
+        return (
+            schema.reference_of(schema.names.index(self.names[j]))
+            if self._known_levels(j) == levels
+            else 0
+        )
 
     def default_values(self, j: int) -> Any:
         """Return a column's levels, or some numbers across its range."""
@@ -279,4 +283,10 @@ class Inputs:
                 "the "
                 "effect of one unit more, or adjusted_predictions."
             )
-        return [(self.shifted(X, j, way * step), way / (2 * step)) for way in (1, -1)]
+        try:
+            return [(self.shifted(X, j, way * step), way / (2 * step)) for way in (1, -1)]
+        except ValueError as error:
+            raise ValueError(
+                f"{name!r} has no slope at the edge of its range, as with the root of 0. Use "
+                "ratio=True for the effect of one unit more."
+            ) from error

@@ -18,6 +18,8 @@ from .._reporting.tables import covariance_name, wald_test
 from .._typing import Array
 from .binding import Bound
 
+_COLUMNS = ["df", "deviance", "aic", "statistic", "p_value"]
+
 
 class _Profile:
     """The likelihood along one coefficient, with the others refitted."""
@@ -142,14 +144,39 @@ def _without(bound: Bound, slots: list[list[int]]) -> tuple[float, int]:
     fitted, full = bound.fitted, bound.specification
     terms = [each[~np.isin(each, gone)] for each, gone in zip(full.terms, slots, strict=False)]
     theta = fitted.theta if _holds_theta(fitted) else full.theta
-    fit = fit_model(Specification.of(full.family, *terms, theta=theta), bound.rows, bound.control)
-    rise = 2 * (fitted.loglike - bound.rows.totals.saturated - fit.sums.loglike)
+    smaller = replace(Specification.of(full.family, *terms, theta=theta), latent=full.latent)
+    fit = fit_model(smaller, bound.rows, bound.control)
+    rise = 2 * (fitted.loglike - bound.rows.totals.saturated - (fit.integrated or fit.sums).loglike)
     return max(rise, 0.0), sum(part.rank for part in fitted.linear_parts) - fit.rank
 
 
 def _holds_theta(fitted: Fitted) -> bool:
     """Tell whether refits keep the full model's theta, as R's do for a generalised linear model."""
-    return fitted.specified.is_glm and fitted.specified.has_theta and fitted.model.is_glm
+    return (
+        fitted.specified.is_glm
+        and fitted.specified.has_theta
+        and fitted.model.is_glm
+        and not fitted.is_latent
+    )
+
+
+def _wald_tests(fitted: Fitted, groups: dict[str, list[list[int]]]) -> pd.DataFrame:
+    """Test the count part's terms without refits, since REML's likelihoods do not compare."""
+    tests = {
+        name: wald_test(fitted, name)
+        for name, slots in groups.items()
+        if np.isin(slots[0], fitted.parts[0].slots).any()
+    }
+    rows = {
+        name: (np.ravel(t.df or np.nan)[0], np.nan, np.nan, t.statistic, t.p_value)
+        for name, t in tests.items()
+    }
+    table = pd.DataFrame.from_dict(rows, orient="index", columns=_COLUMNS).rename_axis("term")
+    part = fitted.specified.parts[0].label
+    return noted(
+        table,
+        f"Wald tests{f' of the {part}' * bool(part)}, since the smooths would change in a refit.",
+    )
 
 
 def drop1(bound: Bound, groups: dict[str, list[list[int]]]) -> pd.DataFrame:
@@ -157,6 +184,8 @@ def drop1(bound: Bound, groups: dict[str, list[list[int]]]) -> pd.DataFrame:
     fitted, robust = bound.fitted, bound.fitted.cov_type != "model"
     if fitted.penalty:
         raise ValueError(fitted.penalty.refusal)
+    if fitted.smooths:
+        return _wald_tests(fitted, groups)
     if robust:
         bound.count_family("drop1 under a robust covariance", "use wald_test for the count part")
     results, method, reasons = {}, "", []
@@ -178,9 +207,9 @@ def drop1(bound: Bound, groups: dict[str, list[list[int]]]) -> pd.DataFrame:
         except ValueError as error:
             reasons.append(f"{name} has no test. {error}")
         aic = np.nan if fitted.is_quasi else rise - 2 * fitted.loglike + 2 * (fitted.n_params - df)
-        results[name] = df, fitted.deviance + rise, aic, statistic, p_value
-    columns = ["df", "deviance", "aic", "statistic", "p_value"]
-    table = pd.DataFrame.from_dict(results, orient="index", columns=columns).rename_axis("term")
+        deviance = np.nan if fitted.is_latent else fitted.deviance + rise
+        results[name] = df, deviance, aic, statistic, p_value
+    table = pd.DataFrame.from_dict(results, orient="index", columns=_COLUMNS).rename_axis("term")
     note = (
         f"Wald tests, from {covariance_name(fitted)} standard errors."
         if robust

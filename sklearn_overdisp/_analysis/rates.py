@@ -35,9 +35,15 @@ def _crude(bound: Bound, codes: Indices, n_levels: int, reference: int, confiden
         replace(block, design=Design(layout, len(own), np.empty((len(own), 0)), (own,)))
         for block, own in zip(bound.rows.blocks, np.split(codes, ends[:-1]), strict=True)
     ]
+    kind = fitted.cov_type if fitted.cov_type != "model" or fitted.specified == Poisson() else "HC3"
+    if fitted.groups is not None:  # The crude rates are clustered by the coarsest grouping.
+        kind, key = "cluster", ("group", int(np.argmin(fitted.schema.n_groups())))
+        blocks = [
+            replace(new, clusters=old.design.beside[key][:, None].astype(np.intp))
+            for new, old in zip(blocks, bound.rows.blocks, strict=True)
+        ]
     rows = MemoryRows(layout, blocks)
     fit = fit_model(Specification.of(Poisson(), np.arange(1, n_levels + 1)), rows, bound.control)
-    kind = fitted.cov_type if fitted.cov_type != "model" or fitted.specified == Poisson() else "HC3"
     if kind in CLUSTERED and blocks[0].clusters is None:
         raise ValueError("rate_table needs the cluster column in X, as fit had it.")
     sampling = sampling_of(
@@ -61,7 +67,12 @@ def _adjusted(inputs: Inputs, j: int, names: list[str], confidence: float) -> Ar
     fitted = inputs.bound.fitted
     own = [term for term in fitted.schema.terms() if set(term.slots) & set(inputs.slots[j])]
     lone = len(own) == 1 and own[0].factor and not own[0].factor.in_full
-    if lone and fitted.family.has_deviance and j not in inputs.tied:
+    if (
+        lone
+        and fitted.family.has_deviance
+        and j not in inputs.tied
+        and not inputs.bound.chain.transforms
+    ):
         table = ratio_table(fitted, confidence, None, False).loc[
             fitted.schema.named_terms(own[0].slots)
         ]
@@ -79,6 +90,9 @@ def rate_table(inputs: Inputs, columns: Any, per: float, confidence: float) -> p
     keys = [columns] if isinstance(columns, str | int | np.integer) else columns
     chosen = list(inputs.slots) if keys is None else [inputs.find(key, "columns") for key in keys]
     factors = [j for j in chosen if not inputs.is_smooth(j) or inputs.is_indicator(j)]
+    parts = zip(fitted.parts, fitted.specified.parts, strict=False)
+    of_mean = {slot for part, role in parts if role.name != "theta" for slot in part.terms}
+    factors = [j for j in factors if of_mean.intersection(inputs.slots[j])]
     if not factors or (keys is not None and factors != chosen):
         raise ValueError("rate_table needs factors. Cut a number into bands, and fit those.")
     tables, notes = {}, [inputs.tied[j] for j in factors if j in inputs.tied]

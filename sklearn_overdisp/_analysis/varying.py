@@ -32,42 +32,53 @@ def _representative(inputs: Inputs, j: int, chances: list[float]) -> list[Any]:
 def varying_effects(inputs: Inputs, confidence: float) -> list[Varying]:
     """Describe each column that is in an interaction, or has a curve."""
     fitted, found = inputs.bound.fitted, []
-    terms, names = part_terms(fitted), fitted.schema.names
+    terms, done = part_terms(fitted), set[int]()
     for k in dict.fromkeys(k for term in terms for k in term.columns):
         own = [term for term in terms if k in term.columns]
-        if (
-            len(own) == 1
-            and len(own[0].variables) == 1
-            and (own[0].factor or len(own[0].slots) == 1)
-        ):
+        numbers = [term for term in own if not term.factor]
+        plain = all(len(term.variables) == 1 and not term.is_smooth for term in own)
+        if plain and sum(len(term.slots) for term in numbers) <= 1:  # A line, steps, or both.
             continue
-        name, slots = names[k], [slot for term in own for slot in term.slots]
-        others = list(dict.fromkeys(names[j] for term in own for j in term.columns if j != k))
-        is_curve = not fitted.schema.levels_of(k) and any(k not in term.linear for term in own)
-        bases = [
-            s
-            for term in own
-            if is_curve and k not in term.linear and len(term.slots) > 1 and not term.factor
-            for s in term.slots
+        slots = [slot for term in own for slot in term.slots]
+        bent = [term for term in numbers if k not in term.linear and not fitted.schema.levels_of(k)]
+        basis = [
+            slot
+            for term in bent
+            if len(term.slots) > 1 and len(term.factor_labels) < len(term.variables)
+            for slot in term.slots
         ]
-        try:
-            j = inputs.find(name, "columns")
-            at = {
-                each: _representative(inputs, inputs.find(each, "at"), [0.1, 0.5, 0.9])
-                for each in others
-            }
-            values = _representative(inputs, j, [0.05, 0.25, 0.5, 0.75, 0.95])
-            while at and math.prod(map(len, [values, *at.values()])) > _MOST_ROWS:
-                del at[max(at, key=lambda each: len(at[each]))]  # It is averaged over instead.
-            if is_curve:
-                table = adjusted_predictions(inputs, name, values, None, confidence, True, at)
-            else:
-                table = marginal_effects(inputs, [name], None, confidence, True, True, at)
-        except ValueError as refusal:
+        # Steps may have renamed the column, so it is known by the coefficients that it moves.
+        reaching = [j for j, moved in inputs.slots.items() if not set(moved).isdisjoint(slots)]
+        whole = [j for j in reaching if set(slots) <= set(inputs.slots[j])]
+        named = [j for j in whole if inputs.names[j] == fitted.schema.names[k]]
+        for j in named or [j for j in whole if j not in done][:1]:
+            done.add(j)
+            is_curve = inputs.is_smooth(j) and (bool(bent) or any(term.factor for term in own))
             found.append(
-                Varying(name, slots, bases, False, None, noted(pd.DataFrame(), str(refusal)))
+                Varying(
+                    inputs.names[j],
+                    slots,
+                    basis,
+                    *_described(inputs, j, [o for o in reaching if o != j], is_curve, confidence),
+                )
             )
-            continue
-        by = next((each for each in at if not inputs.is_smooth(inputs.find(each, "at"))), None)
-        found.append(Varying(name, slots, bases, is_curve, by, table))
     return found
+
+
+def _described(
+    inputs: Inputs, j: int, others: list[int], is_curve: bool, confidence: float
+) -> tuple[bool, str | None, pd.DataFrame]:
+    """Return whether there is a curve to draw, the factor to draw it by, and a table."""
+    name = inputs.names[j]
+    try:
+        at = {inputs.names[o]: _representative(inputs, o, [0.1, 0.5, 0.9]) for o in others}
+        values = _representative(inputs, j, [0.05, 0.25, 0.5, 0.75, 0.95])
+        while at and math.prod(map(len, [values, *at.values()])) > _MOST_ROWS:
+            del at[max(at, key=lambda each: len(at[each]))]  # It is averaged over instead.
+        if not is_curve:
+            return False, None, marginal_effects(inputs, [name], None, confidence, True, True, at)
+        table = adjusted_predictions(inputs, name, values, None, confidence, True, at)
+    except ValueError as refusal:
+        return False, None, noted(pd.DataFrame(), str(refusal))
+    by = (inputs.names[o] for o in others if inputs.names[o] in at and not inputs.is_smooth(o))
+    return True, next(by, None), table

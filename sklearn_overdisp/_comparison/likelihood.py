@@ -1,5 +1,7 @@
 """Compare models that were fitted to the same rows."""
 
+import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,8 +15,9 @@ from .._families.poisson import Poisson
 from .._inference.conclude import same_moments
 from .._inference.fitted import Fitted
 from .._inference.results import HypothesisTest, chi2_or_f, noted
+from .._reporting.latent import smooth_table, variance_components
 from .._reporting.summary import criteria, title
-from .._reporting.tables import ratio_table
+from .._reporting.tables import part_terms, ratio_table
 from .._warnings import DataWarning, listing, warn
 
 
@@ -98,8 +101,8 @@ def compare_models(*models: Any) -> pd.DataFrame:
     -------
     DataFrame
         A column for each model. The first level of the index is "coef", "std_err" or "fit", and
-        "zero_coef" and "zero_std_err" for a zero part. Quasi-Poisson models have a QAIC and no
-        AIC, and the others the reverse.
+        "zero_coef" and "zero_std_err" for a zero part, "std_dev" for random effects and "edf" for
+        smooths. Quasi-Poisson models have a QAIC and no AIC, and the others the reverse.
 
     Examples
     --------
@@ -120,6 +123,14 @@ def compare_models(*models: Any) -> pd.DataFrame:
             table = ratio_table(fit, 0.95, None, False, k)
             for column in ("coef", "std_err"):
                 sections.setdefault(prefix + column, {})[name] = table[column]
+    for name, fit in fits.items():
+        if fit.groups is not None:
+            table = variance_components(fit, 0.95)
+            sections.setdefault("std_dev", {})[name] = table["std_dev"].set_axis(
+                [f"{t} | {g}" for g, t in table.index]
+            )
+        if fit.smooths:
+            sections.setdefault("edf", {})[name] = smooth_table(fit)["edf"]
     sections["fit"] = {
         name: pd.Series(
             {
@@ -148,16 +159,59 @@ def compare_models(*models: Any) -> pd.DataFrame:
     )
 
 
-def _columns(fitted: Fitted, k: int) -> list[str]:
-    schema, terms = fitted.schema, set(fitted.parts[k].terms.tolist())
-    own = schema.terms(fitted.specified.parts[k].name)
-    columns = (j for term in own if terms.intersection(term.slots) for j in term.columns)
-    return [schema.names[j] for j in dict.fromkeys(columns)]
+def _spans(large: str, small: str) -> bool:
+    """Tell whether one variable is known to span another, as a spline spans a line."""
+    call = re.compile(r"(\w+)\((.+?)(?:,\D*(\d+).*)?\)")
+    (outer, inner, degree), (other, column, lower) = (
+        found.groups() if (found := call.fullmatch(each)) else ("", each, None)
+        for each in (large, small)
+    )
+    if outer == other == "poly" and inner == column:
+        return int(degree or 1) >= int(lower or 1)
+    linear = other in ("", "center", "scale") and outer in (
+        "",
+        "center",
+        "scale",
+        "poly",
+        "ns",
+        "bs",
+    )
+    return large.replace(" ", "") == small.replace(" ", "") or (
+        inner == column and (linear or outer == "C")
+    )
+
+
+def _lacking(small: Fitted, large: Fitted, k: int) -> list[str]:
+    """Return the smaller model's terms in one part that no term of the larger plainly spans."""
+    theirs = part_terms(large, k)
+    return [
+        term.label
+        for term in part_terms(small, k)
+        if term.slots
+        and not any(
+            all(any(_spans(w, v) for w in other.variables) for v in term.variables)
+            for other in theirs
+        )
+    ]
+
+
+def _variances(fitted: Fitted) -> set[tuple[frozenset[str], str]]:
+    """Return the random coefficients, each with its grouping."""
+    terms = fitted.schema.random_terms()
+    return {(frozenset(name.split(":")), each) for name, own in terms for each in own}
 
 
 def _check_nested(small: Fitted, large: Fitted) -> None:
     if small.penalty or large.penalty:
         raise ValueError("A likelihood-ratio test needs unpenalised fits. Refit with alpha=0.")
+    if small.smooths or large.smooths:
+        raise ValueError(
+            "Smooths are fitted by REML, so this test does not apply. Use AIC, or smooth_table()."
+        )
+    if not _variances(small) <= _variances(large):
+        raise ValueError(
+            "The models are not nested: the smaller has random effects that the larger lacks."
+        )
     if any(part.steadied for part in (*small.parts, *large.parts)):
         raise ValueError(
             "A likelihood-ratio test needs maxima, and one of these fits was steadied."
@@ -196,9 +250,14 @@ def _check_nested(small: Fitted, large: Fitted) -> None:
         doubts.append("only one has an exposure")
     if small.schema.named and large.schema.named:
         for k in range(min(len(small.linear_parts), len(large.linear_parts))):
-            if missing := [name for name in _columns(small, k) if name not in _columns(large, k)]:
+            if missing := _lacking(small, large, k):
                 where = f" {large.specified.parts[k].label}" if k else ""
                 doubts.append(f"the larger{where} lacks {listing(missing)}")
+    own = [
+        [each["text"] for each in getattr(f.schema, "offsets", {}).get("zero", [])]
+        for f in (small, large)
+    ]
+    doubts += ["their zero parts have different offsets"] * (own[0] != own[1])
     if doubts:
         warn(
             f"The test holds only if the models are nested, but {' and '.join(doubts)}.",
@@ -209,9 +268,9 @@ def _check_nested(small: Fitted, large: Fitted) -> None:
 def lr_test(first: Any, second: Any) -> HypothesisTest:
     """Test a model against a larger one that contains it.
 
-    Poisson lies on the boundary of the negative binomial, so between those the statistic is
-    referred to an equal mixture of two chi-squared distributions. Quasi-Poisson models get an F
-    test on the larger one's dispersion, as in R's ``anova(test = "F")``.
+    Poisson lies on the boundary of the negative binomial, as a variance of 0 does for a random
+    effect. The statistic is then referred to a mixture of chi-squared distributions. Quasi-Poisson
+    models get an F test on the larger one's dispersion, as in R's ``anova(test = "F")``.
 
     Parameters
     ----------
@@ -232,15 +291,26 @@ def lr_test(first: Any, second: Any) -> HypothesisTest:
             "For a robust test of coefficients, use wald_test.",
             DataWarning,
         )
-    if not (large.theta_estimated and not small.theta_estimated and np.isinf(small.theta)):
+    # Theta's reciprocal and each new variance are on their boundary, 0, in the smaller model.
+    theta = large.theta_estimated and not small.theta_estimated and np.isinf(small.theta)
+    n_bounded = int(theta) + len(_variances(large) - _variances(small))
+    if not n_bounded:
         return chi2_or_f(statistic / (large.scale or np.nan), df, large.test_df, "Likelihood-ratio")
-    if np.isinf(large.theta) and df == 1:
+    if statistic < 1e-6 or (theta and np.isinf(large.theta) and df == 1):
         statistic = 0.0
-    fewer = stats.chi2.sf(statistic, df - 1) if df > 1 else statistic == 0
+    dfs = df - np.arange(n_bounded + 1)
+    tails = [stats.chi2.sf(statistic, each) if each else statistic == 0 for each in dfs]
+    what = "Poisson is a boundary" if n_bounded == theta else "A variance of 0 is a boundary"
+    mixed = (
+        f"on {df - 1:g} and {df:g} df equally"
+        if n_bounded == 1
+        else f"on {dfs[-1]:g} to {df:g} df binomially"
+    )
     return HypothesisTest(
         statistic=statistic,
-        p_value=float(fewer + stats.chi2.sf(statistic, df)) / 2,
+        p_value=sum(math.comb(n_bounded, k) * float(each) for k, each in enumerate(tails))
+        / 2**n_bounded,
         df=df,
         method="Likelihood-ratio test",
-        note=f"Poisson is a boundary, so p mixes chi-squared on {df - 1} and {df} df equally.",
+        note=f"{what}, so p mixes chi-squared {mixed}.",
     )

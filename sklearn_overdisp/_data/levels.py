@@ -45,6 +45,8 @@ def spelling(level: Any) -> str:
 
 def choose_levels(found: Levels, name: str) -> list[Any]:
     """Return the levels that have rows: in their declared order, or else sorted."""
+    if found.kind == "date":
+        raise date_error(f"Column {name!r}")
     if found.kind == "boolean":
         return [False, True]
     rows = {level: count for level, count in found.rows.items() if count}

@@ -46,6 +46,17 @@ class Term(NamedTuple):
     """The columns that it is proportional to."""
     factor_labels: tuple[str, ...] = ()
     """Those of its variables that are factors, in a formula."""
+    is_smooth: bool = False
+
+
+class Smooth(NamedTuple):
+    """One curve whose smoothness is estimated."""
+
+    label: str
+    slots: Indices
+    penalised: Indices
+    """All of its slots but that of the straight line."""
+    variable: int
 
 
 @dataclass(frozen=True)
@@ -132,10 +143,26 @@ class Schema(ABC):
             raise ValueError(f"{purpose} names {self.names[j]!r}, which is not a predictor.")
         return j
 
+    def random_terms(self) -> list[tuple[str, list[str]]]:
+        """Return the name of each random term's grouping, and those of its coefficients."""
+        return []
+
+    def n_groups(self) -> tuple[int, ...]:
+        """Return the number of groups in each random term."""
+        return ()
+
+    def smooths(self) -> list[Smooth]:
+        """Return the smooths, with one for each level of a ``by``."""
+        return []
+
     def levels_of(self, j: int) -> list[Any]:
         """Return a column's levels, or none if it is not a factor."""
         factor = self.factors().get(self.names[j])
         return [] if factor is None else factor.levels
+
+    def reference_of(self, j: int) -> int:
+        """Return the position of a factor's reference among its levels."""
+        return self.factors()[self.names[j]].reference
 
     def is_continuous(self, j: int) -> bool:
         """Tell whether the terms change without a jump as a numeric column does."""

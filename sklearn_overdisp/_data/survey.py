@@ -12,7 +12,7 @@ from .._caching import cached_property
 from .._typing import Array, Data, Mask
 from .columns import Labelled, Table, read_vector
 from .faults import SCALER, Faults
-from .series import Coded, as_numbers, date_error
+from .series import Coded, as_numbers
 from .weights import WeightClues
 
 MAX_COEFFICIENTS = 10_000
@@ -181,8 +181,6 @@ class Survey:
         levels: list[Levels | None] = [None] * len(table.names)
         for j, column in enumerate(table.columns or []):
             if isinstance(column, Coded) and j not in chunk.roles.values():
-                if column.kind == "date":
-                    raise date_error(f"Column {table.names[j]!r}")
                 levels[j] = Levels.of(column, chunk)
         kept = {role: chunk.of_kept(values) for role, values in chunk.vectors.items()}
         y, offset = kept["y"], kept.get("offset")

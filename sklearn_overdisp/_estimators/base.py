@@ -20,8 +20,9 @@ from .._data.training import Amend, MemorySource, Source, Training, prepare
 from .._data.weights import WEIGHT_KINDS
 from .._families.base import Family
 from .._families.distributions import LARGEST_DRAW, TOO_LARGE
-from .._fitting.driver import Fit, fit_model
-from .._fitting.specification import Earlier, Specification
+from .._fitting.driver import fit_model
+from .._fitting.result import Fit
+from .._fitting.specification import Earlier, Latent, Specification
 from .._inference import distributions, predictions
 from .._inference.conclude import conclude
 from .._inference.covariance import CLUSTERED, COV_TYPES, term_covariance
@@ -40,6 +41,11 @@ from .._warnings import warn
 from .reporting import ReportingMixin
 from .saved import SavedMixin, from_state, to_state
 
+NO_ELASTIC_NET = (
+    "Random effects and smooths choose their own penalty, so they cannot be combined with the "
+    "elastic net. Set alpha=0."
+)
+
 
 def check_number(name: str, value: Any, low: float, high: float, kind: type = Real) -> None:
     """Raise a ValueError unless a parameter is a number in a closed range."""
@@ -47,6 +53,18 @@ def check_number(name: str, value: Any, low: float, high: float, kind: type = Re
         what = "an integer" if kind is Integral else "a number"
         span = f"from {low:g} to {high:g}" if high < 1e300 else f"of at least {low:g}"
         raise ValueError(f"{name} must be {what} {span}, not {value!r}.")
+
+
+def latent_of(schema: Schema, quasi: bool) -> Latent:
+    """Return the random terms and the penalised coefficients that a schema has."""
+    smooths = tuple(each.penalised for each in schema.smooths())
+    return Latent(schema.n_groups(), smooths, quasi)
+
+
+def refuse_latent(schema: Schema) -> None:
+    """Raise unless a model can follow a path of penalties."""
+    if latent_of(schema, False):
+        raise ValueError(NO_ELASTIC_NET)
 
 
 def forget_fit(estimator: Any) -> None:
@@ -149,6 +167,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             formula = Formula(
                 text, self._theta_formula(), self._family(), X, keys, bool(self.fit_intercept)
             )
+            self._refuse_with_latent(formula, is_dask(X))
             X, keys, offsets = named_columns(X, formula.columns), formula.keys, formula.offsets
             build = partial(formula.build_schema, **settings)
         if given["y"] is None and keys.get("y") is None:
@@ -157,6 +176,28 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             )
         source = self._source(X, keys, given, partial(add_offsets, offsets))
         return prepare(source, self.weight_kind, build)
+
+    def _refuse_with_latent(self, formula: Formula, on_dask: bool) -> None:
+        """Raise for what cannot be combined with random effects or smooths."""
+        if not (formula.random or formula.smooths):
+            return
+        what = "Random effects" if formula.random else "Smooths"
+        if formula.random and self._quasi:
+            raise ValueError(
+                "Random effects need a likelihood, and quasi-Poisson has none. NB1 has its "
+                "variance: use NegBinRegressor(variance='linear')."
+            )
+        if on_dask:
+            raise ValueError(f"{what} cannot be fitted on Dask. Call .compute() first.")
+        if self.alpha:
+            raise ValueError(NO_ELASTIC_NET)
+        if self.cov_type != "model":
+            other = (
+                "leave the random terms out, and cluster by their groups"
+                if formula.random
+                else "use ns() for the curve"
+            )
+            raise ValueError(f"{what} have no robust covariance. Use cov_type='model', or {other}.")
 
     def _control(self) -> Control:
         def report(message: str) -> None:
@@ -177,7 +218,10 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
 
     def _solve(self, training: Training, earlier: Fitted | None) -> Fitted:
         """Fit the model, from an earlier fit if that had the same terms and finite estimates."""
-        specification, start = self._specification(training.schema), None
+        specification = replace(
+            self._specification(training.schema), latent=latent_of(training.schema, self._quasi)
+        )
+        start = None
         if earlier is not None and earlier.schema.slot_names == training.schema.slot_names:
             parts = earlier.linear_parts
             if len(parts) == specification.n_linear and not any(part.flat.size for part in parts):
@@ -454,11 +498,14 @@ def part_attributes(fitted: Fitted, k: int) -> dict[str, Any]:
     """Return the public attributes that describe one linear predictor."""
     part = fitted.parts[k]
     covariance = term_covariance(part, fitted.part_covariance(k))
-    errors, first = np.sqrt(covariance.diagonal()), int(part.terms[0] == 0)
+    terms = fitted.shown(k)
+    if len(terms) < len(part.terms):
+        covariance = covariance[: len(terms), : len(terms)]  # Smooths come last.
+    errors, first = np.sqrt(covariance.diagonal()), int(0 in terms[:1])
     return {
-        "coef_": part.coef[part.terms[first:]],
+        "coef_": part.coef[terms[first:]],
         "bse_": errors[first:],
-        "coef_names_": np.array(fitted.schema.named_terms(part.terms[first:]), dtype=object),
+        "coef_names_": np.array(fitted.schema.named_terms(terms[first:]), dtype=object),
         "intercept_": float(part.coef[0]),
         "intercept_bse_": float(errors[0]) if first else np.nan,
         "covariance_": covariance,

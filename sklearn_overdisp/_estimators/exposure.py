@@ -15,10 +15,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.columns import Labelled, is_frame
-from .._data.frames import as_matrix, column_names, header_of, take_out
-from .._data.headers import Header, absent_column, check_header, find_roles
+from .._data.frames import as_matrix, column_names, column_of, header_of, take_out
+from .._data.headers import Header, absent_column, check_header, find_column, find_roles
 from .._data.rates import as_rates, checked_vectors, total_exposure
 from .._inference.scores import Deviances
+from .._terms.syntax import parse
 from .._typing import Array, Data
 from .._warnings import listing
 from .base import CountModel, forget_fit
@@ -152,7 +153,7 @@ class ExposureRegressor(
         router = MetadataRouter(owner=type(self).__name__)
         return router.add(estimator=self.estimator, method_mapping=mapping)
 
-    def fit(self, X: Data, y: Data, sample_weight: Data = None, **params: Any) -> Self:
+    def fit(self, X: Data, y: Data = None, sample_weight: Data = None, **params: Any) -> Self:
         """Fit a copy of the estimator.
 
         Parameters
@@ -160,7 +161,7 @@ class ExposureRegressor(
         X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
             The estimator's input, and the exposure's column.
         y : array-like of shape (n_samples,)
-            The counts.
+            The counts. By default, the left side of the last step's formula.
         sample_weight : array-like of shape (n_samples,), default=None
             Weights for the last step. With metadata routing, they go to the steps that request
             them, and to the last step unless it declines them.
@@ -176,7 +177,7 @@ class ExposureRegressor(
         forget_fit(self)
         if self.exposure is None and self.offset is None:
             raise ValueError("ExposureRegressor needs exposure= or offset= to name a column of X.")
-        _refuse_names(y, sample_weight)
+        y = self._counts(X, y, sample_weight)
         X, estimator = as_matrix(X), clone(self.estimator)
         _check_wrapped(estimator)
         if twice := params.keys() & {"exposure", "offset"}:
@@ -205,6 +206,21 @@ class ExposureRegressor(
         self.n_features_in_, self._names = len(header.names), header.names
         self._roles, self.estimator_ = roles, estimator
         return self
+
+    def _counts(self, X: Data, y: Data, sample_weight: Data) -> Data:
+        """Return y, or the column that a formula names in its place."""
+        formula = getattr(last_step(self.estimator), "formula", None)
+        if y is None and isinstance(formula, str) and (left := parse(formula)[0]) is not None:
+            X = as_matrix(X)
+            return column_of(X, find_column(str(left.get("value")), *header_of(X), "The formula"))
+        if y is None:
+            raise ValueError("ExposureRegressor requires y to be passed, but the target y is None.")
+        if isinstance(y, str) or isinstance(sample_weight, str):
+            raise ValueError(
+                "ExposureRegressor takes y and sample_weight as values, not as names of columns, "
+                "since the pipeline's steps would transform those columns."
+            )
+        return y
 
     def _refuse_stray(self, method: str, params: dict[str, Any]) -> None:
         if stray := params.keys() - requested(self.estimator, method, params):
@@ -275,7 +291,7 @@ class ExposureRegressor(
             last.predict_rate(inner) if isinstance(last, CountModel) else last.predict(inner)
         )
 
-    def score(self, X: Data, y: Data, sample_weight: Data = None, **params: Any) -> float:
+    def score(self, X: Data, y: Data = None, sample_weight: Data = None, **params: Any) -> float:
         """Return scikit-learn's Poisson D² of the counts and their predictions.
 
         Parameters
@@ -288,7 +304,7 @@ class ExposureRegressor(
         float
             1 for a perfect fit, 0 for the mean of y, and less for worse.
         """
-        _refuse_names(y, sample_weight)
+        y = self._counts(X, y, sample_weight)
         self._refuse_stray("score", params)
         predictions = self.predict(X)
         metadata = params if sample_weight is None else params | {WEIGHT: sample_weight}
@@ -306,20 +322,13 @@ class ExposureRegressor(
     irr_table = _forwarded(CountModel.irr_table)
     odds_ratio_table = _forwarded(TwoPartModel.odds_ratio_table)
     theta_table = _forwarded(NegBinRegressor.theta_table)
+    variance_components = _forwarded(CountModel.variance_components)
+    random_effects = _forwarded(CountModel.random_effects)
+    smooth_table = _forwarded(CountModel.smooth_table)
     summary = _forwarded(CountModel.summary)
     contrast = _forwarded(CountModel.contrast)
     pairwise = _forwarded(CountModel.pairwise)
     wald_test = _forwarded(CountModel.wald_test)
-
-
-def _refuse_names(y: Data, sample_weight: Data) -> None:
-    if y is None:
-        raise ValueError("ExposureRegressor requires y to be passed, but the target y is None.")
-    if isinstance(y, str) or isinstance(sample_weight, str):
-        raise ValueError(
-            "ExposureRegressor takes y and sample_weight as values, not as names of columns, since "
-            "the pipeline's steps would transform those columns."
-        )
 
 
 def _check_wrapped(estimator: Any) -> None:

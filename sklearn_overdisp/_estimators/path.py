@@ -13,7 +13,7 @@ from .._fitting.path import follow_path, strongest_penalty
 from .._inference.exponent import check_exponents
 from .._typing import Array, Data
 from .._warnings import counted, warn
-from .base import check_number, is_large
+from .base import check_number, is_large, refuse_latent
 from .counts import LogLinearModel
 
 
@@ -111,6 +111,7 @@ def regularization_path(
     given = {"y": y, "sample_weight": sample_weight, "exposure": exposure, "offset": offset}
     with all_cores(is_large(X)):
         training = estimator._prepare(X, given)
+        refuse_latent(training.schema)
         specification = estimator._specification(training.schema)
         terms = specification.terms[0]
         if np.ndim(alphas) == 0:

@@ -8,6 +8,7 @@ import pandas as pd
 from .._inference.fitted import Fitted
 from .._inference.results import HypothesisTest
 from .._reporting import tables
+from .._reporting.latent import random_effects, smooth_table, variance_components
 from .._reporting.pairwise import pairwise_table
 from .._reporting.summary import Summary, summarise
 
@@ -128,3 +129,47 @@ class ReportingMixin:
             A chi-squared test, or an F test for quasi-Poisson.
         """
         return tables.wald_test(self._fitted(), terms)
+
+    def variance_components(self, confidence: float = 0.95) -> pd.DataFrame:
+        """Tabulate the standard deviations and correlations of the random effects.
+
+        Parameters
+        ----------
+        confidence : float, default=0.95
+            The coverage of the intervals, which are Wald's on the log scale.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by grouping and coefficient, with ``std_dev``, ``ci_lower``, ``ci_upper`` and
+            ``n_groups``. Correlations are in columns such as ``corr[Intercept]``.
+        """
+        return variance_components(self._fitted(), confidence)
+
+    def random_effects(self, grouping: str | None = None) -> pd.DataFrame:
+        """Tabulate each group's effects: their conditional modes, on the log scale.
+
+        Parameters
+        ----------
+        grouping : str, default=None
+            Its name, such as "clinic" or "clinic:ward". It may be left out if there is only one.
+
+        Returns
+        -------
+        DataFrame
+            A row for each group. Each coefficient has a column, and its conditional standard
+            deviation another, such as ``std_err[Intercept]``.
+        """
+        return random_effects(self._fitted(), grouping)
+
+    def smooth_table(self) -> pd.DataFrame:
+        """Tabulate the smooths, with Wood's (2013) approximate test that each is flat.
+
+        Returns
+        -------
+        DataFrame
+            With the effective degrees of freedom ``edf``, their most ``max_edf``, the test's
+            ``df``, ``statistic`` and ``p_value``, and ``k_too_small``, which says that the
+            residuals still have a pattern along the column.
+        """
+        return smooth_table(self._fitted())

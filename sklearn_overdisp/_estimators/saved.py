@@ -11,6 +11,7 @@ from .._fitting.estimates import Estimates
 from .._fitting.specification import INTERCEPT_ONLY
 from .._inference.covariance import Covariance
 from .._inference.fitted import Fitted
+from .._inference.groups import GroupEffects
 from .._optimize.basis import Basis
 from .._optimize.penalties import ElasticNet
 from .._terms.schema import FormulaSchema
@@ -21,17 +22,18 @@ FORMAT = 2
 _SCALARS = """
 is_quasi theta theta_estimated theta_bse loglike deviance null_deviance pearson_chi2 wrong_variance
 df_resid n_obs n_rows n_params weight_kind given round_counts fingerprint event_moments n_iter
-converged boundaries
+converged boundaries between_df smooths
 """
 _SCHEMAS: dict[str, tuple[type[Schema], str]] = {
     "columns": (ColumnSchema, "levels references in_full"),
-    "formula": (FormulaSchema, "variables parts offsets left_side labels"),
+    "formula": (FormulaSchema, "variables parts offsets left_side labels random"),
 }
 _SCHEMA = "names named roles intercept handle_unknown single"
 _PART = """
 coef terms slots replaced recipes params aliased ties flat limits n_separated level_shares steadied
 """
 _COVARIANCE = "matrix unknown kind n_clusters fell_back ways one_way_stands_in lags df"
+_GROUPS = "whitenings factors modes follow covariances"
 _FAMILY_NAMES = {family: name for name, family in FAMILIES.items()}
 
 
@@ -45,6 +47,7 @@ def to_state(fitted: Fitted) -> dict[str, Any]:
     return _stored(fitted, _SCALARS) | {
         "family": _FAMILY_NAMES[fitted.specified],
         "penalty": _stored(fitted.penalty, "alpha l1_ratio"),
+        "groups": fitted.groups and _stored(fitted.groups, _GROUPS),
         "terms_from": kind,
         "schema": _stored(fitted.schema, f"{_SCHEMA} {own}"),
         "parts": [_stored(part, _PART) for part in fitted.parts],
@@ -57,6 +60,7 @@ def from_state(state: dict[str, Any]) -> Fitted:
     return Fitted(
         **{key: state[key] for key in _SCALARS.split()},
         specified=FAMILIES[state["family"]],
+        groups=state["groups"] and GroupEffects(**state["groups"]),
         penalty=ElasticNet(**state["penalty"]),
         schema=_SCHEMAS[state["terms_from"]][0](**state["schema"]),
         parts=tuple(Estimates(**part) for part in state["parts"]),
@@ -96,7 +100,7 @@ def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
         return saved
     state = dict(saved["_state"])
     del state["format"]
-    state["terms_from"] = "columns"
+    state |= {"terms_from": "columns", "groups": None, "between_df": None, "smooths": []}
     schema = state["schema"] = dict(state["schema"])
     schema["handle_unknown"] = "average" if schema.pop("average_unknown") else "error"
     # The factor that stood in for the intercept had no reference. A zero part used its first level.

@@ -31,7 +31,7 @@ from .._optimize.penalties import ElasticNet
 from .._optimize.solver import Solution
 from .._typing import Array, Data, Indices
 from .._warnings import counted, warn
-from .base import CountModel, check_number, forget_fit, is_large
+from .base import CountModel, check_number, forget_fit, is_large, refuse_latent
 from .counts import NegBinRegressor
 from .path import listed_alphas
 from .saved import SavedMixin
@@ -201,6 +201,7 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
         matrix = as_matrix(X.X if isinstance(X, Labelled) else X)
         with all_cores(is_large(X)):
             whole = models[0]._prepare(X, given)
+            refuse_latent(whole.schema)
             grids = [self._grid(model, whole) for model in models]
             # Every fold reads the weights as the whole data does.
             models = [clone(model).set_params(weight_kind=whole.weight_kind) for model in models]

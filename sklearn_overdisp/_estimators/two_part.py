@@ -136,7 +136,7 @@ class TwoPartModel(CountModel):
             The probabilities.
         """
         fitted, rows = self._rows(X, {"exposure": exposure, "offset": offset}, counts=True)
-        return -np.expm1(fitted.family.log_positive(fitted.etas(rows)))
+        return -np.expm1(fitted.outcome.log_positive(fitted.etas(rows)))
 
     def odds_ratio_table(
         self,

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 
 from .._typing import Array
 from .distributions import negative_binomial, zero_modified
@@ -17,6 +18,7 @@ _STEP, _REACH = 0.2, 22.0
 # Beyond this factor on the positive counts, E min(X, X') is found without a subtraction.
 _LARGE_LIFT = 10.0
 _AS_POISSON = 1e100
+_TERMS = 30
 
 
 def _integral(integrand: Callable[[float], Array], spread: Array) -> Array:
@@ -63,10 +65,31 @@ def negbin_crps(y: Array, mu: Array, size: Any, lift: Any = 1.0) -> Array:
     return np.maximum(y - 2 * lift * capped + lift**2 * least, 0.0)
 
 
+def _by_summing(distribution: Any, y: Array) -> Array:
+    """Sum ``(F(k) - [k >= y])²`` over k: term by term at first, and by a spline in log k beyond."""
+    top = max(float(distribution.isf(1e-6).max()), float(y.max()), 2 * _TERMS)
+    counts = np.append(
+        np.arange(_TERMS),
+        np.unique(np.geomspace(_TERMS, top + 1, int(8 * np.log(top / _TERMS)) + 4).round()),
+    )
+    above = np.array([distribution.sf(k) for k in counts])
+    # The sum is y, less twice that of the tails below y, plus that of all the squared tails.
+    near, logs = above[:_TERMS], np.log(counts[_TERMS - 4 :])
+    capped = (near * (counts[:_TERMS, None] < y)).sum(axis=0)
+    squares = (near**2).sum(axis=0)
+    start, far = np.log(_TERMS - 0.5), above[_TERMS - 4 :] * counts[_TERMS - 4 :, None]
+    squares += CubicSpline(logs, far * above[_TERMS - 4 :]).integrate(start, logs[-1])
+    for row in np.flatnonzero(y > _TERMS):
+        capped[row] += CubicSpline(logs, far[:, row]).integrate(start, np.log(y[row] - 0.5))
+    return np.maximum(y - 2 * capped + squares, 0.0)
+
+
 def crps(distribution: Any, y: Array) -> Array:
     """Score each count under a frozen distribution from `Family.distribution`."""
     if distribution.dist.name == zero_modified.name:
         positive, mu, size = distribution.args
         return negbin_crps(y, mu, size, positive / negative_binomial.sf(0, mu, size))
+    if distribution.dist.name == "lognormal_mixture":
+        return _by_summing(distribution, y)
     mu, *size = distribution.args
     return negbin_crps(y, mu, size[0] if size else np.inf)

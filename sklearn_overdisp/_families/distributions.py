@@ -58,7 +58,7 @@ def _whole(draws: Array) -> Array:
     return draws
 
 
-class _Counts(stats.rv_discrete):  # type: ignore[misc]
+class CountDistribution(stats.rv_discrete):  # type: ignore[misc]
     """A distribution whose quantiles are found from its tails."""
 
     def _pmf(self, k: Array, *shapes: Array) -> Array:
@@ -87,7 +87,7 @@ class _Counts(stats.rv_discrete):  # type: ignore[misc]
         return high
 
 
-class _NegativeBinomial(_Counts):
+class _NegativeBinomial(CountDistribution):
     """The variance is ``mu + mu**2 / theta``."""
 
     def _argcheck(self, mu: Array, theta: Array) -> Any:
@@ -114,7 +114,7 @@ class _NegativeBinomial(_Counts):
             return mu, second, third / second**1.5, fourth / second**2
 
 
-class _ZeroModified(_Counts):
+class _ZeroModified(CountDistribution):
     """A negative binomial whose chance of a positive count is changed to ``positive``."""
 
     def _argcheck(self, positive: Array, mu: Array, theta: Array) -> Any:

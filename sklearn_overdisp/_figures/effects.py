@@ -9,6 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from .._estimators.chain import Chain, name_models
+from .._inference.results import check_choice, critical_value
+from .._reporting.latent import random_effects
 from .._reporting.tables import ratio_table
 from .style import COLOURS, GUIDE, colour, log_axis, new_axes, side_legend, wrapped
 
@@ -251,4 +253,66 @@ def coefficient_path(path: Any, n_labels: int = 8, *, ax: Axes | None = None) ->
     ax.axhline(0, **GUIDE)
     log_axis(ax, "x")
     side_legend(ax, handles, list(named))
+    return ax
+
+
+def caterpillar(
+    model: Any,
+    grouping: str | None = None,
+    term: str | None = None,
+    *,
+    confidence: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw ``model.random_effects(grouping)``: each group's rate ratio, in order.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        A model with random effects, however it is wrapped.
+    grouping : str, default=None
+        As in ``random_effects``.
+    term : str, default=None
+        The coefficient to draw; the first by default.
+    confidence : float, default=0.95
+        The coverage of the intervals.
+    ax : matplotlib Axes, default=None
+        Where to draw; a new figure by default.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes. Up to 60 groups are named. Of over 2,000, evenly spaced ranks are drawn.
+    """
+    table = random_effects(Chain.of(model).fitted, grouping)
+    terms = tuple(table.columns[: len(table.columns) // 2])
+    term = terms[0] if term is None else term
+    check_choice("term", term, terms)
+    table, name = table.sort_values(term), ":".join(map(str, table.index.names))
+    y = np.unique(np.linspace(0, len(table) - 1, 2_000).round().astype(int))
+    named, table = len(table) <= 60, table.iloc[y]
+    what = "Rate ratio" if term == "Intercept" else f"Ratio for {term}"
+    height = max(1.2 + 0.18 * len(y), 2.5) if named else 4.4
+    ax = new_axes(
+        ax,
+        f"{what} against the typical group (log scale)",
+        name + ", by rank" * (not named),
+        (6.4, height),
+    )
+    reach = critical_value(confidence, np.inf) * table[f"std_err[{term}]"]
+    ax.hlines(
+        y,
+        np.exp(table[term] - reach),
+        np.exp(table[term] + reach),
+        color=colour(0),
+        alpha=1 if named else 0.2,
+    )
+    ax.plot(np.exp(table[term]), y, "o", color=colour(0), markersize=4 if named else 1.5)
+    ax.axvline(1, **GUIDE)
+    if named:
+        labels = [
+            ":".join(map(str, each)) if isinstance(each, tuple) else each for each in table.index
+        ]
+        ax.set_yticks(y, list(map(wrapped, labels)), parse_math=False, fontsize="small")
+    log_axis(ax, "x")
     return ax

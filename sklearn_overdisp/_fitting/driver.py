@@ -1,95 +1,31 @@
 """Fit any specification: find its support, its maximum and its boundaries, and describe them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from .._backends.rows import Block, Rows
 from .._families.base import CountFamily
-from .._optimize.information import Information
 from .._optimize.model import Model
-from .._optimize.objective import Objective
-from .._optimize.penalties import Steadying
-from .._optimize.solver import Control, Solution, Status, maximise
+from .._optimize.solver import Control, Solution, maximise
 from .._typing import Array
-from .boundaries import Divergence, count_part_size, find_divergence
-from .estimates import Estimates
-from .peaks import search_peaks
+from .latent import fit_latent
 from .rank import judge_rank
+from .result import Fit, describe
+from .search import search, set_up
 from .specification import Earlier, Specification
-from .starts import LEAST_LOG_THETA
-from .sums import Sums, final_sums
-from .support import PartSupport, Support, find_support, with_separation
-from .theta import search_theta, search_theta_terms
 
 # A pivot below this share of its diagonal entry has lost too many digits.
 _WEAK_PIVOT = 1e-9
-
-
-@dataclass(frozen=True)
-class Fit:
-    """The result of a fit."""
-
-    specification: Specification
-    parts: tuple[Estimates, ...]
-    """The estimates of each of the objective's predictors."""
-    objective: Objective
-    """The likelihood that errors come from, on the rows that are not separated.
-
-    It holds theta if that is on a boundary, or independent of the coefficients.
-    """
-    theta: float
-    sums: Sums
-    information: Information
-    """With the quadratic penalty."""
-    finite: Array | None
-    """Columns of parameters that span the directions which do not diverge, if any others do."""
-    boundaries: list[str]
-    n_iter: int
-    status: Status
-
-    @property
-    def params(self) -> Array:
-        """The estimates, as parameters of the objective."""
-        return np.concatenate([part.params for part in self.parts])
-
-    @property
-    def rank(self) -> int:
-        """The number of terms, other than a constant theta, that earlier ones do not determine."""
-        return sum(part.rank for part in self.parts[: self.objective.model.n_linear])
-
-    def bread(self) -> Array:
-        """Return the inverse of the information, with whatever diverges held."""
-        if self.finite is None:
-            return self.information.inverse()
-        inner = Information(self.finite.T @ self.information.matrix @ self.finite)
-        return self.finite @ inner.inverse() @ self.finite.T
-
-
-def set_up(specification: Specification, rows: Rows) -> tuple[Objective, Support]:
-    """Return the objective on the rows and terms that have finite estimates."""
-    support = find_support(specification, rows)
-    model = specification.model([part.basis for part in support.parts])
-    return Objective(support.rows, model, specification.penalty), support
-
-
-def search(
-    objective: Objective, sample: Rows | None, control: Control, start: tuple[Array, float] | None
-) -> Solution:
-    """Find the maximum, in the way that the family calls for."""
-    model = objective.model
-    if model.free_theta and not model.constant_theta:
-        return search_theta_terms(objective, sample, control)
-    method = search_peaks if model.family.starts else search_theta
-    return method(objective, sample, control, start)
 
 
 def fit_model(
     specification: Specification, rows: Rows, control: Control, earlier: Earlier | None = None
 ) -> Fit:
     """Fit a model, from an earlier fit if there is one."""
+    if specification.latent:
+        return fit_latent(specification, rows, control)
     objective, support = set_up(specification, rows)
     start = earlier.restated(objective.model) if earlier and support.rows is rows else None
     solution = search(objective, support.sample, control, start)
@@ -97,96 +33,6 @@ def fit_model(
     if (again := _if_inexact(fit, solution, control)) is not None:
         fit = describe(specification, rows, support, again)
     return fit
-
-
-def _at_boundaries(solution: Solution) -> tuple[Array, dict[int, Divergence]]:
-    """Return the estimates with stand-ins for those that diverge, and what does in each part."""
-    objective, params, found = solution.objective, solution.params, {}
-    for k in range(0 if objective.model.is_glm else objective.model.n_linear):
-        if (divergence := find_divergence(objective, solution.params, k)) is not None:
-            found[k], moved = divergence, params.copy()
-            moved[objective.model.spans[k]] = divergence.params
-            # The stand-ins are kept unless they disturb rows that another part is certain of.
-            floor = objective(params, second=False).value - objective.noise(solution.point)
-            params = moved if objective(moved, second=False).value >= floor else params
-    return params, found
-
-
-def describe(specification: Specification, rows: Rows, support: Support, solution: Solution) -> Fit:
-    """Find the boundaries that a solution has reached, and make the last pass."""
-    objective, theta, boundaries = solution.objective, solution.theta, []
-    params, diverging = _at_boundaries(solution)
-    model, family = objective.model, objective.model.family
-    if model.constant_theta and family.starts and params[-1] <= LEAST_LOG_THETA + 4:
-        boundaries.append("theta zero")
-    apart = model.constant_theta and model.is_glm
-    if apart or boundaries:
-        objective, params = objective.with_theta(theta), params[:-1]
-        model = objective.model
-    if (
-        solution.converged
-        and solution.point.information is None
-        and objective.penalty.slopes is None
-    ):
-        params, sums, information = _polished(objective, params, apart)
-    else:
-        sums, information = _last_pass(objective, params, apart)
-
-    parts, n_separated = [], rows.totals.n_rows - support.rows.totals.n_rows
-    supports = [*support.parts, PartSupport(model.bases[-1])]
-    for k, (basis, span) in enumerate(zip(model.bases, model.spans, strict=True)):
-        part, own = family.parts[k], supports[k]
-        estimates = Estimates.of(basis, params[span], specification.terms[k], own.aliased)
-        beyond = partial(count_part_size, model, params) if k and part.zeros_go else None
-        estimates = with_separation(estimates, own, part, n_separated, beyond)
-        if (found := diverging.get(k)) is not None:
-            estimates = estimates.diverging(found.flat, found.limits, found.n_rows)
-            if part.name == "zero" and rows.totals.event_weight >= rows.totals.weight * (1 - 1e-14):
-                boundaries.append("no zeros")
-            elif own.cone is None and (
-                name := family.boundary(k, found.side, not found.finite.size)
-            ):
-                boundaries.append(name)
-        if isinstance(objective.shrinkage, Steadying) and k in objective.shrinkage.curvatures:
-            estimates = replace(estimates, steadied=True)
-        parts.append(estimates)
-    if "theta zero" in boundaries and 0 in specification.terms[0]:
-        parts[0].limits[0] = -np.inf
-    finite = None
-    if diverging:
-        finite = block_diag(
-            *(
-                diverging[k].finite if k in diverging else np.eye(len(b))
-                for k, b in enumerate(model.bases)
-            )
-        )
-    theta = theta if specification.theta is None else specification.theta
-    return Fit(
-        specification,
-        tuple(parts),
-        objective,
-        theta,
-        sums,
-        information,
-        finite,
-        boundaries,
-        solution.n_iter,
-        solution.status,
-    )
-
-
-def _last_pass(objective: Objective, params: Array, apart: bool) -> tuple[Sums, Information]:
-    """Return the sums, and the information. The gradient in the sums gets the penalty too."""
-    sums = final_sums(objective, params, apart)
-    matrix = sums.information.copy() if objective.penalty.quadratics else sums.information
-    objective.penalty.apply(objective.model, params, sums.gradient, matrix)
-    return sums, Information(matrix)
-
-
-def _polished(objective: Objective, params: Array, apart: bool) -> tuple[Array, Sums, Information]:
-    """Follow a climb that reused an old information matrix by one step with the exact one."""
-    sums, information = _last_pass(objective, params, apart)
-    return params + information.solve(sums.gradient), sums, information
 
 
 def _information_weights(model: Model, params: Array, block: Block) -> Array:

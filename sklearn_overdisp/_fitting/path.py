@@ -12,7 +12,8 @@ from .._optimize.objective import Objective
 from .._optimize.penalties import ElasticNet
 from .._optimize.solver import Control, Solution
 from .._typing import Array
-from .driver import Fit, describe, search, set_up
+from .result import Fit, describe
+from .search import search, set_up
 from .specification import Specification
 from .theta import find_peaks, nearest_peak
 

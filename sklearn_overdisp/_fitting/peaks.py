@@ -19,8 +19,7 @@ from .._optimize.basis import Basis
 from .._optimize.model import Model
 from .._optimize.objective import Objective
 from .._optimize.penalties import ElasticNet, Steadying
-from .._optimize.solver import Control, Solution, Status
-from .._optimize.steps import Step
+from .._optimize.solver import Control, Solution, Status, solution_at
 from .._typing import Array
 from .separation import FAR
 from .starts import ROUGH, across_infinity, climb, second_moments, starting_points
@@ -65,7 +64,7 @@ def _overreach(fit: Solution, control: Control) -> tuple[float, float]:
     return model.family.overreach(edge), (means.high - np.log(rows.totals.counts.high)) / _TOO_HIGH
 
 
-def _kind(fit: Solution, control: Control) -> int:
+def peak_kind(fit: Solution, control: Control) -> int:
     """Return 0 for a regular peak, 1 for a steep one, and 2 for one that diverges or is absurd."""
     new, own = _overreach(fit, control)
     return 2 if own > 1 or new > _DIVERGING or fit.n_iter >= _ENDLESS else int(new > 1)
@@ -76,7 +75,7 @@ def _row_worth(rows: Rows, control: Control) -> float:
     return 1.0 if control.repeated else rows.totals.weight / rows.totals.n_rows
 
 
-def _evidence(objective: Objective, control: Control) -> tuple[float, float]:
+def evidence(objective: Objective, control: Control) -> tuple[float, float]:
     """Return the gains in log-likelihood that are significant, and far beyond chance.
 
     On data with no excess zeros, the best plane gains about as much as 3 df for each slope would.
@@ -98,10 +97,11 @@ def _without_zero_part(
     zero = -2 * FAR * np.eye(1, len(model.bases[1]))[0]
     if np.isinf(fit.theta):
         objective = objective.with_theta(np.inf)
-    point = objective(np.insert(fit.params, model.spans[0].stop, zero))
-    assert point.information is not None
-    step = Step(np.zeros(len(point.params)), 0.0, True, 0.0)
-    return [Solution(objective, point, step, point.information, fit.n_iter, fit.status)]
+    return [
+        solution_at(
+            objective, np.insert(fit.params, model.spans[0].stop, zero), fit.n_iter, fit.status
+        )
+    ]
 
 
 def _peaks(
@@ -122,12 +122,12 @@ def _peaks(
             break
         if peak.value > seen - 0.01 * weight:
             continue
-        seen, kind = peak.value, _kind(peak, control)
+        seen, kind = peak.value, peak_kind(peak, control)
         if kind and kind in kinds:  # Of the irregular peaks, only the highest can be chosen.
             continue
         kinds.add(kind)
         peaks.append(climb(objective, peak.coef, peak.theta, control))
-        if bar == -np.inf and not _kind(peaks[-1], control):
+        if bar == -np.inf and not peak_kind(peaks[-1], control):
             bar = peak.value - margin
     if sample is not None and rough[0].point.ranges[1].low < -10:
         # A zero part that is certain on a subsample is a poor start for all the rows.
@@ -176,10 +176,10 @@ def search_peaks(
     control, tie = replace(control, reuse=False), 1e-6 * objective.rows.totals.unit
     best: dict[int, Solution] = {}  # The highest of each kind.
     for peak in _peaks(objective, sample, control, start):
-        kind = _kind(peak, control)
+        kind = peak_kind(peak, control)
         if kind not in best or peak.value > best[kind].value + tie:
             best[kind] = peak
-    significant, overwhelming = _evidence(objective, control)
+    significant, overwhelming = evidence(objective, control)
     kind, highest = min(best), max(peak.value for peak in best.values())
     for other in sorted(best):
         kind = other if best[other].value > best[kind].value + overwhelming else kind
@@ -199,4 +199,4 @@ def search_peaks(
     if isinstance(chosen.objective.shrinkage, Steadying):
         return chosen
     across = across_infinity(objective, chosen, control)
-    return across if across is chosen or _kind(across, control) <= kind else chosen
+    return across if across is chosen or peak_kind(across, control) <= kind else chosen

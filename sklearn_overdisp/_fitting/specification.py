@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,20 @@ INTERCEPT_ONLY: Indices = np.zeros(1, np.intp)
 _NO_PENALTY = ElasticNet()
 
 
+class Latent(NamedTuple):
+    """The mean's coefficients that have a normal distribution, whose variances are estimated."""
+
+    n_groups: tuple[int, ...] = ()
+    """For each random term."""
+    smooths: tuple[Indices, ...] = ()
+    """The penalised slots of each smooth."""
+    quasi: bool = False
+    """Whether the likelihood has a dispersion, which bears on how smooth a curve should be."""
+
+    def __bool__(self) -> bool:
+        return bool(self.n_groups or self.smooths)
+
+
 @dataclass(frozen=True)
 class Specification:
     """A family, the terms of each of its parameters, and the penalty on them."""
@@ -27,6 +41,7 @@ class Specification:
     theta: float | None = None
     """The value of theta, if it is given."""
     penalty: ElasticNet = _NO_PENALTY
+    latent: Latent = field(default_factory=Latent)
 
     @staticmethod
     def of(

@@ -8,16 +8,18 @@ import numpy as np
 from .._backends.rows import Block, Rows
 from .._data.survey import CLUSTER_ROLES
 from .._data.training import Training, observations
-from .._fitting.driver import Fit
 from .._fitting.estimates import Estimates
 from .._fitting.rank import judge_rank
+from .._fitting.result import Fit
 from .._fitting.sums import null_loglike
 from .._optimize.solver import Status
 from .._typing import Array
 from .covariance import Covariance, Sampling, combine
 from .fitted import Fitted
+from .groups import GroupEffects, between_df
 from .pearson import variance_is_wrong, with_free_theta
 from .sandwich import effective_parameters, estimate_covariance
+from .smooths import describe_smooths
 
 
 def fingerprint(rows: Rows) -> Array:
@@ -77,9 +79,13 @@ def _has_constant(training: Training) -> bool:
 
 def _theta_error(fit: Fit, covariance: Covariance) -> float:
     model = fit.objective.model
+    if not model.free_theta and fit.integrated is not None:
+        return fit.theta * fit.integrated.theta_error
     if not model.free_theta:
         information = fit.sums.theta_information
         return fit.theta / information**0.5 if information > 0 else np.nan
+    if 0 not in fit.parts[-1].terms:
+        return np.nan
     intercept = np.eye(1, fit.objective.rows.layout.n_slots)
     return fit.theta * float(
         combine(fit.parts[-1], intercept, covariance.part(model.spans[-1]))[1][0]
@@ -102,7 +108,12 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None, quas
     """Record a fit. With ``quasi``, its errors are scaled by the dispersion."""
     specification, objective, sums = fit.specification, fit.objective, fit.sums
     estimated, penalty = specification.estimates_theta, specification.penalty
-    n_coef = effective_parameters(fit)
+    n_coef, integrated = effective_parameters(fit), fit.integrated
+    n_params = n_coef if penalty else fit.rank
+    if integrated is not None:
+        shrunk = float((1 - integrated.edf).sum())
+        n_params += len(integrated.covariance) - len(fit.params) - shrunk
+        n_coef += integrated.group_edf - shrunk
     constant = estimated and not (objective.model.free_theta and not objective.model.constant_theta)
     # R's glm.nb leaves theta out of the residual degrees of freedom, and pscl does not.
     spent = n_coef + (constant and not specification.family.has_deviance)
@@ -116,6 +127,11 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None, quas
         fit, training.rows, sampling, sampling.dispersion if quasi else 1.0
     )
     trusted = not quasi and cov_type == "model" and not penalty
+    groups = (
+        GroupEffects(**integrated.groups) if integrated is not None and integrated.groups else None
+    )
+    # The groups' effects absorb so much that only too large a dispersion says anything.
+    trusted = trusted and not (groups and sampling.dispersion < 1)
     return Fitted(
         specified=specification.family,
         is_quasi=quasi,
@@ -125,7 +141,8 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None, quas
         theta=fit.theta,
         theta_estimated=estimated,
         theta_bse=_theta_error(fit, covariance),
-        loglike=training.rows.totals.saturated + sums.loglike,
+        loglike=training.rows.totals.saturated
+        + (sums if integrated is None else integrated).loglike,
         deviance=sums.deviance,
         null_deviance=_null_deviance(training, fit),
         pearson_chi2=sums.pearson,
@@ -134,7 +151,7 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None, quas
         df_resid=sampling.df_resid,
         n_obs=training.n_obs,
         n_rows=training.rows.totals.n_rows,
-        n_params=(n_coef if penalty else fit.rank) + constant,
+        n_params=n_params + constant,
         penalty=penalty,
         weight_kind=training.weight_kind,
         given=training.given,
@@ -144,4 +161,9 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None, quas
         n_iter=fit.n_iter,
         converged=fit.status is Status.CONVERGED,
         boundaries=fit.boundaries,
+        groups=groups,
+        between_df=between_df(objective.rows, training.schema, fit.parts[0].slots)
+        if groups
+        else None,
+        smooths=describe_smooths(fit, training.schema, covariance),
     )

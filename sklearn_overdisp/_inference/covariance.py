@@ -97,5 +97,9 @@ def combine(part: Estimates, weights: Array, covariance: Covariance) -> tuple[Ar
         with np.errstate(invalid="ignore"):
             values[k], errors[k] = (weights[k, used] * part.limits[used]).sum(), np.nan
     dropped = (weights[:, part.aliased] != 0).any(axis=1)
+    if part.ties.size:  # A dropped term does no harm to a function that all the solutions agree on.
+        dropped &= (np.abs(weights @ part.ties) > 1e-8 * (np.abs(weights) @ np.abs(part.ties))).any(
+            axis=1
+        )
     values[dropped] = errors[dropped] = np.nan
     return values, errors + (np.nan if part.steadied else 0.0)

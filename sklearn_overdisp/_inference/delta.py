@@ -73,7 +73,7 @@ def moved_beyond_the_data(fitted: Fitted, before: Design, after: NewRows) -> Mas
     if not any(part.flat.size or part.ties.size for part in fitted.parts):
         return marked
     old, new = before.load().to_sparse(), after.design.load().to_sparse()
-    slopes = fitted.family.log_mean_slopes(fitted.etas(after))
+    slopes = fitted.outcome.log_mean_slopes(fitted.etas(after))
     for k in range(len(fitted.parts)):
         directions = _open_directions(fitted, k)
         move = _along(fitted, new - old, directions)
@@ -92,12 +92,18 @@ def log_mean_error(fitted: Fitted, rows: NewRows) -> Array:
     probes = covariance.unknown @ mixtures[:, : len(mixtures)]
 
     def errors(design: Design, etas: list[Any]) -> Array:
-        slopes, wide = fitted.family.log_mean_slopes(etas), _load(fitted, design)
+        slopes, wide = fitted.outcome.log_mean_slopes(etas), _load(fitted, design)
         total = np.zeros(design.n_rows)
         for a, b in combinations_with_replacement(parts, 2):
             if slopes[a].any() and slopes[b].any():
                 form = _by_column(fitted, b, halves[a])
                 total += slopes[a] * slopes[b] * wide.quadratic(form if a == b else form + form.T)
+        if fitted.groups is not None:
+            own = fitted.part_covariance(0).matrix
+            columns = wide.columns(np.arange(sum(fitted.model.recipes.shape))) @ _by_column(
+                fitted, 0, np.eye(len(own))
+            )
+            total += slopes[0] ** 2 * fitted.groups.error_variance(design, columns, own)
         moves = sum(slopes[a] * wide.dot(_by_column(fitted, a, probes)).T for a in parts)
         known = known_errors(total, np.transpose(moves))
         return np.where(_undetermined(fitted, design, slopes), np.nan, known)
@@ -109,8 +115,8 @@ def weighted_mean(fitted: Fitted, rows: NewRows, weights: Array) -> Array:
     """Return the weighted sum of the expected counts, followed by its gradient."""
     etas, design = fitted.etas(rows), _load(fitted, rows.design)
     mean, slopes = (
-        weights * np.exp(fitted.family.log_mean(etas)),
-        fitted.family.log_mean_slopes(etas),
+        weights * np.exp(fitted.outcome.log_mean(etas)),
+        fitted.outcome.log_mean_slopes(etas),
     )
     if abs(mean) @ _undetermined(fitted, rows.design.load(), slopes) > 1e-6 * abs(mean).sum():
         return np.full(1 + len(fitted.covariance.matrix), np.nan)
@@ -120,4 +126,6 @@ def weighted_mean(fitted: Fitted, rows: NewRows, weights: Array) -> Array:
         for span in fitted.schema.layout.factors if len(part.level_shares) else []:
             products[span] += products[span.stop - 1] * part.level_shares[span]
         pieces.append(products[index])
+    if fitted.groups is not None:
+        pieces.append(fitted.groups.variance_gradient(design, mean * slopes[-1]))
     return np.concatenate(pieces)

@@ -18,15 +18,28 @@ def distribution(fitted: Fitted, etas: list[Array]) -> Any:
             "NegBinRegressor(variance='linear'), which is NB1, has the same variance and a "
             "distribution. predict_interval gives an approximate range."
         )
-    return fitted.family.distribution(etas)
+    # Training rows come without the variance of new groups.
+    return (fitted.outcome if len(etas) > len(fitted.family.parts) else fitted.family).distribution(
+        etas
+    )
 
 
 def mean_interval(fitted: Fitted, rows: NewRows, confidence: float) -> Array:
     """Return Wald intervals for the expected counts, symmetric on the log scale."""
-    reach = critical_value(confidence, fitted.test_df) * log_mean_error(fitted, rows)
-    reach = reach + fitted.penalty.blank
+    error, critical = log_mean_error(fitted, rows), critical_value(confidence, fitted.test_df)
+    reach = np.outer(critical * error + fitted.penalty.blank, [-1, 1])
+    limits = fitted.log_mean(rows)[:, None] + reach
+    if (
+        fitted.groups is not None
+    ):  # A new group's own mean lies anywhere in the spread of the groups.
+        mean, *others, variance = fitted.etas(rows)
+        spread = critical_value(confidence, fitted.df_of(slice(None))) * np.sqrt(
+            error**2 + variance
+        )
+        ends = [fitted.family.log_mean([mean + way * spread, *others]) for way in (-1, 1)]
+        limits = np.where(variance[:, None] > 0, np.transpose(ends), limits)
     with np.errstate(over="ignore"):
-        return np.exp(fitted.log_mean(rows)[:, None] + np.outer(reach, [-1, 1]))
+        return np.exp(limits)
 
 
 def count_interval(fitted: Fitted, rows: NewRows, confidence: float) -> Array:
@@ -34,6 +47,6 @@ def count_interval(fitted: Fitted, rows: NewRows, confidence: float) -> Array:
     critical_value(confidence, np.inf)
     tails, etas = np.array([[1 - confidence], [1 + confidence]]) / 2, fitted.etas(rows)
     error = np.zeros(len(etas[0])) if fitted.penalty else log_mean_error(fitted, rows)
-    result = fitted.family.count_quantiles(etas, tails, error, fitted.scale)
+    result = fitted.outcome.count_quantiles(etas, tails, error, fitted.scale)
     result = np.where(np.isnan(error), np.nan, result)
     return (result if rows.offset is None else np.where(np.isneginf(rows.offset), 0.0, result)).T

@@ -1,7 +1,7 @@
 """A fitted model, and its linear predictors for new rows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -13,11 +13,13 @@ from .._backends.threads import all_cores
 from .._caching import cached_property
 from .._data.schema import Schema
 from .._families.base import Family
+from .._families.lognormal import Lognormal
 from .._fitting.estimates import Estimates
 from .._optimize.model import Model
 from .._optimize.penalties import ElasticNet
-from .._typing import Array
+from .._typing import Array, Indices
 from .covariance import Covariance
+from .groups import GroupEffects
 
 
 class NewRows(NamedTuple):
@@ -69,6 +71,36 @@ class Fitted:
     converged: bool
     boundaries: list[str]
     """Which limits of the parameter space the estimates of a two-part model reached."""
+    groups: GroupEffects | None = None
+    between_df: Array | None = None
+    """With groups, the degrees of freedom of each slot's test."""
+    smooths: Sequence[dict[str, Any]] = ()
+    """What `describe_smooths` found."""
+
+    @property
+    def is_latent(self) -> bool:
+        """Whether the model has random effects or smooths."""
+        return self.groups is not None or bool(self.smooths)
+
+    @property
+    def outcome(self) -> Family | Lognormal:
+        """What turns the result of `etas` into predictions."""
+        return self.family if self.groups is None else Lognormal(self.family)
+
+    def shown(self, k: int = 0) -> Indices:
+        """Return the slots of a part that its table shows: all but those of smooths."""
+        terms = self.parts[k].terms
+        if not self.smooths:
+            return terms
+        return terms[
+            ~np.isin(terms, np.concatenate([each.slots for each in self.schema.smooths()]))
+        ]
+
+    def df_of(self, slots: Any, k: int = 0) -> float:
+        """Return the degrees of freedom for a function of some of a part's coefficients."""
+        if self.between_df is None or k:
+            return self.test_df
+        return float(self.between_df[slots].min(initial=np.inf))
 
     @property
     def family(self) -> Family:
@@ -127,7 +159,13 @@ class Fitted:
         for eta, part in zip(etas, self.specified.parts, strict=False):
             if offset is not None or zero_offset is not None:
                 eta += part.offset(offset, zero_offset)
+        if self.groups is not None:
+            etas[0] += self.groups.known(design)
         return etas if len(etas) == len(self.family.parts) else [*etas, math.log(self.theta)]
+
+    def with_variance(self, design: Design, etas: list[Any]) -> list[Any]:
+        """Add to the linear predictors what `outcome` needs besides: the variance of new groups."""
+        return etas if self.groups is None else [*etas, self.groups.variance(design)]
 
     def by_block(self, rows: NewRows, function: Callable[[Design, list[Any]], Any]) -> list[Any]:
         """Apply a function to the loaded design and the linear predictors of each block."""
@@ -136,7 +174,7 @@ class Fitted:
         def work(span: slice) -> Any:
             design = (rows.design if len(spans) == 1 else rows.design.take(span)).load()
             offsets = (None if each is None else each[span] for each in rows[1:])
-            return function(design, self.predictors(design, *offsets))
+            return function(design, self.with_variance(design, self.predictors(design, *offsets)))
 
         with all_cores(len(spans) > 1):
             return for_each(work, spans)
@@ -147,7 +185,7 @@ class Fitted:
 
     def log_mean(self, rows: NewRows) -> Array:
         """Return the log of each row's expected count."""
-        return self.family.log_mean(self.etas(rows))
+        return self.outcome.log_mean(self.etas(rows))
 
 
 def join_predictors(blocks: list[list[Any]]) -> list[Any]:

@@ -84,8 +84,8 @@ def expected_counts(fitted: Fitted, chunk: Chunk, within: str = "") -> Array:
         with np.errstate(invalid="ignore"):
             offset = log_exposure(vectors, span, part.n_rows) if vectors else None
             zero_offset = vectors["zero_offset"][span] if "zero_offset" in vectors else None
-            etas = fitted.predictors(part, offset, zero_offset)
-            np.exp(fitted.family.log_mean(etas), out=result[span])
+            etas = fitted.with_variance(part, fitted.predictors(part, offset, zero_offset))
+            np.exp(fitted.outcome.log_mean(etas), out=result[span])
             if factor is not None:
                 result[span] *= factor[span]
             return bool(np.isfinite(etas[0].sum()))

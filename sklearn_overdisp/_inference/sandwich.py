@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 
 from .._backends.rows import Block, Rows, add
 from .._families.base import CountFamily, Etas
-from .._fitting.driver import Fit
+from .._fitting.result import Fit
 from .._fitting.separation import FAR
 from .._optimize.information import Information, cholesky, square_root
 from .._optimize.model import Model
@@ -224,6 +224,9 @@ def effective_parameters(fit: Fit) -> float:
 def estimate_covariance(fit: Fit, rows: Rows, sampling: Sampling, scale: float) -> Covariance:
     """Return the covariance in the fit's bases. ``scale`` applies to the model's own."""
     information, penalty = fit.sums.information, fit.specification.penalty
+    if fit.integrated is not None:
+        matrix = fit.integrated.covariance
+        return Covariance(scale * matrix, matrix[:, :0])
     if penalty.lasso:
         return Covariance(np.full_like(information, np.nan), information[:, :0], sampling.cov_type)
     bread = fit.bread()

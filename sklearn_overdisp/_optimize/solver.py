@@ -91,6 +91,20 @@ class Solution(NamedTuple):
         return self.params[: self.objective.model.n_coef]
 
 
+def solution_at(objective: Objective, params: Array, n_iter: int, status: Status) -> Solution:
+    """Present estimates that another climb found as a solution of an objective."""
+    point = objective(params)
+    assert point.information is not None
+    return Solution(
+        objective,
+        point,
+        Step(np.zeros(len(params)), 0.0, True, 0.0),
+        point.information,
+        n_iter,
+        status,
+    )
+
+
 StoppingRule = Callable[[Point, Step], bool]
 """Tells from a point, and the step that would follow, whether to give up a climb."""
 

@@ -6,6 +6,7 @@ from sklearn.exceptions import ConvergenceWarning
 from .._inference.covariance import CLUSTERED
 from .._inference.fitted import Fitted
 from .._warnings import DataWarning, RankWarning, SeparationWarning, counted, listing, rounded
+from .latent import boundary_remarks
 
 BOUNDARIES = {
     "no excess zeros": (
@@ -116,7 +117,7 @@ def _separation(fitted: Fitted, k: int) -> str:
 
 def remarks(fitted: Fitted) -> list[str]:
     """Return the explanations of estimates that lie on a boundary, which need no warning."""
-    found = [BOUNDARIES[name] for name in fitted.boundaries]
+    found = [BOUNDARIES[name] for name in fitted.boundaries] + boundary_remarks(fitted)
     if fitted.theta_estimated and np.isinf(fitted.theta):
         found.append(
             "The counts show no overdispersion: theta is infinite, and this is the Poisson fit."

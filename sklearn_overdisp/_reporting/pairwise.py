@@ -16,20 +16,39 @@ from .._inference.tukey import range_tail
 from .._terms.schema import FormulaSchema
 from .._typing import Array, Indices
 from .._warnings import listing
-from .tables import part_terms, ratio_frame, table_notes
+from .tables import interactions_of, part_terms, ratio_frame, table_notes
 
 
-def _level_rows(fitted: Fitted, j: int, at: Mapping[Any, Any]) -> tuple[list[Any], Array]:
-    """Return a factor's levels, and for each the weights of its coefficients, by slot."""
-    schema, name = fitted.schema, fitted.schema.names[j]
-    terms = [term for term in part_terms(fitted) if j in term.columns]
-    settings = {schema.names[schema.predictor(key, "at")]: value for key, value in at.items()}
+def _level_rows(fitted: Fitted, column: Any, at: Mapping[Any, Any]) -> tuple[str, list[Any], Array]:
+    """Return a factor's name and levels, and for each the weights of its coefficients, by slot."""
+    schema, every = fitted.schema, part_terms(fitted)
+    made = next(
+        (t for t in every if t.label == column and t.factor and column not in schema.names), None
+    )
+    if made is not None and made.factor and not interactions_of(made, every):
+        levels, start = made.factor.levels, made.factor.slots.start
+        return made.label, levels, np.eye(len(levels), schema.layout.n_slots, start)
+    j = schema.predictor(column, "pairwise")
+    name, terms = schema.names[j], [term for term in every if j in term.columns]
     others = dict.fromkeys(schema.names[k] for term in terms for k in term.columns if k != j)
     levels, factor = schema.levels_of(j), schema.factors().get(name)
     if len(levels) < 2:
         raise ValueError(f"Column {name!r} is not a factor with two levels or more.")
+    if not terms:
+        raise ValueError(
+            f"{name!r} has no terms in the mean's own part. Use "
+            "analyze(...).marginal_effects(ratio=True)."
+        )
+    settings = {
+        key if isinstance(key, str) else schema.names[schema.predictor(key, "at")]: v
+        for key, v in at.items()
+    }
+    if idle := [key for key in settings if key not in others]:
+        raise ValueError(
+            f"at names {listing(idle)}, with which {name!r} does not interact. Leave that out."
+        )
     if factor is not None and len(terms) == 1:
-        return levels, np.eye(len(levels), schema.layout.n_slots, factor.slots.start)
+        return name, levels, np.eye(len(levels), schema.layout.n_slots, factor.slots.start)
     if missing := [other for other in others if other not in settings]:
         raise ValueError(
             f"The ratios between the levels of {name!r} depend on {listing(missing)}, with which "
@@ -38,7 +57,7 @@ def _level_rows(fitted: Fitted, j: int, at: Mapping[Any, Any]) -> tuple[list[Any
         )
     assert isinstance(schema, FormulaSchema)
     frame = pd.DataFrame({name: pd.Categorical(levels, levels), **{k: settings[k] for k in others}})
-    return levels, schema.encode_terms(read_table(frame), [term.label for term in terms])
+    return name, levels, schema.encode_terms(read_table(frame), [term.label for term in terms])
 
 
 def _differences(
@@ -67,12 +86,11 @@ def pairwise_table(
 ) -> pd.DataFrame:
     """Return the ratio of each level of a factor to each earlier one."""
     check_choice("adjust", adjust, (None, "bonferroni", "holm", "tukey", "fdr"))
-    schema, df, at = fitted.schema, fitted.test_df, check_at(at)
-    j = schema.predictor(column, "pairwise")
+    at = check_at(at)
     if any(len(values) > 1 for values in at.values()):
         tables = {
             values: pairwise_table(
-                fitted, j, adjust, confidence, dict(zip(at, values, strict=True))
+                fitted, column, adjust, confidence, dict(zip(at, values, strict=True))
             )
             for values in product(*at.values())
         }
@@ -80,7 +98,10 @@ def pairwise_table(
         return noted(
             pd.concat(tables, names=list(at)), *(n for n in notes if not n.startswith("Where "))
         )
-    levels, rows = _level_rows(fitted, j, {key: values[0] for key, values in at.items()})
+    name, levels, rows = _level_rows(fitted, column, {key: values[0] for key, values in at.items()})
+    df = fitted.df_of(
+        (rows != rows[0]).any(axis=0) & np.isin(np.arange(rows.shape[1]), fitted.parts[0].terms)
+    )
     first, second = np.triu_indices(len(levels), 1)
     coef, error = _differences(fitted, rows, first, second)
     if at:  # An empty cell can leave a comparison open without being one of its coefficients.
@@ -97,9 +118,9 @@ def pairwise_table(
             f"{levels[b]} / {levels[a]}"
             for a, b in zip(first.tolist(), second.tolist(), strict=True)
         ],
-        name=schema.names[j],
+        name=name,
     )
-    table = ratio_frame(fitted, index, coef, error, np.outer(error, [-reach, reach]))
+    table = ratio_frame(fitted, index, coef, error, np.outer(error, [-reach, reach]), df)
     if adjust == "tukey":
         ranges = np.sqrt(2) * table["statistic"].abs()
         table["p_value"] = range_tail(ranges.to_numpy(), len(levels), df)
@@ -108,6 +129,9 @@ def pairwise_table(
     intervals = {"tukey": "Tukey's", "fdr": "not adjusted"}.get(adjust or "", "Bonferroni's")
     note = f"p-values are adjusted ({adjust}); intervals are {intervals}." if adjust else ""
     where = " and ".join(f"{key} is {values[0]}" for key, values in at.items())
+    note += " A comparison with an empty or separated cell is NaN." * bool(
+        at and np.isnan(coef).any()
+    )
     return noted(table, where and f"Where {where}.", *table_notes(fitted), note)
 
 

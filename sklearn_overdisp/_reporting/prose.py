@@ -61,7 +61,7 @@ def effects(
     schema, sizes, rows = fitted.schema, units(fitted, per)[0], table.to_dict("index")
     label = fitted.specified.parts[0].label
     subject = f"the {label}'s {measure}" if label else f"the {measure}"
-    for term in part_terms(fitted):
+    for term in (each for each in part_terms(fitted) if not each.is_smooth):
         name, factor = term.label, term.factor
         for slot in (each for each in term.slots if each not in skipped):
             row = rows[schema.slot_names[slot]]

@@ -10,6 +10,7 @@ import pandas as pd
 from .._inference.covariance import CLUSTERED
 from .._inference.fitted import Fitted
 from . import prose
+from .latent import latent_tables
 from .summary import explanations, html_facts, title
 from .tables import ratio_table
 
@@ -203,7 +204,9 @@ def render(
         else ratio_table(fitted, confidence, per, False)
     )
     named = fitted.schema.named_terms
-    table = table.drop(index=named({slot for each in varying for slot in each.basis}))
+    table = table.drop(
+        index=named({slot for each in varying for slot in each.basis}), errors="ignore"
+    )
     involved = {slot for each in varying for slot in each.slots}
     # With unequal exposures, an outcome of 0 or 1 still gives rates.
     measure = "risk" if binary and not exposed else "rate"
@@ -217,7 +220,7 @@ def render(
     body = [f"<h1>{heading}</h1>", html_facts(fitted, digits=3)]
     body += [_paragraph(text, "notice") for text in notices]
     body += [f"<h2>{ratio}s</h2>", _ratio_table(table, ratio, confidence, notices)]
-    if not quick and fitted.cov_type == "model" and not fitted.penalty:
+    if (fitted.is_latent or not quick) and fitted.cov_type == "model" and not fitted.penalty:
         body.append(_paragraph("Wald intervals."))
     if fitted.schema.intercept:
         body.append(_paragraph(f"The intercept is the {measure} where every other term is 0."))
@@ -229,6 +232,18 @@ def render(
         other, name = ratio_table(fitted, confidence, per, False, k), part.ratio.replace("_", " ")
         body.append(f"<h2>{part.label.capitalize()}</h2>")
         body.append(_ratio_table(other, name.capitalize(), confidence, notices))
+    for name, other in latent_tables(fitted, confidence).items():
+        cells = {
+            column: other[column].map(
+                prose.p_value
+                if column == "p_value"
+                else prose.figure
+                if other[column].dtype.kind == "f"
+                else str
+            )
+            for column in other
+        }
+        body += [f"<h2>{name}</h2>", _table(pd.DataFrame(cells), _notes(other, notices))]
     if findings := list(_findings(analysis, fitted, binary, serial)):
         body += ["<h2>Checks</h2><ul>", *findings, "</ul>"]
     testable = not fitted.penalty and (fitted.family.has_deviance or fitted.cov_type == "model")

@@ -10,6 +10,7 @@ from .._inference.fitted import Fitted
 from .._inference.results import AS_TYPED
 from .._warnings import rounded
 from .explain import cautions, problems, remarks
+from .latent import latent_tables
 from .tables import covariance_name, ratio_table
 
 _WEIGHTS = {
@@ -69,9 +70,17 @@ def facts(fitted: Fitted, digits: int = 6) -> dict[str, str]:
         found["Log-likelihood"] = "{} (AIC {}, BIC {})".format(
             *(f"{each:,.{places}f}" for each in criteria(fitted))
         )
-    found["Standard errors"] = (
-        f"{covariance_name(fitted)}, with {'z' if np.isinf(fitted.test_df) else 't'} tests"
-    )
+    if fitted.groups is not None:
+        sizes = zip(fitted.schema.random_terms(), fitted.schema.n_groups(), strict=True)
+        found["Groups"] = ", ".join(
+            dict.fromkeys(f"{size:,} of {name}" for (name, _), size in sizes)
+        )
+    if fitted.is_latent:
+        found["Method"] = (
+            "REML" if fitted.smooths else "maximum likelihood, by Laplace's approximation"
+        )
+    tests = "z and t" if fitted.groups else "z" if np.isinf(fitted.test_df) else "t"
+    found["Standard errors"] = f"{covariance_name(fitted)}, with {tests} tests"
     return found
 
 
@@ -136,6 +145,13 @@ def summarise(fitted: Fitted, confidence: float) -> Summary:
         html.append(html_table(shown))
         for note in table.attrs.get("note", "").splitlines():
             if note not in cautions(fitted):  # Those come once, below.
+                say(note)
+    for heading, table in latent_tables(fitted, confidence).items():
+        with pd.option_context("display.max_colwidth", None):
+            lines += ["", heading, formatted(table).to_string(index_names=False)]
+        html += [f"<h5>{heading}</h5>", html_table(table)]
+        for note in table.attrs.get("note", "").splitlines():
+            if note not in explanations(fitted):
                 say(note)
     if not fitted.penalty:
         say(f"Intervals are {100 * confidence:g}% Wald intervals.")

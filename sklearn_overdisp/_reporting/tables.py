@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -44,7 +45,9 @@ def interactions_of(term: Term, terms: list[Term]) -> list[Term]:
     """Return the terms that contain a term."""
     own = set(term.variables)
     return [
-        other for other in terms if len(other.variables) > len(own) and own <= set(other.variables)
+        other
+        for other in terms
+        if len(other.variables) > len(own) and own <= set(other.variables) and not other.is_smooth
     ]
 
 
@@ -52,7 +55,7 @@ def _conditions(fitted: Fitted, k: int, slots: Any) -> list[str]:
     """Say where the coefficients in some slots hold, if their terms are in interactions."""
     terms, notes, shown = part_terms(fitted, k), [], set(slots)
     factors = {term.label: term.factor for term in terms if term.factor}
-    higher = [term for term in terms if len(term.variables) > 1]
+    higher = [term for term in terms if len(term.variables) > 1 and not term.is_smooth]
     for term in terms if higher else []:
         above = interactions_of(term, higher)
         others = dict.fromkeys(
@@ -65,10 +68,19 @@ def _conditions(fitted: Fitted, k: int, slots: Any) -> list[str]:
         ]
         if above and shown.intersection(term.slots):
             where = f"only where {' and '.join(states)}" if states else "only in some of its cells"
+            if any(np.isin(each.slots, fitted.parts[k].aliased).any() for each in above):
+                where = "only in some of its cells, which depend on the terms that were left out"
             notes.append(f"{term.label} is in an interaction, so its own ratio holds {where}.")
         if len(notes) == _MOST_NOTES:
             notes.append("The same goes for every other term that is in an interaction.")
             break
+    for term in (each for each in terms if each.is_smooth and shown):
+        notes += [
+            f"{by} has a curve for each level in {term.label}, so its own ratio is an average "
+            "over that."
+            for by in term.factor_labels
+            if by in factors
+        ]
     if notes and not k:
         notes.append(
             "For effects elsewhere, use analyze(...).marginal_effects(ratio=True, at=...)."
@@ -79,13 +91,18 @@ def _conditions(fitted: Fitted, k: int, slots: Any) -> list[str]:
 def table_notes(fitted: Fitted, k: int = 0, slots: Any = ()) -> list[str]:
     """Return what a reader has to know of a table of one part's coefficients in some slots."""
     notes = [fitted.penalty.refusal, fitted.specified.parts[k].note, *_conditions(fitted, k, slots)]
+    if fitted.groups is not None and not k:
+        notes.append(
+            "These ratios hold within a given group. Terms that only the groups inform have t "
+            "tests."
+        )
     if fitted.cov_type != "model" and not fitted.penalty:
         notes.append(f"Wald intervals, from {covariance_name(fitted)} standard errors.")
     return notes + cautions(fitted)
 
 
 def ratio_frame(
-    fitted: Fitted, index: pd.Index, coef: Array, error: Array, reach: Array
+    fitted: Fitted, index: pd.Index, coef: Array, error: Array, reach: Array, df: Any
 ) -> pd.DataFrame:
     """Build a table; ``reach`` holds each row's distances from coef to its two limits."""
     with np.errstate(all="ignore"):
@@ -99,9 +116,14 @@ def ratio_frame(
             "coef": coef,
             "std_err": error,
             "statistic": statistic,
-            "p_value": 2 * stats.t.sf(np.abs(statistic), fitted.test_df),
+            "p_value": 2 * stats.t.sf(np.abs(statistic), df),
         }
     return pd.DataFrame(columns, index=index)
+
+
+def _reach(error: Array, confidence: float, df: list[float]) -> Array:
+    critical = {each: critical_value(confidence, each) for each in {*df, np.inf}}
+    return np.outer(error * [critical[each] for each in df], [-1, 1])
 
 
 def units(fitted: Fitted, per: Mapping[Any, float] | None) -> tuple[Array, str]:
@@ -139,11 +161,16 @@ def ratio_table(
     coef, error = np.where(part.limits != 0, part.limits, part.coef), np.full(len(sizes), np.nan)
     coef[part.aliased] = np.nan
     error[part.terms] = np.sqrt(term_covariance(part, fitted.part_covariance(k)).diagonal())
-    slots = _with_references(fitted, k) if reference_rows else part.terms.tolist()
+    slots = _with_references(fitted, k) if reference_rows else fitted.shown(k).tolist()
     coef, error = (coef * sizes)[slots], (error * sizes)[slots]
-    reach = np.outer(error, [-1, 1]) * critical_value(confidence, fitted.test_df)
+    df = [fitted.df_of([slot], k) for slot in slots]
     table = ratio_frame(
-        fitted, pd.Index(schema.named_terms(slots), name="term"), coef, error, reach
+        fitted,
+        pd.Index(schema.named_terms(slots), name="term"),
+        coef,
+        error,
+        _reach(error, confidence, df),
+        df,
     )
     notes = [*table_notes(fitted, k, slots), note]
     if limits is not None:
@@ -161,7 +188,7 @@ def ratio_table(
 
 def _with_references(fitted: Fitted, k: int) -> list[int]:
     slots = [0] if 0 in fitted.parts[k].terms else []
-    for term in part_terms(fitted, k):
+    for term in (each for each in part_terms(fitted, k) if not each.is_smooth):
         slots += term.factor.slots if term.factor else term.slots
     return slots
 
@@ -197,7 +224,7 @@ def _slots(fitted: Fitted, names: Iterable[Any], whole_terms: bool = False) -> l
 
 def _weights(fitted: Fitted, spec: Any) -> tuple[Array, list[str]]:
     """Return rows of weights by slot, and a label for each."""
-    terms, n_slots = fitted.parts[0].terms, fitted.schema.layout.n_slots
+    terms, n_slots = fitted.shown(), fitted.schema.layout.n_slots
     if isinstance(spec, str):
         spec = {spec: 1.0}
     if isinstance(spec, Mapping | pd.Series):
@@ -233,12 +260,29 @@ def contrast(fitted: Fitted, spec: Any, versus: str | None, confidence: float) -
         spec = {spec: 1.0, versus: -1.0}
     weights, labels = _weights(fitted, spec)
     coef, error = combine(fitted.parts[0], weights, fitted.part_covariance(0))
-    reach = np.outer(error, [-1, 1]) * critical_value(confidence, fitted.test_df)
-    table = ratio_frame(fitted, pd.Index(labels, name="contrast"), coef, error, reach)
-    # A contrast that has interactions in it has been built with them in mind.
-    used = set(np.flatnonzero(weights.any(axis=0)))
+    df = [fitted.df_of(row != 0) for row in weights]
+    table = ratio_frame(
+        fitted, pd.Index(labels, name="contrast"), coef, error, _reach(error, confidence, df), df
+    )
+    return noted(table, *table_notes(fitted, 0, _unaware(fitted, weights)))
+
+
+def _unaware(fitted: Fitted, weights: Array) -> set[int]:
+    """Return the slots of some contrasts, or none if they take in interactions themselves."""
+    used = set(np.flatnonzero(weights.any(axis=0)).tolist())
     aware = any(len(t.variables) > 1 and used.intersection(t.slots) for t in part_terms(fitted))
-    return noted(table, *table_notes(fitted, 0, () if aware else used))
+    return set() if aware else used
+
+
+def _test_of_smooths(fitted: Fitted, chosen: list[int], slots: list[int]) -> HypothesisTest:
+    """Return the test of a smooth, or the sum of those of its levels, which share no rows."""
+    smooths = fitted.schema.smooths()
+    if len({smooths[k].variable for k in chosen}) > 1 or len(set(slots)) > sum(
+        len(smooths[k].slots) for k in chosen
+    ):
+        raise ValueError("A smooth can be tested only on its own. See smooth_table().")
+    statistic, df = (sum(fitted.smooths[k][key] for k in chosen) for key in ("statistic", "df"))
+    return chi2_or_f(statistic, df, fitted.test_df, "Approximate Wald")
 
 
 def wald_test(fitted: Fitted, terms: Any) -> HypothesisTest:
@@ -247,6 +291,10 @@ def wald_test(fitted: Fitted, terms: Any) -> HypothesisTest:
     names = [terms] if isinstance(terms, str) else list(terms)
     if all(isinstance(name, str) for name in names):
         wanted = _slots(fitted, names, whole_terms=True)
+        if smooths := [
+            k for k, each in enumerate(schema.smooths()) if np.isin(each.slots, wanted).any()
+        ]:
+            return _test_of_smooths(fitted, smooths, wanted)
         slots = np.intersect1d(wanted, np.setdiff1d(part.terms, part.aliased)).astype(int)
         weights = (slots[:, None] == np.arange(schema.layout.n_slots)).astype(float)
     else:
@@ -275,4 +323,7 @@ def wald_test(fitted: Fitted, terms: Any) -> HypothesisTest:
             f"The covariance of these {rank} terms is singular, so they cannot be tested together. "
             "A clustered covariance needs more clusters than terms."
         )
-    return chi2_or_f(values @ np.linalg.solve(spread, values), rank, fitted.test_df, "Wald")
+    test = chi2_or_f(
+        values @ np.linalg.solve(spread, values), rank, fitted.df_of(weights.any(axis=0)), "Wald"
+    )
+    return replace(test, note=" ".join(_conditions(fitted, 0, _unaware(fitted, weights))))

@@ -40,6 +40,9 @@ class Expansion:
         self.variables: list[Expression] = []
         """In the order of their first appearance."""
         self.offsets: list[Expression] = []
+        self.smooths: dict[str, tuple[Expression, Expression | None]] = {}
+        self.random: list[tuple[Expansion, list[Expression]]] = []
+        """Each random term's covariates, and the columns whose combinations are its groups."""
         self.intercept = intercept
         self.terms = sorted(self._sum(node, outermost=True), key=int.bit_count)
         if len(self.terms) > MAX_COEFFICIENTS:
@@ -70,6 +73,13 @@ class Expansion:
 
     def _takes_apart(self, node: Node) -> bool:
         """Keep a node if it is added to the predictor as no ordinary term, and tell if it is."""
+        if node["op"] == "(" and node["args"][0]["op"] == "|":
+            self._random_term(node, *node["args"][0]["args"])
+            return True
+        if (node["op"], node.get("value")) == ("call", "s"):
+            smooth = self._checker.smooth(node)
+            self.smooths.setdefault(identity_of(smooth[0]), smooth)
+            return True
         if (node["op"], node.get("value")) != ("call", "offset"):
             return False
         if len(node["args"]) != 1 or node["keywords"]:
@@ -78,6 +88,21 @@ class Expansion:
         if any("options" in part for part in walk(self.offsets[-1])):
             raise self._checker.error(node, "an offset cannot be centred or scaled by the data.")
         return True
+
+    def _random_term(self, node: Node, left: Node, right: Node) -> None:
+        covariates, groups = (Expansion(side, self._checker, [], True) for side in (left, right))
+        if any(each.offsets or each.smooths or each.random for each in (covariates, groups)):
+            raise self._checker.error(
+                node, "a random term cannot hold an offset, a smooth or another."
+            )
+        if not groups.terms or not (covariates.terms or covariates.intercept):
+            raise self._checker.error(
+                node, "a random term needs covariates and groups, as in (1 | g)."
+            )
+        if any("options" in part for each in groups.variables for part in walk(each)):
+            raise self._checker.error(right, "groups are labels, so they cannot be transformed.")
+        for term in groups.terms:
+            self.random.append((covariates, [groups.variables[k] for k in members(term)]))
 
     def _product(self, node: Node, outermost: bool = False) -> Terms:
         (_, first), *rest = chain(node, "*/")
@@ -116,6 +141,10 @@ class Expansion:
             return dict.fromkeys(map(self._variable, columns))
         if op in ("name", "call"):
             return {self._variable(checker.expression(node)): None}
+        if op == "|":
+            raise checker.error(
+                node, "a random term is added to the others, in its own parentheses."
+            )
         raise checker.error(
             node,
             f"{checker.source(node)} is not a term. Put arithmetic and comparisons inside I().",

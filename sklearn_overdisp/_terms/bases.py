@@ -8,12 +8,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.interpolate import BSpline
+from scipy.interpolate import BSpline, CubicSpline
 
 from .._data.survey import MAX_COEFFICIENTS
 from .._typing import Array
 
 Learnt = dict[str, Any]
+_MOST_KNOTS = 200
 
 
 def _whole(name: str, value: Any, least: int) -> int:
@@ -117,12 +118,16 @@ def _learn_ns(
     return {"knots": sequence, "coef": every @ np.linalg.qr(bends.T, mode="complete")[0][:, 2:]}
 
 
-def natural_spline(x: Array, knots: Array, coef: Array) -> Array:
-    """Evaluate cubic splines, which go on as lines beyond their boundary knots."""
-    spline, inside = BSpline(knots, coef, 3), np.clip(x, knots[0], knots[-1])
+def _with_straight_ends(spline: Any, x: Array, knots: Array) -> Array:
+    """Evaluate splines, which go on as lines beyond their boundary knots."""
+    inside = np.clip(x, knots[0], knots[-1])
     result, beyond = spline(inside), np.flatnonzero(inside != x)
     result[beyond] += (x - inside)[beyond, None] * spline(inside[beyond], nu=1)
     return np.asarray(result)
+
+
+def _ns(x: Array, knots: Array, coef: Array) -> Array:
+    return _with_straight_ends(BSpline(knots, coef, 3), x, knots)
 
 
 def _learn_harmonic(x: Array, period: float, k: float = 1) -> Learnt:
@@ -138,6 +143,58 @@ def _harmonic(x: Array, period: float, k: int) -> Array:
     return np.where(np.abs(waves) < 1e-12, 0.0, waves)
 
 
+def _learn_smooth(x: Array, k: float = 10, period: float | None = None) -> Learnt:
+    """Find a centred cubic regression spline whose penalty, ∫f''², is a sum of squares.
+
+    The penalised columns come first, scaled so that standard normal coefficients bend the curve by
+    about 1. Unless it is cyclic, the last column is the straight line, which has no penalty.
+    """
+    if period is not None:
+        _learn_harmonic(x, period)
+        x = x % period
+    distinct = np.unique(x if period is None else np.append(x, [0, period]))
+    if not np.ptp(x):
+        raise ValueError("the column is constant, so it has no curve.")
+    knots = np.quantile(
+        distinct, np.linspace(0, 1, min(_whole("k", k, 3), len(distinct), _MOST_KNOTS + 1))
+    )
+    if len(knots) > _MOST_KNOTS:
+        raise ValueError(f"k may be at most {_MOST_KNOTS}.")
+    # Each column is 1 at one knot and 0 at the others. A cycle's last knot is its first.
+    values = np.eye(len(knots))
+    if period is not None:
+        values = np.vstack([values[:-1, :-1], values[0, :-1]])
+    unit = (knots - knots[0]) / np.ptp(knots)
+    spline = CubicSpline(unit, values, bc_type="natural" if period is None else "periodic")
+    bends, widths = spline(unit, 2), np.diff(unit)
+    left, right = bends[:-1].T, bends[1:].T
+    penalty = (
+        (left + right) * widths @ (left + right).T
+        + left * widths @ left.T
+        + right * widths @ right.T
+    ) / 6
+    sizes, vectors = np.linalg.eigh(penalty)
+    n_flat = 2 if period is None else 1
+    coef = vectors[:, n_flat:] / np.sqrt(sizes[n_flat:])
+    coef = coef / max(np.linalg.norm(coef, axis=0).max(initial=0.0), 1e-300) * np.sqrt(len(knots))
+    if period is None:
+        coef = np.column_stack([coef, (knots - x.mean()) / x.std()])
+    # The mean of each column over the rows, from the powers of x within each piece.
+    piece = np.clip(np.searchsorted(knots, x, side="right") - 1, 0, len(knots) - 2)
+    within = (x - knots[piece]) / np.ptp(knots)
+    moments = np.array(
+        [np.bincount(piece, within**power, len(widths)) for power in (3, 2, 1, 0)]
+    ) / len(x)
+    coef -= np.einsum("pi,pij->j", moments, spline.c) @ coef
+    return {"knots": knots, "values": values @ coef, "cyclic": period is not None}
+
+
+def _smooth(x: Array, knots: Array, values: Array, cyclic: bool) -> Array:
+    if cyclic:
+        return np.asarray(CubicSpline(knots, values, bc_type="periodic")(x))
+    return _with_straight_ends(CubicSpline(knots, values, bc_type="natural"), x, knots)
+
+
 class Transform(NamedTuple):
     """The two halves of a function."""
 
@@ -150,6 +207,7 @@ TRANSFORMS = {
     "scale": Transform(_learn_scale, _standardise),
     "poly": Transform(_learn_poly, _poly),
     "bs": Transform(_learn_bs, _bs),
-    "ns": Transform(_learn_ns, natural_spline),
+    "ns": Transform(_learn_ns, _ns),
     "harmonic": Transform(_learn_harmonic, _harmonic),
+    "s": Transform(_learn_smooth, _smooth),
 }

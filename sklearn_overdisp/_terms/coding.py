@@ -23,6 +23,11 @@ Coding = tuple[tuple[int, bool], ...]
 """A term's variables, by position, each with whether it is a factor that keeps every level."""
 
 
+def is_smooth(variable: Variable) -> bool:
+    """Tell whether a variable is a call of ``s``."""
+    return (variable["expression"]["op"], variable["expression"]["value"]) == ("call", "s")
+
+
 def choose_coding(terms: list[int], is_factor: list[bool], intercept: bool) -> list[Coding]:
     """Give a factor contrasts if an earlier term spans the term without it, and else all levels.
 
@@ -57,6 +62,7 @@ class CodedTerm:
         self.n_cells = math.prod(map(len, self.kept.values()))
         self.width = math.prod(len(variables[k]["suffixes"]) for k in self.numbers)
         self.is_main_effect = len(coding) == len(self.kept) == 1
+        self.is_smooth = is_smooth(variables[coding[0][0]])
         self.is_dense = not self.is_main_effect and self.n_cells <= _FEW_CELLS
         self.starts: list[int] = []
         """The first slot of the cells, for each column of the product of the numbers."""
@@ -64,7 +70,8 @@ class CodedTerm:
     @property
     def label(self) -> str:
         """The name of the whole term."""
-        return ":".join(each["expression"]["text"] for each in self.variables.values())
+        texts = [each["expression"]["text"] for each in self.variables.values()]
+        return ":".join(texts[:1] if self.is_smooth else texts)
 
     def in_full(self) -> "CodedTerm":
         """Return a main effect with all its levels, which have slots whatever its coding."""
@@ -104,6 +111,18 @@ class CodedTerm:
             return [None]
         columns = [list(np.atleast_2d(values[k].T)) for k in reversed(self.numbers)]
         return [reduce(np.multiply, each) for each in product(*columns)]
+
+    def dense(self, values: dict[int, Any], n_rows: int) -> Array:
+        """Return all its columns, with an unseen level as the mixture of the known."""
+        result = np.ones((n_rows, 1))
+        for k in self.variables:
+            if k in self.kept:
+                shares = self.variables[k]["shares"]
+                own = np.vstack([np.eye(len(shares)), shares])[:, self.kept[k]][values[k]]
+            else:
+                own = values[k].reshape(n_rows, -1)
+            result = (own[:, :, None] * result[:, None, :]).reshape(n_rows, -1)
+        return result
 
     def cells(self, codes: dict[int, Indices]) -> Indices:
         """Return each row's cell, or ``n_cells`` for a reference or an unseen level."""

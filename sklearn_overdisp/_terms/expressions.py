@@ -39,7 +39,7 @@ _LOGIC: dict[str, Any] = {
     "|": np.logical_or,
     "!": np.logical_not,
 }
-_TRUTHS = {"TRUE": 1.0, "True": 1.0, "FALSE": 0.0, "False": 0.0}
+_TRUTHS = {"TRUE": 1.0, "True": 1.0, "T": 1.0, "F": 0.0, "FALSE": 0.0, "False": 0.0}
 _KNOWN = [*_FUNCTIONS, "I", "C", *TRANSFORMS, "offset"]
 _SPELT_ELSEWHERE = {"factor": "C", "as.factor": "C", "cr": "ns", "ln": "log"}
 _DEEPEST = 200
@@ -86,11 +86,27 @@ class Checker:
             else {"op": op, "args": args, "value": node.get("value"), "text": text}
         )
 
+    def smooth(self, node: Node) -> tuple[Expression, Expression | None]:
+        """Check a call of ``s``, which has to be a term of its own. Return it, and its ``by``."""
+        keywords = dict(node["keywords"])
+        by = keywords.pop("by", None)
+        if len(node["args"]) > 1 and node["args"][1]["op"] == "name":
+            raise self.error(node, "a smooth has one column. For one in each level, use by=.")
+        expression = self._call(node | {"keywords": keywords}, -1) | {"text": self.source(node)}
+        if by is None:
+            return expression, None
+        factor = self.expression(by)
+        return expression | {"by": factor["text"]}, factor
+
     def _call(self, node: Node, depth: int) -> Expression:
         name, args = node["value"], node["args"]
         if name.removeprefix("np.") in _FUNCTIONS:
             name = name.removeprefix("np.")
-        if name == "offset" or (depth and name in ("C", "poly", "bs", "ns", "harmonic")):
+        if (
+            name == "offset"
+            or (name == "s" and depth != -1)
+            or (depth > 0 and name in ("C", "poly", "bs", "ns", "harmonic"))
+        ):
             raise self.error(node, f"{name}() cannot be used inside another function or term.")
         if name not in _KNOWN:
             nearest = _SPELT_ELSEWHERE.get(name) or nearest_level(name, _KNOWN)
@@ -101,7 +117,11 @@ class Checker:
         if not args or (name not in TRANSFORMS and (len(args) > 1 or node["keywords"])):
             hint = " Choose its reference level with reference=." * (name == "C")
             raise self.error(node, f"{name}() takes one column or expression.{hint}")
-        result = {"op": "call", "args": [self.expression(args[0], depth + 1)], "value": name}
+        result = {
+            "op": "call",
+            "args": [self.expression(args[0], max(depth, 0) + 1)],
+            "value": name,
+        }
         if name in TRANSFORMS:
             result["options"] = self.options(node, TRANSFORMS[name].learn)
         return result
@@ -143,7 +163,7 @@ def identity_of(expression: Expression) -> str:
     """Return text that is the same for one expression, however it is spelt."""
     return repr(
         [
-            (p["op"], len(p["args"]), p["value"], sorted(p.get("options", {}).items()))
+            (p["op"], len(p["args"]), p["value"], sorted(p.get("options", {}).items()), p.get("by"))
             for p in walk(expression)
         ]
     )
@@ -176,7 +196,7 @@ def value_of(expression: Expression, table: Table) -> Any:
     if (op, value) == ("call", "I"):
         return value_of(args[0], table)
     if (op, value) == ("call", "C"):
-        return _as_factor(value_of(args[0], table))
+        return as_factor(value_of(args[0], table))
     if op in ("==", "!=") and any(each["op"] == "text" for each in args):
         return _compare_text(expression, table)
     values = [numbers(each, table) for each in args]
@@ -193,7 +213,8 @@ def value_of(expression: Expression, table: Table) -> Any:
         )
 
 
-def _as_factor(column: Any) -> Coded:
+def as_factor(column: Any) -> Coded:
+    """Read any column as levels."""
     if isinstance(column, Coded):
         return column._replace(kind="unordered") if column.kind == "text" else column
     codes, values = pd.factorize(column)
@@ -203,7 +224,7 @@ def _as_factor(column: Any) -> Coded:
 
 def _compare_text(expression: Expression, table: Table) -> Coded:
     other, text = sorted(expression["args"], key=lambda each: each["op"] == "text")
-    column = _as_factor(value_of(other, table))
+    column = as_factor(value_of(other, table))
     same = np.array([identity(level) == identity(text["value"]) for level in column.levels], bool)
     results = np.append(same == (expression["op"] == "=="), -1)
     return Coded(results[column.codes], [False, True], "boolean")

@@ -12,7 +12,7 @@ from .._data.frames import header_of
 from .._data.headers import find_roles
 from .._data.levels import choose_levels, find_level
 from .._data.schema import refuse_repeats
-from .._data.series import Coded, date_error
+from .._data.series import Coded
 from .._data.survey import MAX_COEFFICIENTS, Chunk, Levels, Survey
 from .._data.training import Source
 from .._families.base import Family
@@ -32,6 +32,7 @@ from .expressions import (
     value_of,
     walk,
 )
+from .groups import learn_grouping
 from .schema import FormulaSchema
 from .syntax import chain, parse
 
@@ -75,7 +76,20 @@ class Formula:
                 self.offsets["not zero"] = self.offsets["mean"] if zero.exposed else []
         if theta is not None:
             self.parts["theta"] = _theta_terms(theta, names, dot)
-        used = columns_in(*self._expressions(), *self.offsets["mean"], *self.offsets["zero"])
+        self.smooths, self.random = (
+            list(self.parts["mean"].smooths.values()),
+            self.parts["mean"].random,
+        )
+        for name in ["zero"] * (len(sides) > 1) + ["theta"] * (theta is not None):
+            if self.parts[name].smooths or self.parts[name].random:
+                raise ValueError(
+                    f"Random effects and smooths belong to the mean, not to the {name} part. For "
+                    "a curve there, use ns()."
+                )
+        labels = [each for _, columns in self.random for each in columns]
+        used = columns_in(
+            *self._expressions(), *labels, *self.offsets["mean"], *self.offsets["zero"]
+        )
         for response in {self.left_side, self.keys.get("y")}.intersection(used):
             raise ValueError(
                 f"{response!r} is the response, so it cannot be a term of the formula."
@@ -85,9 +99,11 @@ class Formula:
     def _expressions(self) -> list[Expression]:
         """Return the variables that are in some term, each once."""
         found: dict[str, Expression] = {}
-        for part in self.parts.values():
+        for part in (*self.parts.values(), *(covariates for covariates, _ in self.random)):
             for k in members(reduce(int.__or__, part.terms, 0)):
                 found.setdefault(identity_of(part.variables[k]), part.variables[k])
+        for each in (each for pair in self.smooths for each in pair if each is not None):
+            found.setdefault(identity_of(each), each)
         return list(found.values())
 
     def build_schema(
@@ -106,14 +122,33 @@ class Formula:
         variables = [_variable(*pair) for pair in zip(expressions, kinds, strict=True)]
         _set_references(variables, reference or {})
         positions = {identity_of(each): k for k, each in enumerate(expressions)}
-        parts = {}
-        for name, part in self.parts.items():
+
+        def coded(part: Expansion) -> dict[str, Any]:
             at = [positions.get(identity_of(each), -1) for each in part.variables]
             is_factor = [k >= 0 and "levels" in variables[k] for k in at]
             codings = choose_coding(part.terms, is_factor, part.intercept)
-            terms = [tuple((at[k], full) for k, full in coding) for coding in codings]
-            _check_size([CodedTerm(each, variables) for each in terms], part.intercept)
-            parts[name] = {"intercept": part.intercept, "terms": terms}
+            return {
+                "intercept": part.intercept,
+                "terms": [tuple((at[k], full) for k, full in c) for c in codings],
+            }
+
+        parts = {name: coded(part) for name, part in self.parts.items()}
+        for smooth, by in self.smooths:
+            coding = [
+                (positions[identity_of(each)], each is by)
+                for each in (smooth, by)
+                if each is not None
+            ]
+            if by is not None and "levels" not in variables[coding[1][0]]:
+                raise ValueError(
+                    f"In {smooth['text']}, by must be a factor. Write by=C({by['text']})."
+                )
+            parts["mean"]["terms"].append(tuple(coding))
+        for part in parts.values():
+            _check_size([CodedTerm(each, variables) for each in part["terms"]], part["intercept"])
+        random = [
+            coded(covariates) | learn_grouping(columns, head) for covariates, columns in self.random
+        ]
         schema = FormulaSchema(
             head.table.names,
             True,
@@ -126,9 +161,20 @@ class Formula:
             self.offsets,
             self.left_side,
             self.labels,
+            random,
         )
         for name in parts:
             refuse_repeats(schema.named_terms(schema.slots(name)))
+        effects = [
+            (frozenset(name.split(":")), each)
+            for name, own in schema.random_terms()
+            for each in own
+        ]
+        if len(set(effects)) < len(effects):
+            raise ValueError(
+                "One grouping has the same random coefficient twice. For a slope alone, write (0 "
+                "+ x | g)."
+            )
         return schema
 
 
@@ -160,11 +206,8 @@ def _describe(expressions: list[Expression], chunk: Chunk) -> tuple[Any, ...]:
     found = []
     for each in expressions:
         column = None if "options" in each else value_of(each, chunk.table)
-        if isinstance(column, Coded):
-            if column.codes.min(initial=0) < 0:
-                refuse_undefined(each, chunk.table, chunk.kept)
-            if column.kind == "date":
-                raise date_error(f"Column {each['text']!r}")
+        if isinstance(column, Coded) and column.codes.min(initial=0) < 0:
+            refuse_undefined(each, chunk.table, chunk.kept)
         found.append(Levels.of(column, chunk) if isinstance(column, Coded) else None)
     return tuple(found)
 

@@ -13,11 +13,11 @@ from .._caching import cached_property
 from .._data.columns import Labelled, Table, is_frame, read_table
 from .._data.frames import named_columns
 from .._data.headers import absent_column
-from .._data.schema import INTERCEPT, Factor, Schema, Term, check_unseen, level_codes
+from .._data.schema import INTERCEPT, Factor, Schema, Smooth, Term, check_unseen, level_codes
 from .._data.survey import Chunk
 from .._typing import Array, Data, Indices, Mask
 from .._warnings import listing
-from .coding import CodedTerm, Coding, Variable
+from .coding import CodedTerm, Coding, Variable, is_smooth
 from .expressions import (
     Expression,
     checked,
@@ -27,6 +27,7 @@ from .expressions import (
     refuse_undefined,
     value_of,
 )
+from .groups import group_codes, grouping_name
 
 
 def add_offsets(offsets: dict[str, list[Expression]], chunk: Chunk) -> Chunk:
@@ -69,6 +70,8 @@ class FormulaSchema(Schema):
     left_side: str | None
     labels: list[str]
     """The names that a pipeline gave the columns of an array, if X was one."""
+    random: list[dict[str, Any]]
+    """For each random term: its covariates, as a part has its terms, and its `Grouping`."""
 
     @cached_property
     def _coded(self) -> tuple[dict[Coding, CodedTerm], Layout, dict[int, int]]:
@@ -121,7 +124,59 @@ class FormulaSchema(Schema):
     @cached_property
     def predictors(self) -> list[int]:
         """The columns that have terms."""
-        return sorted({j for term in self._coded[0].values() for j in self._columns(term)})
+        labels = (each for term in self.random for each in term["columns"])
+        used = columns_in(*(each["expression"] for each in self.variables), *labels)
+        return sorted(self._positions[name] for name in used)
+
+    def _random_covariates(self, term: dict[str, Any]) -> list[CodedTerm]:
+        return [CodedTerm(coding, self.variables) for coding in term["terms"]]
+
+    def random_terms(self) -> list[tuple[str, list[str]]]:
+        """Return the name of each random term's grouping, and those of its coefficients."""
+        return [
+            (
+                grouping_name(term),
+                [INTERCEPT] * term["intercept"]
+                + [n for each in self._random_covariates(term) for n in each.names()],
+            )
+            for term in self.random
+        ]
+
+    def n_groups(self) -> tuple[int, ...]:
+        """Return the number of groups in each random term."""
+        return tuple(len(term["keys"]) for term in self.random)
+
+    def smooths(self) -> list[Smooth]:
+        """Return the smooths, with one for each level of a ``by``."""
+        found = []
+        for term in (self._coded[0][coding] for coding in self.parts["mean"]["terms"]):
+            if term.is_smooth:
+                k, *by = term.variables
+                n_penalised = term.width - (not self.variables[k]["expression"]["learnt"]["cyclic"])
+                levels = [f"[{level}]" for level in self.variables[by[0]]["levels"]] if by else [""]
+                for level, slots in zip(
+                    levels, np.reshape(term.slots(), (len(levels), -1)), strict=True
+                ):
+                    found.append(Smooth(term.label + level, slots, slots[:n_penalised], k))
+        return found
+
+    def _beside(
+        self, table: Table, values: dict[int, Any], needed: Mask | None
+    ) -> dict[tuple[str, int], Any]:
+        """Return the rows' groups, their random terms' covariates, and the smooths' columns."""
+        found: dict[tuple[str, int], Any] = {}
+        for n, term in enumerate(self.random):
+            columns: list[Array] = [np.ones((table.n_rows, 1))] * term["intercept"]
+            columns += [each.dense(values, table.n_rows) for each in self._random_covariates(term)]
+            found["group", n], found["covariates", n] = group_codes(term, table), np.hstack(columns)
+        for k, each in enumerate(self.variables):
+            if is_smooth(each):
+                x, learnt = (
+                    checked(each["expression"]["args"][0], table, needed),
+                    each["expression"]["learnt"],
+                )
+                found["abscissa", k] = x % learnt["knots"][-1] if learnt["cyclic"] else x
+        return found
 
     @cached_property
     def slot_names(self) -> list[str]:
@@ -147,7 +202,16 @@ class FormulaSchema(Schema):
             factors = tuple(self.variables[k]["expression"]["text"] for k in term.kept)
             labels = tuple(each["text"] for each in expressions)
             terms.append(
-                Term(term.label, labels, self._columns(term), term.slots(), factor, linear, factors)
+                Term(
+                    term.label,
+                    labels,
+                    self._columns(term),
+                    term.slots(),
+                    factor,
+                    linear,
+                    factors,
+                    term.is_smooth,
+                )
             )
         return terms
 
@@ -266,20 +330,29 @@ class FormulaSchema(Schema):
             tuple(codes[n] for n in range(len(codes))),
             scales=scales,
             mixture=reduce(add, mixtures, None),
+            beside=self._beside(table, values, needed),
         )
 
-    def levels_of(self, j: int) -> list[Any]:
-        """Return a column's levels, or none if it is not a factor."""
+    def _as_factor(self, j: int) -> Variable:
+        """Return the variable that is a column's own levels, or one with no levels."""
         for each in self.variables:
             expression = each["expression"]
             inner = (
                 expression["args"][0]
-                if expression["value"] == "C" and expression["args"]
+                if (expression["op"], expression["value"]) == ("call", "C")
                 else expression
             )
             if "levels" in each and (inner["op"], inner["value"]) == ("name", self.names[j]):
-                return list(each["levels"])
-        return []
+                return each
+        return {"levels": [], "reference": 0}
+
+    def levels_of(self, j: int) -> list[Any]:
+        """Return a column's levels, or none if it is not a factor."""
+        return list(self._as_factor(j)["levels"])
+
+    def reference_of(self, j: int) -> int:
+        """Return the position of a factor's reference among its levels."""
+        return int(self._as_factor(j)["reference"])
 
     def is_continuous(self, j: int) -> bool:
         """Tell whether the terms change without a jump as a numeric column does."""
@@ -300,9 +373,5 @@ class FormulaSchema(Schema):
                     values[k] = level_codes(column, each["levels"])
                 else:
                     values[k] = checked(each["expression"], table, None)
-            term = term.in_full()
-            cells = np.broadcast_to(term.cells(values), table.n_rows).astype(np.intp)
-            at = np.flatnonzero(cells < term.n_cells)
-            for start, column in zip(term.starts, term.number_columns(values), strict=True):
-                rows[at, start + cells[at]] = 1.0 if column is None else column[at]
+            rows[:, term.in_full().slots()] = term.in_full().dense(values, table.n_rows)
         return rows

@@ -1,0 +1,153 @@
+"""A family whose log mean has a normal random effect, which is integrated out.
+
+Its last linear predictor is that effect's variance in each row: 0 where every group is known.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from .._typing import Array, Mask
+from .base import LOG_LIMIT, Etas, Family
+from .distributions import CountDistribution
+
+# The trapezoid rule for a standard normal. It reaches further up, where large means weigh in.
+_NODES = np.arange(-8.0, 12.01, 0.25)
+_LOG_WEIGHTS = -(_NODES**2) / 2 - logsumexp(-(_NODES**2) / 2)
+# The spacing of the nodes for a probability, on the scale of arcsinh.
+_SPACING = 0.15
+_BATCH_ITEMS = 500_000
+
+
+@dataclass(frozen=True)
+class Lognormal:
+    """The predictions of a family, averaged over new groups."""
+
+    family: Family
+
+    def _at_nodes(self, etas: Etas, rows: Mask) -> Iterator[list[Any]]:
+        mean, *others, variance = (each[rows] if np.ndim(each) else each for each in etas)
+        return ([mean + node * np.sqrt(variance), *others] for node in _NODES)
+
+    def _average(self, function: Callable[[Etas], Array], etas: Etas) -> Array:
+        """Return the log of the mean of the exponential of a function."""
+        result, new = np.array(function(etas[:-1])), etas[-1] > 0
+        if new.any():
+            values = np.array([function(each) for each in self._at_nodes(etas, new)])
+            result[new] = logsumexp(values + _LOG_WEIGHTS[:, None], axis=0)
+        return result
+
+    def log_mean(self, etas: Etas) -> Array:
+        """Return the log of the expected count."""
+        if self.family.parts[0].events_only:  # A truncated mean is not proportional to exp(eta).
+            return self._average(self.family.log_mean, etas)
+        return np.asarray(self.family.log_mean(etas[:-1]) + etas[-1] / 2)
+
+    def log_mean_slopes(self, etas: Etas) -> list[Array]:
+        """Return the derivatives of `log_mean` in each linear predictor, and in the variance."""
+        slopes, new = (
+            [*self.family.log_mean_slopes(etas[:-1]), np.full(len(etas[0]), 0.5)],
+            etas[-1] > 0,
+        )
+        if self.family.parts[0].events_only and new.any():
+            nodes = list(self._at_nodes(etas, new))
+            shares = softmax(
+                np.array(list(map(self.family.log_mean, nodes))) + _LOG_WEIGHTS[:, None], axis=0
+            )
+            each = np.array(list(map(self.family.log_mean_slopes, nodes))) * shares[:, None]
+            in_variance = _NODES @ each[:, 0] / (2 * np.sqrt(etas[-1][new]))
+            for slope, own in zip(slopes, [*each.sum(axis=0), in_variance], strict=True):
+                slope[new] = own
+        return slopes
+
+    def log_positive(self, etas: Etas) -> Array:
+        """Return the log of the chance of a positive count."""
+        return self._average(self.family.log_positive, etas)
+
+    def distribution(self, etas: Etas) -> Any:
+        """Return the frozen SciPy distribution of each row's count."""
+        if not etas[-1].any():
+            return self.family.distribution(etas[:-1])
+        shapes = ", ".join(part.name for part in self.family.parts)
+        mixture = _Mixture(name="lognormal_mixture", shapes=f"{shapes}, variance")
+        frozen = mixture(*etas)
+        frozen.dist.family = self.family
+        return frozen
+
+    def count_quantiles(self, etas: Etas, chances: Array, error: Array, scale: float) -> Array:
+        """Return quantiles of new counts. In a new group, the error adds to the spread."""
+        result, new = self.family.count_quantiles(etas[:-1], chances, error, scale), etas[-1] > 0
+        if new.any():
+            own = [each[new] if np.ndim(each) else each for each in etas]
+            own[-1] = own[-1] + np.nan_to_num(error[new]) ** 2
+            result[:, new] = self.distribution(own).ppf(chances)
+        return result
+
+
+class _Mixture(CountDistribution):
+    """The distribution of a count in a new group."""
+
+    family: Family
+
+    def _argcheck(self, *etas: Array) -> Any:
+        return etas[-1] >= 0
+
+    def _mixed(self, method: str, k: Array, *etas: Array) -> Array:
+        """Integrate a method of the family's distribution over the random effect.
+
+        A count pins its log mean down far more tightly than the normal does, so the nodes crowd
+        about the place where the mean is the count, and thin out from there as sinh does.
+        """
+        k, mean, *others, variance = (each.ravel() for each in np.broadcast_arrays(k, *etas))
+        deviation, events = np.sqrt(np.maximum(variance, 1e-30)), np.maximum(k, 0) + 0.5
+        width = 1 / np.sqrt(1 + events * variance)
+        centre = np.clip((np.log(events) - mean) * deviation * events * width**2, -40, 40)
+        if method != "logpmf":
+            centre = np.clip(centre, -9, 9)
+        low, high = (
+            np.arcsinh((end - centre) / width)
+            for end in (np.minimum(centre, 0) - 9, np.maximum(centre, 0) + 9)
+        )
+        shares = np.linspace(0, 1, int((high - low).max(initial=1.0) / _SPACING) + 12)[:, None]
+        result = np.empty(len(k))
+        for at in np.array_split(np.arange(len(k)), len(k) * len(shares) // _BATCH_ITEMS + 1):
+            places = low[at] + shares * (high - low)[at]
+            nodes = centre[at] + width[at] * np.sinh(places)
+            weights = np.log(np.cosh(places)) - nodes**2 / 2
+            moved = np.minimum(mean[at] + nodes * deviation[at], LOG_LIMIT)
+            rest = (np.broadcast_to(each[at], moved.shape).ravel() for each in (k, *others))
+            with np.errstate(all="ignore"):
+                counts = next(rest)
+                values = getattr(self.family.distribution([moved.ravel(), *rest]), method)(counts)
+                values = (values if method == "logpmf" else np.log(values)).reshape(moved.shape)
+                result[at] = logsumexp(weights + values, axis=0) - logsumexp(weights, axis=0)
+        return result
+
+    def _logpmf(self, k: Array, *etas: Array) -> Array:
+        return self._mixed("logpmf", k, *etas).reshape(np.broadcast(k, *etas).shape)
+
+    def _cdf(self, k: Array, *etas: Array) -> Array:
+        return np.exp(self._mixed("cdf", k, *etas)).reshape(np.broadcast(k, *etas).shape)
+
+    def _sf(self, k: Array, *etas: Array) -> Array:
+        return np.exp(self._mixed("sf", k, *etas)).reshape(np.broadcast(k, *etas).shape)
+
+    def _rvs(self, *etas: Array, size: Any = None, random_state: Any = None) -> Array:
+        mean, *others, variance = (np.broadcast_to(each, size).ravel() for each in etas)
+        moved = mean + np.sqrt(variance) * random_state.standard_normal(len(mean))
+        counts = self.family.distribution([moved, *others])
+        return np.reshape(counts.rvs(size=len(mean), random_state=random_state), size)
+
+    def _stats(self, *etas: Array) -> tuple[Any, ...]:
+        mean, *others, variance = (each.ravel() for each in np.broadcast_arrays(*etas))
+        first, second = np.zeros((2, len(mean)))
+        for node, weight in zip(_NODES, np.exp(_LOG_WEIGHTS), strict=True):
+            own = [mean + node * np.sqrt(variance), *others]
+            expected = np.exp(self.family.log_mean(own))
+            first += weight * expected
+            second += weight * (self.family.variance(own, expected) + expected**2)
+        shape = np.broadcast(*etas).shape
+        return first.reshape(shape), (second - first**2).reshape(shape), None, None

@@ -1,0 +1,470 @@
+"""Laplace's approximation to a likelihood with random effects and smooths, and its gradient.
+
+The mean's predictor is ``X b + Z Λ u``, where u is standard normal and Λ has a triangular factor
+for each random term. A smooth's penalised coefficients are its standard deviation times standard
+normal ones too. The *inner* values are integrated out about their mode::
+
+    L = loglike(mode) - |mode|² / 2 - log det(H) / 2
+
+Without smooths they are u alone, which is maximum likelihood as in glmmTMB. With smooths they take
+in all of b, with a flat prior where it has no other, which is REML as in mgcv. The *outer*
+parameters are the model's others, then the entries of each Λ, then each smooth's standard
+deviation.
+"""
+
+import math
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .._backends.design import Design, sum_by
+from .._backends.rows import Block, MemoryRows, add, for_each
+from .._families.base import Derivatives
+from .._families.counts import Counts
+from .._optimize.grouped import GroupedInformation, Pattern
+from .._optimize.information import Information, cholesky
+from .._optimize.model import Model
+from .._optimize.objective import Objective
+from .._typing import Array, Indices
+from .specification import Latent
+
+# The decrement at which a mode is found. What is left of the step is allowed for to first order.
+_MODE_TOL = 1e-7
+# The step in the mean's predictor for third derivatives, by a forward difference.
+_NUDGE = 1e-6
+_MOST_STEPS = 100
+_UNWEIGHTED = Counts(np.empty(0))
+_LONGEST_STEP = 5.0
+# Blocks with fewer entries than this in all are loaded once, at the cost of a copy.
+_KEEP_LOADED = 12_000_000
+
+
+class RandomTerm(NamedTuple):
+    """One term's groups, and its covariates made orthonormal so that their units do not matter."""
+
+    codes: Indices
+    n_groups: int
+    covariates: Array | None
+    """None for an intercept alone."""
+    whitening: Array
+    """What the user's covariates were multiplied by."""
+
+    @property
+    def entries(self) -> tuple[Indices, Indices]:
+        """The rows and columns of Λ's parameters."""
+        rows, columns = np.tril_indices(len(self.whitening))
+        return rows, columns
+
+    def column(self, k: int) -> Any:
+        """Return one covariate."""
+        return 1.0 if self.covariates is None else self.covariates[:, k]
+
+
+def random_term(rows: MemoryRows, k: int, n_groups: int) -> RandomTerm:
+    """Gather the k-th random term from the blocks."""
+    codes, covariates = (
+        np.concatenate([block.design.beside[kind, k] for block in rows.blocks])
+        for kind in ("group", "covariates")
+    )
+    if covariates.shape[1] == 1 and (covariates == 1).all():
+        return RandomTerm(codes.astype(np.intp), n_groups, None, np.eye(1))
+    triangle = np.linalg.qr(covariates, mode="r") / np.sqrt(len(codes))
+    if (
+        len(triangle) < triangle.shape[1]
+        or (np.abs(triangle.diagonal()) <= 1e-9 * np.linalg.norm(triangle, axis=0)).any()
+    ):
+        raise ValueError(
+            "A random term has a covariate that its others determine, or that is always 0."
+        )
+    whitening = np.linalg.inv(triangle)
+    return RandomTerm(
+        codes.astype(np.intp), n_groups, np.asfortranarray(covariates @ whitening), whitening
+    )
+
+
+class InnerInformation:
+    """H, with the random effects eliminated first and any of b factored densely."""
+
+    def __init__(
+        self, grouped: GroupedInformation, cross: Array, gram: Array, scale: Array, prior: Array
+    ) -> None:
+        """Take AᵀWX and XᵀWX. Each coefficient is ``scale`` times its inner value."""
+        self.grouped, self.scale = grouped, scale
+        self.follow = grouped.solve(cross) if cross.size else cross
+        """How far the modes fall as each coefficient rises."""
+        self.gram = gram - cross.T @ self.follow
+        self.dense = Information(self.gram * scale * scale[:, None] + np.diag(prior))
+        self.is_definite = cholesky(self.dense.matrix) is not None
+
+    @property
+    def logdet(self) -> float:
+        """The logarithm of the determinant."""
+        return self.grouped.logdet + 2 * float(np.log(self.dense.factor.diagonal()).sum())
+
+    def solve(self, right: Array) -> Array:
+        """Multiply by the inverse."""
+        own, rest = np.split(right, [len(self.follow)])
+        dense = self.dense.solve(rest - self.scale * (own @ self.follow))
+        return np.append(self.grouped.solve(own) - self.follow @ (self.scale * dense), dense)
+
+
+@dataclass
+class Mode:
+    """The inner values at their mode, for some outer parameters."""
+
+    outer: Array
+    factors: list[Array]
+    """Λ, for each random term."""
+    values: list[Any]
+    """Each effect's entry of ZΛ in every row."""
+    scale: Array
+    inner: Array
+    params: Array
+    """The model's parameters, whether inner or outer."""
+    etas: list[list[Any]]
+    """The linear predictors of each block."""
+    penalised: float
+    """The log-likelihood, less half the squared length of the normal inner values."""
+    score: Array
+    weight: Array
+    information: Any = None
+    step: Any = None
+    """The Newton step that is left."""
+
+
+class Laplace:
+    """The approximation, as a function of the outer parameters."""
+
+    def __init__(self, objective: Objective, latent: Latent) -> None:
+        rows, model = objective.rows, objective.model
+        assert isinstance(rows, MemoryRows)
+        if rows.n_rows * rows.layout.n_numeric < _KEEP_LOADED:
+            rows = rows.map(lambda block: replace(block, design=block.design.load()), rows.layout)
+            rows.totals = objective.rows.totals
+        self.rows, self.latent, self.objective = rows, latent, replace(objective, rows=rows)
+        ends = list(accumulate((block.design.n_rows for block in rows.blocks), initial=0))
+        self.spans = list(map(slice, ends, ends[1:]))
+        self.terms = [random_term(rows, k, size) for k, size in enumerate(latent.n_groups)]
+        owners = [term for term in self.terms for _ in term.whitening]
+        self.pattern = Pattern([term.codes for term in owners], [term.n_groups for term in owners])
+        edges = list(accumulate((len(term.whitening) for term in self.terms), initial=0))
+        self.effects = list(map(range, edges, edges[1:]))
+        """The effects of each random term."""
+        slots = model.bases[0].slots
+        self.n_inner_coef = len(slots) if latent.smooths else 0
+        self.smooths = [np.flatnonzero(np.isin(slots, each)) for each in latent.smooths]
+        self.prior = np.zeros(self.n_inner_coef)
+        for at in self.smooths:
+            self.prior[at] = 1.0
+
+    @property
+    def model(self) -> Model:
+        """The family and the fixed terms."""
+        return self.objective.model
+
+    @property
+    def n_fixed(self) -> int:
+        """The number of the model's parameters among the outer ones."""
+        return int(self.model.spans[-1].stop) - self.n_inner_coef
+
+    def with_objective(self, objective: Objective) -> "Laplace":
+        """Use another family or theta, with the same mean."""
+        other = copy(self)
+        other.objective = replace(objective, rows=self.rows)
+        return other
+
+    def each(self, function: Callable[[int, Block, slice], Any]) -> list[Any]:
+        """Apply a function to every block, with its number and its place among the rows."""
+
+        def work(k: int) -> Any:
+            with np.errstate(all="ignore"):
+                return function(k, self.rows.blocks[k], self.spans[k])
+
+        return for_each(work, range(len(self.spans)))
+
+    def _unpack(self, outer: Array) -> tuple[list[Array], list[Any], Array]:
+        factors, values, at = [], [], self.n_fixed
+        for term in self.terms:
+            factor, entries = np.zeros_like(term.whitening), term.entries
+            factor[entries], at = outer[at : at + len(entries[0])], at + len(entries[0])
+            factors.append(factor)
+            values += (
+                [factor[0, 0]] if term.covariates is None else list(factor.T @ term.covariates.T)
+            )
+        scale = np.ones(self.n_inner_coef)
+        for columns, deviation in zip(self.smooths, outer[at:], strict=True):
+            scale[columns] = deviation
+        return factors, values, scale
+
+    def mean_dot(self, coef: Array) -> Array:
+        """Return X times some values of the mean's parameters."""
+        model, wide = self.model, np.zeros(sum(self.model.recipes.shape))
+        wide[model.indices[0]] = coef
+        return np.concatenate(
+            self.each(lambda _, block, __: block.design.load(model.recipes).dot(wide))
+        )
+
+    def inner_dot(self, mode: Mode, inner: Array) -> Any:
+        """Return what some inner values add to the mean's predictor."""
+        effects, coef = np.split(inner, [self.pattern.size])
+        result = self.pattern.dot(mode.values, effects)
+        return result + self.mean_dot(mode.scale * coef) if len(coef) else result
+
+    def _mean_tdot(self, rows: Array) -> Array:
+        if not self.n_inner_coef:
+            return np.empty(0)
+        model = self.model
+        sums: Any = sum(
+            self.each(lambda _, block, span: block.design.load(model.recipes).tdot(rows[span]))
+        )
+        return np.asarray(sums[model.indices[0]])
+
+    def cross(self, values: list[Any], weight: Array, k: int) -> Array:
+        """Return AᵀWX for the k-th predictor's columns."""
+        model, p = self.model, self.pattern
+        result = np.zeros((p.size, len(model.bases[k])))
+        for block, span in zip(self.rows.blocks, self.spans, strict=True) if p.size else ():
+            constant = k == model.n_linear
+            X = (
+                np.ones((block.design.n_rows, 1))
+                if constant
+                else block.design.load(model.recipes).columns(model.indices[k])
+            )
+            for e, own in enumerate(values):
+                rows = weight[span] * (own[span] if np.ndim(own) else own)
+                result[p.spans[e]] += sum_by(p.codes[e][span], p.sizes[e], rows, X)
+        return result
+
+    def information(self, mode: Mode, weight: Array) -> InnerInformation | None:
+        """Return H for some row weights, or None if it is not positive definite."""
+        grouped = GroupedInformation(self.pattern, mode.values, weight)
+        if not grouped.is_definite:
+            return None
+        cross: Array
+        cross, gram, model = np.empty((self.pattern.size, 0)), np.empty((0, 0)), self.model
+        if self.n_inner_coef:
+            pieces = self.each(
+                lambda _, block, span: block.design.load(model.recipes).gram(weight[span])
+            )
+            gram = self.rows.layout.assemble(reduce(add, pieces))[
+                np.ix_(model.indices[0], model.indices[0])
+            ]
+            cross = self.cross(mode.values, weight, 0)
+        result = InnerInformation(grouped, cross, gram, mode.scale, self.prior)
+        return result if result.is_definite else None
+
+    def _moved(self, mode: Mode, inner: Array, change: Any) -> Mode:
+        """Evaluate the rows at other inner values, which add ``change`` to the mean's predictor."""
+        score, weight = np.empty((2, self.rows.n_rows))
+
+        def work(k: int, block: Block, span: slice) -> tuple[float, list[Any]]:
+            etas = [
+                mode.etas[k][0] + (change[span] if np.ndim(change) else change),
+                *mode.etas[k][1:],
+            ]
+            found = self.model.family.derivatives(block.counts, etas, False, True)
+            score[span], weight[span] = map(
+                block.counts.weigh, (found.scores[0], found.curvatures[0, 0])
+            )
+            return found.loglike, etas
+
+        loglikes, etas = zip(*self.each(work), strict=True)
+        effects, coef = np.split(inner, [self.pattern.size])
+        penalised = float(sum(loglikes) - (effects @ effects + self.prior @ coef**2) / 2)
+        params = np.append(mode.scale * coef, mode.outer[: self.n_fixed])
+        return Mode(
+            mode.outer,
+            mode.factors,
+            mode.values,
+            mode.scale,
+            inner,
+            params,
+            list(etas),
+            penalised,
+            score,
+            weight,
+        )
+
+    def _carried(self, last: Mode, factors: list[Array], scale: Array) -> Array:
+        """Restate the last mode for new variances, so that the predictor changes little."""
+        inner, p = last.inner.copy(), self.pattern
+        for effects, old, new in zip(self.effects, last.factors, factors, strict=True):
+            change = np.linalg.pinv(new) @ old
+            if np.linalg.norm(change, 2) < 3:  # A variance that collapses takes its effects along.
+                for e, moved in zip(
+                    effects, change @ [inner[p.spans[e]] for e in effects], strict=True
+                ):
+                    inner[p.spans[e]] = moved
+        ratios = np.divide(
+            last.scale, scale, out=np.ones(len(scale)), where=np.abs(last.scale) < 3 * np.abs(scale)
+        )
+        inner[p.size :] *= ratios
+        return inner
+
+    def find_mode(self, outer: Array, last: Mode | Array) -> Mode | None:
+        """Climb to the mode from the last, or from the mean's parameters. None if that fails."""
+        factors, values, scale = self._unpack(outer)
+        if isinstance(last, Mode):
+            inner = self._carried(last, factors, scale)
+        else:
+            inner = np.append(np.zeros(self.pattern.size), last[: self.n_inner_coef] / scale)
+        params = np.append(scale * inner[self.pattern.size :], outer[: self.n_fixed])
+        etas = self.each(lambda _, block, __: self.model.load(block, params)[1])
+        mode = Mode(outer, factors, values, scale, inner, params, etas, np.nan, inner, inner)
+        mode = self._moved(mode, inner, self.pattern.dot(values, inner))
+        unit, prior = self.rows.totals.unit, np.append(np.ones(self.pattern.size), self.prior)
+        for number in range(_MOST_STEPS):
+            if not np.isfinite(mode.penalised + mode.weight.sum()):
+                return None
+            if not number and isinstance(last, Mode) and not self.terms:  # XᵀWX has hardly changed.
+                exact, old = None, last.information
+                information = InnerInformation(old.grouped, old.follow, old.gram, scale, self.prior)
+            else:
+                exact = self.information(mode, mode.weight)
+                information = exact or self.information(mode, np.abs(mode.weight))  # type: ignore[assignment]
+            if information is None:
+                return None
+            gradient = np.append(
+                self.pattern.tdot(values, mode.score), scale * self._mean_tdot(mode.score)
+            )
+            gradient -= prior * mode.inner
+            step = information.solve(gradient)
+            decrement = float(gradient @ step)
+            noise = 1e-13 * (abs(mode.penalised) + 30 * self.rows.totals.rounding)
+            if exact and decrement <= max(_MODE_TOL * unit * (1 if number else 1e-6), 1e-3 * noise):
+                mode.information, mode.step = exact, step
+                mode.penalised += decrement / 2
+                return mode
+            change = self.inner_dot(mode, step)
+            share = min(1.0, _LONGEST_STEP / (np.abs(change).max() + 1e-300))
+            while (
+                not (
+                    trial := self._moved(mode, mode.inner + share * step, share * change)
+                ).penalised
+                >= mode.penalised - noise
+            ):
+                if (share := share / 2) < 1e-10:
+                    return None
+            mode = trial
+        return None
+
+    def dispersion(self, mode: Mode) -> float:
+        """Return REML's estimate of a quasi-likelihood's dispersion, and otherwise 1."""
+        return max(-2 * mode.penalised, 1e-300) / self._n_contrasts if self.latent.quasi else 1.0
+
+    @property
+    def _n_contrasts(self) -> float:
+        return max(self.rows.n_rows - self.n_inner_coef + self.prior.sum(), 1.0)
+
+    def curvatures(self, mode: Mode, shift: float = 0.0) -> tuple[list[Derivatives], list[Array]]:
+        """Return each block's derivatives, and the rows' curvatures in the mean and each predictor.
+
+        ``shift`` is added to the mean's predictor.
+        """
+        model = self.model
+        rows = np.zeros((len(model.bases), self.rows.n_rows))
+
+        def work(k: int, block: Block, span: slice) -> Derivatives:
+            etas = [mode.etas[k][0] + shift, *mode.etas[k][1:]]
+            found = model.family.derivatives(block.counts, etas, model.free_theta, True)
+            for b, row in enumerate(rows):
+                row[span] = block.counts.weigh(found.curvatures.get((0, b), 0.0))
+            return found._replace(curvatures={}, scores=[]) if shift else found
+
+        return self.each(work), list(rows)
+
+    def centred_columns(self, mode: Mode, follow: Array, span: slice, design: Design) -> Array:
+        """Return how the mean's predictor moves with each coefficient, once the modes have too."""
+        X, p = design.columns(self.model.indices[0]), self.pattern
+        X = X.toarray() if sparse.issparse(X) else X.copy()
+        for e, own in enumerate(mode.values):
+            X -= (follow[p.spans[e]][p.codes[e][span]].T * (own[span] if np.ndim(own) else own)).T
+        return np.asarray(X)
+
+    def leverages(self, mode: Mode, information: InnerInformation) -> tuple[Array, list[Array]]:
+        """Return ``aᵀH⁻¹a`` for each row a, and for each effect the row's own entry of H⁻¹a."""
+        entries, model, p = information.grouped.inverse_times_rows(), self.model, self.pattern
+        total = np.zeros(self.rows.n_rows)
+        for own, each in zip(mode.values, entries, strict=True):
+            total += own * each
+        if not self.n_inner_coef:
+            return total, entries
+        inverse = information.dense.inverse() * mode.scale * mode.scale[:, None]
+        form = np.zeros((sum(model.recipes.shape),) * 2)
+        form[np.ix_(model.indices[0], model.indices[0])] = inverse
+
+        def work(_: int, block: Block, span: slice) -> None:
+            design = block.design.load(model.recipes)
+            if not p.size:
+                total[span] += design.quadratic(form)
+                return
+            centred = self.centred_columns(mode, information.follow, span, design)
+            pulled = centred @ inverse
+            total[span] += np.einsum("ij,ij->i", pulled, centred)
+            for e, each in enumerate(entries):
+                each[span] -= np.einsum(
+                    "ij,ij->i", pulled, information.follow[p.spans[e]][p.codes[e][span]]
+                )
+
+        self.each(work)
+        return total, entries
+
+    def value_and_gradient(self, mode: Mode) -> tuple[float, Array]:
+        """Return L and its gradient.
+
+        The determinant moves with each row's predictors, through W, and so also with the mode. One
+        solve with H, the adjoint, gives that second part for all the parameters at once.
+        """
+        model, information, p, dispersion = (
+            self.model,
+            mode.information,
+            self.pattern,
+            self.dispersion(mode),
+        )
+        found, curvatures = self.curvatures(mode)
+        leverage, entries = self.leverages(mode, information)
+        pulls = [
+            (c - n) * (leverage / (2 * _NUDGE))
+            for c, n in zip(curvatures, self.curvatures(mode, _NUDGE)[1], strict=True)
+        ]
+        pull = np.append(p.tdot(mode.values, pulls[0]), mode.scale * self._mean_tdot(pulls[0]))
+        adjoint = information.solve(pull) + mode.step / dispersion
+        moved = self.inner_dot(mode, adjoint)
+        for own, curvature in zip(pulls, curvatures, strict=True):
+            own -= curvature * moved
+
+        def work(k: int, block: Block, span: slice) -> Array:
+            design, rows = block.design.load(model.recipes), [own[span] for own in pulls]
+            own = model.products(design, block.counts, found[k].scores) / dispersion
+            return own + model.products(design, _UNWEIGHTED, rows)
+
+        in_params = sum(self.each(work))
+        assert isinstance(in_params, np.ndarray)
+        penalty = self.objective.penalty.apply(model, mode.params, in_params, None)
+        gradient, total = list(in_params[self.n_inner_coef :]), pulls[0] + mode.score / dispersion
+        for term, effects in zip(self.terms, self.effects, strict=True):
+            by_effect = [
+                total * mode.inner[p.spans[e]].take(term.codes)
+                + mode.score * adjoint[p.spans[e]].take(term.codes)
+                - mode.weight * entries[e]
+                for e in effects
+            ]
+            gradient += [
+                (term.column(a) * by_effect[b]).sum() for a, b in zip(*term.entries, strict=True)
+            ]
+        if self.smooths:
+            traces = (information.dense.inverse() * mode.scale * information.gram).sum(axis=1)
+            each = (
+                in_params[: self.n_inner_coef] * mode.inner[p.size :]
+                + self._mean_tdot(mode.score) * adjoint[p.size :]
+                - traces
+            )
+            gradient += [each[at].sum() for at in self.smooths]
+        fit = -self._n_contrasts * math.log(dispersion) / 2 if self.latent.quasi else mode.penalised
+        return fit - information.logdet / 2 + pull @ mode.step - penalty, np.array(gradient)

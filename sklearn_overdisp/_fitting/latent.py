@@ -1,0 +1,285 @@
+"""Fit a model with random effects or smooths: its starts, its boundaries and its covariance."""
+
+import math
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from .._backends.rows import Block, MemoryRows, Rows, add
+from .._families.base import CountFamily
+from .._optimize.information import Information
+from .._optimize.objective import Objective
+from .._optimize.solver import Control, Solution, Status, solution_at
+from .._typing import Array, Mask
+from .laplace import InnerInformation, Laplace, Mode
+from .outer import (
+    Climb,
+    Outer,
+    climb_outer,
+    deviations,
+    exact_information,
+    outer_point,
+    profiled_information,
+)
+from .peaks import evidence, peak_kind
+from .result import Fit, Integrated, describe
+from .search import search, set_up
+from .separation import FAR
+from .specification import Latent, Specification
+from .starts import LEAST_LOG_THETA
+from .support import Support
+from .theta import nearest_peak
+
+# A standard deviation below this, on the scale of the linear predictor, may be a boundary.
+_NEGLIGIBLE = 0.01
+# Up to this many rows, a second start costs little, and a second peak is likeliest.
+_FEW_ROWS = 3_000
+
+
+def _start(
+    specification: Specification, rows: Rows, control: Control
+) -> tuple[Objective, Support, Array]:
+    """Return the objective with every column, its support, and parameters from the fixed terms."""
+    penalised = np.concatenate([np.empty(0, np.intp), *specification.latent.smooths])
+    mean, *others = specification.terms
+    fixed = replace(
+        specification, terms=(mean[~np.isin(mean, penalised)], *others), latent=Latent()
+    )
+    objective, support = set_up(fixed, rows)
+    model, rough = objective.model, replace(control, tol=1e-2, report=None, max_iter=100)
+    if model.family.starts or model.n_linear > 1:
+        first = search(objective, support.sample, replace(rough, tol=control.tol), None)
+        objective = replace(objective, shrinkage=first.objective.shrinkage)
+    else:
+        some = replace(objective, rows=support.sample or support.rows)
+        first = nearest_peak(some, some.origin, 1.0, rough)
+    params = first.coef
+    if model.constant_theta:  # The groups and curves will take up some of the dispersion.
+        params = np.append(params, math.log(np.clip(1.5 * first.theta, 0.1, 30.0)))
+    basis = model.bases[0]
+    basis, at = replace(basis, slots=np.append(basis.slots, penalised)), len(basis)
+    objective = replace(objective, model=replace(model, bases=(basis, *model.bases[1:])))
+    return objective, support, np.insert(params, at, np.zeros(len(penalised)))
+
+
+def _first_point(laplace: Laplace, params: Array, deviation: float) -> Outer | None:
+    """Evaluate where each random term has one standard deviation, and no correlations."""
+    entries = [
+        deviation * (a == b) for term in laplace.terms for a, b in zip(*term.entries, strict=True)
+    ]
+    # A smooth's penalised columns are scaled so that a deviation of 1 bends it by about 1.
+    outer = np.concatenate(
+        [params[laplace.n_inner_coef :], entries, np.full(len(laplace.smooths), deviation)]
+    )
+    return outer_point(laplace, outer, params)
+
+
+def _without(climb: Climb, at: int, objective: Objective) -> tuple[Laplace, Outer | None]:
+    """Carry a climb's point over to an objective that lacks one of its outer parameters."""
+    laplace = climb.laplace.with_objective(objective)
+    return laplace, outer_point(laplace, np.delete(climb.point.mode.outer, at), climb.point.mode)
+
+
+def _climb(laplace: Laplace, point: Outer, free: Mask, control: Control) -> Climb:
+    """Climb, and follow a constant theta to either of its boundaries."""
+    if not laplace.model.constant_theta:
+        return climb_outer(laplace, point, free, control)
+    totals, at = laplace.rows.totals, laplace.n_fixed - 1
+    top = math.log(30 * max(totals.counts.high, 1.0))
+
+    def is_leaving(point: Outer) -> bool:
+        level = point.mode.outer[at]
+        return bool(level < LEAST_LOG_THETA or (level > top and point.gradient[at] > 0))
+
+    found = climb_outer(laplace, point, free, control, is_leaving)
+    level = found.point.mode.outer[at]
+    if found.status is Status.STOPPED and level < 0:
+        return climb_outer(laplace, found.point, free & (np.arange(len(free)) != at), control)
+    if level < top - 3:
+        return found
+    poisson, start = _without(found, at, laplace.objective.with_theta(np.inf))
+    if start is not None:
+        limit = climb_outer(poisson, start, np.delete(free, at), control)
+        near = outer_point(
+            laplace, np.insert(limit.point.mode.outer, at, top + 4), limit.point.mode
+        )
+        if limit.point.value > max(found.point.value, near.value if near else -np.inf) - 1e-7:
+            return limit
+    return (
+        climb_outer(laplace, found.point, free, control)
+        if found.status is Status.STOPPED
+        else found
+    )
+
+
+def _off_saddles(climb: Climb, control: Control) -> Climb:
+    """Put tiny variances at 0. Their gradient is 0 there in any case, so see that 0 is a peak."""
+    for _ in range(3):
+        laplace, point = climb.laplace, climb.point
+        variances = np.zeros(len(climb.free), bool)
+        variances[laplace.n_fixed : len(variances) - len(laplace.smooths)] = True
+        tiny = np.flatnonzero(variances & (np.abs(point.mode.outer) < _NEGLIGIBLE))
+        if not np.isin(tiny, deviations(laplace)).any() or climb.status is not Status.CONVERGED:
+            return climb
+        noise = 1e-7 + 1e-12 * abs(point.value)
+        for at in [tiny, *tiny] if len(tiny) > 1 else tiny:
+            outer = point.mode.outer.copy()
+            outer[at] = 0.0
+            if not np.array_equal(outer, point.mode.outer):
+                trial = outer_point(laplace, outer, point.mode)
+                point = trial if trial is not None and trial.value > point.value - noise else point
+        climb = climb._replace(point=point)
+        if laplace.rows.n_rows > _FEW_ROWS:
+            return climb
+        matrix = exact_information(laplace, point, climb.free & variances)[
+            np.ix_(variances, variances)
+        ]
+        values, vectors = np.linalg.eigh(matrix)
+        outer = point.mode.outer.copy()
+        outer[variances] += 0.1 * vectors[:, 0]
+        if values[0] > -1e-3 or (trial := outer_point(laplace, outer, point.mode)) is None:
+            return climb
+        again = climb_outer(laplace, trial, climb.free, control)
+        if not again.point.value > point.value + noise:
+            return climb
+        climb = again
+    return climb
+
+
+def _conditional(climb: Climb) -> Solution:
+    """Return the estimates as a solution of the model whose offset has the groups' effects."""
+    laplace, mode = climb.laplace, climb.point.mode
+    objective, rows = laplace.objective, laplace.rows
+    if laplace.terms:
+        effects = laplace.pattern.dot(mode.values, mode.inner)
+        others_exposed = any(part.exposed for part in laplace.model.family.parts[1:])
+
+        def shifted(_: int, block: Block, span: slice) -> Block:
+            zero_offset = add(block.zero_offset, -effects[span] if others_exposed else None)
+            return replace(block, offset=block.offset + effects[span], zero_offset=zero_offset)
+
+        objective = replace(objective, rows=MemoryRows(rows.layout, laplace.each(shifted)))
+    return solution_at(objective, mode.params, climb.n_iter, climb.status)
+
+
+def _search(laplace: Laplace, params: Array, control: Control) -> Climb:
+    """Climb from each start, and keep the highest that is no freak of its zero part."""
+    model, starts = laplace.model, [params]
+    held = [np.zeros(len(params), bool)]
+    if model.family.without_zero_part is not None and 0 in model.bases[1].slots:
+        zero, constant = model.spans[1], np.eye(1, len(model.bases[1]))[0]
+        starts, held = [params.copy() for _ in range(3)], [held[0].copy() for _ in range(3)]
+        starts[0][zero], starts[2][zero], held[0][zero] = -2 * FAR * constant, -1.5 * constant, True
+        if params[zero.start] < -FAR:
+            del starts[1], held[1]
+    climbs = []
+    few = laplace.rows.n_rows <= _FEW_ROWS and laplace.terms and len(starts) == 1
+    for (start, fixed), deviation in product(
+        zip(starts, held, strict=True), (0.5, 2.0) if few else (0.5,)
+    ):
+        if (point := _first_point(laplace, start, deviation)) is not None:
+            free = np.ones(len(point.gradient), bool)
+            free[: laplace.n_fixed] = ~fixed[laplace.n_inner_coef :]
+            climbs.append(_climb(laplace, point, free, control))
+    if not climbs:
+        raise ValueError(
+            "The random effects have no mode at the start. Centre and scale the columns."
+        )
+    best, *others = climbs
+    for other in others:
+        needed = 1e-6
+        if len(starts) > 1 and peak_kind(solution := _conditional(other), control):
+            needed = evidence(solution.objective, control)[1]
+        best = other if other.point.value > best.point.value + needed else best
+    return _off_saddles(best, control)
+
+
+def _invert(matrix: Array, fit: Fit, n_params: int) -> Array:
+    """Invert an information whose first parameters are a model's, holding whatever diverges."""
+    kept = len(fit.params)
+    own = np.eye(kept) if fit.finite is None else fit.finite
+    theta = np.eye(n_params - kept)[:, : 0 if "theta zero" in fit.boundaries else None]
+    finite = block_diag(own, theta, np.eye(len(matrix) - n_params))
+    return np.asarray(finite @ Information(finite.T @ matrix @ finite).inverse() @ finite.T)
+
+
+def _working_information(laplace: Laplace, mode: Mode) -> InnerInformation:
+    """Return H with the expected information, as mgcv does, where the model is a GLM."""
+    model = laplace.model
+    if not (laplace.smooths and model.is_glm and isinstance(family := model.family, CountFamily)):
+        return mode.information
+    weights = laplace.each(
+        lambda k, b, _: b.counts.weigh(family.working_weight(mode.etas[k], np.exp(mode.etas[k][0])))
+    )
+    return laplace.information(mode, np.concatenate(weights)) or mode.information
+
+
+def _covariance(climb: Climb, fit: Fit, inner: InnerInformation) -> Array:
+    """Return the covariance of the model's parameters and the Λs."""
+    laplace, mode, n = climb.laplace, climb.point.mode, climb.laplace.n_inner_coef
+    n_params = len(mode.params)
+    if not n:
+        return _invert(exact_information(laplace, climb.point, climb.free), fit, n_params)
+    # Under REML the coefficients have their Bayesian covariance, given the variances.
+    matrix = profiled_information(laplace, mode)[:n_params, :n_params]
+    if laplace.model.is_glm:
+        matrix[:n], matrix[:, :n] = 0.0, 0.0
+        matrix[:n, :n] = inner.gram
+    scale = np.append(mode.scale, np.ones(n_params - n))
+    matrix = matrix * scale * scale[:, None] + np.diag(
+        np.append(laplace.prior, np.zeros(n_params - n))
+    )
+    covariance = _invert(matrix, fit, n_params) * scale * scale[:, None]
+    if not laplace.terms:
+        return covariance
+    entries = slice(laplace.n_fixed, len(climb.free) - len(laplace.smooths))
+    outer = Information(exact_information(laplace, climb.point, climb.free)).inverse()
+    return np.asarray(block_diag(covariance, outer[entries, entries]))
+
+
+def _group_fields(climb: Climb, inner: InnerInformation) -> dict[str, Any]:
+    laplace, mode, p = climb.laplace, climb.point.mode, climb.laplace.pattern
+    if not laplace.terms:
+        return {}
+    follow = (
+        inner.follow
+        if laplace.smooths
+        else inner.grouped.solve(laplace.cross(mode.values, mode.weight, 0))
+    )
+    return {
+        "whitenings": [term.whitening for term in laplace.terms],
+        "factors": mode.factors,
+        "modes": [mode.inner[span] for span in p.spans],
+        "follow": [follow[span] for span in p.spans],
+        "covariances": [[e, f, each] for (e, f), each in inner.grouped.covariances().items()],
+    }
+
+
+def fit_latent(specification: Specification, rows: Rows, control: Control) -> Fit:
+    """Fit a model that has random effects or smooths."""
+    objective, support, params = _start(specification, rows, control)
+    climb = _search(Laplace(objective, specification.latent), params, control)
+    laplace, mode = climb.laplace, climb.point.mode
+    fit = describe(specification, rows, support, _conditional(climb))
+    inner = _working_information(laplace, mode)
+    covariance, kept = _covariance(climb, fit, inner), len(fit.params)
+    dropped = np.arange(kept, len(mode.params))  # A theta that the objective holds.
+    theta_error = float(np.sqrt(covariance[dropped, dropped].sum())) or np.nan
+    covariance = np.delete(np.delete(covariance, dropped, 0), dropped, 1)
+    edf = np.ones(len(fit.parts[0].params))
+    if laplace.smooths:
+        edf -= laplace.prior * inner.dense.inverse().diagonal()
+    groups = _group_fields(climb, inner)
+    effects = mode.inner[: laplace.pattern.size]
+    group_edf = sum(
+        float((1 - each).sum()) for e, f, each in groups.get("covariances", []) if e == f
+    )
+    loglike = fit.sums.loglike - (effects @ effects + mode.information.grouped.logdet) / 2
+    if not laplace.smooths and not objective.shrinkage:
+        loglike = climb.point.value
+    return replace(
+        fit, integrated=Integrated(loglike, covariance, theta_error, edf, group_edf, groups)
+    )

@@ -1,0 +1,268 @@
+"""Maximise Laplace's approximation over its outer parameters, and find its information."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backends.design import sum_by
+from .._backends.rows import Block, add
+from .._families.counts import Counts
+from .._optimize.information import Information
+from .._optimize.solver import Control, Status
+from .._typing import Array, Indices, Mask
+from .laplace import Laplace, Mode
+from .starts import second_moments
+
+# Up to this many rows times parameters, the information is found wholly by differences.
+_FEW = 1_000_000
+# The step of those differences, in standard errors.
+_DIFFERENCE = 0.005
+# No step moves log theta or a zero part by more than about this.
+_LONGEST = 2.0
+# Quasi-Newton steps get this many tries before the exact information is formed again.
+_PATIENCE = 12
+# Above this decrement the approximate information is formed afresh, not updated.
+_FAR = 30.0
+
+
+class Outer(NamedTuple):
+    """The approximation at some outer parameters."""
+
+    mode: Mode
+    value: float
+    gradient: Array
+
+
+def outer_point(laplace: Laplace, outer: Array, last: Mode | Array) -> Outer | None:
+    """Evaluate the approximation, or return None where it does not exist."""
+    with np.errstate(all="ignore"):
+        if (mode := laplace.find_mode(outer, last)) is None:
+            return None
+        value, gradient = laplace.value_and_gradient(mode)
+    return Outer(mode, value, gradient) if np.isfinite(value + gradient.sum()) else None
+
+
+def profiled_information(laplace: Laplace, mode: Mode) -> Array:
+    """Return the information about the model's parameters and the Λs, with u profiled out.
+
+    Each entry of a Λ counts as the coefficient of the column that it adds to the predictor. That is
+    the idea of Gilmour, Thompson and Cullis's average information. It leaves out the determinant's
+    curvature.
+    """
+    model, p = laplace.model, laplace.pattern
+    found, curvatures = laplace.curvatures(mode)
+    columns = [
+        term.column(a) * mode.inner[p.spans[effects[b]]].take(term.codes)
+        for term, effects in zip(laplace.terms, laplace.effects, strict=True)
+        for a, b in zip(*term.entries, strict=True)
+    ]
+
+    def work(k: int, block: Block, span: slice) -> tuple[Any, ...]:
+        design, ones = block.design.load(model.recipes), Counts(np.empty(0))
+        mixed = [
+            model.products(design, ones, [c[span] * each[span] for c in curvatures])
+            for each in columns
+        ]
+        return model.grams(design, block.counts, found[k].curvatures), np.reshape(
+            mixed, (len(columns), len(mode.params))
+        )
+
+    grams, mixed = reduce(add, laplace.each(work))
+    own = model.matrix(laplace.rows.layout, grams)
+    laplace.objective.penalty.apply(model, mode.params, np.zeros(len(own)), own)
+    among = np.reshape(
+        [[a @ (mode.weight * b) for a in columns] for b in columns], (len(columns),) * 2
+    )
+    matrix = np.block([[own, mixed.T], [mixed, among]])
+    if p.size:
+        cross = [laplace.cross(mode.values, each, k) for k, each in enumerate(curvatures)]
+        joined = np.column_stack(
+            [*cross, *(p.tdot(mode.values, mode.weight * each) for each in columns)]
+        )
+        matrix -= joined.T @ mode.information.grouped.solve(joined)
+    return np.asarray(matrix)
+
+
+def approximate_information(laplace: Laplace, point: Outer) -> Array:
+    """Return a positive definite stand-in for the information about the outer parameters."""
+    mode, n = point.mode, laplace.n_inner_coef
+    matrix = profiled_information(laplace, mode)
+    if n:  # A smooth's standard deviation multiplies its own columns, and b is profiled out.
+        directions = np.zeros((len(matrix), len(laplace.smooths)))
+        for k, at in enumerate(laplace.smooths):
+            directions[at, k] = mode.inner[laplace.pattern.size + at]
+        directions = np.hstack([np.eye(len(matrix))[:, n:], directions])
+        cross = mode.scale[:, None] * (matrix[:n] @ directions)
+        matrix = directions.T @ matrix @ directions - cross.T @ mode.information.dense.solve(cross)
+    matrix /= laplace.dispersion(mode)
+    # A standard deviation has twice the information that it would have as a coefficient. And L
+    # depends on its square, which bends L as it heads for 0.
+    own = deviations(laplace)
+    matrix[own] *= math.sqrt(2)
+    matrix[:, own] *= math.sqrt(2)
+    with np.errstate(all="ignore"):
+        matrix[own, own] += np.fmax(
+            np.nan_to_num(-point.gradient[own] / mode.outer[own], posinf=0), 0
+        )
+    return matrix
+
+
+def deviations(laplace: Laplace) -> Indices:
+    """Return the positions of the diagonals of the Λs and of the smooths' standard deviations."""
+    marks = [False] * laplace.n_fixed + [
+        a == b for term in laplace.terms for a, b in zip(*term.entries, strict=True)
+    ]
+    return np.flatnonzero(marks + [True] * len(laplace.smooths))
+
+
+def _determinant_curvature(laplace: Laplace, mode: Mode) -> Array:
+    """Return the second derivatives of ``log det(H) / 2`` in the mean's coefficients.
+
+    It is exact for one grouping. With more, it leaves out how their covariances multiply.
+    """
+    model, p, grouped = laplace.model, laplace.pattern, mode.information.grouped
+    leverage, step = laplace.leverages(mode, mode.information)[0], 1e-3
+    above, below = (laplace.curvatures(mode, shift)[1][0] for shift in (step, -step))
+    slope = (above - below) / (2 * step)
+    weight = leverage * (above + below - 2 * mode.weight) / (2 * step**2)
+    weight -= slope * p.dot(mode.values, grouped.solve(p.tdot(mode.values, leverage * slope / 2)))
+    follow = grouped.solve(laplace.cross(mode.values, mode.weight, 0))
+    covariances = {
+        (e, f): each
+        for (e, f), each in grouped.covariances().items()
+        if np.array_equal(p.codes[e], p.codes[f])
+    }
+    result = np.zeros((follow.shape[1],) * 2)
+    changes = {(e, f): np.zeros((p.sizes[e], len(result))) for e, f in covariances}
+    for block, whole in zip(laplace.rows.blocks, laplace.spans, strict=True):
+        length = max(2_000_000 // len(result), 1)
+        for start in range(0, block.design.n_rows, length):
+            design = block.design.take(slice(start, start + length)).load(model.recipes)
+            span = slice(whole.start + start, whole.start + start + design.n_rows)
+            X = laplace.centred_columns(mode, follow, span, design)
+            result += (X.T * weight[span]) @ X
+            values = [own[span] if np.ndim(own) else own for own in mode.values]
+            for e, f in changes:
+                changes[e, f] += sum_by(
+                    p.codes[e][span], p.sizes[e], slope[span] * values[e] * values[f], X
+                )
+    covariances |= {(f, e): each for (e, f), each in covariances.items()}
+    changes |= {(f, e): each for (e, f), each in changes.items()}
+    for (e, f), (g, h) in product(changes, repeat=2):  # The trace of H⁻¹ dH H⁻¹ dH.
+        if (f, g) in covariances:
+            result -= (changes[e, f].T * covariances[f, g] * covariances[h, e]) @ changes[g, h] / 2
+    return result
+
+
+def exact_information(laplace: Laplace, point: Outer, free: Mask) -> Array:
+    """Return the information about the outer parameters, by differences of the gradient.
+
+    On large data, the block of the mean's coefficients comes from its formula instead.
+    """
+    mode, matrix = point.mode, approximate_information(laplace, point)
+    differenced, size = free.copy(), np.sqrt(np.abs(matrix.diagonal()))
+    if not laplace.n_inner_coef and laplace.rows.n_rows * len(free) > _FEW:
+        mean = laplace.model.spans[0]
+        matrix[mean, mean] += _determinant_curvature(laplace, mode)
+        differenced[mean] = False
+    # A parameter that is on its way to infinity has an endless standard error.
+    steps = _DIFFERENCE / np.maximum(size, 0.1 / _spreads(laplace))
+    columns = matrix.copy()
+    for k in np.flatnonzero(differenced).tolist():
+        ways = (1, -1) if laplace.rows.n_rows * len(free) <= _FEW / 10 else (1,)
+        moved = [
+            outer_point(laplace, mode.outer + way * steps[k] * np.eye(1, len(free), k)[0], mode)
+            for way in ways
+        ]
+        slopes = [
+            way * (point.gradient - each.gradient)
+            for way, each in zip(ways, moved, strict=True)
+            if each
+        ]
+        columns[:, k] = np.mean(slopes, axis=0) / steps[k] if slopes else columns[:, k]
+    columns[np.ix_(differenced, ~differenced)] = columns[np.ix_(~differenced, differenced)].T
+    return (columns + columns.T) / 2
+
+
+def _spreads(laplace: Laplace) -> Array:
+    """Return the change in each outer parameter that moves a linear predictor by about 1."""
+    bases = laplace.model.bases[bool(laplace.n_inner_coef) :]
+    moments = [
+        second_moments(laplace.rows, b).diagonal() if b.slots.tolist() != [0] else [1.0]
+        for b in bases
+    ]
+    n_variances = sum(len(term.entries[0]) for term in laplace.terms) + len(laplace.smooths)
+    return np.asarray(1 / np.sqrt(np.concatenate([*moments, np.ones(n_variances)])))
+
+
+class Climb(NamedTuple):
+    """Where a climb over the outer parameters ended."""
+
+    laplace: Laplace
+    point: Outer
+    free: Mask
+    n_iter: int
+    status: Status
+
+
+def climb_outer(
+    laplace: Laplace,
+    point: Outer,
+    free: Mask,
+    control: Control,
+    stop: Callable[[Outer], bool] | None = None,
+) -> Climb:
+    """Climb by Newton steps on the approximate information, and then by BFGS.
+
+    The exact information takes over if that is slow, as it is towards a boundary.
+    """
+    square, tol = np.ix_(free, free), control.tol * min(laplace.rows.totals.unit, 1.0)
+    matrix, exact, age = approximate_information(laplace, point)[square], False, 0
+    spreads = _spreads(laplace)
+    for n_iter in range(1, control.max_iter + 1):
+        information, step = Information(matrix), np.zeros(len(free))
+        step[free] = information.solve(point.gradient[free])
+        decrement = float(point.gradient @ step)
+        control.say(f"outer step {n_iter}: loss {-point.value:.10g}, decrement {decrement:.2g}")
+        noise = (
+            1e-13
+            * (abs(point.value) + 30 * laplace.rows.totals.rounding)
+            / laplace.dispersion(point.mode)
+        )
+        if decrement <= max(tol, 1e-2 * noise):
+            return Climb(laplace, point, free, n_iter, Status.CONVERGED)
+        if stop is not None and stop(point):
+            return Climb(laplace, point, free, n_iter, Status.STOPPED)
+        others = slice(0 if laplace.n_inner_coef else laplace.model.spans[0].stop, None)
+        reach = np.abs(step[others]) / (_LONGEST * spreads[others])
+        reach[deviations(laplace) - others.start] /= 1 + np.abs(
+            point.mode.outer[deviations(laplace)]
+        )
+        share, trial = 1 / max(reach.max(initial=0.0), 1.0), None
+        for _ in range(30):
+            trial = outer_point(laplace, point.mode.outer + share * step, point.mode)
+            if trial is not None and trial.value >= point.value - noise + 1e-4 * share * decrement:
+                break
+            share, trial = share / 3, None
+        if trial is None and exact and not age:
+            status = Status.CONVERGED if decrement < 1e-5 + 1e3 * noise else Status.STALLED
+            return Climb(laplace, point, free, n_iter, status)
+        age += 1
+        if trial is None or age > (2 if exact else _PATIENCE):
+            point, exact, age = trial or point, True, 0
+            matrix = exact_information(laplace, point, free)[square]
+        elif decrement > _FAR and not exact and n_iter < _PATIENCE:
+            point, matrix, age = trial, approximate_information(laplace, trial)[square], 0
+        else:
+            move, change = share * step[free], (point.gradient - trial.gradient)[free]
+            matrix, point = information.factor @ information.factor.T, trial
+            if move @ change > 0:
+                pushed = matrix @ move
+                matrix += np.outer(change, change) / (move @ change) - np.outer(pushed, pushed) / (
+                    move @ pushed
+                )
+    return Climb(laplace, point, free, control.max_iter, Status.OUT_OF_STEPS)

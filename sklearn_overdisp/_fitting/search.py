@@ -1,0 +1,28 @@
+"""Set up the objective of a specification, and find its maximum."""
+
+from .._backends.rows import Rows
+from .._optimize.objective import Objective
+from .._optimize.solver import Control, Solution
+from .._typing import Array
+from .peaks import search_peaks
+from .specification import Specification
+from .support import Support, find_support
+from .theta import search_theta, search_theta_terms
+
+
+def set_up(specification: Specification, rows: Rows) -> tuple[Objective, Support]:
+    """Return the objective on the rows and terms that have finite estimates."""
+    support = find_support(specification, rows)
+    model = specification.model([part.basis for part in support.parts])
+    return Objective(support.rows, model, specification.penalty), support
+
+
+def search(
+    objective: Objective, sample: Rows | None, control: Control, start: tuple[Array, float] | None
+) -> Solution:
+    """Find the maximum, in the way that the family calls for."""
+    model = objective.model
+    if model.free_theta and not model.constant_theta:
+        return search_theta_terms(objective, sample, control)
+    method = search_peaks if model.family.starts else search_theta
+    return method(objective, sample, control, start)

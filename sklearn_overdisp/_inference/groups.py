@@ -1,0 +1,131 @@
+"""The fitted random effects, and what they add to new rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .._backends.design import Design
+from .._backends.rows import MemoryRows, Rows
+from .._data.schema import INTERCEPT, Schema
+from .._typing import Array, Indices
+
+
+@dataclass(frozen=True)
+class GroupEffects:
+    """The groups' effects, as a factor times a standard normal u that has a mode in each group.
+
+    An *effect* is one entry of a term's u. Lists by effect run through each term's in turn.
+    """
+
+    whitenings: list[Array]
+    factors: list[Array]
+    """For each term, the triangular Λ of its covariates times their whitening."""
+    modes: list[Array]
+    follow: list[Array]
+    """For each effect, how far each group's mode falls as each of the mean's parameters rises."""
+    covariances: list[list[Any]]
+    """Pairs of effects, each with their covariance given the data, by the first one's group."""
+
+    def loadings(self, k: int) -> Array:
+        """Return the matrix that turns a term's u into its coefficients."""
+        return self.whitenings[k] @ self.factors[k]
+
+    def effects_of(self, k: int) -> range:
+        """Return the effects of one term."""
+        start = sum(map(len, self.factors[:k]))
+        return range(start, start + len(self.factors[k]))
+
+    def _rows(self, design: Design) -> tuple[list[Indices], list[Array]]:
+        """Return each effect's group, or -1, and its value, in every row."""
+        codes, values = [], []
+        for k, factor in enumerate(self.factors):
+            codes += [design.beside["group", k]] * len(factor)
+            values += list((design.beside["covariates", k] @ self.loadings(k)).T)
+        return codes, values
+
+    def known(self, design: Design) -> Array:
+        """Return what the groups that the fit saw add to the log mean."""
+        rows = zip(*self._rows(design), self.modes, strict=True)
+        return np.sum(
+            [(codes >= 0) * values * modes[codes] for codes, values, modes in rows], axis=0
+        )
+
+    def variance(self, design: Design) -> Array:
+        """Return the variance that new groups add to the log mean."""
+        return np.sum(
+            [(codes < 0) * values**2 for codes, values in zip(*self._rows(design), strict=True)],
+            axis=0,
+        )
+
+    def variance_gradient(self, design: Design, weights: Array) -> Array:
+        """Return the gradient of a weighted sum of `variance`, in the entries of every Λ."""
+        pieces = []
+        for k, factor in enumerate(self.factors):
+            covariates = design.beside["covariates", k] @ self.whitenings[k]
+            moments = (covariates.T * weights * (design.beside["group", k] < 0)) @ covariates
+            pieces.append((2 * moments @ factor)[np.tril_indices(len(factor))])
+        return np.concatenate(pieces)
+
+    def error_variance(self, design: Design, columns: Any, covariance: Array) -> Array:
+        """Return what not knowing the known groups' effects adds to the log mean's variance.
+
+        ``columns`` are the rows of X, for the mean's parameters, which have ``covariance``. The
+        covariance of crossed groups is left out: it is small and negative.
+        """
+        codes, values = self._rows(design)
+        values = [own * (groups >= 0) for groups, own in zip(codes, values, strict=True)]
+        total = sum(
+            (1 + (e != f)) * values[e] * values[f] * each[codes[e]]
+            for e, f, each in self.covariances
+        )
+        falls = sum(
+            own[:, None] * each[groups]
+            for groups, own, each in zip(codes, values, self.follow, strict=True)
+        )
+        X = columns.toarray() if sparse.issparse(columns) else columns
+        return np.asarray(total + np.einsum("ij,ij->i", falls @ covariance, falls - 2 * X))
+
+
+def in_new_groups(design: Design) -> Design:
+    """Return rows as members of groups that the fit did not see, which stand for the population."""
+    beside = {
+        key: np.full(len(v), -1) if key[0] == "group" else v for key, v in design.beside.items()
+    }
+    return replace(design, beside=beside)
+
+
+def between_df(rows: Rows, schema: Schema, slots: Indices) -> Array:
+    """Return the degrees of freedom for each slot's test, which is t if only groups inform it.
+
+    Terms that are constant within groups have the groups' number, less theirs. A term with a random
+    slope has one fewer than the groups.
+    """
+    df = np.full(rows.layout.n_slots, np.inf)
+    for k, (size, (_, names)) in enumerate(
+        zip(schema.n_groups(), schema.random_terms(), strict=True)
+    ):
+        # Sums of one fixed vector of random numbers, centred within groups, find any variation.
+        assert isinstance(rows, MemoryRows)
+        codes = np.concatenate([block.design.beside["group", k] for block in rows.blocks])
+        probe, counts = (
+            np.random.default_rng(0).uniform(1, 2, len(codes)),
+            np.bincount(codes, minlength=size),
+        )
+        probe -= (np.bincount(codes, probe, size) / np.maximum(counts, 1))[codes]
+        pieces = np.split(probe, np.cumsum([block.design.n_rows for block in rows.blocks])[:-1])
+        sums, sizes = np.zeros((2, len(df)))
+        for block, piece in zip(rows.blocks, pieces, strict=True):
+            design = block.design.load()
+            sums += design.tdot(piece)
+            sizes += abs(design.take(slice(0, 256)).columns(np.arange(len(df)))).mean(axis=0)
+        constant = slots[
+            np.abs(sums[slots]) <= 1e-11 * (1 + sizes[slots] * np.sqrt(len(codes) / len(pieces)))
+        ]
+        n_groups = int((counts > 0).sum())
+        if INTERCEPT in names or len(names) > 1:
+            df[constant] = np.minimum(df[constant], max(n_groups - len(constant), 1))
+        sloped = [slot for slot in slots if slot and schema.slot_names[slot] in names]
+        df[sloped] = np.minimum(df[sloped], max(n_groups - 1, 1))
+    return df

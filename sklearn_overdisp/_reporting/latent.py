@@ -1,0 +1,152 @@
+"""Tables of random effects and smooths."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from .._inference.fitted import Fitted
+from .._inference.groups import GroupEffects
+from .._inference.results import chi2_or_f, critical_value, noted
+from .._terms.groups import group_labels
+from .._terms.schema import FormulaSchema
+from .._typing import Array, Mask
+from .._warnings import listing
+
+# A standard deviation that moves the log mean by less than this is on its boundary.
+_ZERO = 1e-4
+
+
+def _groups(fitted: Fitted) -> GroupEffects:
+    if fitted.groups is None:
+        raise ValueError(
+            "The model has no random effects. Add a term such as (1 | group) to its formula."
+        )
+    return fitted.groups
+
+
+def _vanishes(groups: GroupEffects, k: int) -> Mask:
+    """Mark the coefficients of a random term whose variance is 0."""
+    sizes = np.linalg.norm(np.linalg.inv(groups.whitenings[k]), axis=0)
+    return np.asarray(np.linalg.norm(groups.loadings(k), axis=1) * sizes < _ZERO)
+
+
+def boundary_remarks(fitted: Fitted) -> list[str]:
+    """Explain the variances that are 0, and the correlations that are perfect."""
+    remarks = []
+    for k, (name, terms) in enumerate(fitted.schema.random_terms()):
+        groups = _groups(fitted)
+        zero = _vanishes(groups, k)
+        for term in np.array(terms)[zero]:
+            remarks.append(
+                f"The variance of {term} between the groups of {name} is 0: they differ no more "
+                "than chance would make them. The other estimates are those without that effect."
+            )
+        if (np.linalg.svd(groups.factors[k], compute_uv=False) < _ZERO).sum() > zero.sum():
+            remarks.append(
+                f"The random effects of {name} are perfectly correlated: the data show no "
+                "variation in one that the others do not account for. The estimates hold, and a "
+                "simpler term may do."
+            )
+    return remarks
+
+
+def variance_components(fitted: Fitted, confidence: float) -> pd.DataFrame:
+    """Return a row for each grouping and coefficient."""
+    groups, tables, critical = _groups(fitted), [], critical_value(confidence, np.inf)
+    at = len(fitted.params)
+    for k, (name, terms) in enumerate(fitted.schema.random_terms()):
+        loadings, entries = groups.loadings(k), np.tril_indices(len(terms))
+        span, at = slice(at, at + len(entries[0])), at + len(entries[0])
+        deviations = np.where(_vanishes(groups, k), np.nan, np.linalg.norm(loadings, axis=1))
+        gradients = (
+            groups.whitenings[k][:, entries[0]] * loadings[:, entries[1]] / deviations[:, None] ** 2
+        )
+        with np.errstate(over="ignore"):
+            factor = np.exp(critical * fitted.covariance.part(span).errors(gradients))
+        table = {
+            "std_dev": np.nan_to_num(deviations),
+            "ci_lower": deviations / factor,
+            "ci_upper": deviations * factor,
+            "n_groups": fitted.schema.n_groups()[k],
+        }
+        if len(terms) > 1:
+            correlations = np.clip(loadings @ loadings.T / deviations / deviations[:, None], -1, 1)
+            table |= {f"corr[{term}]": each for term, each in zip(terms, correlations, strict=True)}
+        tables.append(
+            pd.DataFrame(
+                table, pd.MultiIndex.from_product([[name], terms], names=["group", "term"])
+            )
+        )
+    return noted(pd.concat(tables), *boundary_remarks(fitted))
+
+
+def random_effects(fitted: Fitted, grouping: str | None) -> pd.DataFrame:
+    """Return a row for each group of one grouping."""
+    groups, schema, terms = _groups(fitted), fitted.schema, fitted.schema.random_terms()
+    assert isinstance(schema, FormulaSchema)
+    known = list(dict.fromkeys(name for name, _ in terms))
+    wanted = sorted(
+        re.split(r"\s*[:/]\s*", str(known[0] if grouping is None and len(known) == 1 else grouping))
+    )
+    own = [
+        k
+        for k, (name, _) in enumerate(terms)
+        if name == grouping or sorted(name.split(":")) == wanted
+    ]
+    # The inner grouping of a / b may go by its own column's name.
+    own = own or [k for k, (name, _) in enumerate(terms) if name.split(":")[-1] == grouping]
+    if not own:
+        raise ValueError(
+            f"{grouping!r} is not a grouping of the model. Name one of {listing(known)}."
+        )
+    modes, errors = dict[str, Array](), dict[str, Array]()
+    for k in (k for k in own if terms[k][0] == terms[own[0]][0]):
+        effects, loadings = groups.effects_of(k), groups.loadings(k)
+        variances = sum(
+            np.outer(
+                (1 + (e != f)) * loadings[:, e - effects.start] * loadings[:, f - effects.start],
+                each,
+            )
+            for e, f, each in groups.covariances
+            if e in effects and f in effects
+        )
+        modes |= dict(zip(terms[k][1], loadings @ [groups.modes[e] for e in effects], strict=True))
+        errors |= {
+            f"std_err[{t}]": each
+            for t, each in zip(terms[k][1], np.sqrt(np.maximum(variances, 0)), strict=True)
+        }
+    return noted(pd.DataFrame(modes | errors, group_labels(schema.random[own[0]])))
+
+
+def smooth_table(fitted: Fitted) -> pd.DataFrame:
+    """Return a row for each smooth."""
+    if not fitted.smooths:
+        raise ValueError("The model has no smooths. Add a term such as s(age) to its formula.")
+    smooths = fitted.schema.smooths()
+    found = pd.DataFrame(
+        list(fitted.smooths), pd.Index([each.label for each in smooths], name="term")
+    )
+    tests = [
+        chi2_or_f(s, df, fitted.test_df, "Wald")
+        for s, df in zip(found["statistic"], found["df"], strict=True)
+    ]
+    table = found.assign(
+        max_edf=[len(each.slots) for each in smooths],
+        statistic=[test.statistic for test in tests],
+        p_value=[test.p_value for test in tests],
+    )
+    small = list(table.index[table["k_too_small"]])
+    return noted(
+        table[["edf", "max_edf", "df", "statistic", "p_value", "k_too_small"]],
+        f"k looks too small for {listing(small)}: the residuals still have a pattern there. Try "
+        "twice the k." * bool(small),
+    )
+
+
+def latent_tables(fitted: Fitted, confidence: float) -> dict[str, pd.DataFrame]:
+    """Return those of the tables of smooths and of variances that the model has, by heading."""
+    tables = {"Smooths": smooth_table(fitted).drop(columns="k_too_small")} if fitted.smooths else {}
+    return tables | (
+        {"Random effects": variance_components(fitted, confidence)} if fitted.groups else {}
+    )
