@@ -23,8 +23,10 @@ from sklearn_overdisp import (
     NegBinRegressor,
     PoissonCountRegressor,
     QuasiPoissonRegressor,
+    RankWarning,
     ZeroInflatedRegressor,
     analyze,
+    lr_test,
     plots,
 )
 
@@ -277,3 +279,42 @@ def test_a_formula_names_the_columns_that_a_pipeline_makes(visits):
     want = NegBinRegressor(formula="dose * ns(age, 2)", exposure="years").fit(X, y)
     assert_allclose(model.predict(X), want.predict(X))
     assert_allclose(*(analyze(each, X, y).marginal_effects() for each in (model, want)), 1e-5)
+
+
+def test_an_exposure_that_is_a_term_is_varied_as_both(visits):
+    named = PoissonCountRegressor(formula="y ~ log(years)", exposure="years").fit(visits)
+    table = analyze(named, visits).adjusted_predictions("years", [1, 10], rate=True)
+    assert_allclose(table["prediction"], named.predict_rate(pd.DataFrame({"years": [1, 10]})))
+
+
+def test_an_empty_cell_costs_only_its_own_comparisons(visits):
+    data = visits[~((visits["site"] == "a") & visits["urban"])]
+    with pytest.warns(RankWarning):
+        model = PoissonCountRegressor(formula="y ~ site * urban").fit(data)
+    means = data.groupby(["site", "urban"])["y"].mean()
+    table = model.pairwise("urban", at={"site": ["a", "d"]})
+    assert_allclose(table["irr"], [np.nan, means["d", True] / means["d", False]])
+
+
+def test_lr_test_doubts_terms_that_are_not_nested(visits):
+    def fit(terms):
+        return PoissonCountRegressor(formula=f"y ~ {terms}").fit(visits)
+
+    assert lr_test(fit("age + urban"), fit("urban * ns(age, df=3)")).df == 5
+    with pytest.warns(DataWarning, match="lacks 'urban:dose'"):
+        lr_test(fit("urban * dose + site"), fit("urban + dose * site"))
+
+
+def test_report_behind_a_renaming_step_and_of_a_step_change(visits, tmp_path):
+    X, y = visits[["age", "urban"]], visits["y"]
+    steps = make_column_transformer((StandardScaler(), ["age"]), remainder="passthrough")
+    model = NegBinRegressor(formula="standardscaler__age * remainder__urban")
+    model = make_pipeline(steps.set_output(transform="pandas"), model).fit(X, y)
+    page = analyze(model, X, y).to_html(tmp_path / "a.html", figures=False).read_text("utf-8")
+    assert "The effect of urban depends on age" in page
+    model = ExposureRegressor(
+        NegBinRegressor(formula="y ~ age + I(age >= 50)"), exposure="years"
+    ).fit(visits)
+    page = analyze(model, visits).to_html(tmp_path / "b.html", figures=False).read_text("utf-8")
+    assert "Where I(age &gt;= 50) is True" in page
+    assert len(model.pairwise("I(age >= 50)")) == 1
