@@ -76,6 +76,7 @@ def common(estimator, rng, n, draw):
     if estimator is not QuasiPoissonRegressor:
         found["`goodness_of_fit`"] = rejects(analysis.goodness_of_fit().p_value)
         found["`zero_test`"] = rejects(analysis.zero_test().p_value)
+    found["`autocorrelation_test`"] = rejects(analysis.autocorrelation_test().p_value)
     if estimator is PoissonCountRegressor:
         larger = NegBinRegressor(exposure="years").fit(X, y)
         found["`dispersion_test`"] = rejects(analysis.dispersion_test().p_value)
@@ -118,6 +119,45 @@ def two_part(estimator, rng, n):
     }
 
 
+def time_series(rng, n):
+    """Fit a series whose covariate and noise both have an autocorrelation of 0.6."""
+    x, noise = (
+        np.convolve(each, 0.6 ** np.arange(21), "valid") for each in rng.normal(size=(2, n + 20))
+    )
+    y = rng.poisson(np.exp(3 + SLOPE * x + noise / 4))
+    model = PoissonCountRegressor(cov_type="HAC").fit(x[:, None], y)
+    return {"Wald interval": covers(model.irr_table().loc["x0"], np.exp(SLOPE))}
+
+
+def mixed(rng, n):
+    """Estimate the effect of a covariate that is constant within 10 groups, or within 100."""
+    groups = np.arange(n) % min(n // 6, 100)
+    X = pd.DataFrame({"x": rng.normal(size=n)[groups], "id": groups})
+    mu = 4 * np.exp(SLOPE * X["x"].to_numpy())
+    model = NegBinRegressor(formula="x + (1 | id)").fit(
+        X, negbin(rng, mu * rng.lognormal(0, 0.6, n)[groups])
+    )
+    y = negbin(rng, mu)
+    models = (NegBinRegressor(formula=terms).fit(X, y) for terms in ("x", "x + (1 | id)"))
+    return {
+        "Wald interval": covers(model.irr_table().loc["x"], np.exp(SLOPE)),
+        "Interval for a standard deviation": covers(model.variance_components().iloc[0], 0.6),
+        "`lr_test` of a variance": rejects(lr_test(*models).p_value),
+    }
+
+
+def smooth(rng, n):
+    """Fit a wave beside a smooth that is truly flat."""
+    X = pd.DataFrame({"x": rng.uniform(size=n), "z": rng.uniform(size=n)})
+    mu = 4 * np.exp(np.sin(5 * X["x"].to_numpy()))
+    model = NegBinRegressor(formula="s(x) + s(z)").fit(X, negbin(rng, mu))
+    low, high = model.predict_interval(X).T
+    return {
+        "Interval for a mean": np.mean((low < mu) & (mu < high)),
+        "`smooth_table`": rejects(model.smooth_table()["p_value"]["s(z)"]),
+    }
+
+
 TRIALS = {
     "Poisson": lambda rng, n: common(PoissonCountRegressor, rng, n, rng.poisson),
     "Quasi-Poisson": lambda rng, n: common(
@@ -131,6 +171,9 @@ TRIALS = {
     "Hurdle": lambda rng, n: two_part(HurdleRegressor, rng, n),
     "Poisson, sparse": sparse_table,
     "Poisson, clustered": clustered,
+    "Poisson, HAC": time_series,
+    "Random intercept": mixed,
+    "Smooths": smooth,
 }
 
 

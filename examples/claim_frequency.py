@@ -26,7 +26,7 @@ claims = rng.poisson(X["years"] * rate * rng.gamma(1.5, 1 / 1.5, n))
 booster = HistGradientBoostingRegressor(loss="poisson", max_depth=3, random_state=0)
 models = {
     "Straight lines": NegBinRegressor(exposure="years"),
-    "Splines": NegBinRegressor(formula="ns(age, df=5) + power + area", exposure="years"),
+    "Smooths": NegBinRegressor(formula="s(age) + s(power) + area", exposure="years"),
     "Boosting": ExposureRegressor(booster, exposure="years"),
 }
 table = cross_compare(models, X, claims, cv=3)
