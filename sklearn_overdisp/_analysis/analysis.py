@@ -438,7 +438,8 @@ class Analysis:
         path : str or path-like
             The file to write.
         confidence, per
-            As in `irr_table`. The intervals are Wald's if rows times terms exceed 5 million.
+            As in `irr_table`. The intervals are Wald's beyond 50 coefficients, or 5 million
+            rows times coefficients.
         figures : bool, default=True
             Whether to include the figures, which need the ``plot`` extra.
         autocorrelation : bool, default=None

@@ -72,7 +72,10 @@ class SavedMixin:
     """Marks a pickle with its format, and brings an older one up to date as it is opened."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_format": FORMAT}  # type: ignore[dict-item]
+        saved: dict[str, Any] = {**super().__getstate__(), "_format": FORMAT}  # type: ignore[dict-item]
+        if isinstance(matrix := saved.get("covariance_"), np.ndarray) and not any(matrix.strides):
+            saved["covariance_"] = len(matrix)  # A lasso's is one NaN, which pickle would repeat.
+        return saved
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         saved = dict(saved)
@@ -81,6 +84,8 @@ class SavedMixin:
             raise ValueError("This model was saved by a later sklearn-overdisp. Upgrade to use it.")
         if version == 1:
             saved = _from_format_1(saved)
+        if isinstance(size := saved.get("covariance_"), int):
+            saved["covariance_"] = np.broadcast_to(np.nan, (size, size))
         # A parameter that is newer than the pickle takes its default, which changes nothing.
         parameters = inspect.signature(type(self)).parameters.values()
         defaults = {

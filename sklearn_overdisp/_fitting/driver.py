@@ -15,6 +15,7 @@ from .rank import judge_rank
 from .result import Fit, describe
 from .search import search, set_up
 from .specification import Earlier, Specification
+from .working_set import fit_working_sets, is_wide
 
 # A pivot below this share of its diagonal entry has lost too many digits.
 _WEAK_PIVOT = 1e-9
@@ -26,6 +27,10 @@ def fit_model(
     """Fit a model, from an earlier fit if there is one."""
     if specification.latent:
         return fit_latent(specification, rows, control)
+    if is_wide(specification, rows):
+        return fit_working_sets(specification, rows, control, earlier).described(
+            specification, rows
+        )
     objective, support = set_up(specification, rows)
     start = earlier.restated(objective.model) if earlier and support.rows is rows else None
     solution = search(objective, support.sample, control, start)

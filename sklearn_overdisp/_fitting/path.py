@@ -14,8 +14,9 @@ from .._optimize.solver import Control, Solution
 from .._typing import Array
 from .result import Fit, describe
 from .search import search, set_up
-from .specification import Specification
+from .specification import Earlier, Specification
 from .theta import find_peaks, nearest_peak
+from .working_set import fit_working_sets, is_wide
 
 # On this many rows, a peak in theta that has no near rival is trusted while log theta stays nearby.
 _MANY_ROWS, _NEARBY = 2_000, 0.2
@@ -24,7 +25,7 @@ _MANY_ROWS, _NEARBY = 2_000, 0.2
 def strongest_penalty(specification: Specification, rows: Rows) -> float:
     """Return the smallest alpha at which every slope is zero."""
     l1_ratio = specification.penalty.l1_ratio
-    objective, support = set_up(replace(specification, penalty=ElasticNet(1.0, l1_ratio)), rows)
+    objective, support = set_up(replace(specification, penalty=ElasticNet(1.0, 1.0)), rows)
     model, slopes = objective.model, objective.penalty.slopes
     assert slopes is not None
     n_penalised = len(model.bases) - model.free_theta
@@ -42,9 +43,13 @@ def strongest_penalty(specification: Specification, rows: Rows) -> float:
     if not np.abs(scores[at]).max(initial=0.0) > 0:
         raise ValueError("No column is related to y at all, so there is no path to follow.")
     # The margin keeps rounding from letting the first coefficient in.
-    low = high = float(np.abs(scores[at] / slopes[at]).max() * (1 + 1e-9))
+    low = high = float(np.abs(scores[at] / slopes[at]).max() * (1 + 1e-9) / l1_ratio)
 
     def zeroes(alpha: float) -> bool:
+        own = replace(specification, penalty=ElasticNet(alpha, l1_ratio))
+        if is_wide(own, rows):
+            found = fit_working_sets(own, rows, Control(), None).solution
+            return not found.coef[found.objective.model.bases[0].slots > 0].any()
         penalised = replace(objective, shrinkage=ElasticNet(alpha, l1_ratio))
         return not search(penalised, support.sample, Control(), None).coef[at].any()
 
@@ -62,6 +67,9 @@ def follow_path(
 ) -> Iterator[tuple[Solution, Callable[[], Fit]]]:
     """Yield the solution at each of some falling penalties, and a way to describe it in full."""
     weakest = replace(specification.penalty, alpha=float(alphas[-1]))
+    if is_wide(replace(specification, penalty=weakest), rows):
+        yield from _wide_path(specification, rows, alphas, control)
+        return
     objective, support = set_up(replace(specification, penalty=weakest), rows)
     quiet, fit, lone_peak = replace(control, report=None), None, np.nan
     for number, alpha in enumerate(alphas, 1):
@@ -80,3 +88,16 @@ def follow_path(
                 )
         own = replace(specification, penalty=replace(weakest, alpha=float(alpha)))
         yield fit, partial(describe, own, rows, support, fit)
+
+
+def _wide_path(
+    specification: Specification, rows: Rows, alphas: Array, control: Control
+) -> Iterator[tuple[Solution, Callable[[], Fit]]]:
+    earlier = None
+    for number, alpha in enumerate(alphas, 1):
+        control.say(f"alpha {alpha:.4g} ({number} of {len(alphas)})")
+        own = replace(specification, penalty=replace(specification.penalty, alpha=float(alpha)))
+        fit = fit_working_sets(own, rows, replace(control, report=None), earlier)
+        solution = fit.on(rows)
+        earlier = Earlier([solution.objective.model.bases[0].expand(solution.coef)], solution.theta)
+        yield solution, partial(fit.described, own, rows)

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from .._backends.design import Design
 from .._backends.rows import Block, Rows
@@ -24,6 +25,8 @@ _SOUND = 1e-5
 _READABLE = 1e-10
 _DETERMINED = 1e-22  # The tolerance of R's glm, 1e-11, squared.
 _DETERMINED_IN_SINGLE = 1e-13  # A few roundings of a float32, squared.
+# More columns than this that seem determined are checked before any is replaced.
+_FEW_SUSPECTS = 3
 
 
 class Rank(NamedTuple):
@@ -43,6 +46,24 @@ def _gram(recipes: Array, weights: RowWeights | None, block: Block) -> tuple[Any
 
 def _pass(rows: Rows, basis: Basis, weights: RowWeights | None) -> Array:
     return rows.layout.assemble(rows.sum(partial(_gram, basis.recipes, weights)))
+
+
+def _lengths(rows: Rows, recipes: Array, sizes: Array, weights: RowWeights | None) -> Array:
+    """Return the squared lengths of ``X @ recipes``, without making those columns dense.
+
+    A duplicate's recipe has only two entries that are not rounding errors.
+    """
+    shares = np.abs(recipes) * sizes[:, None]
+    recipes = sparse.csr_array(np.where(shares > 1e-10 * shares.max(axis=0), recipes, 0.0))
+
+    def squares(block: Block) -> Array:
+        design = block.design.load()
+        left = design.columns(np.arange(len(sizes))) @ recipes
+        return np.asarray(
+            (np.ones(design.n_rows) if weights is None else weights(block)) @ (left * left)
+        )
+
+    return np.asarray(rows.sum(squares))
 
 
 def has_events(block: Block) -> Array:
@@ -83,6 +104,12 @@ def judge_rank(
         level = basis.slots > layout.n_numeric
         if ridge is None:
             gone |= layout.indicators[basis.slots] & (pivots <= floor)
+            suspects = np.flatnonzero(~gone & (pivots <= floor))
+            if len(suspects) > _FEW_SUSPECTS:
+                trial = basis.subtract(suspects, regress_on_earlier(factor, suspects))
+                recipes = trial.recipes[:, np.searchsorted(trial.replaced, suspects)]
+                left = _lengths(rows, recipes, np.sqrt(full.diagonal()[: layout.n_slots]), weights)
+                gone[suspects] = left <= (tolerance[basis.slots] * original)[suspects]
         weak &= ~gone & ~(level & (pivots > 1e-8 * length))
         dropped = np.append(dropped, basis.slots[gone])
         if not weak.any() or not remaining:
@@ -111,13 +138,22 @@ def _null_vectors(
     return null
 
 
+def _moments(block: Block) -> tuple[Array, Array]:
+    design, ones = block.design.load(), np.ones(block.design.n_rows)
+    scales = {k: each**2 for k, each in design.scales.items()}
+    squared = Design(
+        design.layout, design.n_rows, design.numeric * design.numeric, design.codes, None, scales
+    )
+    return design.tdot(ones), squared.tdot(ones)
+
+
 def centred_basis(rows: Rows, slots: Indices) -> Basis:
     """Centre the columns that are far from zero: all the mending that an L1 penalty allows."""
     basis = Basis.plain(slots, rows.layout.n_slots)
     if slots[0] != 0:
         return basis
-    gram = _pass(rows, basis, None)
-    means, squares = gram[0, slots] / gram[0, 0], gram.diagonal()[slots] / gram[0, 0]
+    sums, sums_of_squares = rows.sum(_moments)
+    means, squares = sums[slots] / sums[0], sums_of_squares[slots] / sums[0]
     positions = np.flatnonzero((means**2 > 0.999 * squares) & (slots > 0))
     params = np.zeros((len(slots), len(positions)))
     params[0] = means[positions]

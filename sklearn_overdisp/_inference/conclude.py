@@ -86,7 +86,7 @@ def _theta_error(fit: Fit, covariance: Covariance) -> float:
         return fit.theta / information**0.5 if information > 0 else np.nan
     if 0 not in fit.parts[-1].terms:
         return np.nan
-    intercept = np.eye(1, fit.objective.rows.layout.n_slots)
+    intercept = np.eye(1, len(fit.parts[-1].coef))
     return fit.theta * float(
         combine(fit.parts[-1], intercept, covariance.part(model.spans[-1]))[1][0]
     )

@@ -72,6 +72,8 @@ class Sampling(NamedTuple):
 def term_covariance(part: Estimates, covariance: Covariance) -> Array:
     """Restate a part's covariance for its terms, with NaN for those that have no error."""
     expand, terms = part.basis.expand, part.terms
+    if len(covariance.matrix) and np.isnan(covariance.matrix.diagonal()).all():
+        return np.broadcast_to(np.nan, (len(terms),) * 2)  # It takes no memory.
     if len(part.replaced) or not np.array_equal(part.slots, terms):
         result = expand(expand(covariance.matrix)[terms].T)[terms]
     else:

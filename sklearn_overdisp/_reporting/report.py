@@ -29,7 +29,9 @@ figure { margin: 1.5rem 0; } img { max-width: 100%; }
 .grid { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(26rem, 100%), 1fr));
   column-gap: 1.5rem; }
 """
-_PROFILE_LIMIT = 5_000_000
+# Refits are left out beyond this many rows times coefficients, and profiles beyond this many
+# coefficients too, since each one has its own.
+_PROFILE_LIMIT, _MOST_PROFILED = 5_000_000, 50
 _BINARY = (
     "y is only ever 0 or 1, so it varies less than a count would. Refit with robust errors, such "
     "as cov_type='HC1', for intervals of the right width: that is the modified Poisson regression."
@@ -198,9 +200,10 @@ def render(
     """Return the page."""
     fitted, binary, exposed, serial, tied, varying, figures = subject
     quick = fitted.n_rows * len(fitted.parts[0].terms) <= _PROFILE_LIMIT and fitted.converged
+    profiled = quick and len(fitted.parts[0].terms) <= _MOST_PROFILED
     table = (
         analysis.irr_table(confidence, per)
-        if quick
+        if profiled
         else ratio_table(fitted, confidence, per, False)
     )
     named = fitted.schema.named_terms
@@ -220,7 +223,7 @@ def render(
     body = [f"<h1>{heading}</h1>", html_facts(fitted, digits=3)]
     body += [_paragraph(text, "notice") for text in notices]
     body += [f"<h2>{ratio}s</h2>", _ratio_table(table, ratio, confidence, notices)]
-    if (fitted.is_latent or not quick) and fitted.cov_type == "model" and not fitted.penalty:
+    if (fitted.is_latent or not profiled) and fitted.cov_type == "model" and not fitted.penalty:
         body.append(_paragraph("Wald intervals."))
     if fitted.schema.intercept:
         body.append(_paragraph(f"The intercept is the {measure} where every other term is 0."))
@@ -247,7 +250,12 @@ def render(
     if findings := list(_findings(analysis, fitted, binary, serial)):
         body += ["<h2>Checks</h2><ul>", *findings, "</ul>"]
     testable = not fitted.penalty and (fitted.family.has_deviance or fitted.cov_type == "model")
-    if quick and testable and fitted.parts[0].terms.any():
+    if (
+        quick
+        and testable
+        and len(fitted.schema.terms()) <= _MOST_PROFILED
+        and fitted.parts[0].terms.any()
+    ):
         body += ["<h2>Leaving out each term</h2>", _term_tests(analysis.drop1(), notices)]
     body += ["<h2>Fit</h2>", _fit(analysis.fit_statistics())]
     if figures:
