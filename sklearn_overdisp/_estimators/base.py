@@ -221,6 +221,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         specification = replace(
             self._specification(training.schema), latent=latent_of(training.schema, self._quasi)
         )
+        specification.check_size(robust=self.cov_type != "model")
         start = None
         if earlier is not None and earlier.schema.slot_names == training.schema.slot_names:
             parts = earlier.linear_parts

@@ -85,6 +85,12 @@ def evidence(objective: Objective, control: Control) -> tuple[float, float]:
     return scale * chdtri(max(df, 1), 0.01), scale * chdtri(max(3 * df - 3, 1), 1e-3)
 
 
+def _light(fit: Solution) -> Solution:
+    """Let go of a candidate's information matrix, since there are many candidates."""
+    empty = np.empty((0, 0))
+    return fit._replace(information=empty, point=fit.point._replace(information=empty))
+
+
 def _without_zero_part(
     objective: Objective, sample: Rows | None, control: Control
 ) -> list[Solution]:
@@ -97,11 +103,8 @@ def _without_zero_part(
     zero = -2 * FAR * np.eye(1, len(model.bases[1]))[0]
     if np.isinf(fit.theta):
         objective = objective.with_theta(np.inf)
-    return [
-        solution_at(
-            objective, np.insert(fit.params, model.spans[0].stop, zero), fit.n_iter, fit.status
-        )
-    ]
+    params = np.insert(fit.params, model.spans[0].stop, zero)
+    return [_light(solution_at(objective, params, fit.n_iter, fit.status))]
 
 
 def _peaks(
@@ -111,7 +114,7 @@ def _peaks(
     small = objective if sample is None else replace(objective, rows=sample)
     quick, rough = replace(ROUGH, max_iter=min(ROUGH.max_iter, control.max_iter)), []
     for number, each in enumerate([*([start] if start else []), *starting_points(small)], 1):
-        rough.append(climb(small, *each, quick))
+        rough.append(_light(climb(small, *each, quick)))
         control.say(f"start {number}: loss {-rough[-1].value:.8g}")
     rough.sort(key=lambda peak: -peak.value)
     weight = small.rows.totals.weight / small.rows.totals.n_rows
@@ -126,12 +129,14 @@ def _peaks(
         if kind and kind in kinds:  # Of the irregular peaks, only the highest can be chosen.
             continue
         kinds.add(kind)
-        peaks.append(climb(objective, peak.coef, peak.theta, control))
+        peaks.append(_light(climb(objective, peak.coef, peak.theta, control)))
         if bar == -np.inf and not peak_kind(peaks[-1], control):
             bar = peak.value - margin
     if sample is not None and rough[0].point.ranges[1].low < -10:
         # A zero part that is certain on a subsample is a poor start for all the rows.
-        peaks += [climb(objective, *each, control) for each in islice(starting_points(small), 3)]
+        peaks += [
+            _light(climb(objective, *each, control)) for each in islice(starting_points(small), 3)
+        ]
     return peaks
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._data.survey import MAX_COEFFICIENTS
 from .._families.base import Family
 from .._optimize.basis import Basis
 from .._optimize.model import Model
@@ -15,6 +16,9 @@ from .._typing import Array, Indices
 
 INTERCEPT_ONLY: Indices = np.zeros(1, np.intp)
 _NO_PENALTY = ElasticNet()
+_MOST_ROBUST, _MOST_LATENT = 8_000, 5_000
+# With random effects, a fit holds several matrices of groups by coefficients.
+_MOST_GROUP_ENTRIES = 50_000_000
 
 
 class Latent(NamedTuple):
@@ -65,6 +69,21 @@ class Specification:
     def n_linear(self) -> int:
         """The number of parameters other than a constant theta."""
         return len(self.terms) - (self.estimates_theta and self.terms[-1].tolist() == [0])
+
+    def check_size(self, robust: bool) -> None:
+        """Refuse a model whose fit could need more than 8 GB for its matrices."""
+        sizes = [int(np.count_nonzero(each)) for each in self.terms]
+        limit, which = MAX_COEFFICIENTS, " in all the parts together"
+        if robust:
+            limit, which = _MOST_ROBUST, " with a robust covariance"
+        if self.latent:
+            limit = min(_MOST_LATENT, _MOST_GROUP_ENTRIES // max(sum(self.latent.n_groups), 1))
+            which = " with smooths or this many groups"
+        if sum(sizes) > limit:
+            raise ValueError(
+                f"The limit is {limit:,} coefficients{which}, and this model has {sum(sizes):,}. "
+                "Use fewer terms, or merge rare levels."
+            )
 
     def model(self, bases: Sequence[Basis]) -> Model:
         """Return the model that has a basis for each of those."""

@@ -21,6 +21,8 @@ LEAST_LOG_THETA = -18.0
 ROUGH = Control(1e-3, 60, reuse=False)
 # The fewer the rows, the more steep peaks there are, and the less each start costs.
 _FEW_ROWS = 500
+# With more terms than this, a random direction has no chance of finding a real threshold.
+_MOST_STEEP = 50
 
 
 def climb(objective: Objective, coef: Array, theta: float, control: Control) -> Solution:
@@ -87,7 +89,7 @@ def starting_points(objective: Objective) -> Iterator[tuple[Array, float]]:
     for k, (coef, theta) in enumerate(starts):
         if model.constant_theta or not any(np.array_equal(coef, old) for old, _ in starts[:k]):
             yield coef, theta
-    if family.parts[1].fragile and len(zero) > 1:
+    if family.parts[1].fragile and 1 < len(zero) <= _MOST_STEEP:
         for steep in _steep_zero_parts(rows, zero, constant):
             yield np.append(pooled, steep), 1.0
 

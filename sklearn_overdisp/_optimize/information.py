@@ -8,6 +8,8 @@ from scipy.linalg import lapack, solve_triangular
 from .._caching import cached_property
 from .._typing import Array, Indices
 
+_LARGE = 150
+
 
 def cholesky(matrix: Array) -> Array | None:
     """Return the lower factor of a symmetric matrix, or None if it is not positive definite."""
@@ -21,7 +23,8 @@ def _damped_cholesky(matrix: Array) -> Array:
     """Factor a symmetric matrix, or a positive definite one that is near it.
 
     A singular matrix gets a trace more on its diagonal. An indefinite one has the signs of its
-    negative eigenvalues turned, so that a Newton step goes uphill.
+    negative eigenvalues turned, so that a Newton step goes uphill. If it is large, its diagonal is
+    made positive and raised instead, which costs far less.
     """
     factor = cholesky(matrix)
     if factor is not None:
@@ -30,11 +33,15 @@ def _damped_cholesky(matrix: Array) -> Array:
         raise ValueError("X or y has values so large that their squares overflow. Rescale them.")
     size = np.sqrt(np.abs(matrix.diagonal()))
     size[size == 0] = 1.0
-    scaled = matrix / size / size[:, None]
-    for damping in (1e-13, 1e-10):
+    scaled, dampings = matrix / size, [1e-13, 1e-10]
+    scaled /= size[:, None]
+    if len(size) > _LARGE:
+        np.fill_diagonal(scaled, 1.0)
+        dampings += list(10.0 ** np.arange(-4, 6))
+    for damping in dampings:
         scaled.flat[:: len(size) + 1] += damping
         if (factor := cholesky(scaled)) is not None:
-            return factor * size[:, None]
+            return np.multiply(factor, size[:, None], out=factor)
     values, vectors = np.linalg.eigh(scaled)
     values = np.maximum(np.abs(values), 1e-12 * np.abs(values).max())
     return np.linalg.cholesky((vectors * values) @ vectors.T) * size[:, None]
