@@ -263,3 +263,14 @@ def test_effects_of_terms_that_were_left_out(data):
     effects = analysis.marginal_effects()["effect"]
     assert list(effects.index[effects.notna()]) == ["income", "smoker[True]"]
     assert analysis.adjusted_predictions("double", [0, 1]).isna().all(axis=None)
+
+
+@pytest.mark.parametrize(("origin", "unit"), [(1.7e9, 3600), (2_460_000, 30)])
+def test_a_column_is_dropped_after_itself_as_a_timestamp(origin, unit):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=300)
+    X, y = np.column_stack([origin + unit * x, x]), rng.poisson(np.exp(1 + x))
+    with pytest.warns(RankWarning):
+        model = PoissonCountRegressor().fit(X, y)
+    alone = PoissonCountRegressor().fit(X[:, 1:], y)
+    assert_allclose(model.predict(X), alone.predict(X[:, 1:]), rtol=1e-8)

@@ -186,6 +186,13 @@ class Design:
             result += self.extra @ coef[self.layout.n_slots :]
         return result
 
+    def squared(self) -> "Design":
+        """Return the design with every entry squared."""
+        scales = {k: each**2 for k, each in self.scales.items()}
+        return Design(
+            self.layout, self.n_rows, self.numeric * self.numeric, self.codes, None, scales
+        )
+
     def tdot(self, values: Array) -> Array:
         """Return ``Xᵀ values``."""
         parts: list[Any] = [[values.sum()], self.numeric_tdot(values)]

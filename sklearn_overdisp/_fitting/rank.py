@@ -25,6 +25,8 @@ _SOUND = 1e-5
 _READABLE = 1e-10
 _DETERMINED = 1e-22  # The tolerance of R's glm, 1e-11, squared.
 _DETERMINED_IN_SINGLE = 1e-13  # A few roundings of a float32, squared.
+# What is left of a column is rounding if it is this small beside the columns that were taken off.
+_ROUNDING = 4e-15
 # More columns than this that seem determined are checked before any is replaced.
 _FEW_SUSPECTS = 3
 
@@ -66,6 +68,13 @@ def _lengths(rows: Rows, recipes: Array, sizes: Array, weights: RowWeights | Non
     return np.asarray(rows.sum(squares))
 
 
+def _noise(basis: Basis, sizes: Array) -> Array:
+    """Return the squared length of the rounding errors in each column that has been replaced."""
+    noise = np.zeros(len(basis))
+    noise[basis.replaced] = (_ROUNDING * (sizes @ np.abs(basis.recipes))) ** 2
+    return noise
+
+
 def has_events(block: Block) -> Array:
     """Weigh the rows with a positive count by 1, and the others by 0."""
     return (block.counts.y > 0).astype(np.float64)
@@ -94,7 +103,8 @@ def judge_rank(
         floor = _READABLE * length
         gone = np.zeros(len(basis), bool)
         if ridge is None:
-            gone = length <= tolerance[basis.slots] * original
+            sizes = np.sqrt(full.diagonal()[: layout.n_slots])
+            gone = length <= np.maximum(tolerance[basis.slots] * original, _noise(basis, sizes))
             floor[gone] = np.inf
         factor, pivots = ordered_cholesky(gram, floor)
         weak = gone | (pivots <= _SOUND * length)
@@ -108,7 +118,7 @@ def judge_rank(
             if len(suspects) > _FEW_SUSPECTS:
                 trial = basis.subtract(suspects, regress_on_earlier(factor, suspects))
                 recipes = trial.recipes[:, np.searchsorted(trial.replaced, suspects)]
-                left = _lengths(rows, recipes, np.sqrt(full.diagonal()[: layout.n_slots]), weights)
+                left = _lengths(rows, recipes, sizes, weights)
                 gone[suspects] = left <= (tolerance[basis.slots] * original)[suspects]
         weak &= ~gone & ~(level & (pivots > 1e-8 * length))
         dropped = np.append(dropped, basis.slots[gone])
@@ -140,11 +150,7 @@ def _null_vectors(
 
 def _moments(block: Block) -> tuple[Array, Array]:
     design, ones = block.design.load(), np.ones(block.design.n_rows)
-    scales = {k: each**2 for k, each in design.scales.items()}
-    squared = Design(
-        design.layout, design.n_rows, design.numeric * design.numeric, design.codes, None, scales
-    )
-    return design.tdot(ones), squared.tdot(ones)
+    return design.tdot(ones), design.squared().tdot(ones)
 
 
 def centred_basis(rows: Rows, slots: Indices) -> Basis:
