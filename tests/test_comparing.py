@@ -267,3 +267,19 @@ def test_penalty_search_nests(visits, scoring):
     assert direct.alpha_ == direct.cv_results_["param_alpha"][near].max()
     assert plots.penalty_search(wrapped).get_xscale() == "log"
     plt.close("all")
+
+
+def test_groups_reach_a_nested_search_and_dates_are_banded():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=90), "years": rng.uniform(1, 2, 90)})
+    y, groups = rng.poisson(3 * X["years"]), np.arange(90) % 9
+    search = PenaltySearchCV(PoissonCountRegressor(), alphas=2, cv=GroupKFold(2))
+    model = ExposureRegressor(make_pipeline(StandardScaler(), search), exposure="years")
+    table = cross_compare({"search": model}, X, y, groups=groups, cv=3)
+    assert table.loc["search", "deviance"] == pytest.approx(table["deviance"].iloc[-1], rel=0.1)
+    X = X.assign(day=pd.date_range("2020-01-01", periods=90))
+    bands = evaluate(PoissonCountRegressor(formula="~ x").fit(X, y), X, y).calibration_table(
+        "day", 3
+    )
+    assert bands["n"].tolist() == [30] * 3
+    assert bands.index[0] == "2020-01-01 to 2020-01-30"

@@ -15,6 +15,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from .._data.frames import as_matrix, column_of, header_of, select
 from .._data.headers import find_column
 from .._estimators.routing import routing_is_on
+from .._estimators.steps import unwrap
 from .._inference.results import noted
 from .._typing import Array, Data, Indices
 from .._warnings import listing
@@ -30,12 +31,18 @@ from .held_out import (
 BASELINE = "Pooled rate"
 
 
-def _weight_keyword(model: Any) -> str:
-    """Return the keyword under which ``fit`` takes weights for the last step."""
+def _keyword(model: Any, name: str) -> str:
+    """Return the keyword under which ``fit`` takes an argument for the last step."""
     if isinstance(model, Pipeline) and not routing_is_on():
-        name, last = model.steps[-1]
-        return f"{name}__{_weight_keyword(last)}"
-    return _weight_keyword(model.estimator) if hasattr(model, "refit") else "sample_weight"
+        step, last = model.steps[-1]
+        return f"{step}__{_keyword(last, name)}"
+    inner = hasattr(model, "refit") and name != "groups"  # A search keeps the groups for itself.
+    return _keyword(model.estimator, name) if inner else name
+
+
+def _splits_by_group(model: Any) -> bool:
+    last = (model, unwrap(model)[1], unwrap(getattr(model, "estimator", model))[1])
+    return any("Group" in type(getattr(each, "cv", None)).__name__ for each in last)
 
 
 def _one_fold(
@@ -51,9 +58,9 @@ def _one_fold(
     """Return the held-out rows' results and, from the first fold, the model's exposure for all."""
     train, test = fold
     try:
-        given = {} if weight is None else {_weight_keyword(model): weight[train]}
-        if groups is not None and "Group" in type(getattr(model, "cv", None)).__name__:
-            given["groups"] = groups[train]
+        given = {} if weight is None else {_keyword(model, "sample_weight"): weight[train]}
+        if groups is not None and _splits_by_group(model):
+            given[_keyword(model, "groups")] = groups[train]
         model = clone(model).fit(select(X, train), y[train], **given)
         rows = predict_rows(model, select(X, test), y[test])
         return rows, None if number else Predictor.of(model, X).exposure()
@@ -157,6 +164,8 @@ def cross_compare(
         folds = [
             (np.arange(len(y))[a], np.arange(len(y))[b]) for a, b in splitter.split(X, y, groups)
         ]
+    if not folds:
+        raise ValueError("cv has no splits.")
     tasks = [(name, number) for name in models for number in range(len(folds))]
     fitted_weight = None if sample_weight is None else weight
     results = Parallel(n_jobs, return_as="generator")(

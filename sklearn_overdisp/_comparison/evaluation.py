@@ -19,15 +19,16 @@ from .._warnings import rounded
 from .held_out import Predictor, named_exposure, pooled_scores, predict_rows, read_outcomes
 
 
-def _bands(values: Array, mass: Array, count: int) -> tuple[Indices, list[str]]:
-    """Cut numbers into bands of about equal mass, keeping equal numbers together."""
-    distinct, which = np.unique(values, return_inverse=True)
+def _bands(values: "pd.Series[Any]", mass: Array, count: int) -> tuple[Indices, list[str]]:
+    """Cut numbers or dates into bands of about equal mass, keeping equal ones together."""
+    which, distinct = pd.factorize(values, sort=True)
     shares = np.bincount(which, mass) / mass.sum()
     middles = np.minimum((np.cumsum(shares) - shares / 2) * count, count - 1).astype(int)
     _, firsts, bands = np.unique(middles, return_index=True, return_inverse=True)
-    ends = np.column_stack([distinct[firsts], distinct[np.append(firsts[1:], len(distinct)) - 1]])
+    ends = distinct[np.column_stack([firsts, np.append(firsts[1:], len(distinct)) - 1]).ravel()]
     for digits in range(3, 18):
-        labels = [" to ".join(dict.fromkeys(rounded(end, digits) for end in pair)) for pair in ends]
+        texts = ends.astype(str) if ends.dtype.kind == "M" else [rounded(e, digits) for e in ends]
+        labels = [" to ".join(dict.fromkeys(pair)) for pair in np.reshape(texts, (-1, 2))]
         if len(set(labels)) == len(labels):
             break
     return bands[which], labels
@@ -95,7 +96,9 @@ class Evaluation:
                 header_of(self._X).names[j],
                 read_table(select(self._X, slice(None), [j])).column(0),
             )
-            if isinstance(column, Coded):
+            if isinstance(column, Coded) and column.kind == "date":
+                column = pd.to_datetime(pd.Index([*column.levels, None]))[column.codes]
+            elif isinstance(column, Coded):
                 coded = pd.Categorical.from_codes(column.codes, pd.Index(column.levels))
                 column = (
                     coded
@@ -103,11 +106,9 @@ class Evaluation:
                     else coded.reorder_categories(sorted(column.levels, key=str))
                 )
             values = pd.Series(column)[self._kept].reset_index(drop=True)
-        if values.dtype.kind in "fiu" and (by is None or values.nunique() > n_bins):
+        if values.dtype.kind in "fiuM" and (by is None or values.nunique() > n_bins):
             known, codes = values.notna().to_numpy(), np.full(len(values), -1)
-            codes[known], labels = _bands(
-                values.to_numpy(float)[known], (weight * exposure)[known], n_bins
-            )
+            codes[known], labels = _bands(values[known], (weight * exposure)[known], n_bins)
             values = pd.Series(pd.Categorical.from_codes(codes, pd.Index(labels)))
         bands, index = pd.factorize(values, sort=True, use_na_sentinel=False)
         n, size, actual, expected, squares = (

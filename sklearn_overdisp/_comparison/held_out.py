@@ -66,7 +66,9 @@ class Predictor(NamedTuple):
 
 def read_outcomes(X: Data, y: Data, sample_weight: Data) -> tuple[Array, Array]:
     """Return the counts and the weights, checked."""
-    if y is None or isinstance(y, str) or isinstance(sample_weight, str):
+    if y is None:
+        raise ValueError("y is needed here, even for a model whose formula names it.")
+    if isinstance(y, str) or isinstance(sample_weight, str):
         raise ValueError("y and sample_weight are needed here as values, not as names of columns.")
     vectors = checked_vectors({"y": y, "sample_weight": sample_weight}, X.shape[0])
     weight = vectors.get("sample_weight", np.ones(X.shape[0]))

@@ -191,6 +191,8 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
                 "ExposureRegressor."
             )
         check_choice("rule", self.rule, ("best", "1se"))
+        if isinstance(self.scoring, list | tuple | set | dict):
+            raise ValueError("scoring must be one scorer, or its name.")
         listed = np.ravel([self.estimator.l1_ratio] if self.l1_ratios is None else self.l1_ratios)
         models = [clone(self.estimator).set_params(l1_ratio=each) for each in listed.tolist()]
         if not models:
@@ -206,6 +208,8 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
             # Every fold reads the weights as the whole data does.
             models = [clone(model).set_params(weight_kind=whole.weight_kind) for model in models]
             folds = list(check_cv(self.cv).split(matrix, None if isinstance(y, str) else y, groups))
+            if not folds:
+                raise ValueError("cv has no splits.")
             scores = np.array(
                 [self._score_fold(models, grids, X, given, k, fold) for k, fold in enumerate(folds)]
             )

@@ -18,7 +18,7 @@ _STEP, _REACH = 0.2, 22.0
 # Beyond this factor on the positive counts, E min(X, X') is found without a subtraction.
 _LARGE_LIFT = 10.0
 _AS_POISSON = 1e100
-_TERMS = 30
+_TERMS, _TAIL = 30, 1e-6
 
 
 def _integral(integrand: Callable[[float], Array], spread: Array) -> Array:
@@ -65,22 +65,31 @@ def negbin_crps(y: Array, mu: Array, size: Any, lift: Any = 1.0) -> Array:
     return np.maximum(y - 2 * lift * capped + lift**2 * least, 0.0)
 
 
-def _by_summing(distribution: Any, y: Array) -> Array:
-    """Sum ``(F(k) - [k >= y])²`` over k: term by term at first, and by a spline in log k beyond."""
-    top = max(float(distribution.isf(1e-6).max()), float(y.max()), 2 * _TERMS)
-    counts = np.append(
-        np.arange(_TERMS),
-        np.unique(np.geomspace(_TERMS, top + 1, int(8 * np.log(top / _TERMS)) + 4).round()),
-    )
-    above = np.array([distribution.sf(k) for k in counts])
-    # The sum is y, less twice that of the tails below y, plus that of all the squared tails.
-    near, logs = above[:_TERMS], np.log(counts[_TERMS - 4 :])
-    capped = (near * (counts[:_TERMS, None] < y)).sum(axis=0)
+def _by_summing(dist: Any, shapes: list[Array], y: Array) -> Array:
+    """Sum ``(F(k) - [k >= y])²`` over k: term by term at first, and by a spline in log k beyond.
+
+    The sum is y, less twice that of the tails below y, plus that of all the squared tails.
+    """
+    near = np.array([dist.sf(k, *shapes) for k in range(_TERMS)])
+    capped = (near * (np.arange(_TERMS)[:, None] < y)).sum(axis=0)
     squares = (near**2).sum(axis=0)
-    start, far = np.log(_TERMS - 0.5), above[_TERMS - 4 :] * counts[_TERMS - 4 :, None]
-    squares += CubicSpline(logs, far * above[_TERMS - 4 :]).integrate(start, logs[-1])
-    for row in np.flatnonzero(y > _TERMS):
-        capped[row] += CubicSpline(logs, far[:, row]).integrate(start, np.log(y[row] - 0.5))
+    rows = np.flatnonzero(near[-1] > _TAIL)
+    if len(rows):
+        # The tail is flat up to `low`, and each row's knots span the counts over which it falls.
+        shapes, level = [each[rows] for each in shapes], near[-1, rows]
+        low = np.maximum(dist.isf(level * (1 - _TAIL), *shapes), _TERMS)
+        top = np.maximum(dist.isf(_TAIL, *shapes), low) + _TERMS
+        knots = np.geomspace(low - 4, top, int(8 * np.log(top / low).max()) + _TERMS).round()
+        above = np.array([dist.sf(each, *shapes) for each in knots])
+        capped[rows] += level * (np.clip(y[rows], _TERMS, low) - _TERMS)
+        squares[rows] += level**2 * (low - _TERMS)
+        for k, row in enumerate(rows):
+            counts, at = np.unique(knots[:, k], return_index=True)
+            tails = above[at, k, None] ** [1, 2]
+            area = CubicSpline(np.log(counts), counts[:, None] * tails).antiderivative()
+            start, middle, end = area(np.log(np.clip([0, y[row], np.inf], low[k], top[k]) - 0.5))
+            capped[row] += middle[0] - start[0]
+            squares[row] += end[1] - start[1]
     return np.maximum(y - 2 * capped + squares, 0.0)
 
 
@@ -90,6 +99,12 @@ def crps(distribution: Any, y: Array) -> Array:
         positive, mu, size = distribution.args
         return negbin_crps(y, mu, size, positive / negative_binomial.sf(0, mu, size))
     if distribution.dist.name == "lognormal_mixture":
-        return _by_summing(distribution, y)
+        shapes, result = np.broadcast_arrays(*distribution.args), np.empty(len(y))
+        new = shapes[-1] > 0
+        result[new] = _by_summing(distribution.dist, [each[new] for each in shapes], y[new])
+        if not new.all():
+            known = distribution.dist.family.distribution([each[~new] for each in shapes[:-1]])
+            result[~new] = crps(known, y[~new])
+        return result
     mu, *size = distribution.args
     return negbin_crps(y, mu, size[0] if size else np.inf)

@@ -103,8 +103,10 @@ class _Mixture(CountDistribution):
         """
         k, mean, *others, variance = (each.ravel() for each in np.broadcast_arrays(k, *etas))
         deviation, events = np.sqrt(np.maximum(variance, 1e-30)), np.maximum(k, 0) + 0.5
-        width = 1 / np.sqrt(1 + events * variance)
-        centre = np.clip((np.log(events) - mean) * deviation * events * width**2, -40, 40)
+        shapes = self.family.distribution([np.log(events), *others]).args
+        curvature = events / (1 + events / shapes[-1]) if self.family.has_theta else events
+        width = 1 / np.sqrt(1 + curvature * variance)
+        centre = np.clip((np.log(events) - mean) * deviation * curvature * width**2, -40, 40)
         if method != "logpmf":
             centre = np.clip(centre, -9, 9)
         low, high = (
