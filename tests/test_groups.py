@@ -224,3 +224,75 @@ def test_dask_and_too_many_crossed_groups_are_refused(study):
     data = pd.DataFrame({"y": 1, "a": np.arange(24_000) % 12_000, "b": np.arange(24_000) // 4})
     with pytest.raises(ValueError, match="limit is 5,000"):
         PoissonCountRegressor(formula="y ~ (1 | a) + (1 | b)").fit(data)
+
+
+def ten_groups(rows=300):
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(10), rows)
+    data = pd.DataFrame({"g": g, "arm": g % 2, "dose": g * 1e5, "x": rng.normal(size=len(g))})
+    level, slope = rng.normal(0, 0.4, (2, 10))[:, g]
+    return data.assign(y=rng.poisson(np.exp(1 + level + slope * data["x"])))
+
+
+def t_degrees(model):
+    """Recover each term's degrees of freedom from its interval."""
+    table, grid = model.irr_table(), np.append(np.arange(1, 30, 0.01), np.inf)
+    critical = np.log(table["ci_upper"] / table["irr"]) / table["std_err"]
+    return critical.map(lambda value: grid[np.abs(stats.t.isf(0.025, grid) - value).argmin()])
+
+
+def test_degrees_of_freedom_count_what_only_the_groups_inform():
+    data = ten_groups()
+    for rows in (data, data[::-1]):
+        model = PoissonCountRegressor(formula="y ~ dose + x + (1 | g)").fit(rows)
+        assert_allclose(t_degrees(model)[["dose", "x"]], [8, np.inf])
+    model = PoissonCountRegressor(formula="y ~ arm * x + (1 + x | g)").fit(data)
+    assert_allclose(t_degrees(model)[["arm", "x", "arm:x"]], 8)
+    model = PoissonCountRegressor(formula="y ~ arm + s(dose) + (1 | g)").fit(data)
+    assert t_degrees(model)["arm"] == pytest.approx(8 - model.smooth_table()["edf"].sum(), abs=0.01)
+
+
+def test_a_correlation_is_not_nested_in_a_model_without_it():
+    small, large = (
+        PoissonCountRegressor(formula=formula).fit(ten_groups(30))
+        for formula in ("y ~ x + (1 + x | g)", "y ~ x + arm + dose + (1 | g) + (0 + x | g)")
+    )
+    with pytest.raises(ValueError, match="correlations"):
+        lr_test(small, large)
+
+
+def test_a_mistyped_label_is_not_a_new_group():
+    data = ten_groups(5).assign(g=lambda d: "c" + d["g"].astype(str))
+    model = PoissonCountRegressor(formula="y ~ (1 | g)").fit(data)
+    for label in ("C1", "c1 "):
+        with pytest.raises(ValueError, match="differs only by case"):
+            model.predict(data.assign(g=label))
+    assert np.isfinite(model.predict(data.assign(g="c10"))).all()
+
+
+@pytest.mark.parametrize("deviation", [0.01, 0.3])
+def test_crps_of_large_counts_in_known_and_new_groups(deviation):
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(20), 10)
+    data = pd.DataFrame({"g": g, "y": rng.poisson(np.exp(8 + rng.normal(0, deviation, 20)[g]))})
+    model = PoissonCountRegressor(formula="y ~ (1 | g)").fit(data)
+    rows, k = data[:2].assign(g=[0, 99]), np.arange(15_000)
+    sigma, nodes = model.variance_components()["std_dev"].iloc[0], np.linspace(-6, 6, 401)
+    masses = stats.norm.pdf(nodes) / stats.norm.pdf(nodes).sum()
+    new = stats.poisson.cdf(k[:, None], np.exp(model.intercept_ + sigma * nodes)) @ masses
+    for row, cdf in enumerate([stats.poisson.cdf(k, model.predict(rows)[0]), new]):
+        want = ((cdf - (k >= rows["y"][row])) ** 2).sum()
+        assert neg_crps(model, rows, rows["y"], np.eye(2)[row]) == pytest.approx(-want, rel=2e-3)
+
+
+def test_excess_zeros_do_not_lead_up_a_false_spike():
+    rng, n = np.random.default_rng(0), 120
+    data = pd.DataFrame({"x": rng.normal(size=n), "g": rng.integers(40, size=n)})
+    mean = np.exp(1 + 0.3 * data["x"] + rng.normal(0, 0.5, 40)[data["g"]])
+    data["y"] = rng.poisson(mean * rng.gamma(0.4, 2.5, n)) * (rng.random(n) > 0.2)
+    model = ZeroInflatedRegressor(formula="y ~ x + (1 | g) | 1", family="poisson").fit(data)
+    sigma, lower, upper = model.variance_components().iloc[0, :3]
+    assert upper / lower > 1.3
+    means = np.exp(model.intercept_ + model.coef_[0] * data[["x"]].to_numpy() + sigma * NODES)
+    excess, y = stats.logistic.cdf(model.zero_intercept_), data[["y"]].to_numpy()
+    chances = pd.DataFrame(excess * (y == 0) + (1 - excess) * stats.poisson.pmf(y, means))
+    exact = np.log(chances.groupby(data["g"]).prod() @ MASSES).sum()
+    assert model.loglike_ == pytest.approx(exact, abs=3)

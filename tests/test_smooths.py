@@ -105,3 +105,11 @@ def test_every_family_finds_the_curve_and_reports_it(model, tmp_path):
     assert np.isfinite(analysis.marginal_effects(ratio=True)["std_err"]).all()
     assert compare_models(model).loc["edf"].iloc[-1, 0] > 2
     assert "adjusted curve in age" in analysis.to_html(tmp_path / "report.html").read_text("utf-8")
+
+
+def test_frequency_weights_give_the_smoothness_of_repeated_rows():
+    data = curve(lambda x: 1 + np.sin(5 * x) / 2, 150).assign(w=np.arange(150) % 4 + 1)
+    model = QuasiPoissonRegressor(formula="y ~ s(x)", weight_kind="frequency")
+    edf = model.fit(data, sample_weight=data["w"]).smooth_table()["edf"]
+    repeated = model.fit(data.loc[data.index.repeat(data["w"])])
+    assert_allclose(edf, repeated.smooth_table()["edf"], rtol=1e-3)

@@ -74,7 +74,7 @@ class Analysis:
         ):
             return wald
         if not fitted.converged:
-            raise ValueError("Profile intervals need a fit that converged. Raise max_iter.")
+            raise ValueError("Profile intervals need a fit that converged.")
         if confidence not in self._limits:
             with all_cores(self._bound.large):
                 self._limits[confidence] = profiles.profile_limits(self._bound, confidence)

@@ -165,7 +165,7 @@ class Bound:
         theta = fitted.theta if fitted.specified.has_theta and not fitted.theta_estimated else None
         terms = (part.terms for part in fitted.parts)
         own = Specification.of(fitted.specified, *terms, theta=theta, penalty=fitted.penalty)
-        return replace(own, latent=latent_of(fitted.schema, fitted.is_quasi))
+        return replace(own, latent=latent_of(fitted.schema, fitted.is_quasi, fitted.weight_kind))
 
     @property
     def control(self) -> Control:
@@ -184,7 +184,7 @@ class Bound:
         if family not in self._refits:
             fitted = self.fitted
             specification = Specification.of(family, fitted.parts[0].terms, penalty=fitted.penalty)
-            specification = replace(specification, latent=latent_of(fitted.schema, False))
+            specification = replace(specification, latent=latent_of(fitted.schema))
             with all_cores(self.large):
                 self._refits[family] = fit_model(specification, self.rows, self.control)
         return self._refits[family]

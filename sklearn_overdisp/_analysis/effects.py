@@ -95,7 +95,7 @@ def _effects_of(
     bound, name = inputs.bound, inputs.names[j]
     if j in inputs.tied:
         raise ValueError(inputs.tied[j])
-    if not inputs.is_smooth(j):
+    if not inputs.is_continuous(j):
         at = {level: average(bound.encode(Z)) for level, Z in inputs.settings(X, j)}
         base = at.pop(list(at)[inputs.reference(j, list(at))])
         return {f"{name}[{level}]": _compared(each, base, ratio) for level, each in at.items()}
@@ -121,7 +121,7 @@ def marginal_effects(
     bound, fitted, (fixed, grid) = inputs.bound, inputs.bound.fitted, inputs.grid(at)
     keys = [columns] if isinstance(columns, str | int | np.integer) else columns
     # A number has an effect at each of its own values, but a level has none.
-    stuck = [j for j in fixed if not inputs.is_smooth(j) or inputs.is_indicator(j)]
+    stuck = [j for j in fixed if not inputs.is_continuous(j) or inputs.is_indicator(j)]
     chosen = [j for j in inputs.slots if j not in stuck]
     if keys is not None:
         chosen = [inputs.find(key, "columns") for key in keys]

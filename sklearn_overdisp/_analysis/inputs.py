@@ -179,7 +179,7 @@ class Inputs:
         column = self.table.column(j)
         return not isinstance(column, Coded) and set(pd.unique(column[~pd.isna(column)])) == {0, 1}
 
-    def is_smooth(self, j: int) -> bool:
+    def is_continuous(self, j: int) -> bool:
         """Tell whether a column is a quantity, rather than levels or numbers that a step bins."""
         if isinstance(self.table.column(j), Coded):
             return False
@@ -236,7 +236,7 @@ class Inputs:
 
     def default_values(self, j: int) -> Any:
         """Return a column's levels, or some numbers across its range."""
-        if not self.is_smooth(j):
+        if not self.is_continuous(j):
             return self.levels(j)[0]
         values = np.unique(self.table.column(j))
         values = values[~np.isnan(values)]
@@ -248,7 +248,7 @@ class Inputs:
         values = self.default_values(j) if values is None else values
         as_levels = isinstance(column, Coded) or (self._has_formula and self._known_levels(j))
         # A step that bins numbers may still be given others, but an encoder needs its own type.
-        if not as_levels and (self.is_smooth(j) or not np.isin(values, column).all()):
+        if not as_levels and (self.is_continuous(j) or not np.isin(values, column).all()):
             for value in read_vector(
                 np.ravel(values), f"A value of {self.names[j]!r}", np.size(values)
             ):

@@ -17,7 +17,7 @@ _MOST_ROWS = 60
 
 def _representative(inputs: Inputs, j: int, chances: list[float]) -> list[Any]:
     """Return a column's levels, or some of its own values, rounded."""
-    if not inputs.is_smooth(j):
+    if not inputs.is_continuous(j):
         return inputs.levels(j)[0]
     column = inputs.table.column(j).astype(float)
     if len(distinct := np.unique(column)) <= max(len(chances), 5):
@@ -53,7 +53,7 @@ def varying_effects(inputs: Inputs, confidence: float) -> list[Varying]:
         named = [j for j in whole if inputs.names[j] == fitted.schema.names[k]]
         for j in named or [j for j in whole if j not in done][:1]:
             done.add(j)
-            is_curve = inputs.is_smooth(j) and (bool(bent) or any(term.factor for term in own))
+            is_curve = inputs.is_continuous(j) and (bool(bent) or any(term.factor for term in own))
             found.append(
                 Varying(
                     inputs.names[j],
@@ -80,5 +80,5 @@ def _described(
         table = adjusted_predictions(inputs, name, values, None, confidence, True, at)
     except ValueError as refusal:
         return False, None, noted(pd.DataFrame(), str(refusal))
-    by = (inputs.names[o] for o in others if inputs.names[o] in at and not inputs.is_smooth(o))
+    by = (inputs.names[o] for o in others if inputs.names[o] in at and not inputs.is_continuous(o))
     return True, next(by, None), table

@@ -195,10 +195,10 @@ def _lacking(small: Fitted, large: Fitted, k: int) -> list[str]:
     ]
 
 
-def _variances(fitted: Fitted) -> set[tuple[frozenset[str], str]]:
-    """Return the random coefficients, each with its grouping."""
+def _variances(fitted: Fitted) -> set[tuple[frozenset[str], str, str]]:
+    """Return the pairs of random coefficients that have a covariance, each with its grouping."""
     terms = fitted.schema.random_terms()
-    return {(frozenset(name.split(":")), each) for name, own in terms for each in own}
+    return {(frozenset(name.split(":")), a, b) for name, own in terms for a in own for b in own}
 
 
 def _check_nested(small: Fitted, large: Fitted) -> None:
@@ -210,14 +210,15 @@ def _check_nested(small: Fitted, large: Fitted) -> None:
         )
     if not _variances(small) <= _variances(large):
         raise ValueError(
-            "The models are not nested: the smaller has random effects that the larger lacks."
+            "The models are not nested: the smaller has random effects, or correlations of them, "
+            "that the larger lacks."
         )
     if any(part.steadied for part in (*small.parts, *large.parts)):
         raise ValueError(
             "A likelihood-ratio test needs maxima, and one of these fits was steadied."
         )
     if not (small.converged and large.converged):
-        raise ValueError("A likelihood-ratio test needs fits that converged. Raise max_iter.")
+        raise ValueError("A likelihood-ratio test needs fits that converged.")
     related = (
         small.specified in (large.specified, large.specified.limit)
         or small.specified.limit == large.specified

@@ -125,15 +125,8 @@ def match_levels(levels: list[Any], known: list[Any]) -> list[int]:
     return [exact.get(level, same.get(identity(level), unknown)) for level in levels]
 
 
-def report_unseen(unseen: list[Any], known: list[Any], name: str, handle_unknown: str) -> None:
-    """Raise or warn, as ``handle_unknown`` says, for levels that the fit did not see."""
-    if handle_unknown == "error":
-        raise ValueError(
-            f"Column {name!r} has the level {unseen[0]!r}, which was not seen in fit; the nearest "
-            f"known level is {nearest_level(unseen[0], known)!r}. Correct it, or set "
-            "handle_unknown to 'warn' or 'average' to give unseen levels the average rate. That is "
-            "the choice for cross-validation, where a fold may lack a rare level."
-        )
+def refuse_misspelt(unseen: list[Any], known: list[Any], name: str) -> None:
+    """Raise if a level that the fit did not see is a known one, typed another way."""
     spellings = {spelling(level): level for level in known}
     for level in unseen:
         if spelling(level) in spellings:
@@ -143,6 +136,18 @@ def report_unseen(unseen: list[Any], known: list[Any], name: str, handle_unknown
                 f"by case, space or Unicode form from {old}. If they mean the same, {_CLEAN} If "
                 "not, set handle_unknown='average'."
             )
+
+
+def report_unseen(unseen: list[Any], known: list[Any], name: str, handle_unknown: str) -> None:
+    """Raise or warn, as ``handle_unknown`` says, for levels that the fit did not see."""
+    if handle_unknown == "error":
+        raise ValueError(
+            f"Column {name!r} has the level {unseen[0]!r}, which was not seen in fit; the nearest "
+            f"known level is {nearest_level(unseen[0], known)!r}. Correct it, or set "
+            "handle_unknown to 'warn' or 'average' to give unseen levels the average rate. That is "
+            "the choice for cross-validation, where a fold may lack a rare level."
+        )
+    refuse_misspelt(unseen, known, name)
     warn(
         f"Column {name!r} has levels that were not seen in fit: {listing(unseen)}. They get the "
         f"average rate of the known levels, which are {listing(known)}. Set handle_unknown to "

@@ -55,15 +55,15 @@ def check_number(name: str, value: Any, low: float, high: float, kind: type = Re
         raise ValueError(f"{name} must be {what} {span}, not {value!r}.")
 
 
-def latent_of(schema: Schema, quasi: bool) -> Latent:
+def latent_of(schema: Schema, quasi: bool = False, weight_kind: str | None = None) -> Latent:
     """Return the random terms and the penalised coefficients that a schema has."""
     smooths = tuple(each.penalised for each in schema.smooths())
-    return Latent(schema.n_groups(), smooths, quasi)
+    return Latent(schema.n_groups(), smooths, quasi, weight_kind == "frequency")
 
 
 def refuse_latent(schema: Schema) -> None:
     """Raise unless a model can follow a path of penalties."""
-    if latent_of(schema, False):
+    if latent_of(schema):
         raise ValueError(NO_ELASTIC_NET)
 
 
@@ -219,7 +219,8 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
     def _solve(self, training: Training, earlier: Fitted | None) -> Fitted:
         """Fit the model, from an earlier fit if that had the same terms and finite estimates."""
         specification = replace(
-            self._specification(training.schema), latent=latent_of(training.schema, self._quasi)
+            self._specification(training.schema),
+            latent=latent_of(training.schema, self._quasi, training.weight_kind),
         )
         specification.check_size(robust=self.cov_type != "model")
         start = None

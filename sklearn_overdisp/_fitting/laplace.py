@@ -41,6 +41,9 @@ _NUDGE = 1e-6
 _MOST_STEPS = 100
 _UNWEIGHTED = Counts(np.empty(0))
 _LONGEST_STEP = 5.0
+# A zero that may be an excess one can cancel the normal's curvature of 1. The approximation rises
+# without bound as that happens, and the likelihood does not, so a mode this flat is refused.
+_LEAST_CURVATURE = 0.15
 # Blocks with fewer entries than this in all are loaded once, at the cost of a copy.
 _KEEP_LOADED = 12_000_000
 
@@ -97,7 +100,7 @@ class InnerInformation:
         """Take AᵀWX and XᵀWX. Each coefficient is ``scale`` times its inner value."""
         self.grouped, self.scale = grouped, scale
         self.follow = grouped.solve(cross) if cross.size else cross
-        """How far the modes fall as each coefficient rises."""
+        """(I + AᵀWA)⁻¹AᵀWX, where A = ZΛ: how far the modes fall as each coefficient rises."""
         self.gram = gram - cross.T @ self.follow
         self.dense = Information(self.gram * scale * scale[:, None] + np.diag(prior))
         self.is_definite = cholesky(self.dense.matrix) is not None
@@ -162,6 +165,8 @@ class Laplace:
         self.prior = np.zeros(self.n_inner_coef)
         for at in self.smooths:
             self.prior[at] = 1.0
+        self.guarded = False
+        """Whether the determinant leaves out the rows whose curvature is negative."""
 
     @property
     def model(self) -> Model:
@@ -338,6 +343,8 @@ class Laplace:
             decrement = float(gradient @ step)
             noise = 1e-13 * (abs(mode.penalised) + 30 * self.rows.totals.rounding)
             if exact and decrement <= max(_MODE_TOL * unit * (1 if number else 1e-6), 1e-3 * noise):
+                if exact.grouped.least_pivot < _LEAST_CURVATURE and not self.guarded:
+                    return None
                 mode.information, mode.step = exact, step
                 mode.penalised += decrement / 2
                 return mode
@@ -360,7 +367,8 @@ class Laplace:
 
     @property
     def _n_contrasts(self) -> float:
-        return max(self.rows.n_rows - self.n_inner_coef + self.prior.sum(), 1.0)
+        n_obs = self.rows.totals.weight if self.latent.repeated else self.rows.n_rows
+        return max(n_obs - self.n_inner_coef + self.prior.sum(), 1.0)
 
     def curvatures(self, mode: Mode, shift: float = 0.0) -> tuple[list[Derivatives], list[Array]]:
         """Return each block's derivatives, and the rows' curvatures in the mean and each predictor.
@@ -428,13 +436,19 @@ class Laplace:
             self.dispersion(mode),
         )
         found, curvatures = self.curvatures(mode)
+        counted = mode.weight > 0 if self.guarded else None
+        if counted is not None:
+            information = self.information(mode, mode.weight * counted) or information
         leverage, entries = self.leverages(mode, information)
+        if counted is not None:
+            leverage, entries = leverage * counted, [each * counted for each in entries]
+        # What each predictor does to -log det(H) / 2, by row: -leverage * (dW / d eta) / 2.
         pulls = [
             (c - n) * (leverage / (2 * _NUDGE))
             for c, n in zip(curvatures, self.curvatures(mode, _NUDGE)[1], strict=True)
         ]
         pull = np.append(p.tdot(mode.values, pulls[0]), mode.scale * self._mean_tdot(pulls[0]))
-        adjoint = information.solve(pull) + mode.step / dispersion
+        adjoint = mode.information.solve(pull) + mode.step / dispersion
         moved = self.inner_dot(mode, adjoint)
         for own, curvature in zip(pulls, curvatures, strict=True):
             own -= curvature * moved

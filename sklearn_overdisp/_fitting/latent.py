@@ -115,6 +115,24 @@ def _climb(laplace: Laplace, point: Outer, free: Mask, control: Control) -> Clim
     )
 
 
+def _guarded_climb(laplace: Laplace, point: Outer, free: Mask, control: Control) -> Climb | None:
+    """Climb where excess zeros give the approximation false spikes, on a form that has none.
+
+    Its peak stands, unless the usual form has a proper one close by.
+    """
+    guarded = laplace.with_objective(laplace.objective)
+    guarded.guarded = True
+    if (start := outer_point(guarded, point.mode.outer, point.mode)) is None:
+        return None
+    found = _climb(guarded, start, free, control)
+    usual = found.laplace.with_objective(found.laplace.objective)
+    usual.guarded, mode = False, found.point.mode
+    if (start := outer_point(usual, mode.outer, mode)) is not None:
+        near = _climb(usual, start, found.free, replace(control, max_iter=20))
+        found = near if near.status is Status.CONVERGED else found
+    return found
+
+
 def _off_saddles(climb: Climb, control: Control) -> Climb:
     """Put tiny variances at 0. Their gradient is 0 there in any case, so see that 0 is a peak."""
     for _ in range(3):
@@ -166,7 +184,7 @@ def _conditional(climb: Climb) -> Solution:
 
 
 def _search(laplace: Laplace, params: Array, control: Control) -> Climb:
-    """Climb from each start, and keep the highest that is no freak of its zero part."""
+    """Climb from each start. A diverging zero part wins only by evidence far beyond chance."""
     model, starts = laplace.model, [params]
     held = [np.zeros(len(params), bool)]
     if model.family.without_zero_part is not None and 0 in model.bases[1].slots:
@@ -183,7 +201,10 @@ def _search(laplace: Laplace, params: Array, control: Control) -> Climb:
         if (point := _first_point(laplace, start, deviation)) is not None:
             free = np.ones(len(point.gradient), bool)
             free[: laplace.n_fixed] = ~fixed[laplace.n_inner_coef :]
-            climbs.append(_climb(laplace, point, free, control))
+            climb = _climb(laplace, point, free, control)
+            if climb.status is not Status.CONVERGED and laplace.terms and len(starts) > 1:
+                climb = _guarded_climb(laplace, point, free, control) or climb
+            climbs.append(climb)
     if not climbs:
         raise ValueError(
             "The random effects have no mode at the start. Centre and scale the columns."
@@ -266,6 +287,8 @@ def fit_latent(specification: Specification, rows: Rows, control: Control) -> Fi
     fit = describe(specification, rows, support, _conditional(climb))
     inner = _working_information(laplace, mode)
     covariance, kept = _covariance(climb, fit, inner), len(fit.params)
+    if climb.status is not Status.CONVERGED:
+        covariance = np.full_like(covariance, np.nan)
     dropped = np.arange(kept, len(mode.params))  # A theta that the objective holds.
     theta_error = float(np.sqrt(covariance[dropped, dropped].sum())) or np.nan
     covariance = np.delete(np.delete(covariance, dropped, 0), dropped, 1)

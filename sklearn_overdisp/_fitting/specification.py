@@ -30,6 +30,8 @@ class Latent(NamedTuple):
     """The penalised slots of each smooth."""
     quasi: bool = False
     """Whether the likelihood has a dispersion, which bears on how smooth a curve should be."""
+    repeated: bool = False
+    """Whether the weights count rows, which bears on that dispersion."""
 
     def __bool__(self) -> bool:
         return bool(self.n_groups or self.smooths)

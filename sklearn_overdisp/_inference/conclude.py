@@ -118,6 +118,8 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None, quas
     # R's glm.nb leaves theta out of the residual degrees of freedom, and pscl does not.
     spent = n_coef + (constant and not specification.family.has_deviance)
     sampling = sampling_of(objective.rows, training.weight_kind, cov_type, spent, sums.pearson)
+    if integrated is not None and sampling.df_resid < 0.01:  # The curves go through every row.
+        sampling = sampling._replace(df_resid=0.0)
     sampling = sampling._replace(
         ways=sum(role in training.schema.roles for role in CLUSTER_ROLES), lags=lags
     )
@@ -162,8 +164,8 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None, quas
         converged=fit.status is Status.CONVERGED,
         boundaries=fit.boundaries,
         groups=groups,
-        between_df=between_df(objective.rows, training.schema, fit.parts[0].slots)
-        if groups
+        between_df=between_df(objective.rows, training.schema, fit.parts[0].slots, integrated.edf)
+        if groups and integrated
         else None,
         smooths=describe_smooths(fit, training.schema, covariance),
     )

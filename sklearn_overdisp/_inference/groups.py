@@ -9,7 +9,7 @@ from scipy import sparse
 from .._backends.design import Design
 from .._backends.rows import MemoryRows, Rows
 from .._data.schema import INTERCEPT, Schema
-from .._typing import Array, Indices
+from .._typing import Array, Indices, Mask
 
 
 @dataclass(frozen=True)
@@ -96,36 +96,44 @@ def in_new_groups(design: Design) -> Design:
     return replace(design, beside=beside)
 
 
-def between_df(rows: Rows, schema: Schema, slots: Indices) -> Array:
+def _between(rows: MemoryRows, codes: Indices, covariate: Array, slots: Indices) -> Mask:
+    """Mark the columns that are a multiple of a covariate within every group.
+
+    They alone are orthogonal to a random vector that is orthogonal to the covariate in each group.
+    """
+    probe = np.random.default_rng(0).uniform(1, 2, len(codes))
+    slopes = np.bincount(codes, probe * covariate) / np.maximum(
+        np.bincount(codes, covariate**2), 1e-300
+    )
+    probe -= slopes[codes] * covariate
+    pieces = np.split(probe, np.cumsum([block.design.n_rows for block in rows.blocks])[:-1])
+    sums, squares = np.zeros((2, rows.layout.n_slots))
+    for block, piece in zip(rows.blocks, pieces, strict=True):
+        design = block.design.load()
+        sums += design.tdot(piece)
+        squares += design.squared().tdot(np.ones(len(piece)))
+    return np.asarray(np.abs(sums) <= 1e-11 * np.sqrt(squares))[slots]
+
+
+def between_df(rows: Rows, schema: Schema, slots: Indices, edf: Array) -> Array:
     """Return the degrees of freedom for each slot's test, which is t if only groups inform it.
 
-    Terms that are constant within groups have the groups' number, less theirs. A term with a random
-    slope has one fewer than the groups.
+    Terms that are constant within groups have the groups' number, less their own ``edf``. So do a
+    term with a random slope and its products with those, which compare the groups' slopes.
     """
+    assert isinstance(rows, MemoryRows)
     df = np.full(rows.layout.n_slots, np.inf)
-    for k, (size, (_, names)) in enumerate(
-        zip(schema.n_groups(), schema.random_terms(), strict=True)
-    ):
-        # Sums of one fixed vector of random numbers, centred within groups, find any variation.
-        assert isinstance(rows, MemoryRows)
-        codes = np.concatenate([block.design.beside["group", k] for block in rows.blocks])
-        probe, counts = (
-            np.random.default_rng(0).uniform(1, 2, len(codes)),
-            np.bincount(codes, minlength=size),
+    for k, (_, names) in enumerate(schema.random_terms()):
+        codes, covariates = (
+            np.concatenate([block.design.beside[kind, k] for block in rows.blocks])
+            for kind in ("group", "covariates")
         )
-        probe -= (np.bincount(codes, probe, size) / np.maximum(counts, 1))[codes]
-        pieces = np.split(probe, np.cumsum([block.design.n_rows for block in rows.blocks])[:-1])
-        sums, sizes = np.zeros((2, len(df)))
-        for block, piece in zip(rows.blocks, pieces, strict=True):
-            design = block.design.load()
-            sums += design.tdot(piece)
-            sizes += abs(design.take(slice(0, 256)).columns(np.arange(len(df)))).mean(axis=0)
-        constant = slots[
-            np.abs(sums[slots]) <= 1e-11 * (1 + sizes[slots] * np.sqrt(len(codes) / len(pieces)))
-        ]
-        n_groups = int((counts > 0).sum())
-        if INTERCEPT in names or len(names) > 1:
-            df[constant] = np.minimum(df[constant], max(n_groups - len(constant), 1))
+        n_groups, columns = int(np.count_nonzero(np.bincount(codes))), list(covariates.T)
+        if INTERCEPT not in names and len(names) > 1:  # A factor's levels add up to an intercept.
+            columns.append(np.ones(len(codes)))
+        for covariate in columns:
+            own = _between(rows, codes, covariate, slots)
+            df[slots[own]] = np.minimum(df[slots[own]], max(n_groups - edf[own].sum(), 1))
         sloped = [slot for slot in slots if slot and schema.slot_names[slot] in names]
         df[sloped] = np.minimum(df[sloped], max(n_groups - 1, 1))
     return df

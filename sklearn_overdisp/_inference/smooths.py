@@ -31,7 +31,8 @@ def _lack_of_fit(fit: Fit, smooth: Smooth, scores: Array, edf: float) -> float:
     rows = fit.objective.rows
     assert isinstance(rows, MemoryRows)
     x = np.concatenate([block.design.beside["abscissa", smooth.variable] for block in rows.blocks])
-    if not np.array_equal(np.diff(smooth.slots), np.ones(len(smooth.slots) - 1)):  # It has a level.
+    # One level's share of a smooth by a factor has slots that alternate with the other levels'.
+    if not np.array_equal(np.diff(smooth.slots), np.ones(len(smooth.slots) - 1)):
         probe = np.isin(np.arange(rows.layout.n_slots), smooth.slots[0]).astype(float)
         own = np.concatenate(rows.each(lambda block: block.design.load().dot(probe))) != 0
         x, scores = x[own], scores[own]

@@ -161,6 +161,12 @@ class GroupedInformation:
             self.rest.factor = factor
             self.logdet += 2 * float(np.log(factor.diagonal()).sum())
 
+    @property
+    def least_pivot(self) -> float:
+        """The least entry of D, which is 1 or more unless some weights are negative."""
+        pivots = [*self.pivots.values(), self.rest.factor.diagonal() ** 2]
+        return float(min(each.min(initial=np.inf) for each in pivots))
+
     def solve(self, right: Array) -> Array:
         """Multiply a vector or a matrix by the inverse."""
         p, result = self.pattern, right.copy()

@@ -38,9 +38,15 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
     found: list[tuple[str, type[Warning]]] = []
     schema = fitted.schema
     if not fitted.converged:
+        remedy = "Raise max_iter."
+        if fitted.groups or fitted.smooths:
+            remedy = (
+                "The data may have too few events for these random effects or smooths, so the "
+                "errors are NaN. Simplify the model, or raise max_iter if that was reached."
+            )
         message = (
             f"The fit stopped after {counted(fitted.n_iter, 'iteration')} without converging, so "
-            "its estimates are not the maximum. Raise max_iter."
+            f"its estimates are not the maximum. {remedy}"
         )
         found.append((message, ConvergenceWarning))
     constant = [term.label for term in schema.terms() if term.factor and not term.slots]
@@ -158,8 +164,10 @@ def cautions(fitted: Fitted) -> list[str]:
 def _wrong_variance(fitted: Fitted) -> str:
     dispersion = rounded(fitted.dispersion, 3)
     start = f"The Pearson dispersion is {dispersion}, not the 1 that is assumed, so"
+    latent = bool(fitted.groups or fitted.smooths)  # These have no robust errors.
     if fitted.dispersion < 1:
-        return f"{start} the intervals are too wide. For errors that fit, use cov_type='HC1'."
+        remedy = "QuasiPoissonRegressor" if latent else "cov_type='HC1'"
+        return f"{start} the intervals are too wide. For errors that fit, use {remedy}."
     other = "NegBinRegressor, QuasiPoissonRegressor"
     if fitted.theta_estimated or np.isfinite(fitted.theta):
         other = "a term that is missing"
@@ -168,5 +176,6 @@ def _wrong_variance(fitted: Fitted) -> str:
     look = "influence(top=5)" if fitted.family.has_deviance else "residuals()"
     return (
         f"{start} the intervals are too narrow and the p-values too small. Look for impossible "
-        f"rows with analyze(...).{look}. If there are none, try {other} or a robust cov_type."
+        f"rows with analyze(...).{look}. If there are none, try {other}"
+        + ("." if latent else " or a robust cov_type.")
     )

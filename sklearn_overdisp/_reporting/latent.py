@@ -15,6 +15,8 @@ from .._warnings import listing
 
 # A standard deviation that moves the log mean by less than this is on its boundary.
 _ZERO = 1e-4
+# Beyond this, a new group's mean is some hundred times its median.
+_HUGE = 3.0
 
 
 def _groups(fitted: Fitted) -> GroupEffects:
@@ -32,7 +34,7 @@ def _vanishes(groups: GroupEffects, k: int) -> Mask:
 
 
 def boundary_remarks(fitted: Fitted) -> list[str]:
-    """Explain the variances that are 0, and the correlations that are perfect."""
+    """Explain the variances that are 0 or huge, and the correlations that are perfect."""
     remarks = []
     for k, (name, terms) in enumerate(fitted.schema.random_terms()):
         groups = _groups(fitted)
@@ -41,6 +43,11 @@ def boundary_remarks(fitted: Fitted) -> list[str]:
             remarks.append(
                 f"The variance of {term} between the groups of {name} is 0: they differ no more "
                 "than chance would make them. The other estimates are those without that effect."
+            )
+        if (groups.factors[k] ** 2).sum() > _HUGE**2:
+            remarks.append(
+                f"The groups of {name} differ hugely, as when some have no events. The mean of a "
+                "new group then rests on the normal distribution's far tail: do not rely on it."
             )
         if (np.linalg.svd(groups.factors[k], compute_uv=False) < _ZERO).sum() > zero.sum():
             remarks.append(

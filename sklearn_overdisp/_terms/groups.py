@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._data.columns import Table
+from .._data.levels import refuse_misspelt
 from .._data.schema import level_codes
 from .._data.series import Coded
 from .._data.survey import Chunk
@@ -62,6 +63,15 @@ def learn_grouping(columns: list[Expression], chunk: Chunk) -> Grouping:
 def group_codes(grouping: Grouping, table: Table) -> Indices:
     """Return each row's group, or -1 for one that the fit did not see."""
     return pd.Index(grouping["keys"]).get_indexer(pd.Index(_keys(grouping, table))).astype(np.int32)
+
+
+def check_spelling(grouping: Grouping, table: Table) -> None:
+    """Raise if the label of a new group looks like a known one's, mistyped."""
+    for expression, levels in zip(grouping["columns"], grouping["levels"], strict=True):
+        column = _labelled(expression, table)
+        new = pd.unique(column.codes[level_codes(column, levels) == len(levels)])
+        if texts := [column.levels[k] for k in new if isinstance(column.levels[k], str)]:
+            refuse_misspelt(texts, levels, expression["text"])
 
 
 def grouping_name(grouping: Grouping) -> str:

@@ -27,7 +27,7 @@ from .expressions import (
     refuse_undefined,
     value_of,
 )
-from .groups import group_codes, grouping_name
+from .groups import check_spelling, group_codes, grouping_name
 
 
 def add_offsets(offsets: dict[str, list[Expression]], chunk: Chunk) -> Chunk:
@@ -270,6 +270,9 @@ class FormulaSchema(Schema):
             if "levels" in each:
                 column, name = value_of(each["expression"], table), each["expression"]["text"]
                 check_unseen(column, each["levels"], needed, name, self.handle_unknown)
+        for n, term in enumerate(self.random if self.handle_unknown != "average" else []):
+            if design.beside["group", n].min(initial=0) < 0:
+                check_spelling(term, table)
 
     def _values(self, table: Table, needed: Mask | None) -> dict[int, Any]:
         """Evaluate every variable: a factor as codes, with an unseen level after the known."""
