@@ -198,6 +198,7 @@ class ExposureRegressor(
                 inner = inner if labels is None else Labelled(inner, labels)
             name = weight_name(last, "fit", metadata, True)
             others = requested(last, "fit", params) if routing_is_on() else params
+            others = {key: value for key, value in others.items() if key != name}
             last.fit(inner, y, None if name is None else metadata[name], **vectors, **others)
         elif not isinstance(last, FrozenEstimator):
             fit_to_rates(last, inner, rates, exposure, metadata, last=True)
