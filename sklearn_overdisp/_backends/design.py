@@ -163,8 +163,16 @@ class Design:
         if sparse.issparse(self.numeric):
             entries = self.numeric.nnz / max(self.n_rows, 1)
             return 1 + float(14 * entries**2 / (25 + 4 * entries))
-        gram = 1.5 * width + width**2 / 55 + factors * (8 + 2 * width + 3 * factors)
+        gram = 4.5 * width + width**2 / 30 + factors * (8 + 2 * width + 3 * factors)
         return 1 + gram / (25 + width + 4 * factors)
+
+    @property
+    def least_share(self) -> float:
+        """About what share of the rows the rarest column bears on: 0 if it may be very few."""
+        if self.codes or sparse.issparse(self.numeric):
+            return 0.0
+        some = self.take(slice(None, None, self.n_rows // 200 + 1)).load().numeric
+        return float((some != 0).mean(axis=0).min(initial=1.0))
 
     def _joined(self) -> Any:
         if not isinstance(self.numeric, tuple):

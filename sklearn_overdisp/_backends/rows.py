@@ -156,6 +156,8 @@ class Rows(ABC):
     """The number of rows, or a bound on it; `totals` has it exactly."""
     gram_cost: float = 1.0
     """How many passes without XᵀWX take as long as one with it."""
+    least_share: float = 0.0
+    """About what share of the rows the rarest column bears on."""
 
     @abstractmethod
     def sum(self, function: Callable[[Block], Any]) -> Any:
@@ -200,7 +202,8 @@ class MemoryRows(Rows):
         self.blocks = [block for block in blocks if block.design.n_rows]
         self.n_rows = sum(block.design.n_rows for block in self.blocks)
         if self.n_rows * layout.n_slots > 100_000:
-            self.gram_cost = self.blocks[0].design.gram_cost
+            design = self.blocks[0].design
+            self.gram_cost, self.least_share = design.gram_cost, design.least_share
 
     def each(self, function: Callable[[Block], Any]) -> list[Any]:
         """Apply a function to every block, and list the results."""

@@ -38,6 +38,8 @@ def _remainder(x: Array) -> Array:
 
 def poisson_saturated(y: Array) -> Array:
     """Return the Poisson log-probability of each positive ``y`` at the mean ``y``."""
+    if y.max(initial=0.0) < 1_100:  # The plain form is quicker, and good to 1e-12.
+        return np.asarray(y * np.log(y) - y - gammaln(y + 1))
     return -_remainder(y)[0] - (_LOG_2PI + np.log(y)) / 2
 
 

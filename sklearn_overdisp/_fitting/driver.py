@@ -8,7 +8,7 @@ import numpy as np
 from .._backends.rows import Block, Rows
 from .._families.base import CountFamily
 from .._optimize.model import Model
-from .._optimize.solver import Control, Solution, maximise
+from .._optimize.solver import Control, Solution, close_enough, maximise
 from .._typing import Array
 from .latent import fit_latent
 from .rank import judge_rank
@@ -63,7 +63,7 @@ def _if_inexact(fit: Fit, solution: Solution, control: Control) -> Solution | No
         params = np.append(basis.reduce(coef), params[len(basis) :])
     elif solution.point.information is not None or (
         fit.sums.gradient @ information.solve(fit.sums.gradient)
-        <= 1e-2 * control.tol * rows.totals.unit
+        <= 100 * close_enough(objective, control)
     ):
         return None
     again = maximise(objective, params, replace(control, reuse=False))

@@ -11,8 +11,9 @@ from .._backends.rows import Block, Rows
 from .._families.base import CountFamily
 from .._optimize.basis import Basis
 from .._optimize.model import Model
-from .._optimize.objective import Objective
+from .._optimize.objective import Objective, Point
 from .._optimize.solver import Control, maximise
+from .._optimize.steps import Step
 from .._typing import Array
 
 
@@ -85,12 +86,17 @@ def null_loglike(rows: Rows, model: Model, intercept: bool, deviance: float) -> 
         objective = Objective(rows, replace(model, bases=(basis,)))
         return maximise(objective, objective.origin, Control()).value
     model = replace(model, bases=(Basis.plain(np.arange(int(intercept)), 1),))
-    # The last Newton step is not evaluated, but its gain is known well enough to stop early.
-    control = Control(max(1e-7 * deviance / totals.unit, 1e-8))
     objective = Objective(rows.map(_without_columns, Layout(0)), model)
     objective.rows.totals = totals
     start = objective.origin
     if model.held and rows.sample is not None and rows.sample.totals.events:
-        sample = rows.sample.map(_without_columns, Layout(0))
-        start = maximise(Objective(sample, model), start, control).params
-    return maximise(objective, start, control).value
+        # A subsample shows how far the intercept is from the pooled rate, which is known.
+        some = Objective(rows.sample.map(_without_columns, Layout(0)), model)
+        start = start + maximise(some, some.origin, Control(1.0)).params - some.origin
+
+    def is_near(_: Point, step: Step) -> bool:
+        """Tell whether the step's gain is known to eight digits of the deviance already."""
+        return bool(step.decrement * np.abs(step.move).sum() < 1e-8 * deviance)
+
+    fit = maximise(objective, start, Control(), stop=is_near)
+    return fit.point.value + fit.step.decrement / 2

@@ -182,7 +182,10 @@ def search_theta(
         coef, theta = best.coef, best.theta
     free = objective.model.constant_theta
     if best.converged and (not free or np.isfinite(theta) == np.isfinite(best.theta)):
-        guess = best.information * (objective.rows.totals.weight / sample.totals.weight)
+        guess = best.information
+        if best.point.information is None:  # It dates from early in the climb.
+            guess = best.objective.information(best.params).matrix
+        guess = guess * (objective.rows.totals.weight / sample.totals.weight)
     fit = nearest_peak(objective, coef, theta, control, guess)
     # A few large counts that the subsample lacks can make a peak of their own.
     whole, part = (each.totals.squares / each.totals.weight for each in (objective.rows, sample))

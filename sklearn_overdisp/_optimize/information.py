@@ -74,9 +74,9 @@ class Information:
         """Return the inverse."""
         if not len(self.matrix):
             return self.matrix
-        result: Array = lapack.dpotri(self.factor, lower=True)[0]
-        result += np.tril(result, -1).T
-        return result.T
+        lower: Array = lapack.dpotri(self.factor, lower=True)[0]
+        lower.flat[:: len(lower) + 1] /= 2
+        return lower.T + lower
 
 
 def ordered_cholesky(matrix: Array, floor: Array) -> tuple[Array, Array]:

@@ -156,12 +156,15 @@ def maximise(
         if fresh:
             # The error after a Newton step is about the decrement before it, in standard errors.
             done = size <= tol or (size <= noise and rate > 0.5)
+            # Each step squares the rate, so one may be seen to leave nothing for the next.
+            if model.is_glm and slopes is None and size <= 1e3 * tol:
+                done = done or 0 < size * rate**2 <= 1e-8 * tol
             if moves_theta and not (step.regular and abs(step.move[-1]) < _THETA_SETTLED):
                 done = size <= min(tol, noise) * 1e-3
         else:
             # With an old matrix the decrements fall by a steady rate, which foretells the next.
-            enough = tol * min(control.tol**0.5, 0.1)
-            done = n_iter > 1 and size <= 100 * tol and size * rate <= enough
+            enough = close_enough(objective, control)
+            done = n_iter > 1 and size <= max(100 * tol, 1e3 * enough) and size * rate <= enough
         trial, status = None, Status.CONVERGED
         if stop is not None and stop(point, step):
             status = Status.STOPPED
@@ -169,7 +172,7 @@ def maximise(
             status, n_iter = Status.OUT_OF_STEPS, control.max_iter
         elif not done:
             second = not reuse or not step.regular
-            second = second or _worth_forming(objective, point, size, rate * (n_iter > 1), tol)
+            second = second or _worth_forming(objective, point, size, rate * (n_iter > 1), control)
             trial = _search(objective, point, step, second)
             if trial is None and not fresh:
                 trial = objective(point.params)
@@ -183,15 +186,29 @@ def maximise(
         point, previous = trial, size
 
 
+def close_enough(objective: Objective, control: Control) -> float:
+    """Return the decrement at which a climb may hand over to one exact Newton step.
+
+    That step mends the estimates, but sums such as the information stay those from before it. Their
+    relative error is about the square root of the decrement over the events of the rarest column.
+    """
+    rows, totals = objective.rows, objective.rows.totals
+    events = rows.least_share * totals.n_rows * totals.event_weight / totals.weight
+    if objective.penalty.slopes is not None:  # No such step follows.
+        events = 0.0
+    return control.tol * totals.unit * min(max(control.tol**0.5, 1e-5 * events), 10.0)
+
+
 def _worth_forming(
-    objective: Objective, point: Point, decrement: float, rate: float, tol: float
+    objective: Objective, point: Point, decrement: float, rate: float, control: Control
 ) -> bool:
     """Tell whether new information would cost less than the steps that it saves."""
+    tol = close_enough(objective, control)
     cost, share = objective.rows.gram_cost, decrement / (abs(point.value) + tol + 1e-300)
     if share > 0.05 * cost or point.information is not None:
         return share > 0.05 * cost
     rate = rate or 2 * share
-    steps = np.log1p(1e3 * decrement / (tol + 1e-300)) / max(-np.log(rate + 1e-300), 1e-3)
+    steps = np.log1p(decrement / (tol + 1e-300)) / max(-np.log(rate + 1e-300), 1e-3)
     # Form it near the maximum, where it will last, unless the steps have all but stalled.
     near = decrement * rate < 0.2 * objective.model.n_coef * objective.rows.totals.unit
     return bool(steps > cost + 1.5 and (near or rate > 0.3))
