@@ -75,11 +75,15 @@ def forget_fit(estimator: Any) -> None:
 
 
 def is_large(X: Data) -> bool:
-    """Tell whether X is worth taking the cores from BLAS for."""
+    """Tell whether X is worth taking the cores from BLAS for.
+
+    That pays well before there are blocks to share out: NumPy and SciPy each have their own BLAS,
+    whose waiting threads slow the other's several times over.
+    """
     if is_dask(X):
         return True
     shape: Any = getattr(X.X if isinstance(X, Labelled) else X, "shape", ())
-    return len(shape) == 2 and (shape[0] > 32_768 or (shape[0] > 4_096 and shape[1] > 250))
+    return len(shape) == 2 and shape[0] * shape[1] > 20_000
 
 
 class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC):  # type: ignore[misc]
