@@ -119,7 +119,7 @@ def read_table(X: Data) -> Table:
     if nw.dependencies.is_polars_lazyframe(X):
         raise ValueError("X is a Polars LazyFrame. Call .collect() on it first.")
     if isinstance(X, np.ma.MaskedArray):
-        X = np.where(np.ma.getmaskarray(X), np.nan, X.data)
+        X = np.where(X.mask, np.nan, X.data)
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
         X = np.array(X, dtype=object)  # NumPy would turn the numbers beside text into text.
     if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f"):

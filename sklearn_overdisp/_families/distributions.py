@@ -30,6 +30,14 @@ def negbin_cumulants(mu: Array, theta: Any) -> tuple[Array, Array, Array]:
     return second, second * (1 + 2 * excess), second * (1 + 6 * excess * (1 + excess))
 
 
+def _beta_above(a: Array, b: Array, x: Array) -> Array:
+    """Return ``betaincc``, which is slow, by a subtraction wherever that keeps 13 digits."""
+    result: Array = 1 - betainc(a, b, x)
+    small = result < 0.01
+    result[small] = betaincc(a[small], b[small], x[small])
+    return result
+
+
 def _tail(k: Array, mu: Array, theta: Array, upper: bool) -> Array:
     """Return the negative binomial's chance of a count above k, or of one up to k."""
     k, mu, theta = np.broadcast_arrays(np.floor(k), mu, theta)
@@ -38,9 +46,11 @@ def _tail(k: Array, mu: Array, theta: Array, upper: bool) -> Array:
     result[poisson] = (gammainc if upper else gammaincc)(k[poisson] + 1, mu[poisson])
     # The incomplete beta function is given whichever of its two mirrored arguments is below 1/2.
     at = ~poisson & (mu <= theta)
-    result[at] = (betainc if upper else betaincc)(k[at] + 1, theta[at], mu[at] / (mu + theta)[at])
+    result[at] = (betainc if upper else _beta_above)(
+        k[at] + 1, theta[at], mu[at] / (mu + theta)[at]
+    )
     at = ~poisson & (mu > theta)
-    result[at] = (betaincc if upper else betainc)(
+    result[at] = (_beta_above if upper else betainc)(
         theta[at], k[at] + 1, theta[at] / (mu + theta)[at]
     )
     return result

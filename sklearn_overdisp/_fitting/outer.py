@@ -221,6 +221,8 @@ def climb_outer(
     The exact information takes over if that is slow, as it is towards a boundary.
     """
     square, tol = np.ix_(free, free), control.tol * min(laplace.rows.totals.unit, 1.0)
+    if laplace.smooths:  # The curves hardly move with the last digits of their smoothness.
+        tol *= 100
     matrix, exact, age = approximate_information(laplace, point)[square], False, 0
     spreads = _spreads(laplace)
     for n_iter in range(1, control.max_iter + 1):

@@ -218,7 +218,9 @@ def as_factor(column: Any) -> Coded:
     if isinstance(column, Coded):
         return column._replace(kind="unordered") if column.kind == "text" else column
     codes, values = pd.factorize(column)
-    levels = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values.tolist()]
+    levels = values.tolist()
+    if values.dtype.kind not in "iu":
+        levels = [int(v) if isinstance(v, float) and v.is_integer() else v for v in levels]
     return Coded(codes, levels, "unordered")
 
 
