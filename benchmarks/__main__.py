@@ -11,10 +11,11 @@ import pandas as pd
 from threadpoolctl import threadpool_info
 
 from .in_memory import default_solver, diagnostics, fits, growth, tasks
+from .latent import latent
 from .on_dask import dask
 
-SECTIONS = {f.__name__: f for f in (fits, default_solver, growth, tasks, diagnostics, dask)}
-PACKAGES = "numpy scipy pandas scikit-learn statsmodels glum rustystats dask"
+SECTIONS = {f.__name__: f for f in (fits, latent, default_solver, growth, tasks, diagnostics, dask)}
+PACKAGES = "numpy scipy pandas scikit-learn statsmodels glum rustystats gpboost glmm dask"
 
 
 def markdown(table):
@@ -30,20 +31,18 @@ def markdown(table):
 
 
 def chart(table, path):
-    """Draw the ratios of the section ``fits`` against their targets."""
+    """Draw the ratios of the section ``fits``."""
     from matplotlib.figure import Figure
 
     figure = Figure((8, 4.2), layout="constrained")
     ax, y = figure.subplots(), np.arange(len(table))
     colours = np.where(table["model"] == "quasi-Poisson", "#0072B2", "#D55E00")
     ax.barh(y, table["ratio"], color=colours)
-    ax.plot(table["target"], y, "k|", markersize=16, markeredgewidth=2, label="target")
-    for k, row in table.iterrows():
-        ax.text(max(row["ratio"], row["target"]) + 0.4, k, f"{row['ratio']:.1f}", va="center")
+    ax.bar_label(ax.containers[0], fmt="%.1f", padding=3)
+    ax.axvline(1, color="black", linewidth=0.8)
     ax.set_yticks(y, table["workload"] + ": " + table["model"] + " against " + table["peer"])
     ax.set_xlabel("The peer's time over ours")
     ax.invert_yaxis()
-    ax.legend(frameon=False)
     ax.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)
 

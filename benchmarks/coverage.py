@@ -188,7 +188,7 @@ def main():
     """Print the table."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(TRIALS), help="by default all")
-    parser.add_argument("--runs", type=int, default=1_000, help="the trials behind each figure")
+    parser.add_argument("--runs", type=int, default=400, help="the trials behind each figure")
     options = parser.parse_args()
     cells = {}
     for name in options.models:

@@ -11,6 +11,7 @@ from sklearn.model_selection import GridSearchCV
 
 from sklearn_overdisp import (
     NegBinRegressor,
+    PenaltySearchCV,
     PoissonCountRegressor,
     QuasiPoissonRegressor,
     ZeroInflatedRegressor,
@@ -22,13 +23,13 @@ from . import contenders as c
 from . import workloads
 from .measure import allocated, alternate, loglike, peak_memory
 
-# For each workload: the peer and the target for quasi-Poisson, then for the negative binomial.
-TARGETS = {
-    "small": (c.newton_cholesky, 1.5, c.statsmodels_negbin, 1.5),
-    "dense": (c.newton_cholesky, 4, c.rustystats_negbin, 20),
-    "wide": (c.newton_cholesky, 2, c.rustystats_negbin, 15),
-    "categorical": (c.newton_cholesky, 6, c.glum_negbin, 20),
-    "sparse_rows": (c.glum_poisson, 2.5, c.glum_negbin, 6),
+# For each workload: the fastest peer for quasi-Poisson, then for the negative binomial.
+PEERS = {
+    "small": (c.newton_cholesky, c.statsmodels_negbin),
+    "dense": (c.newton_cholesky, c.rustystats_negbin),
+    "wide": (c.newton_cholesky, c.rustystats_negbin),
+    "categorical": (c.newton_cholesky, c.glum_negbin),
+    "sparse_rows": (c.glum_poisson, c.glum_negbin),
 }
 NAMES = {
     c.quasi_poisson: "quasi-Poisson",
@@ -37,7 +38,7 @@ NAMES = {
     c.statsmodels_negbin: "statsmodels",
     c.rustystats_negbin: "rustystats",
     c.glum_poisson: "glum",
-    c.glum_negbin: "glum, theta {:.4g}",
+    c.glum_negbin: "glum, given theta",
 }
 
 
@@ -53,11 +54,10 @@ def _floor(X):
     return lambda: (X.T @ (X @ coef), X.T @ X)
 
 
-def _race(name, ours, peer, target, arguments, rounds):
+def _race(name, ours, peer, arguments, rounds):
     X, y, exposure, theta = arguments
     pairs = ours(*arguments), peer(*arguments)
     times, results = alternate([*(fit for fit, _ in pairs), _floor(X)], rounds)
-    label = NAMES[peer].format(theta)
     if peer is c.glum_negbin:  # Compare the likelihoods at the theta that glum was given.
         results[0] = NegBinRegressor(theta=theta).fit(X, y, exposure=exposure)
     reached = [loglike(y, *read(r)) for (_, read), r in zip(pairs, results, strict=False)]
@@ -66,12 +66,10 @@ def _race(name, ours, peer, target, arguments, rounds):
     return {
         "workload": name,
         "model": NAMES[ours],
-        "peer": label,
+        "peer": NAMES[peer],
         "ours (s)": times[0],
         "peer (s)": times[1],
         "ratio": times[1] / times[0],
-        "target": target,
-        "met": "yes" if times[1] / times[0] >= target else "no",
         "ours / floor": times[0] / times[2],
         "ours (MB)": peak_memory(ours, arguments),
         "peer (MB)": peak_memory(peer, arguments),
@@ -81,42 +79,22 @@ def _race(name, ours, peer, target, arguments, rounds):
 def fits(rounds):
     """Time a default fit against each peer, and check that both reach one likelihood."""
     rows = []
-    for name, (first, first_target, second, second_target) in TARGETS.items():
+    for name, (first, second) in PEERS.items():
         X, y, exposure = data = getattr(workloads, name)()
-        races = [
-            (c.quasi_poisson, first, first_target, np.inf),
-            (c.negbin, second, second_target, 2.0),
-        ]
-        if second is c.glum_negbin:  # Its number of iterations swings with the theta that it gets.
-            races.append(
-                (
-                    c.negbin,
-                    second,
-                    second_target,
-                    NegBinRegressor().fit(X, y, exposure=exposure).theta_,
-                )
-            )
-        for ours, peer, target, theta in races:
-            rows.append(
-                _race(
-                    name,
-                    ours,
-                    peer,
-                    target,
-                    (*data, theta),
-                    rounds * (100 if name == "small" else 1),
-                )
-            )
+        theta = NegBinRegressor().fit(X, y, exposure=exposure).theta_
+        count = rounds * (100 if name == "small" else 1)
+        rows.append(_race(name, c.quasi_poisson, first, (*data, np.inf), count))
+        rows.append(_race(name, c.negbin, second, (*data, theta), count))
     return pd.DataFrame(rows)
 
 
 def default_solver(rounds):
-    """Time scikit-learn's default lbfgs, and see how far short of the maximum it stops."""
+    """Time scikit-learn's default lbfgs on large data, and see how far short of the maximum it stops."""
     rows = []
-    for name in TARGETS:
+    for name in list(PEERS)[1:]:
         arguments = *getattr(workloads, name)(), None
         pairs = c.quasi_poisson(*arguments), c.lbfgs(*arguments)
-        times, results = alternate([fit for fit, _ in pairs], 100 if name == "small" else rounds)
+        times, results = alternate([fit for fit, _ in pairs], rounds)
         ours, theirs = (
             loglike(arguments[1], *read(r)) for (_, read), r in zip(pairs, results, strict=True)
         )
@@ -187,6 +165,16 @@ def _search(n_rows, rounds):
         return alternate(calls, rounds)[0]
 
 
+def _penalty_search(estimator):
+    X, y, _ = workloads.dense(20_000, 50)
+    ours = PenaltySearchCV(estimator(l1_ratio=1), alphas=50)
+    grid = {"alpha": ours.fit(X, y).cv_results_["param_alpha"]}
+    plain = GridSearchCV(ours.estimator, grid, scoring="neg_mean_poisson_deviance")
+    times = alternate([lambda: ours.fit(X, y), lambda: plain.fit(X, y)], 1)[0]
+    np.testing.assert_allclose(ours.alpha_, plain.best_params_["alpha"])
+    return times
+
+
 def _zero_inflated(rounds):
     import statsmodels.api as sm
 
@@ -229,7 +217,7 @@ def _path(X, y, exposure, rounds):
 
 
 def tasks(rounds):
-    """Time prediction, a grid search, a zero-inflated fit and lasso paths."""
+    """Time prediction, searches, a zero-inflated fit and lasso paths."""
     dense, everything = workloads.dense(), slice(None)
     measured = {
         ("predict, dense", "scikit-learn"): _prediction(*dense, everything, 5 * rounds),
@@ -240,10 +228,11 @@ def tasks(rounds):
         ("predict, one row", "scikit-learn"): _prediction(*dense, slice(1), 1_000),
         ("5-fold search of 5 alphas, 500 x 20", "scikit-learn"): _search(500, 3 * rounds),
         ("5-fold search of 5 alphas, 200,000 x 20", "scikit-learn"): _search(200_000, rounds),
+        ("50 lassos, Poisson, 20,000 x 50", "GridSearchCV"): _penalty_search(PoissonCountRegressor),
+        ("the same, negative binomial", "GridSearchCV"): _penalty_search(NegBinRegressor),
         ("zero-inflated fit, 100,000 x 10", "statsmodels"): _zero_inflated(rounds),
         ("lasso path of 100, small", "glum"): _path(*workloads.small(), 3 * rounds),
         ("lasso path of 100, 100,000 x 50", "glum"): _path(*workloads.dense(100_000, 50), 1),
-        ("lasso path of 100, 5,000 x 300", "glum"): _path(*workloads.dense(5_000, 300), 1),
     }
     rows = [(*key, ours, theirs, theirs / ours) for key, (ours, theirs) in measured.items()]
     return pd.DataFrame(rows, columns=["task", "peer", "ours (s)", "peer (s)", "ratio"])

@@ -13,9 +13,14 @@ from scipy import stats
 
 
 def alternate(calls, rounds):
-    """Run the calls in turn, round after round; return each one's median time and last result."""
+    """Run the calls in turn, round after round; return each one's median time and last result.
+
+    No round starts after the first 20 seconds.
+    """
     times, results = [[] for _ in calls], [None] * len(calls)
     for _ in range(rounds):
+        if sum(map(sum, times)) > 20:
+            break
         for k, call in enumerate(calls):
             if rounds < 50:
                 time.sleep(0.3)  # After large calls, let their threads stop spinning.

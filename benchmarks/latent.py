@@ -1,0 +1,93 @@
+"""Negative binomial fits with random effects or smooths, errors included, against the peers.
+
+A peer takes a formula and the data, and returns its seconds and its theta.
+"""
+
+import shutil
+import subprocess
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from sklearn_overdisp import NegBinRegressor
+
+from . import workloads
+from .measure import allocated, alternate
+
+BAM = """
+if (!requireNamespace("mgcv", quietly = TRUE)) quit()
+library(mgcv)
+given <- commandArgs(TRUE)
+data <- read.csv(given[2])
+time <- system.time(fit <- bam(as.formula(given[1]), nb(), data, discrete = TRUE, nthreads = 2))
+cat(time[["elapsed"]], fit$family$getTheta(TRUE))
+"""
+
+
+def gpboost(formula, X, y, exposure):
+    """Fit random intercepts."""
+    from gpboost import GPModel
+
+    matrix, groups = X.filter(like="x").assign(one=1.0), X.filter(["g", "h"]).to_numpy()
+
+    def fit():
+        model = GPModel(likelihood="negative_binomial", group_data=groups)
+        model.fit(y, matrix, offset=np.log(exposure))
+        model.get_coef(std_err=True)
+        return np.ravel(model.get_aux_pars())[0]
+
+    (seconds,), (theta,) = alternate([fit], 1)
+    return seconds, theta
+
+
+def glmm(formula, X, y, exposure):
+    """Fit any random terms."""
+    from glmm import fit
+
+    data = X.assign(y=y, g=X["g"].astype(str))
+    call = partial(fit, data, formula, "negativebinomial", offset=np.log(exposure))
+    (seconds,), (result,) = alternate([call], 1)
+    return seconds, result.dispersion
+
+
+def bam(formula, X, y, exposure):
+    """Fit smooths in R, if that and mgcv are installed. Reading the data is not timed."""
+    if not shutil.which("Rscript"):
+        return np.nan, np.nan
+    with tempfile.TemporaryDirectory() as folder:
+        script, data = Path(folder, "bam.R"), Path(folder, "data.csv")
+        script.write_text(BAM)
+        X.assign(y=y, exposure=exposure).to_csv(data, index=False)
+        command = ["Rscript", script, f"{formula} + offset(log(exposure))", data]
+        printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return tuple(map(float, printed.split())) or (np.nan, np.nan)
+
+
+def latent(rounds):
+    """Time each workload against its fastest peer, and check that both find one theta."""
+    five, ten = (" + ".join(f"x{j}" for j in range(p)) for p in (5, 10))
+    cases = {
+        "grouped": (workloads.grouped, f"{ten} + (1 | g)", gpboost),
+        "crossed": (workloads.crossed, f"{ten} + (1 | g) + (1 | h)", gpboost),
+        "slopes": (workloads.slopes, f"{five} + (1 + x0 | g)", glmm),
+        "smooth": (workloads.smooth, "s(x0) + s(x1) + s(x2) + s(x3)", bam),
+        "grouped, 2 million rows": (
+            partial(workloads.grouped, 2_000_000),
+            f"{ten} + (1 | g)",
+            None,
+        ),
+    }
+    rows = []
+    for name, (make, terms, peer) in cases.items():
+        X, y, exposure = make()
+        fit = partial(NegBinRegressor(formula=terms).fit, X, y, exposure=exposure)
+        (ours,), (model,) = alternate([fit], rounds)
+        theirs, theta = peer(f"y ~ {terms}", X, y, exposure) if peer else (np.nan, np.nan)
+        if abs(theta / model.theta_ - 1) > 0.01:
+            raise RuntimeError(f"{name}: the thetas differ: {model.theta_} and {theta}")
+        rows.append((name, peer and peer.__name__, ours, theirs, theirs / ours, allocated(fit)))
+    columns = ["workload", "peer", "ours (s)", "peer (s)", "ratio", "ours (MB)"]
+    return pd.DataFrame(rows, columns=columns)
