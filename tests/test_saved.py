@@ -11,7 +11,7 @@ from sklearn import clone
 
 from sklearn_overdisp import NegBinRegressor, analyze
 
-from .saved.cases import cases
+from .saved.cases import cases, format_2_cases
 from .support import ROOT, VISITS, assert_same_fit, params
 
 pytestmark = pytest.mark.filterwarnings(
@@ -20,7 +20,8 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn_overdisp.RankWarning",
 )
 FILES = sorted(path.stem for path in ROOT.glob("tests/saved/*.pickle"))
-CASES = cases()
+CASES = cases() | format_2_cases()
+HELD = [("format-1-more", name) for name in cases()] + [("format-2", name) for name in CASES]
 
 
 @cache
@@ -41,8 +42,7 @@ def test_saved_models_give_r_results(file, visits, r):
     assert all("Observations" in model.summary() for model in saved.values())
 
 
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("file", [file for file in FILES if file != "format-1"])
+@pytest.mark.parametrize(("file", "name"), HELD)
 def test_saved_models_clone_refit_and_are_analysed(file, name):
     model, (_, X, y, given) = opened(file)[name], CASES[name]
     assert type(model).__name__ in repr(model)

@@ -83,3 +83,27 @@ def cases():
             y,
         ),
     }
+
+
+def format_2_cases():
+    """The kinds of model that format 1 could not hold."""
+    data = pd.read_csv(ROOT / "tests" / "r" / "visits.csv")
+    X, y, zeros, exposed = (
+        data[[*VISITS, "clinic"]],
+        data["y"],
+        data["y_zeros"],
+        {"exposure": "years"},
+    )
+    curves = "site * ns(age, 2) + poly(dose, 2) + offset(log(years))"
+    two_way = {"cov_type": "cluster", "cluster": ["clinic", "site"]}
+    return {
+        "formula": Case(NegBinRegressor(formula=curves), X, y),
+        "NB1": Case(NegBinRegressor(variance="linear", **exposed), X, y),
+        "theta terms": Case(NegBinRegressor(theta="~ urban", **exposed), X, y),
+        "HAC": Case(QuasiPoissonRegressor(cov_type="HAC", **exposed), X, y),
+        "two-way": Case(PoissonCountRegressor(**two_way, **exposed), X, y),
+        "mixed": Case(NegBinRegressor(formula="dose + (1 | clinic)", **exposed), X, y),
+        "slopes": Case(PoissonCountRegressor(formula="dose + (dose | clinic)", **exposed), X, y),
+        "smooth": Case(QuasiPoissonRegressor(formula="site + s(age)", **exposed), X, y),
+        "hurdle formula": Case(HurdleRegressor(formula="s(age) | dose", **exposed), X, zeros),
+    }

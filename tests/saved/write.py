@@ -3,9 +3,10 @@
 import pickle
 import sys
 
-from .cases import cases
+from .cases import cases, format_2_cases
 
 if __name__ == "__main__":
-    models = {name: model.fit(X, y, **given) for name, (model, X, y, given) in cases().items()}
+    every = cases() | format_2_cases()
+    models = {name: model.fit(X, y, **given) for name, (model, X, y, given) in every.items()}
     with open(sys.argv[1], "xb") as file:
         pickle.dump(models, file, protocol=4)
