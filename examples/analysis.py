@@ -1,4 +1,8 @@
-"""A whole analysis: test, compare, check and report. It needs the plot extra.
+"""
+A whole analysis
+================
+
+Test, compare, check and report. It needs the plot extra.
 
 The figures and the report go to the folder that the first argument names, by default "output".
 """

@@ -1,13 +1,25 @@
-"""Claim frequency: a negative binomial with smooth terms beside gradient boosting.
+"""
+Claim frequency
+===============
+
+A negative binomial with smooth terms beside gradient boosting.
 
 The policies are simulated. Young and old drivers claim more, and so do young ones in strong cars.
 """
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-from sklearn_overdisp import ExposureRegressor, NegBinRegressor, cross_compare, evaluate
+from sklearn_overdisp import (
+    ExposureRegressor,
+    NegBinRegressor,
+    analyze,
+    cross_compare,
+    evaluate,
+    plots,
+)
 
 rng, n = np.random.default_rng(0), 40_000
 X = pd.DataFrame(
@@ -37,3 +49,9 @@ for name in list(models)[1:]:
     found = evaluate(models[name].fit(X[:half], claims[:half]), X[half:], claims[half:])
     print(f"\n{name}: Gini {found.scores()['gini']:.3f}")
     print(found.calibration_table("age", n_bins=5).round(2).to_string())
+
+figure, (left, right) = plt.subplots(1, 2, figsize=(11, 3.8), layout="constrained")
+analysis = analyze(models["Smooths"], X[:half], claims[:half])
+plots.effect_curves(analysis, "age", by="area", rate=True, ax=left)
+plots.comparison(table, ax=right)
+plt.show()

@@ -1,4 +1,9 @@
-"""Fit a negative binomial model to Parquet files, on a local cluster. It needs the dask extra."""
+"""
+Parquet files on Dask
+=====================
+
+Fit a negative binomial model to Parquet files, on a local cluster. It needs the dask extra.
+"""
 
 import tempfile
 from pathlib import Path

@@ -1,4 +1,8 @@
-"""Diabetes in US counties: reproduce a published analysis, then fit the sound model.
+"""
+Diabetes in US counties
+=======================
+
+Reproduce a published analysis, then fit the sound model.
 
 The data are from the CDC's US Diabetes Surveillance System, as compiled at the default address.
 county_split.csv holds the published 70/30 split.

@@ -1,4 +1,9 @@
-"""Search over a pipeline inside an ExposureRegressor, and compare the winners out of sample."""
+"""
+A grid search
+=============
+
+Search over a pipeline inside an ExposureRegressor, and compare the winners out of sample.
+"""
 
 import numpy as np
 from sklearn.compose import make_column_selector, make_column_transformer

@@ -1,8 +1,13 @@
-"""Estimate a step change in monthly admissions, beside a trend and seasons.
+"""
+An interrupted time series
+==========================
+
+Estimate a step change in monthly admissions, beside a trend and seasons.
 
 The data are simulated. From month 60 the rate is 15% lower, and each month's shock lingers.
 """
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
@@ -29,3 +34,9 @@ print(f"\n{analyze(model, data).autocorrelation_test()}")
 later = data[data["after"]]
 averted = (model.predict(later.assign(after=False)) - model.predict(later)).sum()
 print(f"\nAbout {averted:,.0f} admissions were averted in {len(later)} months.")
+
+ax = data.plot.scatter("month", "admissions", s=12, color="grey")
+ax.plot(month, model.predict(data), label="Fitted")
+ax.plot(later["month"], model.predict(later.assign(after=False)), "--", label="Without the change")
+ax.legend(frameon=False)
+plt.show()

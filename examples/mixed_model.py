@@ -1,12 +1,17 @@
-"""Repeated counts from patients in clinics: a negative binomial mixed model.
+"""
+Patients in clinics
+===================
+
+Repeated counts from patients in clinics: a negative binomial mixed model.
 
 The data are simulated. The treatment, which is given by clinic, lowers the rate by 30%.
 """
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
-from sklearn_overdisp import NegBinRegressor, cross_compare, lr_test
+from sklearn_overdisp import NegBinRegressor, cross_compare, lr_test, plots
 
 rng, patient = np.random.default_rng(0), np.repeat(np.arange(240), 5)
 data = pd.DataFrame({"clinic": patient // 10, "patient": patient, "visit": np.tile(range(5), 240)})
@@ -28,3 +33,6 @@ print(
 models = {"Plain": plain, "Mixed": mixed}
 table = cross_compare(models, data, data["attacks"], groups="visit")
 print(f"\nPredicting one more visit of each patient\n{table[['d2', 'log_score']].round(3)}")
+
+plots.caterpillar(mixed, "clinic")
+plt.show()

@@ -1,4 +1,9 @@
-"""Fit a negative binomial model with an exposure, and compare three models by cross-validation."""
+"""
+Quickstart
+==========
+
+Fit a negative binomial model with an exposure, and compare three models by cross-validation.
+"""
 
 from sklearn_overdisp import NegBinRegressor, PoissonCountRegressor, cross_compare
 from sklearn_overdisp.datasets import make_count_data

@@ -179,6 +179,7 @@ def test_a_step_that_depends_on_its_batch(data, step):
 
 
 @pytest.mark.parametrize(("mean", "spread"), [(0.6, 2), (0.028, 0), (0.1, 0)])
+@pytest.mark.slow
 def test_goodness_of_fit_holds_its_size_on_sparse_tables(mean, spread):
     draw = rng(0)
     X = pd.DataFrame({"x": draw.normal(size=500), "t": np.exp(draw.normal(0, spread, 500))})

@@ -121,6 +121,7 @@ def test_exposure_test_says_when_it_cannot_judge():
 
 
 @pytest.mark.parametrize("n", [50, 500])
+@pytest.mark.slow
 def test_size_of_exposure_test(n):
     def p_value(seed):
         X, y, people = towns(n, seed=seed)

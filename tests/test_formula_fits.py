@@ -103,6 +103,7 @@ def test_newey_west(visits, partitions):
     )
 
 
+@pytest.mark.slow
 def test_default_newey_west_intervals_cover():
     rng, covered = np.random.default_rng(0), []
     for _ in range(300):

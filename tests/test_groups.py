@@ -186,6 +186,7 @@ def test_tests_effects_and_the_report(study, tmp_path):
     plt.close("all")
 
 
+@pytest.mark.slow
 def test_ten_groups_cover():
     rng, covered = np.random.default_rng(0), []
     data = pd.DataFrame({"g": np.arange(100) // 10, "arm": np.arange(100) >= 50})

@@ -162,6 +162,7 @@ def test_distribution_and_sample(data):
 
 
 @pytest.mark.parametrize("world", ["poisson", "negbin", "over", "under"])
+@pytest.mark.slow
 def test_coverage(world):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(80, 2))

@@ -1,12 +1,16 @@
 """The manual, the examples, the layers and saved models."""
 
 import ast
+import os
 import re
 import subprocess
 import sys
 
 import matplotlib.pyplot as plt
 import pytest
+
+import sklearn_overdisp
+from sklearn_overdisp import datasets, metrics, plots
 
 from .support import ROOT
 
@@ -35,9 +39,19 @@ def test_manual(page, tmp_path, monkeypatch, capsys):
     assert "X" in names
 
 
+def test_the_reference_lists_every_public_name():
+    public = set(sklearn_overdisp.__all__)
+    for module in (datasets, metrics, plots):
+        public |= {f"{module.__name__.split('.')[-1]}.{name}" for name in module.__all__}
+    listed = re.findall(r"^   ([\w.]+)$", (ROOT / "docs" / "reference.rst").read_text(), re.M)
+    assert set(listed) == public
+
+
 def run(example, *arguments, folder):
     command = [sys.executable, ROOT / "examples" / example, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, cwd=folder)
+    return subprocess.run(
+        command, capture_output=True, text=True, cwd=folder, env=os.environ | {"MPLBACKEND": "Agg"}
+    )
 
 
 @pytest.mark.parametrize(
@@ -52,6 +66,7 @@ def run(example, *arguments, folder):
         ("dask_parquet.py", "pass 3 over"),
     ],
 )
+@pytest.mark.slow
 def test_examples(example, phrase, tmp_path):
     result = run(example, folder=tmp_path)
     assert result.returncode == 0, result.stderr

@@ -92,6 +92,7 @@ def test_sparse_columns_and_memory(size):
 
 
 @pytest.mark.parametrize("n_clusters", [6, 10, 20])
+@pytest.mark.slow
 def test_coverage_with_few_clusters(n_clusters):
     rng, site, covered = np.random.default_rng(0), np.repeat(np.arange(n_clusters), 20), []
     for _ in range(400):

@@ -97,6 +97,7 @@ def test_two_parts_with_exposure(r, visits, name, estimator, family):
 @pytest.mark.parametrize(
     ("name", "estimator"), [("zeroinfl", ZeroInflatedRegressor), ("hurdle", HurdleRegressor)]
 )
+@pytest.mark.slow
 def test_at_least_as_high_as_a_regular_pscl(r, name, estimator, family):
     problems = pd.read_csv(ROOT / "tests" / "r" / "zero_problems.csv").groupby("problem")
     results = zip(problems, r["peaks"][f"{name}_{family}"], r["steepest"][family], strict=True)

@@ -12,6 +12,8 @@ from sklearn_overdisp import (
     lr_test,
 )
 
+pytestmark = pytest.mark.slow
+
 RUNS = 300
 # Three binomial standard errors either side of 5%.
 LOW, HIGH = 0.012, 0.088

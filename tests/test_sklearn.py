@@ -48,6 +48,7 @@ def test_estimator_checks(estimator, settings):
 
 
 @pytest.mark.parametrize("estimator", TWO_PART)
+@pytest.mark.slow
 def test_two_part_checks_fail_only_for_fractional_counts(estimator):
     failed = failed_checks(estimator())
     documented = re.findall(r"`(check_\w+)`", (ROOT / "docs" / "development.md").read_text("utf-8"))

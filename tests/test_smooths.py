@@ -64,6 +64,7 @@ def test_it_says_when_k_is_too_small():
     assert not large.smooth_table()["k_too_small"].any()
 
 
+@pytest.mark.slow
 def test_size_and_coverage():
     rejected, covered, grid = [], [], pd.DataFrame({"x": np.linspace(0.02, 0.98, 25)})
     for seed in range(150):

@@ -77,7 +77,7 @@ weight_kind_ : str
     How ``sample_weight`` was read.
 n_features_in_ : int
     The number of columns of X.
-feature_names_in_ : ndarray of shape (n_features_in_,)
+feature_names_in_ : ndarray of str
     Their names, if X had any.""",
     "zero_attributes": """zero_coef_, zero_bse_, zero_coef_names_ : ndarray
     The zero part's coefficients, on the logit scale, with their errors and names.

@@ -98,7 +98,7 @@ class ExposureRegressor(
         So can its tables, intervals and distributions, if it is one of this package's regressors.
     n_features_in_ : int
         The number of columns of X.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of str
         Their names, if X had any.
 
     Examples

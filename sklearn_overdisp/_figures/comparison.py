@@ -59,6 +59,7 @@ def comparison(results: Any, score: str | None = None, *, ax: Axes | None = None
         ax.text(0, at, text, transform=ax.get_yaxis_transform(), va="center", fontsize="small")
     ax.set_yticks(y, list(map(wrapped, table.index)), parse_math=False)
     ax.set_ylim(len(table) - 0.5, -0.5)
+    ax.locator_params("x", nbins=5)
     return ax
 
 
