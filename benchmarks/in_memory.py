@@ -89,7 +89,7 @@ def fits(rounds):
 
 
 def default_solver(rounds):
-    """Time scikit-learn's default lbfgs on large data, and see how far short of the maximum it stops."""
+    """Time scikit-learn's default lbfgs, and see how far short of the maximum it stops."""
     rows = []
     for name in list(PEERS)[1:]:
         arguments = *getattr(workloads, name)(), None
