@@ -83,3 +83,11 @@ def test_quasi_poisson_and_robust(mean):
 
     rates = rejections(trial, mean)
     assert rates.between(LOW, HIGH).all(), rates
+
+
+def test_goodness_of_fit_with_many_levels():
+    rng, levels = np.random.default_rng(0), np.arange(1_500) % 150
+    X, mu = pd.DataFrame({"g": pd.Categorical(levels)}), rng.lognormal(1, 0.4, 150)[levels]
+    counts = rng.negative_binomial(2, 2 / (2 + mu), (100, len(mu)))
+    found = [analyze(NegBinRegressor().fit(X, y), X, y).goodness_of_fit().p_value for y in counts]
+    assert np.mean(np.array(found) < 0.05) < HIGH

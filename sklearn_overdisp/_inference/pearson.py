@@ -87,11 +87,19 @@ def farrington(objective: Objective, params: Array, repeated: bool, df: float) -
     statistic, variance, steps, gradient = objective.rows.sum(
         partial(_sums, model, params, repeated)
     )
+    totals, shift = objective.rows.totals, 0.0
+    n_obs = totals.weight if repeated else totals.n_rows
+    left, excess = df / n_obs, variance - 2 * n_obs
     if model.free_theta or not model.is_glm:  # Otherwise it is independent of the scores.
-        variance -= gradient @ objective.information(params).solve(gradient)
-    totals = objective.rows.totals
-    variance *= df / (totals.weight if repeated else totals.n_rows)
-    return Farrington(float(statistic), df, float(variance), max(steps.high, 0.0))
+        explained = gradient * objective.information(params).solve(gradient)
+        variance -= explained.sum()
+        if model.free_theta:
+            # Maximum likelihood makes theta too large, which raises the statistic: the bias of its
+            # score is Cox and Reid's (1987), with every row at the mean leverage. Against that, a
+            # large count raises its own fitted variance, which lowers the statistic.
+            gain = explained[model.spans[-1]].sum() - excess * model.is_glm
+            shift = (1 - left) * max(float(gain), 0.0) / 2
+    return Farrington(float(statistic), df + shift, float(variance * left), max(steps.high, 0.0))
 
 
 def variance_is_wrong(objective: Objective, params: Array, sampling: Sampling) -> bool:
