@@ -84,3 +84,17 @@ def test_limits_are_refused_at_once():
     for model, limit in (HurdleRegressor(), "10,000"), (NegBinRegressor(cov_type="HC1"), "8,000"):
         with pytest.raises(ValueError, match=f"limit is {limit}"):
             model.fit(X, np.ones(9_000))
+
+
+def test_a_wide_lasso_finds_the_peak_that_needs_more_columns():
+    rng = np.random.default_rng(3)
+    X = rng.normal(size=(60, 250))
+    y = rng.poisson(np.exp(3 + 0.4 * X[:, 5:9].sum(axis=1)) * rng.gamma(2, 0.5, 60))
+    free, poisson = (
+        kind(alpha=0.4, l1_ratio=1).fit(X, y) for kind in (NegBinRegressor, PoissonCountRegressor)
+    )
+    assert free.theta_ == np.inf
+    assert_allclose(free.coef_, poisson.coef_, atol=1e-6)
+    X, y = X[:, :190], rng.poisson(np.exp(3 + 0.4 * X[:, 5]) * rng.gamma(2, 0.5, (8, 60)))
+    thetas = np.array([NegBinRegressor(alpha=0.15, l1_ratio=1).fit(X, each).theta_ for each in y])
+    assert not (np.isfinite(thetas) & (thetas > 1e9)).any()

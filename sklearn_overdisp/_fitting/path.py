@@ -14,7 +14,7 @@ from .._optimize.solver import Control, Solution
 from .._typing import Array
 from .result import Fit, describe
 from .search import search, set_up
-from .specification import Earlier, Specification
+from .specification import Specification
 from .theta import find_peaks, nearest_peak
 from .working_set import fit_working_sets, is_wide
 
@@ -93,11 +93,10 @@ def follow_path(
 def _wide_path(
     specification: Specification, rows: Rows, alphas: Array, control: Control
 ) -> Iterator[tuple[Solution, Callable[[], Fit]]]:
-    earlier = None
+    earlier, limit = None, None
     for number, alpha in enumerate(alphas, 1):
         control.say(f"alpha {alpha:.4g} ({number} of {len(alphas)})")
         own = replace(specification, penalty=replace(specification.penalty, alpha=float(alpha)))
-        fit = fit_working_sets(own, rows, replace(control, report=None), earlier)
-        solution = fit.on(rows)
-        earlier = Earlier([solution.objective.model.bases[0].expand(solution.coef)], solution.theta)
-        yield solution, partial(fit.described, own, rows)
+        fit = fit_working_sets(own, rows, replace(control, report=None), earlier, limit)
+        earlier, limit = fit.as_start(rows), fit.limit
+        yield fit.on(rows), partial(fit.described, own, rows)

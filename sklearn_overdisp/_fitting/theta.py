@@ -82,7 +82,11 @@ def _from_poisson(objective: Objective, coef: Array, control: Control) -> Soluti
         gain = excess / unit * abs(excess / squares) / 4
         if gain > (10.0 if tol > control.tol else 1e-12):
             theta = max(squares / excess, _LEAST_START)
-            return maximise(objective, np.append(coef, math.log(theta)), control)
+            # Under a lasso the rough fit can look overdispersed when the exact one is not.
+            stop = theta_outside(-np.inf, _top(objective)) if tol > control.tol else None
+            climb = maximise(objective, np.append(coef, math.log(theta)), control, stop=stop)
+            if climb.status is not Status.STOPPED:
+                return climb
     return fit
 
 

@@ -54,6 +54,13 @@ class WorkingFit(NamedTuple):
     solution: Solution
     slots: Indices
     """The slot, among all the columns, of each of its own."""
+    limit: Earlier | None = None
+    """The Poisson fit that it was compared with, if any."""
+
+    def as_start(self, rows: Rows) -> Earlier:
+        """Return the coefficients of all the columns, and theta."""
+        basis = self._widened(self.solution.objective.model.bases[0], rows.layout.n_slots)
+        return Earlier([basis.expand(self.solution.coef)], self.solution.theta)
 
     def _widened(self, basis: Basis, n_slots: int) -> Basis:
         recipes = np.zeros((n_slots, len(basis.replaced)))
@@ -117,7 +124,7 @@ def _scores(solution: Solution, block: Block) -> Array:
     return design.numeric_tdot(block.counts.weigh(score))
 
 
-def fit_working_sets(
+def _grow(
     specification: Specification, rows: Rows, control: Control, earlier: Earlier | None
 ) -> WorkingFit:
     """Grow the working set, and weaken the penalty to its target, until the conditions hold."""
@@ -152,3 +159,28 @@ def fit_working_sets(
             columns if len(columns) else fit.slots[1:2] - 1, entering[needs[entering] > alpha]
         )
         penalty, earlier = replace(target, alpha=float(alpha)), Earlier([coef], solution.theta)
+
+
+def fit_working_sets(
+    specification: Specification,
+    rows: Rows,
+    control: Control,
+    earlier: Earlier | None,
+    limit: Earlier | None = None,
+) -> WorkingFit:
+    """Fit a lasso. ``limit`` is a start for the Poisson fit, which a free theta is compared with.
+
+    Theta's profile can have a second peak, where many more columns take up the overdispersion. A
+    search within the first peak's working set cannot see that one.
+    """
+    fit = _grow(specification, rows, control, earlier)
+    if not specification.estimates_theta or np.isinf(fit.solution.theta):
+        return fit
+    poisson = replace(
+        specification, family=specification.family.limit, terms=specification.terms[:1]
+    )
+    limit = _grow(poisson, rows, control, limit).as_start(rows)
+    rival = _grow(specification, rows, control, limit)
+    gain = rival.solution.value - fit.solution.value
+    better = rival.solution.converged and gain > 1e-6 * rows.totals.unit
+    return (rival if better else fit)._replace(limit=limit)
