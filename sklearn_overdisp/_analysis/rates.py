@@ -110,9 +110,10 @@ def rate_table(inputs: Inputs, columns: Any, per: float, confidence: float) -> p
         )
         values = np.column_stack([events, exposure, per * events / exposure, crude, adjusted])
         tables[inputs.names[j]] = pd.DataFrame(values, pd.Index(levels, dtype=object), _COLUMNS)
+    unit = "units of exposure" if np.any(bound.offset) else "observations, as there is no exposure"
     return noted(
         pd.concat(tables, names=["column", "level"]),
-        f"Rates are per {per:,.10g} units of exposure. Adjusted ratios compare the rates that the "
+        f"Rates are per {per:,.10g} {unit}. Adjusted ratios compare the rates that the "
         "model gives all the rows at each level, so they average over any interaction.",
         fitted.penalty.refusal,
         *cautions(fitted),

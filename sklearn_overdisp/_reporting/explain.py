@@ -127,6 +127,7 @@ def remarks(fitted: Fitted) -> list[str]:
     if fitted.theta_estimated and np.isinf(fitted.theta):
         found.append(
             "The counts show no overdispersion: theta is infinite, and this is the Poisson fit."
+            + " So many terms may have taken it up." * (fitted.n_params > fitted.n_obs / 5)
         )
     return found
 

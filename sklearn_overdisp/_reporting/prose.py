@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._inference.fitted import Fitted
+from .._warnings import listing
 from .tables import part_terms, units
 
 BLANK = "\u2013"
@@ -61,6 +62,10 @@ def effects(
     schema, sizes, rows = fitted.schema, units(fitted, per)[0], table.to_dict("index")
     label = fitted.specified.parts[0].label
     subject = f"the {label}'s {measure}" if label else f"the {measure}"
+    slots = fitted.parts[0].terms
+    if fitted.penalty.lasso and len(zeros := slots[fitted.parts[0].coef[slots] == 0]):
+        skipped = skipped | set(zeros.tolist())
+        yield f"The lasso sets these to 0: {listing(schema.named_terms(zeros))}."
     for term in (each for each in part_terms(fitted) if not each.is_smooth):
         name, factor = term.label, term.factor
         for slot in (each for each in term.slots if each not in skipped):

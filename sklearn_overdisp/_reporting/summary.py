@@ -81,6 +81,8 @@ def facts(fitted: Fitted, digits: int = 6) -> dict[str, str]:
         )
     tests = "z and t" if fitted.groups else "z" if np.isinf(fitted.test_df) else "t"
     found["Standard errors"] = f"{covariance_name(fitted)}, with {tests} tests"
+    if fitted.penalty:
+        found["Standard errors"] = "none" if fitted.penalty.lasso else covariance_name(fitted)
     return found
 
 
