@@ -157,8 +157,8 @@ def maximise(
             # The error after a Newton step is about the decrement before it, in standard errors.
             done = size <= tol or (size <= noise and rate > 0.5)
             # Each step squares the rate, so one may be seen to leave nothing for the next.
-            if model.is_glm and slopes is None and size <= 1e3 * tol:
-                done = done or 0 < size * rate**2 <= 1e-8 * tol
+            if model.is_glm and slopes is None and size <= 1e4 * tol:
+                done = done or 0 < size * rate**2 <= 1e-6 * tol
             if moves_theta and not (step.regular and abs(step.move[-1]) < _THETA_SETTLED):
                 done = size <= min(tol, noise) * 1e-3
         else:
