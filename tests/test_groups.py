@@ -297,3 +297,12 @@ def test_excess_zeros_do_not_lead_up_a_false_spike():
     chances = pd.DataFrame(excess * (y == 0) + (1 - excess) * stats.poisson.pmf(y, means))
     exact = np.log(chances.groupby(data["g"]).prod() @ MASSES).sum()
     assert model.loglike_ == pytest.approx(exact, abs=3)
+
+
+def test_a_correlated_slope_has_one_variance_on_its_boundary():
+    small, large = (
+        PoissonCountRegressor(formula=f"y ~ x + ({terms} | g)").fit(ten_groups(10))
+        for terms in ("1", "1 + x")
+    )
+    statistic = 2 * (large.loglike_ - small.loglike_)
+    assert_allclose(lr_test(small, large).p_value, stats.chi2.sf(statistic, [1, 2]).mean())

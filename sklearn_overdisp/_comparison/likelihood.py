@@ -195,7 +195,7 @@ def _lacking(small: Fitted, large: Fitted, k: int) -> list[str]:
     ]
 
 
-def _variances(fitted: Fitted) -> set[tuple[frozenset[str], str, str]]:
+def _covariances(fitted: Fitted) -> set[tuple[frozenset[str], str, str]]:
     """Return the pairs of random coefficients that have a covariance, each with its grouping."""
     terms = fitted.schema.random_terms()
     return {(frozenset(name.split(":")), a, b) for name, own in terms for a in own for b in own}
@@ -208,7 +208,7 @@ def _check_nested(small: Fitted, large: Fitted) -> None:
         raise ValueError(
             "Smooths are fitted by REML, so this test does not apply. Use AIC, or smooth_table()."
         )
-    if not _variances(small) <= _variances(large):
+    if not _covariances(small) <= _covariances(large):
         raise ValueError(
             "The models are not nested: the smaller has random effects, or correlations of them, "
             "that the larger lacks."
@@ -294,7 +294,7 @@ def lr_test(first: Any, second: Any) -> HypothesisTest:
         )
     # Theta's reciprocal and each new variance are on their boundary, 0, in the smaller model.
     theta = large.theta_estimated and not small.theta_estimated and np.isinf(small.theta)
-    n_bounded = int(theta) + len(_variances(large) - _variances(small))
+    n_bounded = int(theta) + sum(a == b for _, a, b in _covariances(large) - _covariances(small))
     if not n_bounded:
         return chi2_or_f(statistic / (large.scale or np.nan), df, large.test_df, "Likelihood-ratio")
     if statistic < 1e-6 or (theta and np.isinf(large.theta) and df == 1):
