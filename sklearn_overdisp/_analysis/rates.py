@@ -30,10 +30,11 @@ _COLUMNS = ["events", "exposure", "rate"] + [
 def _crude(bound: Bound, codes: Indices, n_levels: int, reference: int, confidence: float) -> Array:
     """Return the ratios of the crude rates, with intervals that allow for what the model does."""
     layout, fitted = Layout(0, (n_levels + 1,)), bound.fitted
-    ends = np.cumsum([block.design.n_rows for block in bound.rows.blocks])
     blocks = [
         replace(block, design=Design(layout, len(own), np.empty((len(own), 0)), (own,)))
-        for block, own in zip(bound.rows.blocks, np.split(codes, ends[:-1]), strict=True)
+        for block, own in zip(
+            bound.rows.blocks, (codes[span] for span in bound.rows.spans), strict=True
+        )
     ]
     kind = fitted.cov_type if fitted.cov_type != "model" or fitted.specified == Poisson() else "HC3"
     if fitted.groups is not None:  # The crude rates are clustered by the coarsest grouping.

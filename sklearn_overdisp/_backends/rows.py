@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import accumulate, pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -204,6 +205,16 @@ class MemoryRows(Rows):
         if self.n_rows * layout.n_slots > 100_000:
             design = self.blocks[0].design
             self.gram_cost, self.least_share = design.gram_cost, design.least_share
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Where each block is among all the rows."""
+        ends = accumulate((block.design.n_rows for block in self.blocks), initial=0)
+        return [slice(start, stop) for start, stop in pairwise(ends)]
+
+    def beside(self, kind: str, k: int) -> Any:
+        """Return one of the designs' `Design.beside` for all the rows."""
+        return np.concatenate([block.design.beside[kind, k] for block in self.blocks])
 
     def each(self, function: Callable[[Block], Any]) -> list[Any]:
         """Apply a function to every block, and list the results."""

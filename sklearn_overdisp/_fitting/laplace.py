@@ -71,10 +71,7 @@ class RandomTerm(NamedTuple):
 
 def random_term(rows: MemoryRows, k: int, n_groups: int) -> RandomTerm:
     """Gather the k-th random term from the blocks."""
-    codes, covariates = (
-        np.concatenate([block.design.beside[kind, k] for block in rows.blocks])
-        for kind in ("group", "covariates")
-    )
+    codes, covariates = rows.beside("group", k), rows.beside("covariates", k)
     if covariates.shape[1] == 1 and (covariates == 1).all():
         return RandomTerm(codes.astype(np.intp), n_groups, None, np.eye(1))
     triangle = np.linalg.qr(covariates, mode="r") / np.sqrt(len(codes))
@@ -151,8 +148,7 @@ class Laplace:
             rows = rows.map(lambda block: replace(block, design=block.design.load()), rows.layout)
             rows.totals = objective.rows.totals
         self.rows, self.latent, self.objective = rows, latent, replace(objective, rows=rows)
-        ends = list(accumulate((block.design.n_rows for block in rows.blocks), initial=0))
-        self.spans = list(map(slice, ends, ends[1:]))
+        self.spans = rows.spans
         self.terms = [random_term(rows, k, size) for k, size in enumerate(latent.n_groups)]
         owners = [term for term in self.terms for _ in term.whitening]
         self.pattern = Pattern([term.codes for term in owners], [term.n_groups for term in owners])

@@ -148,7 +148,8 @@ def _null_vectors(
     return null
 
 
-def _moments(block: Block) -> tuple[Array, Array]:
+def column_moments(block: Block) -> tuple[Array, Array]:
+    """Return the sum of each column, and that of its squares."""
     design, ones = block.design.load(), np.ones(block.design.n_rows)
     return design.tdot(ones), design.squared().tdot(ones)
 
@@ -158,7 +159,7 @@ def centred_basis(rows: Rows, slots: Indices) -> Basis:
     basis = Basis.plain(slots, rows.layout.n_slots)
     if slots[0] != 0:
         return basis
-    sums, sums_of_squares = rows.sum(_moments)
+    sums, sums_of_squares = rows.sum(column_moments)
     means, squares = sums[slots] / sums[0], sums_of_squares[slots] / sums[0]
     positions = np.flatnonzero((means**2 > 0.999 * squares) & (slots > 0))
     params = np.zeros((len(slots), len(positions)))

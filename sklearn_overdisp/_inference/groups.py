@@ -9,6 +9,7 @@ from scipy import sparse
 from .._backends.design import Design
 from .._backends.rows import MemoryRows, Rows
 from .._data.schema import INTERCEPT, Schema
+from .._fitting.rank import column_moments
 from .._typing import Array, Indices, Mask
 
 
@@ -96,7 +97,7 @@ def in_new_groups(design: Design) -> Design:
     return replace(design, beside=beside)
 
 
-def _between(rows: MemoryRows, codes: Indices, covariate: Array, slots: Indices) -> Mask:
+def _between(rows: MemoryRows, codes: Indices, covariate: Array, lengths: Array) -> Mask:
     """Mark the columns that are a multiple of a covariate within every group.
 
     They alone are orthogonal to a random vector that is orthogonal to the covariate in each group.
@@ -106,13 +107,9 @@ def _between(rows: MemoryRows, codes: Indices, covariate: Array, slots: Indices)
         np.bincount(codes, covariate**2), 1e-300
     )
     probe -= slopes[codes] * covariate
-    pieces = np.split(probe, np.cumsum([block.design.n_rows for block in rows.blocks])[:-1])
-    sums, squares = np.zeros((2, rows.layout.n_slots))
-    for block, piece in zip(rows.blocks, pieces, strict=True):
-        design = block.design.load()
-        sums += design.tdot(piece)
-        squares += design.squared().tdot(np.ones(len(piece)))
-    return np.asarray(np.abs(sums) <= 1e-11 * np.sqrt(squares))[slots]
+    pairs = zip(rows.blocks, rows.spans, strict=True)
+    sums = sum(block.design.load().tdot(probe[span]) for block, span in pairs)
+    return np.asarray(np.abs(sums) <= 1e-11 * lengths)
 
 
 def between_df(rows: Rows, schema: Schema, slots: Indices, edf: Array) -> Array:
@@ -122,17 +119,14 @@ def between_df(rows: Rows, schema: Schema, slots: Indices, edf: Array) -> Array:
     term with a random slope and its products with those, which compare the groups' slopes.
     """
     assert isinstance(rows, MemoryRows)
-    df = np.full(rows.layout.n_slots, np.inf)
+    df, lengths = np.full(rows.layout.n_slots, np.inf), np.sqrt(rows.sum(column_moments)[1])
     for k, (_, names) in enumerate(schema.random_terms()):
-        codes, covariates = (
-            np.concatenate([block.design.beside[kind, k] for block in rows.blocks])
-            for kind in ("group", "covariates")
-        )
+        codes, covariates = rows.beside("group", k), rows.beside("covariates", k)
         n_groups, columns = int(np.count_nonzero(np.bincount(codes))), list(covariates.T)
         if INTERCEPT not in names and len(names) > 1:  # A factor's levels add up to an intercept.
             columns.append(np.ones(len(codes)))
         for covariate in columns:
-            own = _between(rows, codes, covariate, slots)
+            own = _between(rows, codes, covariate, lengths)[slots]
             df[slots[own]] = np.minimum(df[slots[own]], max(n_groups - edf[own].sum(), 1))
         sloped = [slot for slot in slots if slot and schema.slot_names[slot] in names]
         df[sloped] = np.minimum(df[sloped], max(n_groups - 1, 1))

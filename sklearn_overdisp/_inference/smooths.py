@@ -30,7 +30,7 @@ def _lack_of_fit(fit: Fit, smooth: Smooth, scores: Array, edf: float) -> float:
     """Return the p-value of any pattern that is left in the scores, along a smooth's column."""
     rows = fit.objective.rows
     assert isinstance(rows, MemoryRows)
-    x = np.concatenate([block.design.beside["abscissa", smooth.variable] for block in rows.blocks])
+    x = rows.beside("abscissa", smooth.variable)
     # One level's share of a smooth by a factor has slots that alternate with the other levels'.
     if not np.array_equal(np.diff(smooth.slots), np.ones(len(smooth.slots) - 1)):
         probe = np.isin(np.arange(rows.layout.n_slots), smooth.slots[0]).astype(float)
