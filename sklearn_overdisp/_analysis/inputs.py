@@ -10,7 +10,7 @@ import pandas as pd
 
 from .._caching import cached_property
 from .._data.columns import Table, is_frame, read_table, read_vector
-from .._data.frames import header_of, select, with_column, with_rows_of
+from .._data.frames import header_of, read_column, select, with_column, with_rows_of
 from .._data.headers import find_column
 from .._data.levels import find_level
 from .._data.series import Coded
@@ -34,7 +34,7 @@ class _ReadOnDemand(list[Any]):
 
     def __getitem__(self, j: Any) -> Any:
         if super().__getitem__(j) is None:
-            self[j] = read_table(select(self._X, slice(None), [j])).column(0)
+            self[j] = read_column(self._X, j)
         return super().__getitem__(j)
 
 
@@ -141,7 +141,7 @@ class Inputs:
 
     def shifted(self, X: Data, j: int, by: Any) -> NewRows:
         """Encode a copy of X with something added to one column."""
-        values = read_table(select(X, slice(None), [j])).column(0).astype(float) + by
+        values = read_column(X, j).astype(float) + by
         return self.bound.encode(with_column(X, j, values))
 
     @cached_property

@@ -17,6 +17,7 @@ from .._data.headers import find_column
 from .._estimators.routing import routing_is_on
 from .._estimators.steps import unwrap
 from .._inference.results import noted
+from .._inference.scores import unit_deviances
 from .._typing import Array, Data, Indices
 from .._warnings import listing
 from .held_out import (
@@ -25,7 +26,6 @@ from .held_out import (
     pooled_scores,
     predict_rows,
     read_outcomes,
-    unit_deviances,
 )
 
 BASELINE = "Pooled rate"

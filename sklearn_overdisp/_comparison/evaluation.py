@@ -8,8 +8,7 @@ import pandas as pd
 from scipy import stats
 from sklearn.utils import check_random_state
 
-from .._data.columns import read_table
-from .._data.frames import as_matrix, header_of, select
+from .._data.frames import as_matrix, header_of, read_column
 from .._data.headers import find_column
 from .._data.series import Coded
 from .._estimators.base import check_number
@@ -94,7 +93,7 @@ class Evaluation:
             j = find_column(by, *header_of(self._X), "by")
             name, column = (
                 header_of(self._X).names[j],
-                read_table(select(self._X, slice(None), [j])).column(0),
+                read_column(self._X, j),
             )
             if isinstance(column, Coded) and column.kind == "date":
                 column = pd.to_datetime(pd.Index([*column.levels, None]))[column.codes]

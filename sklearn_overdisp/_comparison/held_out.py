@@ -12,7 +12,7 @@ from .._estimators.exposure import ExposureRegressor
 from .._estimators.search import WithExposure
 from .._estimators.steps import unwrap
 from .._families.crps import crps
-from .._families.special import half_deviance
+from .._inference.scores import unit_deviances
 from .._typing import Array, Data
 from .._warnings import counted
 
@@ -104,13 +104,6 @@ def predict_rows(model: Any, X: Data, y: Array) -> dict[str, Array]:
         rows["log_score"], rows["crps"] = distribution.logpmf(y), crps(distribution, y)
         rows["coverage"] = 1.0 * ((ends[0] <= y) & (y <= ends[1]))
     return rows
-
-
-def unit_deviances(y: Array, mean: Array) -> Array:
-    """Return each row's Poisson deviance, which is infinite if its mean is impossible."""
-    with np.errstate(all="ignore"):
-        halves = half_deviance(y, np.log(mean), np.inf)
-    return np.where((mean < 0) | np.isinf(mean), np.inf, 2 * halves)
 
 
 def pooled_scores(

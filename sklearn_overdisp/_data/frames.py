@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from .._typing import Array, Data, Indices
-from .columns import Labelled, is_dask, is_frame, names_of, refuse_dask
+from .columns import Labelled, is_dask, is_frame, names_of, read_table, refuse_dask
 from .headers import Header
 
 
@@ -43,6 +43,11 @@ def column_names(X: Data) -> list[str] | None:
     """Return a frame's column names, if they are the user's."""
     names, named = header_of(X)
     return names if named else None
+
+
+def read_column(X: Data, j: int) -> Any:
+    """Read one column as `Table.column` gives it, and leave the others unread."""
+    return read_table(select(X, slice(None), [j])).column(0)
 
 
 def column_of(X: Data, j: int) -> Data:

@@ -139,8 +139,7 @@ def _grow(
             specification, penalty=penalty if penalty is not None else replace(target, alpha=1e100)
         )
         fit = _fit_on(columns, own, rows, control, earlier)
-        solution = fit.on(rows)
-        coef = solution.objective.model.bases[0].expand(solution.coef)
+        solution, earlier = fit.on(rows), fit.as_start(rows)
         # The alpha below which each column would leave 0.
         needs = (
             allowed
@@ -153,12 +152,13 @@ def _grow(
         if penalty == target and (settled or not solution.converged):
             return fit
         if settled or not solution.converged:
-            alpha, columns = max(alpha * _WEAKENING, target.alpha), np.flatnonzero(coef[numeric])
+            alpha = max(alpha * _WEAKENING, target.alpha)
+            columns = np.flatnonzero(earlier.coefs[0][numeric])
         entering = np.argsort(-needs)[: max(_FIRST_COLUMNS, len(columns))]
         columns = np.union1d(
             columns if len(columns) else fit.slots[1:2] - 1, entering[needs[entering] > alpha]
         )
-        penalty, earlier = replace(target, alpha=float(alpha)), Earlier([coef], solution.theta)
+        penalty = replace(target, alpha=float(alpha))
 
 
 def fit_working_sets(

@@ -59,10 +59,15 @@ class Deviances:
         return float(1 - self.predicted / self.pooled)
 
 
-def _half(y: Array, mean: Array, weight: Array) -> float:
+def unit_deviances(y: Array, mean: Array) -> Array:
+    """Return each row's Poisson deviance, which is infinite if its mean is impossible."""
     with np.errstate(all="ignore"):
         halves = half_deviance(y, np.log(mean), np.inf)
-    return float(weight @ np.where(np.isinf(mean), np.inf, halves))
+    return np.where((mean < 0) | np.isinf(mean), np.inf, 2 * halves)
+
+
+def _half(y: Array, mean: Array, weight: Array) -> float:
+    return float(weight @ unit_deviances(y, mean)) / 2
 
 
 def chunk_deviances(fitted: Fitted, chunk: Chunk) -> Deviances:
