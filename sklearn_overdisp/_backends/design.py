@@ -340,15 +340,15 @@ class TinyDesign(Design):
 
     def dot(self, coef: Array) -> Array:
         """Return ``X @ coef``, for a vector or a matrix."""
-        return np.dot(self.whole, coef)
+        return self.whole.dot(coef)
 
     def tdot(self, values: Array) -> Array:
         """Return ``Xᵀ values``."""
-        return np.dot(values, self.whole)
+        return values.dot(self.whole)
 
     def gram(self, weight: Array) -> tuple[Any, ...]:
         """Return XᵀWX, as a single piece."""
-        return np.dot(self.whole.T * weight, self.whole), None
+        return (self.whole.T * weight).dot(self.whole), None
 
     def columns(self, index: Indices) -> Any:
         """Return some columns as one matrix."""

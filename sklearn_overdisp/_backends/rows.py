@@ -45,7 +45,7 @@ class Block:
         return part.offset(self.offset, self.zero_offset)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Span:
     """The least and the greatest of some numbers. Adding spans joins them."""
 
@@ -54,12 +54,11 @@ class Span:
 
     @staticmethod
     def of(values: Array) -> "Span":
-        """Return the span of an array."""
-        return (
-            Span(float(values[values.argmin()]), float(values[values.argmax()]))
-            if values.size
-            else Span()
-        )
+        """Return the span of an array, which is NaN if any value is."""
+        if not values.size:
+            return Span()
+        # On short arrays this takes a quarter of the time of min and max.
+        return Span(values.item(values.argmin()), values.item(values.argmax()))
 
     def __add__(self, other: "Span") -> "Span":
         return Span(min(self.low, other.low), max(self.high, other.high))
@@ -149,6 +148,15 @@ def _select(keep: Callable[[Block], Mask], block: Block) -> Block:
     return block if kept.all() else block.take(kept)
 
 
+def _sum_over(function: Callable[[Block], Any], blocks: Sequence[Block]) -> Any:
+    total = None
+    # A trial step may overflow. The solver sees that in the result, and steps back.
+    with np.errstate(all="ignore"):
+        for block in blocks:
+            total = add(total, function(block))
+    return total
+
+
 class Rows(ABC):
     """Blocks of training rows, wherever they are kept."""
 
@@ -222,13 +230,9 @@ class MemoryRows(Rows):
 
     def sum(self, function: Callable[[Block], Any]) -> Any:
         """Apply a pure function to every block and `add` the results."""
-
-        def work(blocks: Sequence[Block]) -> Any:
-            # A trial step may overflow. The solver sees that in the result, and steps back.
-            with np.errstate(all="ignore"):
-                return reduce(add, map(function, blocks), None)
-
-        return work(self.blocks) if len(self.blocks) < 2 else reduce(add, spread(work, self.blocks))
+        if len(self.blocks) < 2:
+            return _sum_over(function, self.blocks)
+        return reduce(add, spread(partial(_sum_over, function), self.blocks))
 
     def map(self, function: Callable[[Block], Block], layout: Layout) -> "MemoryRows":
         """Change every block with a pure function."""

@@ -36,7 +36,7 @@ class Counts:
 
     def total(self, values: Array) -> float:
         """Return the weighted sum of the rows' values."""
-        return float(values.sum() if self.weight is None else np.dot(values, self.weight))
+        return float(values.sum() if self.weight is None else values.dot(self.weight))
 
     def are_moderate(self, mean: Array) -> bool:
         """Tell whether the counts and their means allow the short form of the deviance."""

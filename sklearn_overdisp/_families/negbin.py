@@ -38,8 +38,8 @@ class NegativeBinomial(CountFamily):
         gap /= spread
         if constant and theta > _SMALL_THETA and counts.are_moderate(mu):
             log_ratio = np.log(ratio) if theta < _LARGE_THETA else np.log1p(gap)
-            loglike = float(np.dot(counts.weighted, eta)) - counts.y_log_y
-            loglike += float(np.dot(counts.weigh(lifted), log_ratio))
+            loglike = float(counts.weighted.dot(eta)) - counts.y_log_y
+            loglike += float(counts.weigh(lifted).dot(log_ratio))
         else:
             log_ratio = special.log_ratio(y, mu, theta)
             loglike = -counts.total(special.half_deviance(y, eta, theta))

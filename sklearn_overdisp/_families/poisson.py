@@ -35,7 +35,7 @@ class Poisson(CountFamily):
         mu = np.exp(eta)
         score = counts.y - mu
         if counts.are_moderate(mu):
-            loglike = float(np.dot(counts.weighted, eta)) - counts.y_log_y + counts.total(score)
+            loglike = float(counts.weighted.dot(eta)) - counts.y_log_y + counts.total(score)
         else:
             loglike = -counts.total(special.half_deviance(counts.y, eta, np.inf))
         return Derivatives(loglike, [score], {(0, 0): mu}, mu)

@@ -33,6 +33,8 @@ class Basis:
     @cached_property
     def index(self) -> Indices:
         """The position of each column in a design that was loaded with the recipes."""
+        if not len(self.replaced):
+            return self.slots
         index = self.slots.copy()
         index[self.replaced] = len(self.recipes) + np.arange(len(self.replaced))
         return index

@@ -16,7 +16,7 @@ def cholesky(matrix: Array) -> Array | None:
     if not len(matrix):
         return matrix
     factor, failed = lapack.dpotrf(matrix.T, lower=True)
-    return None if failed or not math.isfinite(factor.trace()) else factor
+    return None if failed or not math.isfinite(sum(factor.diagonal().tolist())) else factor
 
 
 def _damped_cholesky(matrix: Array) -> Array:
@@ -49,7 +49,8 @@ def _damped_cholesky(matrix: Array) -> Array:
 
 def solve(factor: Array, right: Array) -> Array:
     """Solve a system, given its lower Cholesky factor."""
-    return np.asarray(lapack.dpotrs(factor, right, lower=True)[0]) if len(factor) else right
+    solved: Array = lapack.dpotrs(factor, right, lower=True)[0] if len(factor) else right
+    return solved
 
 
 class Information:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._backends.rows import Span
 from .._typing import Array
 from .objective import Objective, Point
 from .steps import Curvature, Step
@@ -173,7 +174,7 @@ def maximise(
         elif not done:
             second = not reuse or not step.regular
             second = second or _worth_forming(objective, point, size, rate * (n_iter > 1), control)
-            trial = _search(objective, point, step, second)
+            trial = _search(objective, point, step, noise, second)
             if trial is None and not fresh:
                 trial = objective(point.params)
             if trial is None:  # Either rounding hides the little that is left to gain, or not.
@@ -214,19 +215,24 @@ def _worth_forming(
     return bool(steps > cost + 1.5 and (near or rate > 0.3))
 
 
-def _search(objective: Objective, point: Point, step: Step, second: bool) -> Point | None:
+def _search(
+    objective: Objective, point: Point, step: Step, noise: float, second: bool
+) -> Point | None:
     """Shorten a step until it gains, and until no linear predictor leaps out of its range."""
-    share, floor = 1.0, point.value - objective.noise(point)
     if not math.isfinite(step.decrement):
         return None
+    share, move = 1.0, step.move
     for _ in range(_MOST_HALVINGS):
-        trial = objective(point.params + share * step.move, second)
-        leap = max(
-            max(new.high - old.high, old.low - new.low) / max(_PREDICTOR_STEP, old.high - old.low)
-            for old, new in zip(point.ranges, trial.ranges, strict=True)
-        )
-        gains = trial.value >= floor + _SUFFICIENT * share * step.decrement
-        if leap <= 1 and gains and math.isfinite(trial.gradient.sum()):
+        trial = objective(point.params + move, second)
+        leap = max(map(_leap, point.ranges, trial.ranges))
+        gains = trial.value >= point.value - noise + _SUFFICIENT * share * step.decrement
+        if leap <= 1 and gains and math.isfinite(sum(trial.gradient.tolist())):
             return trial
         share *= min(0.5, 0.99 / leap) if 1 < leap < np.inf else 0.5
+        move = share * step.move
     return None
+
+
+def _leap(old: Span, new: Span) -> float:
+    """Return how far a linear predictor has left its range, as a share of what a step may do."""
+    return max(new.high - old.high, old.low - new.low) / max(_PREDICTOR_STEP, old.high - old.low)

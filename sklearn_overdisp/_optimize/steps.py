@@ -58,15 +58,17 @@ class Curvature:
         result, slope, regular = self.solve(gradient[: self.n_coef], held), 0.0, True
         if len(gradient) > self.n_coef:
             mixed = self.information[-1, :-1]
-            slope, shift = float(gradient[-1] - mixed @ result), 0.0
+            slope, shift = float(gradient[-1] - mixed.dot(result)), 0.0
             if not hold_theta:
                 follow = self.solve(mixed, held)
-                shift, regular = _theta_step(slope, self.information[-1, -1] - mixed @ follow)
+                shift, regular = _theta_step(
+                    slope, float(self.information[-1, -1] - mixed.dot(follow))
+                )
                 result = result - shift * follow
             result = np.concatenate([result, [shift]])
         for (move, change), share in zip(self._secants, reversed(shares), strict=True):
             result = result + (share - change @ result) * move
-        return Step(result, float(point.gradient @ result), regular, slope)
+        return Step(result, float(point.gradient.dot(result)), regular, slope)
 
     def proximal(self, point: Point, hold_theta: bool, slopes: Array, concave: bool) -> Step:
         """Return the step that is best under an L1 penalty."""
