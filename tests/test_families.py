@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import gammaln
 
 from sklearn_overdisp._families.counts import Counts
 from sklearn_overdisp._families.names import COUNT_FAMILIES, FAMILIES
@@ -85,3 +86,18 @@ def test_expected_information_and_deviance(family):
     means = np.linspace(-1, 4, 20_001)[:, None] + 0 * Y
     best = np.where(Y, log_probability(family, [means, *etas[1:]]).max(axis=0), 0)
     assert_allclose(family.half_deviance(Y, etas), best - log_probability(family, etas), atol=1e-6)
+
+
+@pytest.mark.parametrize("theta", [1e-9, 0.03, 1.0, 99.0, 101.0, 1e4])
+@pytest.mark.parametrize("y", [Y, Y + 0.5 * (Y > 1), 11 * Y, 100 * Y, 0 * Y])
+def test_the_saturated_total_is_that_of_the_gamma_functions(y, theta):
+    def total(log_theta):
+        size = np.exp(log_theta[0])
+        own = gammaln(y + size) - gammaln(size) - size * np.log1p(y / size) - y * np.log(y + size)
+        return WEIGHT @ (own + y)
+
+    counts, at = Counts(y, WEIGHT), np.log([theta])
+    value, slope, bend = counts.saturated(theta)
+    assert value == pytest.approx(total(at), abs=1e-9)
+    assert slope == pytest.approx((total(at + 1e-3) - total(at - 1e-3)) / 2e-3, abs=1e-6)
+    assert bend == pytest.approx(jacobian(lambda t: counts.saturated(np.exp(t[0]))[1], at), abs=1e-6)

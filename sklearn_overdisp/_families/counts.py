@@ -4,10 +4,12 @@ import numpy as np
 
 from .._caching import cached_property
 from .._typing import Array, Indices, Mask
-from .special import saturated_change
+from .special import PLAIN_THETA, saturated_change
 
 # Up to this count and mean, the short form of the deviance is good to 1e-11 a row.
 MODERATE = 1e4
+# Below this count, a sum over every whole number is quicker than the gamma functions.
+_SHORT_TABLE = 200
 
 
 class Counts:
@@ -16,18 +18,19 @@ class Counts:
     def __init__(self, y: Array, weight: Array | None = None) -> None:
         self.y, self.weight = y, weight
         self.weighted = self.weigh(y)
-        self.largest = float(y.max(initial=0.0))
+        self.largest = float(y[y.argmax()]) if len(y) else 0.0
         whole = y.astype(np.intp) if self.largest <= MODERATE else None
+        self._table = None  # The total weight of the counts 0, 1, 2 and so on, if all are whole.
         if whole is not None and (whole == y).all():
-            totals = np.bincount(whole, weight)
+            totals = self._table = np.bincount(whole, weight, 1).astype(float)
             values = np.arange(float(len(totals)))
         else:
             values, rows = np.unique(y, return_inverse=True)
-            totals = np.bincount(rows, weight)
-        present = (values > 0) & (totals > 0)
+            totals = np.bincount(rows, weight).astype(float)
+        present = np.logical_and(values, totals)
         # The distinct positive counts, and the total weight of each.
-        self.values, self.shares = values[present], totals[present].astype(float)
-        self.y_log_y = float(self.shares @ (self.values * np.log(self.values)))
+        self.values, self.shares = values[present], totals[present]
+        self.y_log_y = float(self.shares.dot(self.values * np.log(self.values)))
         self._saturated: tuple[float, Array] = np.inf, np.zeros(3)
 
     def weigh(self, values: Array) -> Array:
@@ -46,8 +49,17 @@ class Counts:
         """Return the weighted total of `saturated_change`. The last result is kept for reuse."""
         last = self._saturated
         if last[0] != theta:
-            last = self._saturated = theta, saturated_change(self.values, theta) @ self.shares
+            if self._table is not None and self.largest < _SHORT_TABLE and theta < PLAIN_THETA:
+                total = self._tally.saturated_change(theta)
+            else:
+                total = saturated_change(self.values, theta).dot(self.shares)
+            last = self._saturated = theta, total
         return last[1]
+
+    @cached_property
+    def _tally(self) -> "_Tally":
+        assert self._table is not None
+        return _Tally(self._table)
 
     def take(self, rows: Indices | Mask) -> "Counts":
         """Select rows."""
@@ -67,3 +79,23 @@ class Counts:
     def events(self) -> "Counts":
         """The rows with a positive count."""
         return self.take(self.at_events)
+
+
+class _Tally:
+    """Whole counts, for which Γ(y + θ) / Γ(θ) is the product of θ + k over every k below y."""
+
+    def __init__(self, table: Array) -> None:
+        self.k = np.arange(float(len(table)))
+        self.above = np.zeros(len(table))  # The weight of the counts that exceed each k.
+        self.above[:-1] = table[:0:-1].cumsum()[::-1]
+        self.net = table.copy()  # Each positive count adds its own term, and takes off a zero's.
+        self.net[0] = -self.above[0]
+        self.events = table.dot(self.k)
+
+    def saturated_change(self, theta: float) -> Array:
+        """Return the weighted total of `special.saturated_change`."""
+        above, net, at = self.above, self.net, self.k + theta
+        logs, share = np.log(at), theta / at
+        value = above.dot(logs) - net.dot(at * logs) + self.events
+        slope = above.dot(share) - theta * net.dot(logs)
+        return np.array([value, slope, slope - above.dot(share * share) - theta * net.dot(share)])

@@ -14,6 +14,8 @@ from .._typing import Array
 _LOG_2PI = float(np.log(2 * np.pi))
 # A finite theta that no arithmetic can tell from an infinite one.
 _ENDLESS = 1e100
+# Below these, the plain forms of the gamma functions are the quicker, and good to 1e-12.
+_PLAIN_COUNT, PLAIN_THETA = 1_100, 100
 _SERIES_FROM = 12.0
 _POWERS = np.arange(1.0, 15.0, 2.0)
 _STIRLING = np.array([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156])
@@ -38,7 +40,7 @@ def _remainder(x: Array) -> Array:
 
 def poisson_saturated(y: Array) -> Array:
     """Return the Poisson log-probability of each positive ``y`` at the mean ``y``."""
-    if y.max(initial=0.0) < 1_100:  # The plain form is quicker, and good to 1e-12.
+    if y.max(initial=0.0) < _PLAIN_COUNT:
         return np.asarray(y * np.log(y) - y - gammaln(y + 1))
     return -_remainder(y)[0] - (_LOG_2PI + np.log(y)) / 2
 
@@ -49,8 +51,7 @@ def saturated_change(y: Array, theta: Any) -> Array:
     Theta is one number, or one for each y.
     """
     at = np.concatenate([y + theta, np.atleast_1d(theta)])
-    if at.max(initial=0.0) < 1_100 and at[len(y) :].max(initial=0.0) < 100:
-        # The plain form is quicker, and good to 1e-12.
+    if at.max(initial=0.0) < _PLAIN_COUNT and at[len(y) :].max(initial=0.0) < PLAIN_THETA:
         size = theta if np.ndim(theta) == 0 else np.tile(theta, 2)
         above, logs, share = at + 1, np.log(at), size / at
         value = gammaln(at) - at * logs + at
