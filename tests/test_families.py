@@ -100,4 +100,6 @@ def test_the_saturated_total_is_that_of_the_gamma_functions(y, theta):
     value, slope, bend = counts.saturated(theta)
     assert value == pytest.approx(total(at), abs=1e-9)
     assert slope == pytest.approx((total(at + 1e-3) - total(at - 1e-3)) / 2e-3, abs=1e-6)
-    assert bend == pytest.approx(jacobian(lambda t: counts.saturated(np.exp(t[0]))[1], at), abs=1e-6)
+    assert bend == pytest.approx(
+        jacobian(lambda t: counts.saturated(np.exp(t[0]))[1], at), abs=1e-6
+    )

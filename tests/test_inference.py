@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.optimize import minimize_scalar
+from scipy.special import betaln
 
 from sklearn_overdisp import (
     HurdleRegressor,
@@ -265,3 +267,23 @@ def test_the_negative_binomial_is_scipys(data):
         ("stats", "mvsk"),
     ):
         assert_allclose(getattr(got, method)(at), getattr(want, method)(at), 1e-9)
+
+
+@pytest.mark.parametrize("variance", ["quadratic", "linear"])
+@pytest.mark.parametrize(("n", "spread"), [(60, 0.5), (60, 12.0), (40_000, 0.5), (40_000, 6.0)])
+def test_null_deviance_where_the_pooled_rate_is_far_from_the_best(variance, n, spread):
+    rng = np.random.default_rng(0)
+    offset = rng.normal(0, spread, n)
+    x = -offset + rng.normal(0, 0.5, n)  # It undoes the offset, which the null model cannot.
+    y = rng.negative_binomial(2, 2 / (2 + np.exp(1 + x + offset)))
+    model = NegBinRegressor(variance=variance).fit(x[:, None], y, offset=offset)
+
+    def loss(intercept):
+        mu = np.exp(intercept + offset)
+        size = model.theta_ * (mu if variance == "linear" else 1)
+        chance = -size * np.log1p(mu / size) - y * np.log1p(size / mu)
+        return -(chance - betaln(size, y + 1) - np.log(size + y)).sum()
+
+    least = minimize_scalar(loss, bounds=(-60, 60), options={"xatol": 1e-9}).fun
+    gain = model.null_deviance_ - model.deviance_
+    assert gain == pytest.approx(2 * (model.loglike_ + least), rel=1e-7)

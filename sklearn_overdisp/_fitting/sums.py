@@ -1,19 +1,14 @@
 """What one last pass finds at the estimates."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends.design import Design, Layout, TinyDesign
-from .._backends.rows import Block, Rows
+from .._backends.rows import Block
 from .._families.base import CountFamily
-from .._optimize.basis import Basis
 from .._optimize.model import Model
-from .._optimize.objective import Objective, Point
-from .._optimize.solver import Control, maximise
-from .._optimize.steps import Step
+from .._optimize.objective import Objective
 from .._typing import Array
 
 
@@ -67,36 +62,3 @@ def final_sums(objective: Objective, params: Array, in_theta: bool) -> Sums:
     rows, model = objective.rows, objective.model
     *scalars, moments, gradient, grams = rows.sum(partial(_block_sums, model, params, in_theta))
     return Sums._make([*map(float, scalars), moments, gradient, model.matrix(rows.layout, grams)])
-
-
-def _without_columns(block: Block) -> Block:
-    n_rows = block.design.n_rows
-    return replace(block, design=TinyDesign.of(Design(Layout(0), n_rows, np.empty((n_rows, 0)))))
-
-
-def null_loglike(rows: Rows, model: Model, intercept: bool, deviance: float) -> float:
-    """Fit the exposure and the intercept alone, with the family and held theta of a model."""
-    totals = rows.totals
-    if intercept and not model.family.has_theta:
-        terms = totals.y_log_y, -totals.event_offsets, -totals.events * totals.log_rate
-        if sum(terms) > 1e-5 * sum(map(abs, terms)):  # The closed form has not lost its digits.
-            return -sum(terms)
-    if np.ndim(model.held) > 1:  # Theta has terms, so the columns are still needed.
-        basis = Basis.plain(np.arange(int(intercept)), rows.layout.n_slots)
-        objective = Objective(rows, replace(model, bases=(basis,)))
-        return maximise(objective, objective.origin, Control()).value
-    model = replace(model, bases=(Basis.plain(np.arange(int(intercept)), 1),))
-    objective = Objective(rows.map(_without_columns, Layout(0)), model)
-    objective.rows.totals = totals
-    start = objective.origin
-    if model.held and rows.sample is not None and rows.sample.totals.events:
-        # A subsample shows how far the intercept is from the pooled rate, which is known.
-        some = Objective(rows.sample.map(_without_columns, Layout(0)), model)
-        start = start + maximise(some, some.origin, Control(1.0)).params - some.origin
-
-    def is_near(_: Point, step: Step) -> bool:
-        """Tell whether the step's gain is known to eight digits of the deviance already."""
-        return bool(step.decrement * np.abs(step.move).sum() < 1e-8 * deviance)
-
-    fit = maximise(objective, start, Control(), stop=is_near)
-    return fit.point.value + fit.step.decrement / 2

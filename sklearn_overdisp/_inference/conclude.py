@@ -9,9 +9,9 @@ from .._backends.rows import Block, Rows
 from .._data.survey import CLUSTER_ROLES
 from .._data.training import Training, observations
 from .._fitting.estimates import Estimates
+from .._fitting.null import null_loglike
 from .._fitting.rank import judge_rank
 from .._fitting.result import Fit
-from .._fitting.sums import null_loglike
 from .._optimize.solver import Status
 from .._typing import Array
 from .covariance import Covariance, Sampling, combine
