@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -134,7 +135,8 @@ class Schema(ABC):
 
     def named_terms(self, slots: Any) -> list[str]:
         """Return the names of the coefficients in some slots."""
-        return [self.slot_names[slot] for slot in slots]
+        names = self.slot_names
+        return [names[slot] for slot in slots]
 
     def predictor(self, key: Any, purpose: str) -> int:
         """Return the position of the predictor that the user names."""
@@ -167,6 +169,10 @@ class Schema(ABC):
     def is_continuous(self, j: int) -> bool:
         """Tell whether the terms change without a jump as a numeric column does."""
         return True
+
+    def constant_factors(self) -> list[str]:
+        """Return the factors that have only one level, and so no coefficient."""
+        return [term.label for term in self.terms() if term.factor and not term.slots]
 
     def factors(self, part: str = "mean") -> dict[str, Factor]:
         """Return the main effects of factors, by the name of their column if they have just one."""
@@ -246,9 +252,16 @@ class ColumnSchema(Schema):
 
     def slots(self, part: str = "mean") -> Indices:
         """Return the slots of the intercept and of every predictor."""
-        return np.array(
-            [0] * self.intercept + [s for each in self.column_slots.values() for s in each], np.intp
-        )
+        return self._slots
+
+    @cached_property
+    def _slots(self) -> Indices:
+        own = chain.from_iterable(self.column_slots.values())
+        return np.array([0] * self.intercept + list(own), np.intp)
+
+    def constant_factors(self) -> list[str]:
+        """Return the factors that have only one level, and so no coefficient."""
+        return [self.names[j] for j in self.levels if not self.column_slots[j]]
 
     def encode(self, table: Table, needed: Mask | None = None) -> Design:
         """Build the design from a table whose columns `locate` accepts."""
@@ -340,7 +353,7 @@ def build_schema(
 
 
 def _check_terms(schema: ColumnSchema) -> None:
-    terms = schema.named_terms(schema.slots())
+    terms = schema.named_terms(schema.slots().tolist())
     if not terms:
         raise ValueError("The model has no terms: X has no predictors and fit_intercept is False.")
     if len(terms) - schema.intercept > MAX_COEFFICIENTS:

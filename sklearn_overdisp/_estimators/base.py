@@ -507,11 +507,11 @@ def part_attributes(fitted: Fitted, k: int) -> dict[str, Any]:
     terms = fitted.shown(k)
     if len(terms) < len(part.terms):
         covariance = covariance[: len(terms), : len(terms)]  # Smooths come last.
-    errors, first = np.sqrt(covariance.diagonal()), int(0 in terms[:1])
+    errors, first = np.sqrt(covariance.diagonal()), int(terms[:1].tolist() == [0])
     return {
         "coef_": part.coef[terms[first:]],
         "bse_": errors[first:],
-        "coef_names_": np.array(fitted.schema.named_terms(terms[first:]), dtype=object),
+        "coef_names_": np.array(fitted.schema.named_terms(terms[first:].tolist()), dtype=object),
         "intercept_": float(part.coef[0]),
         "intercept_bse_": float(errors[0]) if first else np.nan,
         "covariance_": covariance,

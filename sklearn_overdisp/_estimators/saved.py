@@ -1,6 +1,7 @@
 """The saved form of a fit, which is arrays and plain values, and migrations from older ones."""
 
 import inspect
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -35,21 +36,23 @@ coef terms slots replaced recipes params aliased ties flat limits n_separated le
 _COVARIANCE = "matrix unknown kind n_clusters fell_back ways one_way_stands_in lags df"
 _GROUPS = "whitenings factors modes follow covariances"
 _FAMILY_NAMES = {family: name for name, family in FAMILIES.items()}
+_KINDS = {cls: (kind, f"{_SCHEMA} {own}") for kind, (cls, own) in _SCHEMAS.items()}
+_split = cache(str.split)
 
 
 def _stored(record: Any, keys: str) -> dict[str, Any]:
-    return {key: getattr(record, key) for key in keys.split()}
+    return {key: getattr(record, key) for key in _split(keys)}
 
 
 def to_state(fitted: Fitted) -> dict[str, Any]:
     """Return a fit as arrays and plain values, so that no class of ours is pickled."""
-    kind, own = next((k, own) for k, (cls, own) in _SCHEMAS.items() if type(fitted.schema) is cls)
+    kind, schema_keys = _KINDS[type(fitted.schema)]
     return _stored(fitted, _SCALARS) | {
         "family": _FAMILY_NAMES[fitted.specified],
         "penalty": _stored(fitted.penalty, "alpha l1_ratio"),
         "groups": fitted.groups and _stored(fitted.groups, _GROUPS),
         "terms_from": kind,
-        "schema": _stored(fitted.schema, f"{_SCHEMA} {own}"),
+        "schema": _stored(fitted.schema, schema_keys),
         "parts": [_stored(part, _PART) for part in fitted.parts],
         "covariance": _stored(fitted.covariance, _COVARIANCE),
     }
@@ -58,7 +61,7 @@ def to_state(fitted: Fitted) -> dict[str, Any]:
 def from_state(state: dict[str, Any]) -> Fitted:
     """Rebuild a fit from the result of `to_state`."""
     return Fitted(
-        **{key: state[key] for key in _SCALARS.split()},
+        **{key: state[key] for key in _split(_SCALARS)},
         specified=FAMILIES[state["family"]],
         groups=state["groups"] and GroupEffects(**state["groups"]),
         penalty=ElasticNet(**state["penalty"]),

@@ -1,5 +1,6 @@
 """The covariance of the estimates, and the errors that it gives."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -35,6 +36,8 @@ class Covariance:
 
     def part(self, span: slice) -> "Covariance":
         """Return the covariance of some of the parameters."""
+        if span.stop - span.start == len(self.matrix):
+            return self
         return replace(self, matrix=self.matrix[span, span], unknown=self.unknown[span])
 
     def errors(self, gradients: Array, share: float = ROUNDING) -> Array:
@@ -71,18 +74,20 @@ class Sampling(NamedTuple):
 
 def term_covariance(part: Estimates, covariance: Covariance) -> Array:
     """Restate a part's covariance for its terms, with NaN for those that have no error."""
-    expand, terms = part.basis.expand, part.terms
-    if len(covariance.matrix) and np.isnan(covariance.matrix.diagonal()).all():
+    terms, variances = part.terms, covariance.matrix.diagonal().tolist()
+    if variances and all(map(math.isnan, variances)):
         return np.broadcast_to(np.nan, (len(terms),) * 2)  # It takes no memory.
-    if len(part.replaced) or not np.array_equal(part.slots, terms):
-        result = expand(expand(covariance.matrix)[terms].T)[terms]
+    if len(part.replaced) or part.slots.tolist() != terms.tolist():
+        result = part.basis.expand(part.basis.expand(covariance.matrix)[terms].T)[terms]
     else:
         result = covariance.matrix.copy()
-    np.fill_diagonal(result, np.maximum(result.diagonal(), 0.0))
-    blank = part.undefined[terms] | part.steadied
+    result.flat[:: len(terms) + 1] = np.maximum(result.diagonal(), 0.0)
+    blank = part.undefined[terms]
     if covariance.unknown.size:
-        blank |= np.isnan(known_errors(result.diagonal(), expand(covariance.unknown)[terms]))
-    if blank.any():
+        unknown = part.basis.expand(covariance.unknown)[terms]
+        blank |= np.isnan(known_errors(result.diagonal(), unknown))
+    if part.steadied or np.count_nonzero(blank):
+        blank |= part.steadied
         result[blank] = result[:, blank] = np.nan
     return result
 

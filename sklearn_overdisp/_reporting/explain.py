@@ -49,7 +49,7 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
             f"its estimates are not the maximum. {remedy}"
         )
         found.append((message, ConvergenceWarning))
-    constant = [term.label for term in schema.terms() if term.factor and not term.slots]
+    constant = schema.constant_factors()
     if constant and not fitted.penalty:
         found.append(
             (f"Only one level has rows in {listing(constant)}: it is left out.", RankWarning)
@@ -73,10 +73,10 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
                 "dummies. The coefficient is 0 and its error NaN; the other estimates stand."
             )
             found.append((message, RankWarning))
-        explained = any(_QUIET.get(role.name, "?") in name for name in fitted.boundaries)
-        if part.flat.size and not explained:
+        quiet = _QUIET.get(role.name, "?")
+        if part.flat.size and not any(quiet in name for name in fitted.boundaries):
             found.append((where + _separation(fitted, k), SeparationWarning))
-    if fitted.is_quasi and np.isinf(fitted.pearson_chi2):
+    if fitted.is_quasi and fitted.pearson_chi2 == np.inf:
         message = (
             "Some rows with events are fitted a mean so small that Pearson's statistic overflows, "
             "so the dispersion and the errors are infinite. Look for an outlier in y."

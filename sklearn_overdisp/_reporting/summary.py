@@ -1,5 +1,6 @@
 """A fitted model's summary, as text and as HTML."""
 
+import math
 import textwrap
 from html import escape
 
@@ -40,8 +41,8 @@ def title(fitted: Fitted) -> str:
 def criteria(fitted: Fitted) -> tuple[float, float, float]:
     """Return the log-likelihood, AIC and BIC, which a quasi-Poisson model does not have."""
     loglike = np.nan if fitted.is_quasi else fitted.loglike
-    penalties = fitted.n_params * np.array([2, np.log(fitted.n_obs)])
-    return loglike, float(penalties[0] - 2 * loglike), float(penalties[1] - 2 * loglike)
+    n_params, misfit = float(fitted.n_params), float(-2 * loglike)
+    return loglike, misfit + 2 * n_params, misfit + math.log(fitted.n_obs) * n_params
 
 
 def facts(fitted: Fitted, digits: int = 6) -> dict[str, str]:
