@@ -1,11 +1,12 @@
 """Find bad values, and report how many there are and where the first one is."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import sparse
 
-from .._backends.rows import for_each
+from .._backends.rows import Span, for_each
 from .._typing import Array, Data, Mask
 from .._warnings import counted
 from .columns import Table
@@ -40,6 +41,8 @@ class Faults:
 
     def raise_first(self, within: str = "") -> None:
         """Raise a ValueError if anything was found."""
+        if not self.found:
+            return
         missing_first = sorted(self.found.items(), key=lambda item: item[0][1:] != _MISSING)
         for (label, problem, remedy), (count, first) in missing_first:
             others = [
@@ -58,19 +61,15 @@ class Faults:
         self.note(np.isnan(values), label, *_MISSING)
         self.note(np.isinf(values), label, *_INFINITE)
 
-    def check_amounts(self, values: Array, label: str, remedy: str) -> None:
+    def check_amounts(self, values: Array, span: Span, label: str, remedy: str) -> None:
         """Look for anything but finite numbers that are not negative."""
-        if len(values) and not (values.min() >= 0 and values.max() < np.inf):
+        if not (span.low >= 0 and span.high < np.inf):
             self.check_finite(values, label)
             self.note(values < 0, label, "negative values", remedy)
 
-    def check_exposure(self, values: Array, label: str) -> None:
-        """Check an exposure."""
-        self.check_amounts(values, label, f"An exposure cannot be negative. {SCALER}")
-
-    def check_offset(self, values: Array, label: str) -> None:
+    def check_offset(self, values: Array, span: Span, label: str) -> None:
         """Check an offset. Minus infinity is an exposure of zero."""
-        if len(values) and not values.max() < np.inf:
+        if not span.high < np.inf:
             self.check_finite(np.maximum(values, 0.0), label)
 
     def check_columns(self, table: Table, positions: list[int]) -> None:
@@ -99,7 +98,7 @@ def _looks_finite(values: Data) -> bool:
     def is_finite(part: Array) -> bool:
         with np.errstate(all="ignore"):
             flat = part.reshape(-1) if part.flags.c_contiguous else None
-            return bool(np.isfinite(part.sum() if flat is None else flat @ flat))
+            return math.isfinite(part.sum() if flat is None else flat.dot(flat))
 
     if values.size < 1_000_000:
         return is_finite(values)

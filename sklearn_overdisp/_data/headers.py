@@ -1,7 +1,6 @@
 """Find columns by name or position, in the X of a fit and in a later one."""
 
 import warnings
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -65,8 +64,9 @@ def find_roles(keys: dict[str, Any], names: list[str], named: bool) -> dict[str,
     roles = {
         role: find_column(key, names, named, role) for role, key in keys.items() if key is not None
     }
-    for position, count in Counter(roles.values()).items():
-        if count > 1:
+    positions = list(roles.values())
+    for position in positions:
+        if positions.count(position) > 1:
             uses = " and as ".join(role for role in roles if roles[role] == position)
             raise ValueError(f"Column {names[position]!r} is given twice: as {uses}. Keep one.")
     return roles

@@ -17,6 +17,12 @@ from .weights import WeightClues
 
 MAX_COEFFICIENTS = 10_000
 CLUSTER_ROLES = "cluster", "second cluster"
+# A row counts only if it is above these.
+_FLOORS = {"sample_weight": 0.0, "exposure": 0.0, "offset": -np.inf}
+_NOT_NEGATIVE = {
+    "sample_weight": "A weight cannot be negative.",
+    "exposure": f"An exposure cannot be negative. {SCALER}",
+}
 
 
 @dataclass(frozen=True)
@@ -50,11 +56,19 @@ class Chunk:
         return Chunk(table, roles, vectors, columns)
 
     @cached_property
+    def spans(self) -> dict[str, Span]:
+        """The span of each vector."""
+        return {role: Span.of(values) for role, values in self.vectors.items()}
+
+    @cached_property
     def kept(self) -> Mask | None:
         """The rows that have both weight and exposure, or None if all do."""
-        floors = {"sample_weight": 0.0, "exposure": 0.0, "offset": -np.inf}
-        tests = [self.vectors[role] > low for role, low in floors.items() if role in self.vectors]
-        return None if all(test.all() for test in tests) else np.logical_and.reduce(tests)
+        tests = [
+            self.vectors[role] > floor
+            for role, floor in _FLOORS.items()
+            if role in self.spans and not self.spans[role].low > floor
+        ]
+        return np.logical_and.reduce(tests) if tests else None
 
     def of_kept(self, values: Any) -> Any:
         """Select the kept rows of an array."""
@@ -64,13 +78,11 @@ class Chunk:
         """Look for missing, infinite and impossible values, in the vectors and some columns."""
         faults, vectors = Faults(self.table.n_rows), self.vectors
         label = {role: _label(role, self.columns) for role in vectors}
-        weight = vectors.get("sample_weight")
-        if weight is not None:
-            faults.check_amounts(weight, label["sample_weight"], "A weight cannot be negative.")
-        if "exposure" in vectors:
-            faults.check_exposure(vectors["exposure"], label["exposure"])
+        for role, remedy in _NOT_NEGATIVE.items():
+            if role in vectors:
+                faults.check_amounts(vectors[role], self.spans[role], label[role], remedy)
         if "offset" in vectors:
-            faults.check_offset(vectors["offset"], label["offset"])
+            faults.check_offset(vectors["offset"], self.spans["offset"], label["offset"])
         if "zero_offset" in vectors:
             faults.check_finite(self.of_kept(vectors["zero_offset"]), "The zero part's offset")
         if "y" in vectors:
@@ -80,13 +92,13 @@ class Chunk:
 
     def _check_events(self, faults: Faults, label: dict[str, str]) -> None:
         y, weight = self.vectors["y"], self.vectors.get("sample_weight")
-        lost = "events without exposure"
+        span, lost = self.spans["y"], "events without exposure"
         if self.kept is not None and weight is not None:
             # A rate over an exposure of zero is NaN without events, and infinite with them.
             remedy = "The rate is infinite and sample_weight is 0. Correct or drop those rows."
             faults.note((weight == 0) & (y == np.inf), label["y"], lost, remedy)
             y = np.where((weight == 0) & ~(y < 0), 0.0, y)
-        faults.check_amounts(y, label["y"], "Counts cannot be negative.")
+        faults.check_amounts(y, span, label["y"], "Counts cannot be negative.")
         for role, nothing in (("exposure", 0.0), ("offset", -np.inf)):
             if self.kept is not None and role in self.vectors:
                 remedy = f"Events need a positive exposure. Correct or drop those rows. {SCALER}"
@@ -184,7 +196,8 @@ class Survey:
                 levels[j] = Levels.of(column, chunk)
         kept = {role: chunk.of_kept(values) for role, values in chunk.vectors.items()}
         y, offset = kept["y"], kept.get("offset")
-        found: dict[str, Any] = {"y": Span.of(y), "single": table.single}
+        found: dict[str, Any] = {"single": table.single}
+        found["y"] = chunk.spans["y"] if chunk.kept is None else Span.of(y)
         if offset is not None:
             found["offset"] = Span.of(offset)
         if "sample_weight" in kept:
