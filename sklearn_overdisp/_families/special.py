@@ -11,6 +11,7 @@ from scipy.special import digamma, gammaln, zeta
 
 from .._typing import Array
 
+TINY = float(np.finfo(float).tiny)
 _LOG_2PI = float(np.log(2 * np.pi))
 # A finite theta that no arithmetic can tell from an infinite one.
 _ENDLESS = 1e100

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._backends.rows import Block, Rows
 from .._families.base import CountFamily
+from .._optimize.information import has_weak_pivot
 from .._optimize.model import Model
 from .._optimize.solver import Control, Solution, close_enough, maximise
 from .._typing import Array
@@ -52,8 +53,8 @@ def _if_inexact(fit: Fit, solution: Solution, control: Control) -> Solution | No
     if not solution.converged or objective.penalty.slopes is not None or model.family.starts:
         return None
     rows, basis, information = objective.rows, model.bases[0], fit.information
-    pivots = information.factor.diagonal()[: len(basis)] ** 2
-    if (pivots < _WEAK_PIVOT * fit.sums.information.diagonal()[: len(basis)]).any():
+    own = slice(len(basis))
+    if has_weak_pivot(information.factor, fit.sums.information[own, own], _WEAK_PIVOT):
         # The weights or the means are so uneven that the basis is ill-conditioned after all.
         coef = basis.expand(params[: len(basis)])
         ridge = fit.specification.penalty.ridge * rows.totals.weight * (np.arange(len(coef)) > 0)

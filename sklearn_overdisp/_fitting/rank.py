@@ -15,7 +15,13 @@ from scipy import sparse
 from .._backends.design import Design
 from .._backends.rows import Block, Rows
 from .._optimize.basis import Basis
-from .._optimize.information import ordered_cholesky, regress_on_earlier, solve
+from .._optimize.information import (
+    cholesky,
+    has_weak_pivot,
+    ordered_cholesky,
+    regress_on_earlier,
+    solve,
+)
 from .._typing import Array, Indices
 
 RowWeights = Callable[[Block], Array]
@@ -75,6 +81,12 @@ def _noise(basis: Basis, sizes: Array) -> Array:
     return noise
 
 
+def _is_sound(gram: Array) -> bool:
+    """Tell whether earlier columns come nowhere near determining any column."""
+    factor = cholesky(gram)
+    return factor is not None and not has_weak_pivot(factor, gram, _SOUND)
+
+
 def has_events(block: Block) -> Array:
     """Weigh the rows with a positive count by 1, and the others by 0."""
     return (block.counts.y > 0).astype(np.float64)
@@ -90,10 +102,12 @@ def judge_rank(
     layout = rows.layout
     basis = Basis.plain(slots, layout.n_slots)
     dropped: Indices = np.empty(0, np.intp)
+    full = _pass(rows, basis, weights)
+    if ridge is None and _is_sound(full.take(slots, 0).take(slots, 1)):
+        return Rank(basis, dropped, np.empty((layout.n_slots, 0)))
     tolerance = np.full(layout.n_slots, _DETERMINED)
     tolerance[list(layout.single)] = _DETERMINED_IN_SINGLE
     for remaining in range(12, -1, -1):
-        full = _pass(rows, basis, weights)
         if not np.isfinite(full.diagonal()).all():
             raise ValueError("X has values so large that their squares overflow. Rescale them.")
         gram, original = full[basis.index[:, None], basis.index], full.diagonal()[basis.slots]
@@ -126,6 +140,7 @@ def judge_rank(
             break
         positions = np.flatnonzero(weak)
         basis = basis.subtract(positions, regress_on_earlier(factor, positions)).select(~gone)
+        full = _pass(rows, basis, weights)
     if not len(dropped):
         return Rank(basis, dropped, np.empty((layout.n_slots, 0)))
     dropped, kept = slots[np.isin(slots, dropped)], basis.select(~gone)

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._backends.rows import Block
 from .._families.base import CountFamily
+from .._families.special import TINY
 from .._optimize.model import Model
 from .._optimize.objective import Objective
 from .._typing import Array
@@ -39,7 +40,7 @@ def _block_sums(model: Model, params: Array, in_theta: bool, block: Block) -> tu
     in_theta = in_theta or model.free_theta
     found = family.derivatives(counts, etas, in_theta, in_theta or not model.is_glm)
     mean = np.exp(family.log_mean(etas)) if found.mean is None else found.mean
-    variance = np.maximum(family.variance(etas, mean), np.finfo(float).tiny)
+    variance = np.maximum(family.variance(etas, mean), TINY)
     curvatures, best, theta_information = found.curvatures, np.nan, 0.0
     if isinstance(family, CountFamily):
         best = family.best_loglike(counts, etas)

@@ -17,6 +17,7 @@ from .._backends.rows import Block, Rows
 from .._data.training import Training, observations
 from .._families.counts import Counts
 from .._families.negbin import NegativeBinomial
+from .._families.special import TINY
 from .._fitting.driver import fit_model
 from .._fitting.specification import Specification
 from .._optimize.solver import Control, Status
@@ -116,10 +117,11 @@ def estimate_exponent(
 def _trend_sums(coef: Array, on_weight: bool, block: Block) -> Array:
     """Return the weighted products of a constant, the fitted rate, the size and y over its mean."""
     eta, y = block.design.load().dot(coef), block.counts.y
-    mu = np.exp(eta + block.offset) + np.finfo(float).tiny
-    logged = _weight_as_size(block)[1] if on_weight else block.offset
-    columns = np.array([np.ones(len(y)), eta, logged, y / mu])
-    return np.asarray(np.dot(columns * mu, columns.T))
+    mu = np.exp(eta + block.offset) + TINY
+    columns = np.empty((4, len(y)))
+    columns[0], columns[1], columns[3] = 1.0, eta, y / mu
+    columns[2] = _weight_as_size(block)[1] if on_weight else block.offset
+    return (columns * mu).dot(columns.T)
 
 
 def _trend(rows: Rows, coef: Array, on_weight: bool) -> int:
@@ -128,14 +130,15 @@ def _trend(rows: Rows, coef: Array, on_weight: bool) -> int:
     This is one weighted regression on three columns, and spares sound data the whole estimate.
     """
     sums = rows.sum(partial(_trend_sums, coef, on_weight))
-    if not np.abs(sums).max() < 1e100:  # The fit is wild, or did not converge.
+    if not sum(sums.diagonal().tolist()) < 1e100:  # The fit is wild, or did not converge.
         return 0
-    total, level = sums[0, 0], sums[0, -1] / sums[0, 0]
+    total = sums.item(0, 0)
+    level = sums.item(0, -1) / total
     for _ in ("constant", "fitted rate"):  # Regress the later columns on each of these in turn.
-        first, sums, length = sums[0, 1:], sums[1:, 1:], sums[0, 0]
+        first, sums, length = sums[:1, 1:], sums[1:, 1:], sums.item(0, 0)
         if length > 1e-9 * total:
-            sums = sums - np.outer(first, first) / length
-    (spread, product), (_, squares) = sums
+            sums = sums - first.T.dot(first / length)
+    (spread, product), (_, squares) = sums.tolist()
     # The slope is at least 0.1, and twice its quasi-Poisson error.
     clear = abs(product) > 0.1 * level * spread and product**2 * rows.n_rows > 4 * spread * squares
     return int(np.sign(product)) if clear and spread > 1e-9 * total else 0

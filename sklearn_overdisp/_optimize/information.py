@@ -47,6 +47,12 @@ def _damped_cholesky(matrix: Array) -> Array:
     return np.linalg.cholesky((vectors * values) @ vectors.T) * size[:, None]
 
 
+def has_weak_pivot(factor: Array, matrix: Array, share: float) -> bool:
+    """Tell whether earlier columns leave no more than a share of some column's squared length."""
+    pairs = zip(factor.diagonal().tolist(), matrix.diagonal().tolist(), strict=False)
+    return any(root * root <= share * length for root, length in pairs)
+
+
 def solve(factor: Array, right: Array) -> Array:
     """Solve a system, given its lower Cholesky factor."""
     solved: Array = lapack.dpotrs(factor, right, lower=True)[0] if len(factor) else right
