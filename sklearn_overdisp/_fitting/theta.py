@@ -117,11 +117,15 @@ def _nothing_beyond(fit: Solution, at: _ProfilePoint, way: int, bar: float) -> b
     if not fit.objective.model.is_glm:
         return at.slope < 0 and at.value + fit.step.decrement < bar - _FALL * rows.totals.unit
     theta = float(np.exp(at.params[-1]))
-    saturated, slope, _ = rows.sum(lambda block: block.counts.saturated(theta))
+    saturated, slope, _ = rows.sum(lambda block: block.counts.saturated(theta)).tolist()
     half_deviance = saturated - at.value
     if way > 0:
         return bool(-half_deviance - fit.step.decrement < bar)
-    return bool(saturated < bar or (slope >= half_deviance and at.slope < 0))
+    # At t further down, the profile is at most saturated - slope t - half_deviance exp(-t).
+    if slope >= half_deviance:
+        return bool(saturated < bar or at.slope < 0)
+    fall = slope * (1 + math.log(half_deviance / slope)) if slope > 0 else 0.0
+    return bool(saturated - fall + abs(fit.step.decrement) < bar)
 
 
 def find_peaks(
