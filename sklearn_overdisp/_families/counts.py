@@ -10,6 +10,7 @@ from .special import PLAIN_THETA, saturated_change
 MODERATE = 1e4
 # Below this count, a sum over every whole number is quicker than the gamma functions.
 _SHORT_TABLE = 200
+_ONES = np.ones(2_048)
 
 
 class Counts:
@@ -18,10 +19,12 @@ class Counts:
     def __init__(self, y: Array, weight: Array | None = None) -> None:
         self.y, self.weight = y, weight
         self.weighted = self.weigh(y)
+        # Over few rows, a product with ones takes a third of the time of a sum.
+        self._times = _ONES[: len(y)] if weight is None and len(y) <= len(_ONES) else weight
         self.largest = float(y[y.argmax()]) if len(y) else 0.0
         whole = y.astype(np.intp) if self.largest <= MODERATE else None
         self._table = None  # The total weight of the counts 0, 1, 2 and so on, if all are whole.
-        if whole is not None and (whole == y).all():
+        if whole is not None and not np.count_nonzero(whole != y):
             totals = self._table = np.bincount(whole, weight, 1).astype(float)
             values = np.arange(float(len(totals)))
         else:
@@ -39,7 +42,7 @@ class Counts:
 
     def total(self, values: Array) -> float:
         """Return the weighted sum of the rows' values."""
-        return float(values.sum() if self.weight is None else values.dot(self.weight))
+        return float(values.sum() if self._times is None else values.dot(self._times))
 
     def are_moderate(self, mean: Array) -> bool:
         """Tell whether the counts and their means allow the short form of the deviance."""
