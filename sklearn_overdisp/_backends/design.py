@@ -8,6 +8,7 @@ a factor whose levels are cells, and a *scaled* factor has a number, not 1, in e
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import accumulate, combinations, pairwise
 from typing import Any
 
@@ -18,6 +19,8 @@ from .._caching import cached_property
 from .._typing import Array, Indices, Mask, Sparse
 
 _CACHE_ITEMS = 163_840
+# Up to this many rows times squared columns, the columns' products are worth keeping.
+_MOST_PRODUCTS = 30_000
 _local = threading.local()
 
 
@@ -348,11 +351,30 @@ class TinyDesign(Design):
 
     def gram(self, weight: Array) -> tuple[Any, ...]:
         """Return XᵀWX, as a single piece."""
-        return (self.whole.T * weight).dot(self.whole), None
+        if self.whole.size * self.whole.shape[1] > _MOST_PRODUCTS:
+            return (self.whole.T * weight).dot(self.whole), None
+        products, places = self._products
+        return products.dot(weight).take(places), None
+
+    @cached_property
+    def _products(self) -> tuple[Array, Indices]:
+        """The product of each pair of columns, and which pair each entry of XᵀWX sums."""
+        first, second, places = _column_pairs(self.whole.shape[1])
+        products = self.whole.T.take(first, 0)
+        products *= self.whole.T.take(second, 0)
+        return products, places
 
     def columns(self, index: Indices) -> Any:
         """Return some columns as one matrix."""
         return self.whole[:, index]
+
+
+@cache
+def _column_pairs(width: int) -> tuple[Indices, Indices, Indices]:
+    first, second = np.triu_indices(width)
+    places = np.empty((width, width), np.intp)
+    places[first, second] = places[second, first] = np.arange(len(first))
+    return first, second, places
 
 
 def sum_by(codes: Indices, size: int, values: Array, matrix: Any = None) -> Array:
