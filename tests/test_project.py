@@ -20,7 +20,7 @@ PAGES = [
     if "```python" in page.read_text("utf-8")
 ]
 LAYERS = """
-_typing _caching _warnings _families _backends _data _terms _optimize _fitting _inference _reporting
+_typing _records _warnings _families _backends _data _terms _optimize _fitting _inference _reporting
 _estimators _figures plots _analysis _comparison metrics datasets __init__
 """
 

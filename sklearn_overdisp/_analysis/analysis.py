@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from .._backends.threads import all_cores
-from .._caching import cached_property
 from .._estimators.base import check_number
 from .._inference.results import HypothesisTest
+from .._records import cached_property
 from .._reporting import report, tables
 from .._reporting.summary import title
 from .._typing import Array, Data

@@ -10,7 +10,6 @@ import pandas as pd
 from .._backends.design import Design
 from .._backends.rows import Block, MemoryRows
 from .._backends.threads import all_cores
-from .._caching import cached_property
 from .._data.columns import Table, read_table
 from .._data.faults import Faults
 from .._data.frames import as_matrix, select
@@ -33,6 +32,7 @@ from .._inference.groups import in_new_groups
 from .._inference.predictions import find_faults, read_chunk
 from .._optimize.objective import Objective
 from .._optimize.solver import Control
+from .._records import cached_property
 from .._typing import Array, Data, Indices, Mask
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._caching import cached_property
 from .._data.columns import Table, is_frame, read_table, read_vector
 from .._data.frames import header_of, read_column, select, with_column, with_rows_of
 from .._data.headers import find_column
@@ -16,6 +15,7 @@ from .._data.levels import find_level
 from .._data.series import Coded
 from .._inference.fitted import NewRows
 from .._inference.results import check_at
+from .._records import cached_property
 from .._reporting.tables import interactions_of, part_terms
 from .._terms.schema import FormulaSchema
 from .._typing import Array, Data, Indices, Mask

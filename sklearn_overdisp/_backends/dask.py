@@ -4,11 +4,11 @@ Dask is imported only inside the functions here, which run only when X is one of
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 from operator import itemgetter
 from typing import Any
 
+from .._records import record
 from .._typing import Array
 from .design import Layout
 from .rows import Block, MemoryRows, Rows, Totals, add, block_totals, deal, gather
@@ -41,7 +41,7 @@ def total(tasks: Sequence[Any]) -> Any:
     return tasks[0].compute()
 
 
-@dataclass(frozen=True)
+@record
 class Signature:
     """Sums that tell whether a pass met the same rows as another, in whatever order."""
 

@@ -7,7 +7,7 @@ a factor whose levels are cells, and a *scaled* factor has a number, not 1, in e
 
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cache
 from itertools import accumulate, combinations, pairwise
 from typing import Any
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._caching import cached_property
+from .._records import cached_property, record
 from .._typing import Array, Indices, Mask, Sparse
 
 _CACHE_ITEMS = 163_840
@@ -24,7 +24,7 @@ _MOST_PRODUCTS = 30_000
 _local = threading.local()
 
 
-@dataclass(frozen=True)
+@record
 class Layout:
     """The number of numeric columns, and of slots for each factor."""
 
@@ -79,7 +79,7 @@ class Layout:
         return gram if whole is None else gram + whole
 
 
-@dataclass(frozen=True)
+@record
 class Design:
     """Some rows of the model matrix.
 
@@ -305,7 +305,7 @@ class Design:
         return sparse.hstack(parts, format="csr")
 
 
-@dataclass(frozen=True)
+@record
 class TinyDesign(Design):
     """A design that is written out whole, since its products cost less than the calls to them."""
 

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import accumulate, pairwise
 from operator import attrgetter
@@ -11,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .._caching import cached_property
 from .._families.base import Part
 from .._families.counts import MODERATE, Counts
 from .._families.special import poisson_saturated
+from .._records import cached_property, record
 from .._typing import Array, Indices, Mask
 from .design import Design, Layout
 from .threads import spread
@@ -23,7 +22,7 @@ BLOCK_ROWS = 65_536
 _BLOCK_ITEMS = 1_000_000
 
 
-@dataclass(frozen=True)
+@record
 class Block:
     """Consecutive training rows. Every weight is positive and every offset finite."""
 
@@ -45,7 +44,7 @@ class Block:
         return part.offset(self.offset, self.zero_offset)
 
 
-@dataclass(slots=True)
+@record
 class Span:
     """The least and the greatest of some numbers. Adding spans joins them."""
 
@@ -64,7 +63,7 @@ class Span:
         return Span(min(self.low, other.low), max(self.high, other.high))
 
 
-@dataclass(frozen=True)
+@record
 class LogSum:
     """The logarithm of a sum that might overflow. Adding two adds the sums."""
 

@@ -1,7 +1,6 @@
 """Read arrays, sparse matrices and frames as tables of columns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
+from .._records import record
 from .._typing import Array, Data
 from .._warnings import listing
 from .series import as_numbers, read_arrow, read_narwhals, read_pandas
@@ -25,7 +25,7 @@ class Labelled(NamedTuple):
     names: list[str]
 
 
-@dataclass(frozen=True)
+@record
 class Table:
     """The columns of X. They share its memory wherever they can, and are never written to."""
 

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .._backends.design import Design, Layout
-from .._caching import cached_property
+from .._records import cached_property, record
 from .._typing import Data, Indices, Mask
 from .._warnings import listing
 from .columns import Labelled, Table, read_table
@@ -60,7 +59,7 @@ class Smooth(NamedTuple):
     variable: int
 
 
-@dataclass(frozen=True)
+@record
 class Schema(ABC):
     """How a model reads X. Its fields are plain values, for saving.
 
@@ -183,7 +182,7 @@ class Schema(ABC):
         }
 
 
-@dataclass(frozen=True)
+@record
 class ColumnSchema(Schema):
     """Every column without a role is a term.
 

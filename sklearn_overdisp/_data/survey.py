@@ -1,6 +1,6 @@
 """Look over training data once, part by part, for what has to be known before encoding it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from itertools import zip_longest
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .._backends.rows import Span, add
-from .._caching import cached_property
+from .._records import cached_property, record
 from .._typing import Array, Data, Mask
 from .columns import Labelled, Table, read_vector
 from .faults import SCALER, Faults
@@ -25,7 +25,7 @@ _NOT_NEGATIVE = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Chunk:
     """Consecutive rows as the user gave them: all of X, or one of its partitions."""
 
@@ -130,7 +130,7 @@ def _label(role: str, columns: dict[str, str]) -> str:
     return f"The {role} column {columns[role]!r}" if role in columns else role
 
 
-@dataclass(frozen=True)
+@record
 class Levels:
     """The levels of a column, in the order in which they are declared, with their row counts."""
 
@@ -160,7 +160,7 @@ class Levels:
         return Levels("unordered" if unordered else self.kind, rows)
 
 
-@dataclass(frozen=True)
+@record
 class Survey:
     """What some training rows hold. Adding two surveys joins their rows, in order."""
 

@@ -1,7 +1,6 @@
 """Turn what ``fit`` was given into blocks of rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,6 +9,7 @@ import pandas as pd
 from .._backends.design import TinyDesign
 from .._backends.rows import BLOCK_ROWS, Block, MemoryRows, Rows, cut, for_each
 from .._families.counts import Counts
+from .._records import record
 from .._typing import Data
 from .columns import read_table
 from .faults import Faults
@@ -19,7 +19,7 @@ from .survey import CLUSTER_ROLES, Chunk, Survey, log_exposure
 from .weights import WeightClues, read_weights, refuse_twice
 
 
-@dataclass(frozen=True)
+@record
 class Encoder:
     """Turns chunks into blocks, all in the same way."""
 
@@ -100,7 +100,7 @@ class MemorySource:
         return encoder(self.head)
 
 
-@dataclass(frozen=True)
+@record
 class Training:
     """Checked training data, and how it was read."""
 

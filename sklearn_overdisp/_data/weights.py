@@ -1,16 +1,17 @@
 """Decide what ``sample_weight`` stands for."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 
 import numpy as np
 
 from .._backends.rows import Span
+from .._records import record
 from .._typing import Array
 
 WEIGHT_KINDS = ("auto", "prior", "frequency", "exposure")
 
 
-@dataclass(frozen=True)
+@record
 class WeightClues:
     """Facts about y and the weights, each true of all rows. Adding two joins their rows."""
 

@@ -1,12 +1,13 @@
 """Find the fitted regressor inside pipelines, searches and exposure wrappers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
 from .._inference.fitted import Fitted
+from .._records import record
 from .._reporting.summary import title
 from .._typing import Data
 from .base import CountModel
@@ -14,7 +15,7 @@ from .exposure import ExposureRegressor
 from .steps import output_names, unwrap
 
 
-@dataclass(frozen=True)
+@record
 class Chain:
     """A fitted regressor, and the transformers and `ExposureRegressor` that come before it."""
 

@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
 
+from .._records import record
 from .._typing import Array, Mask
 from . import special
 from .counts import Counts
@@ -97,7 +97,7 @@ MEAN, THETA = (
 )
 
 
-@dataclass(frozen=True)
+@record
 class Family(ABC):
     """A distribution of counts. Each parameter has a linear predictor; theta's, if any, is last."""
 
@@ -194,7 +194,7 @@ class Family(ABC):
         return 0.0
 
 
-@dataclass(frozen=True)
+@record
 class CountFamily(Family):
     """A negative binomial with the variance ``mu + mu**2 / size``, for some size of each row."""
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._caching import cached_property
+from .._records import cached_property
 from .._typing import Array, Indices, Mask
 from .special import PLAIN_THETA, saturated_change
 

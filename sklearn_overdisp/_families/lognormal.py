@@ -4,12 +4,12 @@ Its last linear predictor is that effect's variance in each row: 0 where every g
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from .._records import record
 from .._typing import Array, Mask
 from .base import LOG_LIMIT, Etas, Family
 from .distributions import CountDistribution
@@ -22,7 +22,7 @@ _SPACING = 0.15
 _BATCH_ITEMS = 500_000
 
 
-@dataclass(frozen=True)
+@record
 class Lognormal:
     """The predictions of a family, averaged over new groups."""
 

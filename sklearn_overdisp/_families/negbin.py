@@ -1,10 +1,10 @@
 """The negative binomial whose variance is quadratic in the mean: NB2, as in ``MASS::glm.nb``."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from .._records import record
 from .._typing import Array
 from . import special
 from .base import CountFamily, Derivatives, Etas
@@ -17,7 +17,7 @@ _SMALL_THETA = 1e-6
 _LARGE_THETA = 100.0
 
 
-@dataclass(frozen=True)
+@record
 class NegativeBinomial(CountFamily):
     """The variance is ``mu + mu**2 / theta``."""
 

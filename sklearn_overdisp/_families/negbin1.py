@@ -3,11 +3,11 @@
 It is the quadratic one with the size ``mu * theta``, so its derivatives follow by the chain rule.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from .._records import record
 from .._typing import Array
 from . import special
 from .base import LOG_LIMIT, CountFamily, Derivatives, Etas
@@ -58,7 +58,7 @@ def _best_log_means(y: Array, log_theta: Any) -> Array:
     return np.asarray((low + high) / 2 - log_theta)
 
 
-@dataclass(frozen=True)
+@record
 class LinearNegativeBinomial(CountFamily):
     """The variance is ``mu + mu / theta``."""
 

@@ -1,18 +1,18 @@
 """The Poisson distribution, with a log link."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
+from .._records import record
 from .._typing import Array
 from . import special
 from .base import MEAN, CountFamily, Derivatives, Etas
 from .counts import Counts
 
 
-@dataclass(frozen=True)
+@record
 class Poisson(CountFamily):
     """The variance is the mean."""
 

@@ -3,13 +3,13 @@
 The linear predictors are the count part's log mean, a logit, and the count part's log theta.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.special import expit, log_expit
 
-from .._caching import cached_property
+from .._records import cached_property, record
 from .._typing import Array, Indices, Mask
 from .base import (
     CERTAIN,
@@ -52,7 +52,7 @@ def _joined(counts: Counts, in_events: Any, more: Array, at: Indices) -> Any:
     return result
 
 
-@dataclass(frozen=True)
+@record
 class ZeroModified(Family):
     """A family that rescales the chances of all the positive counts by one factor."""
 
@@ -112,7 +112,7 @@ class ZeroModified(Family):
         return Derivatives(events.loglike, [scores[0], None, *scores[1:]], curvatures)
 
 
-@dataclass(frozen=True)
+@record
 class ZeroInflated(ZeroModified):
     """A mixture of a count and an excess zero. The logit is that of the excess zero."""
 
@@ -201,7 +201,7 @@ class ZeroInflated(ZeroModified):
         return (edge.top + edge.tail) / (_STEEP_LOGIT * allowance)
 
 
-@dataclass(frozen=True)
+@record
 class Hurdle(ZeroModified):
     """A logit for whether the count is positive, and a count that is truncated at zero if so."""
 

@@ -1,16 +1,16 @@
 """The estimates of one linear predictor, and what may be said of them."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 
-from .._caching import cached_property
 from .._optimize.basis import Basis
+from .._records import cached_property, record
 from .._typing import Array, Indices, Mask
 from .rank import Rank
 
 
-@dataclass(frozen=True)
+@record
 class Estimates:
     """Coefficients by slot. The fields are arrays and plain values, for saving."""
 

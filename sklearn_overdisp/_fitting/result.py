@@ -1,6 +1,6 @@
 """Describe a solution: its boundaries, its estimates, and the sums that inference needs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from .._optimize.information import Information
 from .._optimize.objective import Objective
 from .._optimize.penalties import Steadying
 from .._optimize.solver import Solution, Status
+from .._records import record
 from .._typing import Array
 from .boundaries import Divergence, count_part_size, find_divergence
 from .estimates import Estimates
@@ -37,7 +38,7 @@ class Integrated(NamedTuple):
     """The fields of a `GroupEffects`; none without random terms."""
 
 
-@dataclass(frozen=True)
+@record
 class Fit:
     """The result of a fit."""
 

@@ -7,7 +7,6 @@ no row contradicts the answer, so that the rows are never gathered in one place.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -17,6 +16,7 @@ from scipy.optimize import linprog
 
 from .._backends.rows import Block, Rows, Span
 from .._families.base import Part
+from .._records import record
 from .._typing import Array, Mask, Sparse
 
 Sides = Callable[[Block], Array]
@@ -101,7 +101,7 @@ def _leaving_still(gains: Sparse) -> Sparse:
     return sparse.hstack([identity[:, ~touched], identity[:, touched] @ sparse.csr_array(inner)])
 
 
-@dataclass(frozen=True)
+@record
 class Cone:
     """The directions in which the likelihood rises without end."""
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from .._families.base import Family
 from .._optimize.basis import Basis
 from .._optimize.model import Model
 from .._optimize.penalties import ElasticNet
+from .._records import record
 from .._typing import Array, Indices
 
 INTERCEPT_ONLY: Indices = np.zeros(1, np.intp)
@@ -37,7 +38,7 @@ class Latent(NamedTuple):
         return bool(self.n_groups or self.smooths)
 
 
-@dataclass(frozen=True)
+@record
 class Specification:
     """A family, the terms of each of its parameters, and the penalty on them."""
 

@@ -1,12 +1,13 @@
 """The covariance of the estimates, and the errors that it gives."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from .._fitting.estimates import Estimates
+from .._records import record
 from .._typing import Array
 
 CLUSTERED = ("cluster", "CR1")
@@ -16,7 +17,7 @@ FULL_LEVERAGE = 1 - 1e-9
 ROUNDING = 1e-10
 
 
-@dataclass(frozen=True)
+@record
 class Covariance:
     """The covariance of some parameters, and the directions in which it is not known."""
 

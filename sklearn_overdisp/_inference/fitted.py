@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +10,13 @@ import numpy as np
 from .._backends.design import Design
 from .._backends.rows import cut, for_each
 from .._backends.threads import all_cores
-from .._caching import cached_property
 from .._data.schema import Schema
 from .._families.base import Family
 from .._families.lognormal import Lognormal
 from .._fitting.estimates import Estimates
 from .._optimize.model import Model
 from .._optimize.penalties import ElasticNet
+from .._records import cached_property, record
 from .._typing import Array, Indices
 from .covariance import Covariance
 from .groups import GroupEffects
@@ -31,7 +31,7 @@ class NewRows(NamedTuple):
     zero_offset: Array | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Fitted:
     """All that an estimator keeps of its fit. It holds no rows."""
 

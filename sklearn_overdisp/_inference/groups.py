@@ -1,6 +1,6 @@
 """The fitted random effects, and what they add to new rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ from .._backends.design import Design
 from .._backends.rows import MemoryRows, Rows
 from .._data.schema import INTERCEPT, Schema
 from .._fitting.rank import column_moments
+from .._records import record
 from .._typing import Array, Indices, Mask
 
 
-@dataclass(frozen=True)
+@record
 class GroupEffects:
     """The groups' effects, as a factor times a standard normal u that has a mode in each group.
 

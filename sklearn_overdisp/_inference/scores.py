@@ -1,11 +1,10 @@
 """D²: the share of the Poisson deviance that predictions explain."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from .._data.survey import Chunk
 from .._families.special import half_deviance
+from .._records import record
 from .._typing import Array
 from .fitted import Fitted
 from .predictions import expected_counts
@@ -14,7 +13,7 @@ from .predictions import expected_counts
 _ROUNDING = 1e-14
 
 
-@dataclass(frozen=True)
+@record
 class Deviances:
     """Half the Poisson deviance of some rows. Adding two joins their rows."""
 

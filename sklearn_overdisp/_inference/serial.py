@@ -1,10 +1,10 @@
 """Newey and West's covariance for rows in their order."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
+from .._records import record
 from .._typing import Array
 
 
@@ -33,7 +33,7 @@ def _windows(rows: Array, lags: int) -> Array:
     return np.asarray(windows.T @ windows / (lags + 1))
 
 
-@dataclass(frozen=True)
+@record
 class Lagged:
     """Bartlett-weighted products of consecutive rows' scores. Adding two joins them, in order."""
 

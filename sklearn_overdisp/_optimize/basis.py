@@ -1,14 +1,12 @@
 """Well-conditioned coordinates for a model's terms."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from .._caching import cached_property
+from .._records import cached_property, record
 from .._typing import Array, Indices, Mask
 
 
-@dataclass(frozen=True)
+@record
 class Basis:
     """The columns that the solver sees: one for each estimated term.
 

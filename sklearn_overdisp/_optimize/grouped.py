@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from .._backends.design import sum_by
-from .._caching import cached_property
+from .._records import cached_property
 from .._typing import Array, Indices, Sparse
 from .information import Information, cholesky
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from .._caching import cached_property
+from .._records import cached_property
 from .._typing import Array, Indices
 
 _LARGE = 150

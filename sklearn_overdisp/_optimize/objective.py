@@ -1,13 +1,13 @@
 """The penalised log-likelihood and its derivatives, from one pass over the rows."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._backends.rows import Block, Rows, Span
-from .._caching import cached_property
+from .._records import cached_property, record
 from .._typing import Array
 from .information import Information
 from .model import Model
@@ -30,7 +30,7 @@ class Point(NamedTuple):
     """The range of each linear predictor."""
 
 
-@dataclass(frozen=True)
+@record
 class Objective:
     """What a solver maximises."""
 

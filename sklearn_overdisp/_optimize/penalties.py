@@ -1,10 +1,10 @@
 """Penalties on the coefficients, and the inference that each allows."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from .._records import record
 from .._typing import Array, Indices
 from .model import Model
 
@@ -14,7 +14,7 @@ BIASED = (
 )
 
 
-@dataclass(frozen=True)
+@record
 class ElasticNet:
     """``alpha (l1_ratio |b|₁ + (1 - l1_ratio) |b|² / 2)`` on the slopes, for each unit of weight.
 
@@ -61,7 +61,7 @@ class ElasticNet:
         return Penalty(quadratics, slopes)
 
 
-@dataclass(frozen=True)
+@record
 class Steadying:
     """A weak quadratic penalty on some parts, which the data alone do not determine."""
 

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
 
 from .._backends.rows import Span
+from .._records import record
 from .._typing import Array
 from .objective import Objective, Point
 from .steps import Curvature, Step
@@ -26,7 +26,7 @@ _DEAR = 1.5
 _WILD = 20.0
 
 
-@dataclass(frozen=True)
+@record
 class Control:
     """When to stop, and where to report progress."""
 

@@ -1,6 +1,6 @@
 """The schema of a model with a formula."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -9,12 +9,12 @@ from scipy import sparse
 
 from .._backends.design import Design, Layout
 from .._backends.rows import add
-from .._caching import cached_property
 from .._data.columns import Labelled, Table, is_frame, read_table
 from .._data.frames import named_columns
 from .._data.headers import absent_column
 from .._data.schema import INTERCEPT, Factor, Schema, Smooth, Term, check_unseen, level_codes
 from .._data.survey import Chunk
+from .._records import cached_property, record
 from .._typing import Array, Data, Indices, Mask
 from .._warnings import listing
 from .coding import CodedTerm, Coding, Variable, is_smooth
@@ -58,7 +58,7 @@ def add_offsets(offsets: dict[str, list[Expression]], chunk: Chunk) -> Chunk:
     return replace(chunk, vectors=vectors, columns=columns)
 
 
-@dataclass(frozen=True)
+@record
 class FormulaSchema(Schema):
     """The terms are a formula's. ``names`` has only the columns that the model uses."""
 

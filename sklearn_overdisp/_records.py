@@ -1,9 +1,19 @@
-"""A cached property that takes no lock."""
+"""Records that are cheap to make, and a cached property that takes no lock."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar, dataclass_transform
 
 T = TypeVar("T")
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def record(cls: type[T]) -> type[T]:
+    """Make a dataclass whose fields never change, and leave it to mypy to see to that.
+
+    A frozen dataclass takes three times as long to make, and a small fit makes dozens.
+    """
+    return dataclass(cls, unsafe_hash=True)
 
 
 class cached_property(Generic[T]):
