@@ -20,6 +20,7 @@ from .threads import spread
 
 BLOCK_ROWS = 65_536
 _BLOCK_ITEMS = 1_000_000
+_LEAST_BLOCK = 2_048
 
 
 @record
@@ -295,6 +296,8 @@ def gather(picks: Sequence[tuple[Block, Indices | slice]]) -> Block:
 
 def for_each(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     """Apply a function to every item, on all the cores that are on offer."""
+    if len(items) == 1:
+        return [function(items[0])]
     runs = spread(lambda run: [function(item) for item in run], items)
     return [result for run in runs for result in run]
 
@@ -302,10 +305,12 @@ def for_each(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
 def cut(design: Design, most_rows: int = BLOCK_ROWS) -> list[slice]:
     """Cut rows into blocks that stay in the cache, but outweigh their pieces of XᵀWX."""
     layout, n_rows = design.layout, design.n_rows
+    if n_rows <= _LEAST_BLOCK:
+        return [slice(0, n_rows)]
     if sparse.issparse(design.numeric):
         length = max(most_rows, layout.n_numeric**2 // 8)
     else:
-        length = max(min(most_rows, _BLOCK_ITEMS // max(layout.n_numeric, 1)), 2_048)
+        length = max(min(most_rows, _BLOCK_ITEMS // max(layout.n_numeric, 1)), _LEAST_BLOCK)
     tables = sum(layout.sizes) ** 2 - sum(size**2 for size in layout.sizes)
     count = max(1, -(-n_rows // max(length, tables // 4)))
     count += count % 2 if count > 1 else 0

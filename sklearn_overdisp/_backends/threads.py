@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
@@ -35,11 +35,15 @@ def _libraries() -> Any:
     return ThreadpoolController()
 
 
-@contextmanager
-def all_cores(wanted: bool = True) -> Iterator[None]:
+def all_cores(wanted: bool = True) -> AbstractContextManager[None]:
     """Move the cores that BLAS may use from BLAS to `spread`, for the duration."""
+    return _take_cores() if wanted else nullcontext()
+
+
+@contextmanager
+def _take_cores() -> Iterator[None]:
     cores = _cores
-    if not wanted or not cores.acquire(blocking=False):
+    if not cores.acquire(blocking=False):
         yield
         return
     try:

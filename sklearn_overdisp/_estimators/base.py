@@ -203,11 +203,12 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             )
             raise ValueError(f"{what} have no robust covariance. Use cov_type='model', or {other}.")
 
-    def _control(self) -> Control:
+    def _control(self, weight_kind: str = "prior") -> Control:
         def report(message: str) -> None:
             print(f"[{type(self).__name__}] {message}", flush=True)
 
-        return Control(self.tol, self.max_iter, report if self.verbose else None)
+        repeated = weight_kind == "frequency"
+        return Control(self.tol, self.max_iter, report if self.verbose else None, repeated=repeated)
 
     def _penalty(self) -> ElasticNet:
         return ElasticNet(float(self.alpha), float(self.l1_ratio))
@@ -222,17 +223,16 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
 
     def _solve(self, training: Training, earlier: Fitted | None) -> Fitted:
         """Fit the model, from an earlier fit if that had the same terms and finite estimates."""
-        specification = replace(
-            self._specification(training.schema),
-            latent=latent_of(training.schema, self._quasi, training.weight_kind),
-        )
+        specification = self._specification(training.schema)
+        if latent := latent_of(training.schema, self._quasi, training.weight_kind):
+            specification = replace(specification, latent=latent)
         specification.check_size(robust=self.cov_type != "model")
         start = None
         if earlier is not None and earlier.schema.slot_names == training.schema.slot_names:
             parts = earlier.linear_parts
             if len(parts) == specification.n_linear and not any(part.flat.size for part in parts):
                 start = Earlier([part.coef for part in parts], earlier.theta)
-        control = replace(self._control(), repeated=training.weight_kind == "frequency")
+        control = self._control(training.weight_kind)
         fit = fit_model(specification, training.rows, control, start)
         return self._conclude(training, fit)
 

@@ -267,7 +267,7 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
         test["y"] = training.schema.response() if test["y"] is None else test["y"]
         judge = None
         for model, alphas in zip(models, grids, strict=True):
-            control = replace(model._control(), repeated=training.weight_kind == "frequency")
+            control = model._control(training.weight_kind)
             control.say(f"fold {number + 1}, l1_ratio {model.l1_ratio:g}")
             path = follow_path(
                 model._specification(training.schema),

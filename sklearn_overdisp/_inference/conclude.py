@@ -97,7 +97,7 @@ def _null_deviance(training: Training, fit: Fit) -> float:
     model, sums = fit.objective.model, fit.sums
     if not model.family.has_deviance:
         return np.nan
-    held = model.with_theta(fit.theta)
+    held = model.with_theta(fit.theta) if model.free_theta else model
     if model.n_linear > 1:
         held = replace(held, held=(fit.parts[-1].coef,))
     null = null_loglike(training.rows, held, _has_constant(training), sums.deviance)
@@ -120,9 +120,9 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None, quas
     sampling = sampling_of(objective.rows, training.weight_kind, cov_type, spent, sums.pearson)
     if integrated is not None and sampling.df_resid < 0.01:  # The curves go through every row.
         sampling = sampling._replace(df_resid=0.0)
-    sampling = sampling._replace(
-        ways=sum(role in training.schema.roles for role in CLUSTER_ROLES), lags=lags
-    )
+    if cov_type != "model":
+        ways = sum(role in training.schema.roles for role in CLUSTER_ROLES)
+        sampling = sampling._replace(ways=ways, lags=lags)
     if cov_type == "HAC" and sampling.repeated:
         raise ValueError("cov_type='HAC' needs each row to be one time, so not frequency weights.")
     covariance = estimate_covariance(

@@ -7,6 +7,7 @@ rate has 0. It is estimated as the coefficient of ``log(size)`` beside the model
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
@@ -129,19 +130,19 @@ def _trend(rows: Rows, coef: Array, on_weight: bool) -> int:
 
     This is one weighted regression on three columns, and spares sound data the whole estimate.
     """
-    sums = rows.sum(partial(_trend_sums, coef, on_weight))
-    if not sum(sums.diagonal().tolist()) < 1e100:  # The fit is wild, or did not converge.
+    sums = rows.sum(partial(_trend_sums, coef, on_weight)).tolist()
+    total = sums[0][0]
+    if not total + sums[1][1] + sums[2][2] + sums[3][3] < 1e100:  # The fit is wild.
         return 0
-    total = sums.item(0, 0)
-    level = sums.item(0, -1) / total
-    for _ in ("constant", "fitted rate"):  # Regress the later columns on each of these in turn.
-        first, sums, length = sums[:1, 1:], sums[1:, 1:], sums.item(0, 0)
-        if length > 1e-9 * total:
-            sums = sums - first.T.dot(first / length)
-    (spread, product), (_, squares) = sums.tolist()
+    level = sums[0][3] / total
+    for k in (0, 1):  # Regress the later columns on the constant, and then on the fitted rate.
+        if sums[k][k] > 1e-9 * total:
+            for a, b in combinations_with_replacement(range(k + 1, 4), 2):
+                sums[a][b] -= sums[k][a] * sums[k][b] / sums[k][k]
+    spread, product, squares = sums[2][2], sums[2][3], sums[3][3]
     # The slope is at least 0.1, and twice its quasi-Poisson error.
     clear = abs(product) > 0.1 * level * spread and product**2 * rows.n_rows > 4 * spread * squares
-    return int(np.sign(product)) if clear and spread > 1e-9 * total else 0
+    return (1 if product > 0 else -1) if clear and spread > 1e-9 * total else 0
 
 
 def check_exponents(training: Training, asked: str, coef: Array) -> None:

@@ -49,25 +49,25 @@ class Curvature:
 
     def newton(self, point: Point, fixed: Array | None) -> Step:
         """Return the Newton step, or the limited-memory BFGS step once there are secants."""
-        hold_theta = fixed is not None and fixed[self.n_coef :].any()
+        hold_theta = fixed is not None and len(fixed) > self.n_coef and fixed[-1] != 0
         held = None if fixed is None or hold_theta else fixed[: self.n_coef]
         gradient, shares = point.gradient, []
         for move, change in reversed(self._secants):
-            shares.append(move @ gradient)
-            gradient = gradient - shares[-1] * change
-        result, slope, regular = self.solve(gradient[: self.n_coef], held), 0.0, True
-        if len(gradient) > self.n_coef:
-            mixed = self.information[-1, :-1]
-            slope, shift = float(gradient[-1] - mixed.dot(result)), 0.0
+            shares.append((move.dot(gradient), move, change))
+            gradient = gradient - shares[-1][0] * change
+        if len(gradient) == self.n_coef:
+            result, slope, regular = self.solve(gradient, held), 0.0, True
+        else:
+            result, mixed, regular = np.zeros(len(gradient)), self.information[-1, :-1], True
+            result[:-1] = own = self.solve(gradient[:-1], held)
+            slope = float(gradient[-1] - mixed.dot(own))
             if not hold_theta:
                 follow = self.solve(mixed, held)
-                shift, regular = _theta_step(
-                    slope, float(self.information[-1, -1] - mixed.dot(follow))
-                )
-                result = result - shift * follow
-            result = np.concatenate([result, [shift]])
-        for (move, change), share in zip(self._secants, reversed(shares), strict=True):
-            result = result + (share - change @ result) * move
+                curvature = float(self.information[-1, -1] - mixed.dot(follow))
+                shift, regular = _theta_step(slope, curvature)
+                result[:-1], result[-1] = own - shift * follow, shift
+        for share, move, change in reversed(shares):
+            result = result + (share - change.dot(result)) * move
         return Step(result, float(point.gradient.dot(result)), regular, slope)
 
     def proximal(self, point: Point, hold_theta: bool, slopes: Array, concave: bool) -> Step:
