@@ -131,6 +131,11 @@ class Family(ABC):
         return False
 
     @property
+    def is_canonical(self) -> bool:
+        """Whether the logarithm is the canonical link, so that each row's curvature is its mean."""
+        return False
+
+    @property
     def has_deviance(self) -> bool:
         """Whether the mean is the only link to the data, so that deviances and leverages exist."""
         return False

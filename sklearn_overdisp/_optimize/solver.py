@@ -174,7 +174,8 @@ def maximise(
         elif not done:
             second = not reuse or not step.regular
             second = second or _worth_forming(objective, point, size, rate * (n_iter > 1), control)
-            trial = _search(objective, point, step, noise, second)
+            bend = 0.0 if fixed is not None else _overshoot(objective, point, step, curvature)
+            trial = _search(objective, point, step, bend, noise, second)
             if trial is None and not fresh:
                 trial = objective(point.params)
             if trial is None:  # Either rounding hides the little that is left to gain, or not.
@@ -215,15 +216,41 @@ def _worth_forming(
     return bool(steps > cost + 1.5 and (near or rate > 0.3))
 
 
+def _overshoot(objective: Objective, point: Point, step: Step, curvature: Curvature) -> float:
+    """Return how far a Newton step overshoots in the intercept, where that is known.
+
+    The step takes exp(d) for 1 + d, where d is the change in a row's log mean. So the total of
+    Poisson means comes out too high, by half the weighted variance of d on the log scale.
+    """
+    model = objective.model
+    if (
+        objective.shrinkage
+        or not model.family.is_canonical
+        or 0 not in model.bases[0].slots[:1].tolist()
+    ):
+        return 0.0
+    total = curvature.information.item(0, 0)
+    if not total > 0:
+        return 0.0
+    mean = point.gradient.item(0) / total
+    return max(step.decrement / total - mean * mean, 0.0) / 2
+
+
 def _search(
-    objective: Objective, point: Point, step: Step, noise: float, second: bool
+    objective: Objective, point: Point, step: Step, bend: float, noise: float, second: bool
 ) -> Point | None:
-    """Shorten a step until it gains, and until no linear predictor leaps out of its range."""
+    """Shorten a step until it gains, and until no linear predictor leaps out of its range.
+
+    The path is a parabola, which ends with the intercept lowered by ``bend``.
+    """
     if not math.isfinite(step.decrement):
         return None
     share, move = 1.0, step.move
     for _ in range(_MOST_HALVINGS):
-        trial = objective(point.params + move, second)
+        params = point.params + move
+        if bend:
+            params[0] -= share * share * bend
+        trial = objective(params, second)
         leap = max(map(_leap, point.ranges, trial.ranges))
         gains = trial.value >= point.value - noise + _SUFFICIENT * share * step.decrement
         if leap <= 1 and gains and math.isfinite(sum(trial.gradient.tolist())):
