@@ -19,8 +19,6 @@ class Counts:
     def __init__(self, y: Array, weight: Array | None = None) -> None:
         self.y, self.weight = y, weight
         self.weighted = self.weigh(y)
-        # Over few rows, a product with ones takes a third of the time of a sum.
-        self._times = _ONES[: len(y)] if weight is None and len(y) <= len(_ONES) else weight
         self.largest = float(y[y.argmax()]) if len(y) else 0.0
         whole = y.astype(np.intp) if self.largest <= MODERATE else None
         self._table = None  # The total weight of the counts 0, 1, 2 and so on, if all are whole.
@@ -42,7 +40,11 @@ class Counts:
 
     def total(self, values: Array) -> float:
         """Return the weighted sum of the rows' values."""
-        return float(values.sum() if self._times is None else values.dot(self._times))
+        if self.weight is not None:
+            return float(values.dot(self.weight))
+        # Over few rows, a product with ones takes a third of the time of a sum.
+        n = len(values)
+        return float(values.dot(_ONES[:n]) if n <= len(_ONES) else values.sum())
 
     def are_moderate(self, mean: Array) -> bool:
         """Tell whether the counts and their means allow the short form of the deviance."""
