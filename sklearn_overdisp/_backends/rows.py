@@ -139,7 +139,7 @@ def block_totals(block: Block) -> tuple[Any, ...]:
         Span(1.0, 1.0) if counts.weight is None else Span.of(counts.weight),
         offsets,
         LogSum(float(np.log(exposure)) + offsets.high),
-        int(np.count_nonzero(values % 1)),
+        int(not counts.are_whole),
     )
 
 

@@ -41,6 +41,7 @@ from .._warnings import warn
 from .reporting import ReportingMixin
 from .saved import SavedMixin, from_state, to_state
 
+_BOOLEANS = bool, np.bool_
 NO_ELASTIC_NET = (
     "Random effects and smooths choose their own penalty, so they cannot be combined with the "
     "elastic net. Set alpha=0."
@@ -49,7 +50,8 @@ NO_ELASTIC_NET = (
 
 def check_number(name: str, value: Any, low: float, high: float, kind: type = Real) -> None:
     """Raise a ValueError unless a parameter is a number in a closed range."""
-    if isinstance(value, bool) or not isinstance(value, kind) or not low <= value <= high:  # type: ignore[operator]
+    plain = int if kind is Integral else float  # It is far quicker to test for than the kind.
+    if isinstance(value, bool) or not isinstance(value, (plain, kind)) or not low <= value <= high:  # type: ignore[operator]
         what = "an integer" if kind is Integral else "a number"
         span = f"from {low:g} to {high:g}" if high < 1e300 else f"of at least {low:g}"
         raise ValueError(f"{name} must be {what} {span}, not {value!r}.")
@@ -129,7 +131,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         check_number("max_iter", self.max_iter, 1, np.inf, Integral)
         check_number("tol", self.tol, 0, 1e300)
         for name in ("fit_intercept", "warm_start"):
-            if not isinstance(getattr(self, name), bool | np.bool_):
+            if not isinstance(getattr(self, name), _BOOLEANS):
                 raise ValueError(f"{name} must be True or False, not {getattr(self, name)!r}.")
         if not isinstance(self.formula, str | None):
             raise ValueError(f"formula must be text, such as 'y ~ a * b', not {self.formula!r}.")
@@ -269,7 +271,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         self
             The fitted estimator. If the fit raises, the estimator is left unfitted.
         """
-        warm = isinstance(self.warm_start, bool | np.bool_) and self.warm_start
+        warm = isinstance(self.warm_start, _BOOLEANS) and self.warm_start
         earlier = self._fitted() if warm and self.__sklearn_is_fitted__() else None
         forget_fit(self)
         self._check_parameters()

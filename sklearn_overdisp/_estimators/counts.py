@@ -13,7 +13,6 @@ from .._data.schema import Schema
 from .._data.training import Amend, Source
 from .._families.base import Family
 from .._families.names import COUNT_FAMILIES
-from .._families.poisson import Poisson
 from .._fitting.specification import Specification
 from .._inference import dask_predictions
 from .._inference.results import check_choice
@@ -80,7 +79,7 @@ class LogLinearModel(CountModel):
         return super()._source(X, keys, given, amend)
 
     def _family(self) -> Family:
-        return Poisson()
+        return COUNT_FAMILIES["poisson"]
 
     def _mean(self, X: Data, given: dict[str, Data]) -> Data:
         return (

@@ -1,6 +1,7 @@
 """The saved form of a fit, which is arrays and plain values, and migrations from older ones."""
 
 import inspect
+import sys
 from functools import cache
 from typing import Any
 
@@ -37,11 +38,15 @@ _COVARIANCE = "matrix unknown kind n_clusters fell_back ways one_way_stands_in l
 _GROUPS = "whitenings factors modes follow covariances"
 _FAMILY_NAMES = {family: name for name, family in FAMILIES.items()}
 _KINDS = {cls: (kind, f"{_SCHEMA} {own}") for kind, (cls, own) in _SCHEMAS.items()}
-_split = cache(str.split)
 
 
 def _stored(record: Any, keys: str) -> dict[str, Any]:
     return {key: getattr(record, key) for key in _split(keys)}
+
+
+@cache
+def _split(keys: str) -> tuple[str, ...]:
+    return tuple(map(sys.intern, keys.split()))  # Python finds an interned attribute name faster.
 
 
 def to_state(fitted: Fitted) -> dict[str, Any]:

@@ -46,6 +46,11 @@ class Counts:
         n = len(values)
         return float(values.dot(_ONES[:n]) if n <= len(_ONES) else values.sum())
 
+    @property
+    def are_whole(self) -> bool:
+        """Whether no count has a fraction."""
+        return self._table is not None or not (self.values % 1).any()
+
     def are_moderate(self, mean: Array) -> bool:
         """Tell whether the counts and their means allow the short form of the deviance."""
         return self.largest <= MODERATE and (not len(mean) or mean[mean.argmax()] <= MODERATE)

@@ -41,7 +41,7 @@ def _remainder(x: Array) -> Array:
 
 def poisson_saturated(y: Array) -> Array:
     """Return the Poisson log-probability of each positive ``y`` at the mean ``y``."""
-    if y.max(initial=0.0) < _PLAIN_COUNT:
+    if not len(y) or y[y.argmax()] < _PLAIN_COUNT:
         return np.asarray(y * np.log(y) - y - gammaln(y + 1))
     return -_remainder(y)[0] - (_LOG_2PI + np.log(y)) / 2
 

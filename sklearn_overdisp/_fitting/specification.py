@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import field
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +37,9 @@ class Latent(NamedTuple):
         return bool(self.n_groups or self.smooths)
 
 
+_NO_LATENT = Latent()
+
+
 @record
 class Specification:
     """A family, the terms of each of its parameters, and the penalty on them."""
@@ -48,7 +50,7 @@ class Specification:
     theta: float | None = None
     """The value of theta, if it is given."""
     penalty: ElasticNet = _NO_PENALTY
-    latent: Latent = field(default_factory=Latent)
+    latent: Latent = _NO_LATENT
 
     @staticmethod
     def of(
@@ -90,9 +92,10 @@ class Specification:
 
     def model(self, bases: Sequence[Basis]) -> Model:
         """Return the model that has a basis for each of those."""
-        constant = [Basis.plain(INTERCEPT_ONLY, len(bases[0].recipes))]
+        if len(bases) < len(self.terms):
+            bases = [*bases, Basis.plain(INTERCEPT_ONLY, len(bases[0].recipes))]
         held = () if self.theta is None else (math.log(self.theta),)
-        return Model(self.family, (*bases, *constant)[: len(self.terms)], held)
+        return Model(self.family, tuple(bases), held)
 
 
 class Earlier(NamedTuple):

@@ -91,10 +91,10 @@ def find_support(specification: Specification, rows: Rows) -> Support:
     # rows are proof enough.
     if (bases := _sound_bases(rows.sample, terms)) is not None:
         return Support(rows, [PartSupport(basis) for basis in bases], rows.sample)
-    kept, parts = rows, list[PartSupport]()
     among_events = _each(lambda slots: judge_rank(rows, slots, has_events), terms)
     if not any(len(rank.dropped) for rank in among_events):
         return Support(rows, [PartSupport(rank.basis) for rank in among_events])
+    kept, parts = rows, list[PartSupport]()
     for part, slots, events in zip(specification.family.parts, terms, among_events, strict=False):
         whole = events if part.events_only or not len(events.dropped) else judge_rank(rows, slots)
         cone = None

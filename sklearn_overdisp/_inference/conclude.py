@@ -17,7 +17,7 @@ from .._typing import Array
 from .covariance import Covariance, Sampling, combine
 from .fitted import Fitted
 from .groups import GroupEffects, between_df
-from .pearson import variance_is_wrong, with_free_theta
+from .pearson import variance_is_wrong
 from .sandwich import effective_parameters, estimate_covariance
 from .smooths import describe_smooths
 
@@ -148,8 +148,7 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None, quas
         deviance=sums.deviance,
         null_deviance=_null_deviance(training, fit),
         pearson_chi2=sums.pearson,
-        wrong_variance=trusted
-        and variance_is_wrong(*with_free_theta(objective, fit.params, estimated), sampling),
+        wrong_variance=trusted and variance_is_wrong(fit, sampling),
         df_resid=sampling.df_resid,
         n_obs=training.n_obs,
         n_rows=training.rows.totals.n_rows,

@@ -82,7 +82,8 @@ def term_covariance(part: Estimates, covariance: Covariance) -> Array:
         result = part.basis.expand(part.basis.expand(covariance.matrix)[terms].T)[terms]
     else:
         result = covariance.matrix.copy()
-    result.flat[:: len(terms) + 1] = np.maximum(result.diagonal(), 0.0)
+    if any(variance < 0 for variance in result.diagonal().tolist()):
+        np.fill_diagonal(result, np.maximum(result.diagonal(), 0.0))
     blank = part.undefined[terms]
     if covariance.unknown.size:
         unknown = part.basis.expand(covariance.unknown)[terms]

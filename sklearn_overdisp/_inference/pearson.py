@@ -14,6 +14,7 @@ import numpy as np
 from scipy import stats
 
 from .._backends.rows import Block, Span
+from .._fitting.result import Fit
 from .._fitting.specification import INTERCEPT_ONLY
 from .._optimize.basis import Basis
 from .._optimize.model import Model
@@ -102,14 +103,15 @@ def farrington(objective: Objective, params: Array, repeated: bool, df: float) -
     return Farrington(float(statistic), df + shift, float(variance * left), max(steps.high, 0.0))
 
 
-def variance_is_wrong(objective: Objective, params: Array, sampling: Sampling) -> bool:
+def variance_is_wrong(fit: Fit, sampling: Sampling) -> bool:
     """Tell whether the dispersion is far enough from 1 to matter, and plainly not by chance."""
     low, high = _HARMLESS
     if not (sampling.dispersion < low or sampling.dispersion > high):
         return False
     if np.isinf(sampling.dispersion):
         return True
-    found = farrington(objective, params, sampling.repeated, sampling.df_resid)
+    at = with_free_theta(fit.objective, fit.params, fit.specification.estimates_theta)
+    found = farrington(*at, sampling.repeated, sampling.df_resid)
     below, above = found.tails()
     if sampling.dispersion < low:
         return bool(found.statistic < low * found.df and below < _PLAIN)

@@ -82,8 +82,9 @@ class Information:
         if not len(self.matrix):
             return self.matrix
         lower: Array = lapack.dpotri(self.factor, lower=True)[0]
-        lower.flat[:: len(lower) + 1] /= 2
-        return lower.T + lower
+        inverse = np.add(lower.T, lower, order="C")
+        inverse.ravel()[:: len(lower) + 1] = lower.diagonal()
+        return inverse
 
 
 def ordered_cholesky(matrix: Array, floor: Array) -> tuple[Array, Array]:
