@@ -20,6 +20,8 @@ _THETA_SETTLED = 0.1
 # A step has to gain this share of what it promises: Armijo's rule.
 _SUFFICIENT = 1e-4
 _MOST_HALVINGS = 60
+# The estimate of a step's overshoot is of the second order, and means nothing beyond this.
+_MOST_BEND = 2.0
 # The information is reused only if a pass that forms it costs this many that do not.
 _DEAR = 1.5
 # A start is wild if some mean exceeds the largest count by this much, on the log scale.
@@ -233,7 +235,8 @@ def _overshoot(objective: Objective, point: Point, step: Step, curvature: Curvat
     if not total > 0:
         return 0.0
     mean = point.gradient.item(0) / total
-    return max(step.decrement / total - mean * mean, 0.0) / 2
+    variance = step.decrement / total - mean * mean
+    return min(variance / 2, _MOST_BEND) if variance > 0 else 0.0
 
 
 def _search(
