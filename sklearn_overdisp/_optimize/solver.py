@@ -200,7 +200,7 @@ def close_enough(objective: Objective, control: Control) -> float:
     events = rows.least_share * totals.n_rows * totals.event_weight / totals.weight
     if objective.penalty.slopes is not None:  # No such step follows.
         events = 0.0
-    return control.tol * totals.unit * min(max(control.tol**0.5, 1e-5 * events), 10.0)
+    return control.tol * totals.unit * min(max(control.tol**0.75, 1e-5 * events), 10.0)
 
 
 def _worth_forming(
