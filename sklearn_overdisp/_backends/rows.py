@@ -1,5 +1,6 @@
 """Training rows, cut into blocks. All that a fit learns of them is a sum over the blocks."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -125,20 +126,21 @@ def block_totals(block: Block) -> tuple[Any, ...]:
     counts, offsets = block.counts, Span.of(block.offset)
     values, shares = counts.values, counts.shares
     exposure = counts.total(np.exp(block.offset - offsets.high))
+    events = float(shares.dot(values))
     return (
         len(counts.y),
         float(len(counts.y) if counts.weight is None else counts.weight.sum()),
-        float(shares.dot(values)),
+        events,
         float(shares.sum()),
-        float(shares.dot(values**2)),
+        float(shares.dot(values * values)),
         float(shares.dot(poisson_saturated(values))),
-        float(shares.dot(np.minimum(values, MODERATE))),
+        events if counts.largest <= MODERATE else float(shares.dot(np.minimum(values, MODERATE))),
         counts.y_log_y,
         float(counts.weighted.dot(block.offset)),
         Span.of(values),
         Span(1.0, 1.0) if counts.weight is None else Span.of(counts.weight),
         offsets,
-        LogSum(float(np.log(exposure)) + offsets.high),
+        LogSum(math.log(exposure) + offsets.high),
         int(not counts.are_whole),
     )
 

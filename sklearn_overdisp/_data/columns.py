@@ -1,7 +1,7 @@
 """Read arrays, sparse matrices and frames as tables of columns."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -124,7 +124,7 @@ def read_table(X: Data) -> Table:
         X = np.array(X, dtype=object)  # NumPy would turn the numbers beside text into text.
     if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f"):
         X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
-    named, names = names is not None, names or [f"x{j}" for j in range(X.shape[1])]
+    named, names = names is not None, names or list(_positional_names(X.shape[1]))
     single = frozenset(range(X.shape[1]) if X.dtype == np.float32 else ())
     if sparse.issparse(X):
         X = sparse.csr_array(X, dtype=np.float64)
@@ -135,6 +135,11 @@ def read_table(X: Data) -> Table:
         columns = [read_pandas(pd.Series(X[:, j]), f"Column {n!r}") for j, n in enumerate(names)]
         return Table(names, named, len(X), columns=columns)
     return Table(names, named, X.shape[0], matrix=X, single=single)
+
+
+@lru_cache(maxsize=8)
+def _positional_names(width: int) -> tuple[str, ...]:
+    return tuple(f"x{j}" for j in range(width))
 
 
 def _read_frame(X: Data) -> Table:

@@ -223,6 +223,8 @@ class ColumnSchema(Schema):
     def column_slots(self) -> dict[int, list[int]]:
         """The slots that have a coefficient, for each predictor in X's order."""
         slots = {j: [k] for k, j in enumerate(self.numeric, 1)}
+        if not self.levels:
+            return slots
         for j, span in self.level_slots.items():
             slots[j] = [
                 s for k, s in enumerate(span) if k != self.references[j] or j == self.in_full

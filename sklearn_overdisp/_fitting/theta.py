@@ -138,14 +138,16 @@ def find_peaks(
     rough = Control(max(1e-2, control.tol), control.max_iter)
     level, only_theta = min(math.log(first.theta), top), np.zeros(len(first.coef) + 1)
     only_theta[-1] = 1.0
+    summit = _ProfilePoint(np.append(first.coef, level), first.value, 0.0, first.information)
+    highest = first.value
 
     def is_hopeless(point: Point, step: Step) -> bool:
-        return abs(step.decrement) <= 0.02 * (max(peak.value for peak in peaks) - point.value)
+        return abs(step.decrement) <= 0.02 * (highest - point.value)
 
     for way in (-1, 1) if level < top else (-1,):
-        last = _ProfilePoint(np.append(first.coef, level), first.value, 0.0, first.information)
+        last = summit
         for _ in range(200):
-            bar = max(peak.value for peak in peaks) - slack
+            highest = max(peak.value for peak in peaks)
             start, guess = last.params + way * _SPACING * only_theta, None
             if objective.rows.gram_cost > 3 and len(last.information) == len(start):
                 change = _distance(objective, *np.exp([start[-1], last.params[-1]]))
@@ -159,13 +161,15 @@ def find_peaks(
             if turns or (at.slope <= 0 and at.value > last.value + 0.01 * unit):
                 best = max(last, at, key=lambda each: each.value).params
                 peaks.append(nearest_peak(objective, best[:-1], math.exp(best[-1]), control))
-            if _nothing_beyond(fit, at, way, bar):
+            if _nothing_beyond(fit, at, way, highest - slack):
                 break
             if way > 0 and at.params[-1] >= top:
                 if at.slope > 0:
                     peaks.append(_from_poisson(objective, fit.coef, control))
                 break
             last = at
+    if len(peaks) == 1:
+        return peaks
     kept: list[Solution] = []
     for peak in peaks:
         if all(_distance(objective, peak.theta, other.theta) > _SAME_PEAK for other in kept):

@@ -135,6 +135,8 @@ def maximise(
     tol = control.tol * objective.rows.totals.unit
     reuse = control.reuse and objective.rows.gram_cost > _DEAR
     moves_theta = model.constant_theta and (fixed is None or not fixed[-1])
+    plain = fixed is None and not objective.shrinkage and model.family.is_canonical
+    bends = plain and model.bases[0].slots[:1].tolist() == [0]
     point = objective(start, second=guess is None or not reuse)
     wild = not point.ranges[0].high < math.log(objective.rows.totals.counts.high) + _WILD
     if wild and (fixed is None or not fixed[: model.n_coef].any()):  # It came from other rows.
@@ -176,7 +178,7 @@ def maximise(
         elif not done:
             second = not reuse or not step.regular
             second = second or _worth_forming(objective, point, size, rate * (n_iter > 1), control)
-            bend = 0.0 if fixed is not None else _overshoot(objective, point, step, curvature)
+            bend = _overshoot(point, step, curvature.information) if bends else 0.0
             trial = _search(objective, point, step, bend, noise, second)
             if trial is None and not fresh:
                 trial = objective(point.params)
@@ -218,20 +220,13 @@ def _worth_forming(
     return bool(steps > cost + 1.5 and (near or rate > 0.3))
 
 
-def _overshoot(objective: Objective, point: Point, step: Step, curvature: Curvature) -> float:
-    """Return how far a Newton step overshoots in the intercept, where that is known.
+def _overshoot(point: Point, step: Step, information: Array) -> float:
+    """Return how far a Poisson model's Newton step overshoots in the intercept.
 
-    The step takes exp(d) for 1 + d, where d is the change in a row's log mean. So the total of
-    Poisson means comes out too high, by half the weighted variance of d on the log scale.
+    The step takes exp(d) for 1 + d, where d is the change in a row's log mean. So the total of the
+    means comes out too high, by half the weighted variance of d on the log scale.
     """
-    model = objective.model
-    if (
-        objective.shrinkage
-        or not model.family.is_canonical
-        or 0 not in model.bases[0].slots[:1].tolist()
-    ):
-        return 0.0
-    total = curvature.information.item(0, 0)
+    total = information.item(0, 0)
     if not total > 0:
         return 0.0
     mean = point.gradient.item(0) / total
