@@ -20,7 +20,7 @@ from .design import Design, Layout
 from .threads import spread
 
 BLOCK_ROWS = 65_536
-_BLOCK_ITEMS = 1_000_000
+_BLOCK_ITEMS = 600_000
 _LEAST_BLOCK = 2_048
 
 
