@@ -206,7 +206,11 @@ class Design:
 
     def tdot(self, values: Array) -> Array:
         """Return ``Xᵀ values``."""
-        parts: list[Any] = [[values.sum()], self.numeric_tdot(values)]
+        return self._complete(values, self.numeric_tdot(values))
+
+    def _complete(self, values: Array, numeric: Array) -> Array:
+        """Return `tdot`, given its entries for the numeric columns."""
+        parts: list[Any] = [[values.sum()], numeric]
         for k, size in enumerate(self.layout.sizes):
             parts.append(np.bincount(self.codes[k], self._scaled(k, values), size))
         if self.mixture is not None:
@@ -233,7 +237,7 @@ class Design:
         """Return the pieces of XᵀWX. They add up over blocks; `Layout.assemble` joins them."""
         sizes, codes, factors = self.layout.sizes, self.codes, range(len(self.codes))
         dense = isinstance(self.numeric, np.ndarray)
-        numeric = (_dense_gram if dense else _sparse_gram)(self.numeric, weight)
+        sums, numeric = (_dense_gram if dense else _sparse_gram)(self.numeric, weight)
         by_row = np.ascontiguousarray(self.numeric) if factors else None
         weights = [self._scaled(k, weight) for k in factors]
         squares = tuple(
@@ -253,7 +257,7 @@ class Design:
         if self.extra is not None:
             extra = np.array([self.tdot(weight * column) for column in self.extra.T])
         return None, (
-            self.tdot(weight)[: self.layout.n_slots],
+            self._complete(weight, sums)[: self.layout.n_slots],
             squares,
             numeric,
             mixed,
@@ -424,21 +428,24 @@ def _scratch(size: int) -> Array:
     return _local.space[:size]
 
 
-def _dense_gram(X: Array, weight: Array) -> Array:
-    gram = np.zeros((X.shape[1],) * 2)
+def _dense_gram(X: Array, weight: Array) -> tuple[Array, Array]:
+    """Return Xᵀw and XᵀWX, from one read of X."""
+    sums, gram = np.zeros(X.shape[1]), np.zeros((X.shape[1],) * 2)
     # A matrix times its own transpose costs BLAS half as much, but needs a real square root.
     root = np.sqrt(weight) if X.size > 10_000 and weight.min() >= 0 else None
     for rows in _stretches(*X.shape):
         part = X[rows].T
         scaled = _scratch(part.size).reshape(part.shape, order="F" if X.flags.c_contiguous else "C")
         np.multiply(part, (weight if root is None else root)[rows], out=scaled)
-        gram += np.dot(scaled, X[rows] if root is None else scaled.T)
-    return gram
+        sums += scaled.dot(np.ones(part.shape[1]) if root is None else root[rows])
+        gram += scaled.dot(X[rows] if root is None else scaled.T)
+    return sums, gram
 
 
-def _sparse_gram(X: Sparse, weight: Array) -> Array:
-    """Add up the products of each row's pairs of entries, taking rows of one length together.
+def _sparse_gram(X: Sparse, weight: Array) -> tuple[Array, Array]:
+    """Return Xᵀw and XᵀWX.
 
+    It adds up the products of each row's pairs of entries, taking rows of one length together.
     That is half the work of SciPy's product, which does not use the symmetry.
     """
     width, lengths = X.shape[1], np.diff(X.indptr)
@@ -452,4 +459,4 @@ def _sparse_gram(X: Sparse, weight: Array) -> Array:
             np.add.at(upper, (starts[k] + columns[k:]).ravel(), (weighted[k] * values[k:]).ravel())
     gram = upper.reshape(width, width)
     gram.flat[:: width + 1] /= 2
-    return gram + gram.T
+    return weight @ X, gram + gram.T
