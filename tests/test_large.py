@@ -106,3 +106,12 @@ def test_x_is_not_copied(convert, in_x):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < size / 2
+
+
+@pytest.mark.parametrize("seed", [41, 196, 254, 283, 331])
+def test_a_rare_column_converges_although_the_others_do_so_sooner(seed):
+    rng, n = np.random.default_rng(seed), 4_000
+    X = np.c_[rng.normal(size=n), np.arange(n) < 3]
+    y = rng.poisson(np.exp(1 + 0.1 * X[:, 0]))
+    y[0] = max(y[0], 1)
+    assert_at_the_maximum(QuasiPoissonRegressor().fit(X, y, exposure=np.ones(n)), X, y, np.ones(n))

@@ -62,8 +62,8 @@ def _if_inexact(fit: Fit, solution: Solution, control: Control) -> Solution | No
         basis = judge_rank(rows, basis.slots, weights, ridge).basis
         objective = replace(objective, model=replace(model, bases=(basis, *model.bases[1:])))
         params = np.append(basis.reduce(coef), params[len(basis) :])
-    elif solution.point.information is not None or (
-        fit.sums.gradient @ information.solve(fit.sums.gradient)
+    elif not solution.foretold or (
+        fit.sums.gradient.dot(information.solve(fit.sums.gradient))
         <= 100 * close_enough(objective, control)
     ):
         return None

@@ -67,6 +67,8 @@ class Solution(NamedTuple):
     """The last that was formed, or else the guess."""
     n_iter: int
     status: Status
+    foretold: bool = False
+    """Whether it converged on a forecast of the next step, which a last pass should then take."""
 
     @property
     def converged(self) -> bool:
@@ -158,18 +160,20 @@ def maximise(
         if control.report is not None:
             theta = f", theta {model.theta_at(point.params):.6g}" if moves_theta else ""
             control.say(f"step {n_iter}: loss {-point.value:.10g}, decrement {size:.2g}{theta}")
-        if fresh:
+        done = foretold = False
+        if not fresh:
+            # With an old matrix the decrements fall by a steady rate, which foretells the next.
+            enough = close_enough(objective, control)
+            foretold = n_iter > 1 and size <= max(100 * tol, 1e3 * enough) and size * rate <= enough
+        elif moves_theta and not (step.regular and abs(step.move[-1]) < _THETA_SETTLED):
+            done = size <= min(tol, noise) * 1e-3
+        else:
             # The error after a Newton step is about the decrement before it, in standard errors.
             done = size <= tol or (size <= noise and rate > 0.5)
             # Each step squares the rate, so one may be seen to leave nothing for the next.
-            if model.is_glm and slopes is None and size <= 1e4 * tol:
-                done = done or 0 < size * rate**2 <= 1e-6 * tol
-            if moves_theta and not (step.regular and abs(step.move[-1]) < _THETA_SETTLED):
-                done = size <= min(tol, noise) * 1e-3
-        else:
-            # With an old matrix the decrements fall by a steady rate, which foretells the next.
-            enough = close_enough(objective, control)
-            done = n_iter > 1 and size <= max(100 * tol, 1e3 * enough) and size * rate <= enough
+            if not done and model.is_glm and slopes is None and size <= 1e4 * tol:
+                foretold = 0 < size * rate**2 <= 1e-5 * tol
+        done = done or foretold
         trial, status = None, Status.CONVERGED
         if stop is not None and stop(point, step):
             status = Status.STOPPED
@@ -186,7 +190,8 @@ def maximise(
                 step = step._replace(move=np.zeros(len(start)), decrement=0.0)
                 status = Status.CONVERGED if size < 1e3 * noise else Status.STALLED
         if trial is None:
-            return Solution(objective, point, step, curvature.information, n_iter, status)
+            foretold = foretold and status is Status.CONVERGED and slopes is None
+            return Solution(objective, point, step, curvature.information, n_iter, status, foretold)
         if trial.information is None:
             curvature.learn(point, trial)
         point, previous = trial, size
