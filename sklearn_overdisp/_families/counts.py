@@ -32,7 +32,7 @@ class Counts:
         # The distinct positive counts, and the total weight of each.
         self.values, self.shares = values[present], totals[present]
         self.y_log_y = float(self.shares.dot(self.values * np.log(self.values)))
-        self._saturated: tuple[float, Array] = np.inf, np.zeros(3)
+        self._saturated: tuple[float, tuple[float, ...]] = np.inf, (0.0, 0.0, 0.0)
 
     def weigh(self, values: Array) -> Array:
         """Multiply each row's value by its weight."""
@@ -55,14 +55,14 @@ class Counts:
         """Tell whether the counts and their means allow the short form of the deviance."""
         return self.largest <= MODERATE and (not len(mean) or mean[mean.argmax()] <= MODERATE)
 
-    def saturated(self, theta: float) -> Array:
+    def saturated(self, theta: float) -> tuple[float, ...]:
         """Return the weighted total of `saturated_change`. The last result is kept for reuse."""
         last = self._saturated
         if last[0] != theta:
             if self._table is not None and self.largest < _SHORT_TABLE and theta < PLAIN_THETA:
                 total = self._tally.saturated_change(theta)
             else:
-                total = saturated_change(self.values, theta).dot(self.shares)
+                total = tuple(saturated_change(self.values, theta).dot(self.shares))
             last = self._saturated = theta, total
         return last[1]
 
@@ -102,10 +102,10 @@ class _Tally:
         self.net[0] = -self.above[0]
         self.events = table.dot(self.k)
 
-    def saturated_change(self, theta: float) -> Array:
+    def saturated_change(self, theta: float) -> tuple[float, ...]:
         """Return the weighted total of `special.saturated_change`."""
         above, net, at = self.above, self.net, self.k + theta
         logs, share = np.log(at), theta / at
         value = above.dot(logs) - net.dot(at * logs) + self.events
         slope = above.dot(share) - theta * net.dot(logs)
-        return np.array([value, slope, slope - above.dot(share * share) - theta * net.dot(share)])
+        return value, slope, slope - above.dot(share * share) - theta * net.dot(share)

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from .._records import record
-from .._typing import Array
 from . import special
 from .base import CountFamily, Derivatives, Etas
 from .counts import Counts
@@ -63,7 +62,7 @@ class NegativeBinomial(CountFamily):
     def best_loglike(self, counts: Counts, etas: Etas) -> float:
         """Return the log-likelihood where every mean is its count."""
         best = _saturated(counts, np.exp(etas[1]))[0]
-        return counts.total(best) if best.ndim else float(best)
+        return counts.total(best) if isinstance(best, np.ndarray) else float(best)
 
     def log_zero(self, etas: Etas, in_theta: bool) -> Derivatives:
         """Return ``-theta log(1 + mu / theta)``, with its derivatives."""
@@ -82,7 +81,7 @@ class NegativeBinomial(CountFamily):
         return {(0, 0): mu / (1 + mu / theta), (1, 1): special.size_information(mu, theta)}
 
 
-def _saturated(counts: Counts, theta: Any) -> Array:
+def _saturated(counts: Counts, theta: Any) -> Any:
     """Return `saturated_change` for each row, or its weighted total if theta is constant."""
     if not theta.ndim:
         return counts.saturated(float(theta))

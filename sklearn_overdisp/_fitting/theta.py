@@ -106,6 +106,14 @@ def nearest_peak(
     return _from_poisson(objective, coef, control)
 
 
+def _on_profile(fit: Solution, way: int) -> _ProfilePoint:
+    """Return the point that a climb with theta held reached, or was about to when it gave up."""
+    params, value = fit.point.params, fit.point.value
+    if fit.converged or fit.status is Status.STOPPED:
+        params, value = params + fit.step.move, value + fit.step.decrement / 2
+    return _ProfilePoint(params, value, way * fit.step.theta_slope, fit.information)
+
+
 def _nothing_beyond(fit: Solution, at: _ProfilePoint, way: int, bar: float) -> bool:
     """Tell whether the profile stays below ``bar`` from here on, in one direction.
 
@@ -117,7 +125,7 @@ def _nothing_beyond(fit: Solution, at: _ProfilePoint, way: int, bar: float) -> b
     if not fit.objective.model.is_glm:
         return at.slope < 0 and at.value + fit.step.decrement < bar - _FALL * rows.totals.unit
     theta = float(np.exp(at.params[-1]))
-    saturated, slope, _ = rows.sum(lambda block: block.counts.saturated(theta)).tolist()
+    saturated, slope, _ = rows.sum(lambda block: block.counts.saturated(theta))
     half_deviance = saturated - at.value
     if way > 0:
         return bool(-half_deviance - fit.step.decrement < bar)
@@ -136,10 +144,10 @@ def find_peaks(
         return [first]
     peaks, top, unit = [first], _top(objective), objective.rows.totals.unit
     rough = Control(max(1e-2, control.tol), control.max_iter)
-    level, only_theta = min(math.log(first.theta), top), np.zeros(len(first.coef) + 1)
+    coef, highest, level = first.coef, first.value, min(math.log(first.theta), top)
+    summit = _ProfilePoint(np.append(coef, level), highest, 0.0, first.information)
+    only_theta = np.zeros(len(summit.params))
     only_theta[-1] = 1.0
-    summit = _ProfilePoint(np.append(first.coef, level), first.value, 0.0, first.information)
-    highest = first.value
 
     def is_hopeless(point: Point, step: Step) -> bool:
         return abs(step.decrement) <= 0.02 * (highest - point.value)
@@ -153,9 +161,7 @@ def find_peaks(
                 change = _distance(objective, *np.exp([start[-1], last.params[-1]]))
                 guess = last.information * np.exp(way * change)
             fit = maximise(objective, start, rough, guess=guess, fixed=only_theta, stop=is_hopeless)
-            if fit.status is Status.STOPPED:  # Its next step foretells the profile well enough.
-                fit = fit._replace(status=Status.CONVERGED)
-            at = _ProfilePoint(fit.params, fit.value, way * fit.step.theta_slope, fit.information)
+            at = _on_profile(fit, way)
             # Between two points lies a peak if the profile turns down, or gains while falling.
             turns = last.slope > 0 and (at.slope <= 0 or at.value < last.value)
             if turns or (at.slope <= 0 and at.value > last.value + 0.01 * unit):
@@ -165,7 +171,7 @@ def find_peaks(
                 break
             if way > 0 and at.params[-1] >= top:
                 if at.slope > 0:
-                    peaks.append(_from_poisson(objective, fit.coef, control))
+                    peaks.append(_from_poisson(objective, at.params[:-1], control))
                 break
             last = at
     if len(peaks) == 1:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -132,10 +131,10 @@ class Fitted:
     @cached_property
     def model(self) -> Model:
         """The linear predictors, with theta free if the covariance includes it."""
-        model = Model(self.specified, tuple(part.basis for part in self.parts))
-        if len(self.parts) == len(self.specified.parts):
-            return model
-        return replace(model, held=(0.0,)).with_theta(self.theta)
+        bases = tuple(part.basis for part in self.parts)
+        if len(bases) == len(self.specified.parts):
+            return Model(self.specified, bases)
+        return Model.holding(self.specified, bases, self.theta)
 
     @property
     def linear_parts(self) -> tuple[Estimates, ...]:

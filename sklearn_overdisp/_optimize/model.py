@@ -52,16 +52,22 @@ class Model:
 
     def theta_at(self, params: Array) -> float:
         """Return theta, or the exponential of its intercept."""
+        if self.constant_theta:
+            return math.exp(params[-1])
         if self.free_theta:
             return math.exp(self.bases[-1].expand(params[self.spans[-1]])[0])
         return math.exp(np.ravel(self.held[0])[0]) if self.held else math.inf
 
-    def with_theta(self, theta: float) -> "Model":
-        """Hold theta at one value. At infinity that gives the family's limit."""
-        bases = self.bases[: len(self.bases) - self.free_theta]
+    @staticmethod
+    def holding(family: Family, bases: tuple[Basis, ...], theta: float) -> "Model":
+        """Return a model whose theta is held. At infinity that gives the family's limit."""
         if theta == math.inf:
-            return Model(self.family.limit, bases)
-        return Model(self.family, bases, (math.log(theta),))
+            return Model(family.limit, bases)
+        return Model(family, bases, (math.log(theta),))
+
+    def with_theta(self, theta: float) -> "Model":
+        """Hold theta at one value."""
+        return Model.holding(self.family, self.bases[: len(self.bases) - self.free_theta], theta)
 
     def load(self, block: Block, params: Array) -> tuple[Design, list[Any]]:
         """Return a block's design, loaded with the recipes, and the linear predictors."""
