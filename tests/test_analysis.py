@@ -303,3 +303,14 @@ def test_effect_of_a_skewed_column_behind_a_logarithm():
     assert analyze(model, X, y).marginal_effects(np.int64(0))["effect"].iloc[0] == pytest.approx(
         want
     )
+
+
+def test_a_quantile_residual_keeps_its_digits_in_both_tails():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(300, 1)), rng.poisson(100, 300)
+    y[:2] = 5, 260
+    model = NegBinRegressor(theta=1e3).fit(X, y)
+    counts = stats.nbinom(1e3, 1e3 / (1e3 + model.predict(X)))
+    found = np.asarray(analyze(model, X, y).residuals("quantile"))
+    assert stats.norm.ppf(counts.cdf(y - 1))[0] < found[0] < stats.norm.ppf(counts.cdf(y))[0] < -10
+    assert 10 < stats.norm.isf(counts.sf(y - 1))[1] < found[1] < stats.norm.isf(counts.sf(y))[1]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from scipy.special import gammaln
 
 from sklearn_overdisp._families.counts import Counts
@@ -103,3 +104,14 @@ def test_the_saturated_total_is_that_of_the_gamma_functions(y, theta):
     assert bend == pytest.approx(
         jacobian(lambda t: counts.saturated(np.exp(t[0]))[1], at), abs=1e-6
     )
+
+
+@pytest.mark.parametrize("theta", [0.2, 150.0, np.inf])
+def test_many_rows_with_one_theta_have_scipys_probabilities(theta):
+    rng = np.random.default_rng(0)
+    mu = rng.lognormal(1, 1, 1_000)
+    y = rng.poisson(mu)
+    want = stats.poisson(mu) if np.isinf(theta) else stats.nbinom(theta, theta / (theta + mu))
+    found = COUNT_FAMILIES["negbin"].distribution([np.log(mu), np.log(theta)])
+    assert_allclose(found.logpmf(y), want.logpmf(y), rtol=1e-10)
+    assert_allclose(found.logpmf(0 * y), want.logpmf(0 * y), rtol=1e-10)

@@ -67,8 +67,7 @@ class GoodnessOfFit(HypothesisTest):
 
 _GROUPED = (
     "There is no p-value: the groups' effects are fitted to these same rows, so the usual "
-    "reference "
-    "distribution does not hold. Compare models with lr_test or cross_compare instead."
+    "reference distribution does not hold. Compare models with lr_test or cross_compare instead."
 )
 
 
@@ -95,10 +94,12 @@ def residuals(bound: Bound, kind: str, random_state: Any = 0) -> Array:
         random_state = check_random_state(random_state)
     counts, share = distribution(bound.fitted, bound.etas), random_state.uniform(size=len(y))
     mass = counts.pmf(y)
-    below = np.maximum(counts.cdf(y - 1) + share * mass, 1e-300)
-    above = np.maximum(counts.sf(y) + (1 - share) * mass, 1e-300)
-    # Work from the nearer tail, where the digits are.
-    return np.where(below < above, 1, -1) * ndtri(np.minimum(np.minimum(below, above), 0.5))
+    tail = counts.cdf(y - 1) + share * mass
+    # Near 1 that has lost its digits, so there the upper tail takes its place.
+    far = tail > 0.999
+    own = (np.broadcast_to(each, y.shape)[far] for each in counts.args)
+    tail[far] = counts.dist.sf(y[far], *own) + (1 - share[far]) * mass[far]
+    return np.where(far, -1, 1) * ndtri(np.maximum(tail, 1e-300))
 
 
 def influence(bound: Bound) -> pd.DataFrame:

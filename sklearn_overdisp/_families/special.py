@@ -7,6 +7,7 @@ the first piece, which does not involve the mean. An infinite theta is the Poiss
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import digamma, gammaln, zeta
 
 from .._typing import Array
@@ -17,6 +18,7 @@ _LOG_2PI = float(np.log(2 * np.pi))
 _ENDLESS = 1e100
 # Below these, the plain forms of the gamma functions are the quicker, and good to 1e-12.
 _PLAIN_COUNT, PLAIN_THETA = 1_100, 100
+_MANY_ROWS = 200
 _SERIES_FROM = 12.0
 _POWERS = np.arange(1.0, 15.0, 2.0)
 _STIRLING = np.array([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156])
@@ -103,7 +105,14 @@ def log_probability(y: Array, eta: Array, theta: Any) -> Array:
     """Return each row's log-probability at the mean ``exp(eta)``, with one theta or its own."""
     theta, events = np.minimum(np.broadcast_to(theta, y.shape), _ENDLESS), y > 0
     saturated = np.zeros(len(y))
-    saturated[events] = poisson_saturated(y[events]) + saturated_change(y[events], theta[events])[0]
+    if len(y) > _MANY_ROWS and theta.min() == theta.max():  # Each distinct count is done once.
+        rows, values = pd.factorize(y[events])
+        saturated[events] = (poisson_saturated(values) + saturated_change(values, theta[0])[0])[
+            rows
+        ]
+    else:
+        values = y[events]
+        saturated[events] = poisson_saturated(values) + saturated_change(values, theta[events])[0]
     return saturated - half_deviance(y, eta, theta)
 
 
