@@ -228,15 +228,18 @@ def _worth_forming(
 def _overshoot(point: Point, step: Step, information: Array) -> float:
     """Return how far a Poisson model's Newton step overshoots in the intercept.
 
-    The step takes exp(d) for 1 + d, where d is the change in a row's log mean. So the total of the
-    means comes out too high, by half the weighted variance of d on the log scale.
+    The step takes exp(d) for 1 + d, where d is the change in a row's log mean. If d has the mean m
+    and the variance v over the rows, weighted by their means, the total of those rises by about
+    exp(m + v / 2) where 1 + m was meant. The gradient begins with Σ μd, and the decrement is Σ μd².
     """
     total = information.item(0, 0)
     if not total > 0:
         return 0.0
     mean = point.gradient.item(0) / total
     variance = step.decrement / total - mean * mean
-    return min(variance / 2, _MOST_BEND) if variance > 0 else 0.0
+    if not (variance >= 0 and mean > -1):
+        return 0.0
+    return min(mean + variance / 2 - math.log1p(mean), _MOST_BEND)
 
 
 def _search(
