@@ -44,8 +44,7 @@ class Encoder:
             rows: Any = span
             if chunk.kept is not None and not chunk.kept[span].all():
                 rows = span.start + np.flatnonzero(chunk.kept[span])
-            whole = len(spans) == 1 and rows is span
-            part, y = design if whole else design.take(rows), chunk.vectors["y"][rows]
+            part, y = design.take(rows), chunk.vectors["y"][rows]
             offset = log_exposure(chunk.vectors, rows, len(y))
             weight = (
                 chunk.vectors["sample_weight"][rows] if "sample_weight" in chunk.vectors else None

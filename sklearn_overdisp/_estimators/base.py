@@ -50,8 +50,7 @@ NO_ELASTIC_NET = (
 
 def check_number(name: str, value: Any, low: float, high: float, kind: type = Real) -> None:
     """Raise a ValueError unless a parameter is a number in a closed range."""
-    plain = int if kind is Integral else float  # It is far quicker to test for than the kind.
-    if isinstance(value, bool) or not isinstance(value, (plain, kind)) or not low <= value <= high:  # type: ignore[operator]
+    if isinstance(value, bool) or not isinstance(value, kind) or not low <= value <= high:  # type: ignore[operator]
         what = "an integer" if kind is Integral else "a number"
         span = f"from {low:g} to {high:g}" if high < 1e300 else f"of at least {low:g}"
         raise ValueError(f"{name} must be {what} {span}, not {value!r}.")

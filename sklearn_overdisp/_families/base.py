@@ -132,7 +132,7 @@ class Family(ABC):
 
     @property
     def is_canonical(self) -> bool:
-        """Whether the logarithm is the canonical link, so that each row's curvature is its mean."""
+        """Whether each row's curvature is its mean, so that a step's overshoot can be foreseen."""
         return False
 
     @property

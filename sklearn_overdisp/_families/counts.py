@@ -21,14 +21,14 @@ class Counts:
         self.weighted = self.weigh(y)
         self.largest = float(y[y.argmax()]) if len(y) else 0.0
         whole = y.astype(np.intp) if self.largest <= MODERATE else None
-        self._table = None  # The total weight of the counts 0, 1, 2 and so on, if all are whole.
+        self._table = None  # The weight of the counts 0, 1, 2 ..., if all are whole and moderate.
         if whole is not None and not np.count_nonzero(whole != y):
             totals = self._table = np.bincount(whole, weight, 1).astype(float)
             values = np.arange(float(len(totals)))
         else:
             values, rows = np.unique(y, return_inverse=True)
             totals = np.bincount(rows, weight).astype(float)
-        present = np.logical_and(values, totals)
+        present = np.minimum(values, totals) > 0
         # The distinct positive counts, and the total weight of each.
         self.values, self.shares = values[present], totals[present]
         self.y_log_y = float(self.shares.dot(self.values * np.log(self.values)))
@@ -92,13 +92,16 @@ class Counts:
 
 
 class _Tally:
-    """Whole counts, for which Γ(y + θ) / Γ(θ) is the product of θ + k over every k below y."""
+    """Whole counts, for which Γ(y + θ) / Γ(θ) is the product of θ + k over every k below y.
+
+    So a count's `special.saturated_change` is Σ log(θ + k) - (y + θ) log(y + θ) + θ log θ + y.
+    """
 
     def __init__(self, table: Array) -> None:
         self.k = np.arange(float(len(table)))
         self.above = np.zeros(len(table))  # The weight of the counts that exceed each k.
         self.above[:-1] = table[:0:-1].cumsum()[::-1]
-        self.net = table.copy()  # Each positive count adds its own term, and takes off a zero's.
+        self.net = table.copy()  # The weight of each count, with the terms θ log θ put at k = 0.
         self.net[0] = -self.above[0]
         self.events = table.dot(self.k)
 

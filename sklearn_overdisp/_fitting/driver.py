@@ -54,7 +54,7 @@ def _if_inexact(fit: Fit, solution: Solution, control: Control) -> Solution | No
         return None
     rows, basis, information = objective.rows, model.bases[0], fit.information
     own = slice(len(basis))
-    if has_weak_pivot(information.factor, fit.sums.information[own, own], _WEAK_PIVOT):
+    if has_weak_pivot(information.factor[own, own], fit.sums.information[own, own], _WEAK_PIVOT):
         # The weights or the means are so uneven that the basis is ill-conditioned after all.
         coef = basis.expand(params[: len(basis)])
         ridge = fit.specification.penalty.ridge * rows.totals.weight * (np.arange(len(coef)) > 0)

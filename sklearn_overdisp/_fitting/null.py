@@ -42,22 +42,25 @@ def _sums(model: Model, intercept: float, block: Block) -> tuple[float, float, f
     return found.loglike, counts.total(found.scores[0]), counts.total(found.curvatures[0, 0])
 
 
-def _best_intercept(rows: Rows, model: Model, at: float, error: float) -> tuple[float, float]:
+def _best_intercept(rows: Rows, model: Model, start: float, error: float) -> tuple[float, float]:
     """Return the best intercept, and its log-likelihood to within an error.
 
-    The score changes sign once. So Newton's steps are kept inside a bracket, and where they are
-    too long to trust, the steps double until there is one.
+    The score changes sign once. Where Newton's step is too long to trust, the steps double until
+    that root is bracketed, and a step that would leave the bracket halves it instead.
     """
-    low, high, reach = -math.inf, math.inf, 1.0
+    intercept, low, high, reach = start, -math.inf, math.inf, 1.0
     for _ in range(_MOST_STEPS):
-        value, score, curvature = rows.sum(partial(_sums, model, at))
+        value, score, curvature = rows.sum(partial(_sums, model, intercept))
         if abs(score) < reach * curvature:
             move = score / curvature
             # A parabola misses the gain by less than the gain times the move.
             if abs(move) < 1e-8 or (abs(move) < 0.1 and abs(score) * move**2 < error):
-                return at + move, value + score * move / 2
+                return intercept + move, value + score * move / 2
         else:
-            move, reach = reach if score > 0 else -reach, 2 * reach
-        low, high = (at, high) if score > 0 else (low, at)
-        at = at + move if low < at + move < high else (low + high) / 2
-    return at, value
+            move = reach if score > 0 else -reach
+            reach *= 2
+        low, high = (intercept, high) if score > 0 else (low, intercept)
+        if high - low < 1e-10:  # Rounding hides the score, but the root is here.
+            return intercept, value
+        intercept = intercept + move if low < intercept + move < high else (low + high) / 2
+    return math.nan, math.nan

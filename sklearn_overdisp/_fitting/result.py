@@ -103,7 +103,7 @@ def describe(specification: Specification, rows: Rows, support: Support, solutio
     if apart or boundaries:
         objective, params = objective.with_theta(theta), params[:-1]
         model = objective.model
-    if solution.foretold:
+    if solution.converged and solution.foretold and objective.penalty.slopes is None:
         params, sums, information = _polished(objective, params, apart)
     else:
         sums, information = _last_pass(objective, params, apart)

@@ -115,7 +115,7 @@ def _on_profile(fit: Solution, way: int) -> _ProfilePoint:
 
 
 def _nothing_beyond(fit: Solution, at: _ProfilePoint, way: int, bar: float) -> bool:
-    """Tell whether the profile stays below ``bar`` from here on, in one direction.
+    """Tell whether no peak above ``bar`` lies further on, in one direction.
 
     The bounds of a generalised linear model rest on three facts: the saturated likelihood rises
     with theta, ever more slowly in log theta, and the least deviance is a rising, concave function
@@ -129,7 +129,8 @@ def _nothing_beyond(fit: Solution, at: _ProfilePoint, way: int, bar: float) -> b
     half_deviance = saturated - at.value
     if way > 0:
         return bool(-half_deviance - fit.step.decrement < bar)
-    # At t further down, the profile is at most saturated - slope t - half_deviance exp(-t).
+    # With log theta lower by t, the profile is at most saturated - slope t - half_deviance exp(-t).
+    # That is greatest at t = log(half_deviance / slope), or at 0 if that is negative.
     if slope >= half_deviance:
         return bool(saturated < bar or at.slope < 0)
     fall = slope * (1 + math.log(half_deviance / slope)) if slope > 0 else 0.0
@@ -144,18 +145,18 @@ def find_peaks(
         return [first]
     peaks, top, unit = [first], _top(objective), objective.rows.totals.unit
     rough = Control(max(1e-2, control.tol), control.max_iter)
-    coef, highest, level = first.coef, first.value, min(math.log(first.theta), top)
-    summit = _ProfilePoint(np.append(coef, level), highest, 0.0, first.information)
+    level = min(math.log(first.theta), top)
+    summit = _ProfilePoint(np.append(first.coef, level), first.value, 0.0, first.information)
     only_theta = np.zeros(len(summit.params))
     only_theta[-1] = 1.0
 
     def is_hopeless(point: Point, step: Step) -> bool:
-        return abs(step.decrement) <= 0.02 * (highest - point.value)
+        return abs(step.decrement) <= 0.02 * (max(peak.value for peak in peaks) - point.value)
 
     for way in (-1, 1) if level < top else (-1,):
         last = summit
         for _ in range(200):
-            highest = max(peak.value for peak in peaks)
+            bar = max(peak.value for peak in peaks) - slack
             start, guess = last.params + way * _SPACING * only_theta, None
             if objective.rows.gram_cost > 3 and len(last.information) == len(start):
                 change = _distance(objective, *np.exp([start[-1], last.params[-1]]))
@@ -167,7 +168,7 @@ def find_peaks(
             if turns or (at.slope <= 0 and at.value > last.value + 0.01 * unit):
                 best = max(last, at, key=lambda each: each.value).params
                 peaks.append(nearest_peak(objective, best[:-1], math.exp(best[-1]), control))
-            if _nothing_beyond(fit, at, way, highest - slack):
+            if _nothing_beyond(fit, at, way, bar):
                 break
             if way > 0 and at.params[-1] >= top:
                 if at.slope > 0:

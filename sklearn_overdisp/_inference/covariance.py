@@ -84,12 +84,11 @@ def term_covariance(part: Estimates, covariance: Covariance) -> Array:
         result = covariance.matrix.copy()
     if any(variance < 0 for variance in result.diagonal().tolist()):
         np.fill_diagonal(result, np.maximum(result.diagonal(), 0.0))
-    blank = part.undefined[terms]
+    blank = part.undefined[terms] | part.steadied
     if covariance.unknown.size:
         unknown = part.basis.expand(covariance.unknown)[terms]
         blank |= np.isnan(known_errors(result.diagonal(), unknown))
-    if part.steadied or np.count_nonzero(blank):
-        blank |= part.steadied
+    if blank.any():
         result[blank] = result[:, blank] = np.nan
     return result
 

@@ -49,7 +49,7 @@ def _damped_cholesky(matrix: Array) -> Array:
 
 def has_weak_pivot(factor: Array, matrix: Array, share: float) -> bool:
     """Tell whether earlier columns leave no more than a share of some column's squared length."""
-    pairs = zip(factor.diagonal().tolist(), matrix.diagonal().tolist(), strict=False)
+    pairs = zip(factor.diagonal().tolist(), matrix.diagonal().tolist(), strict=True)
     return any(root * root <= share * length for root, length in pairs)
 
 

@@ -25,6 +25,7 @@ class Model:
     """A family and its linear predictors. It holds no rows, so it can travel to them.
 
     A parameter vector lists the parameters of each basis in turn. A theta that is held has none.
+    The other attributes follow from the three fields, so change a model only by ``replace``.
     """
 
     family: Family

@@ -68,7 +68,7 @@ class Solution(NamedTuple):
     n_iter: int
     status: Status
     foretold: bool = False
-    """Whether it converged on a forecast of the next step, which a last pass should then take."""
+    """Whether it converged on a forecast of the next step, which a last pass should then check."""
 
     @property
     def converged(self) -> bool:
@@ -137,8 +137,7 @@ def maximise(
     tol = control.tol * objective.rows.totals.unit
     reuse = control.reuse and objective.rows.gram_cost > _DEAR
     moves_theta = model.constant_theta and (fixed is None or not fixed[-1])
-    plain = fixed is None and not objective.shrinkage and model.family.is_canonical
-    bends = plain and model.bases[0].slots[:1].tolist() == [0]
+    bends = fixed is None and _overshoot_is_known(objective)
     point = objective(start, second=guess is None or not reuse)
     wild = not point.ranges[0].high < math.log(objective.rows.totals.counts.high) + _WILD
     if wild and (fixed is None or not fixed[: model.n_coef].any()):  # It came from other rows.
@@ -190,7 +189,6 @@ def maximise(
                 step = step._replace(move=np.zeros(len(start)), decrement=0.0)
                 status = Status.CONVERGED if size < 1e3 * noise else Status.STALLED
         if trial is None:
-            foretold = foretold and status is Status.CONVERGED and slopes is None
             return Solution(objective, point, step, curvature.information, n_iter, status, foretold)
         if trial.information is None:
             curvature.learn(point, trial)
@@ -207,6 +205,7 @@ def close_enough(objective: Objective, control: Control) -> float:
     events = rows.least_share * totals.n_rows * totals.event_weight / totals.weight
     if objective.penalty.slopes is not None:  # No such step follows.
         events = 0.0
+    # At the default tol, the floor holds even a level with one event to seven digits.
     return control.tol * totals.unit * min(max(control.tol**0.75, 1e-5 * events), 10.0)
 
 
@@ -223,6 +222,13 @@ def _worth_forming(
     # Form it near the maximum, where it will last, unless the steps have all but stalled.
     near = decrement * rate < 0.2 * objective.model.n_coef * objective.rows.totals.unit
     return bool(steps > cost + 1.5 and (near or rate > 0.3))
+
+
+def _overshoot_is_known(objective: Objective) -> bool:
+    """Tell whether this is an unpenalised Poisson model whose first parameter is an intercept."""
+    model = objective.model
+    has_intercept = model.bases[0].slots[:1].tolist() == [0]
+    return model.family.is_canonical and has_intercept and not objective.shrinkage
 
 
 def _overshoot(point: Point, step: Step, information: Array) -> float:
