@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, sparse, stats
+from scipy import optimize, sparse, special, stats
 from sklearn.compose import make_column_transformer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -314,3 +314,35 @@ def test_a_quantile_residual_keeps_its_digits_in_both_tails():
     found = np.asarray(analyze(model, X, y).residuals("quantile"))
     assert stats.norm.ppf(counts.cdf(y - 1))[0] < found[0] < stats.norm.ppf(counts.cdf(y))[0] < -10
     assert 10 < stats.norm.isf(counts.sf(y - 1))[1] < found[1] < stats.norm.isf(counts.sf(y))[1]
+
+
+@pytest.mark.parametrize("seed", [63, 90, 100, 144, 150, 194, 217, 226])
+def test_profile_limits_under_a_vast_dispersion(seed):
+    rng, n = np.random.default_rng(seed), [30, 60, 200][seed % 3]
+    x, group = rng.lognormal(0, 1, n).round(2), rng.choice(3, n, p=[0.6, 0.3, 0.1])
+    exposure = rng.lognormal(0, 2, n).round(3) + 0.001
+    y = rng.poisson(exposure ** (seed % 2) * rng.gamma(0.3, 10, n))
+    X = np.c_[x, group == 1, group == 2]
+    model = QuasiPoissonRegressor().fit(X, y, exposure=exposure)
+    table = analyze(model, X, y, exposure=exposure).irr_table()
+
+    def loglike(j, value, slope):
+        """Hold one coefficient, and give each group whose rate is then free its best one."""
+        eta = np.log(exposure) + x * (value if j == 1 else slope)
+        sets = [group == k for k in range(3)]
+        if j == 0:
+            eta, sets = eta + value, sets[1:]
+        elif j > 1:
+            eta, sets = eta + value * sets[j - 1], [sets[0] | sets[j - 1], sets[4 - j]]
+        for rows in sets:
+            eta[rows] += np.log(y[rows].sum()) - special.logsumexp(eta[rows])
+        return y @ eta - np.exp(np.minimum(eta, 300)).sum()
+
+    best = loglike(1, model.coef_[0], None)
+    for j, limits in enumerate(table[["ci_lower", "ci_upper"]].to_numpy()):
+        for limit in limits:
+            value = np.log(max(limit, 1e-300))
+            found = optimize.minimize_scalar(lambda b: -loglike(j, value, b), (-1, 0))  # noqa: B023
+            root = np.sqrt(2 * (best + found.fun) / model.dispersion_)
+            # A ratio of 0 says that the limit is below the least number there is.
+            assert root == pytest.approx(1.959964, abs=1e-4) if limit else root < 1.96

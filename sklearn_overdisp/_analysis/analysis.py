@@ -76,7 +76,7 @@ class Analysis:
         if not fitted.converged:
             raise ValueError("Profile intervals need a fit that converged.")
         if confidence not in self._limits:
-            with all_cores(self._bound.large):
+            with all_cores(self._bound.large), np.errstate(all="ignore"):
                 self._limits[confidence] = profiles.profile_limits(self._bound, confidence)
         return tables.ratio_table(
             fitted, confidence, per, reference_rows, 0, self._limits[confidence]

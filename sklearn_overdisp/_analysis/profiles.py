@@ -11,14 +11,17 @@ from .._fitting.rank import judge_rank
 from .._fitting.specification import Specification
 from .._inference.fitted import Fitted
 from .._inference.results import chi2_or_f, critical_value, noted
+from .._optimize.information import Constrained, Information
 from .._optimize.objective import Objective
-from .._optimize.solver import maximise, theta_outside
-from .._optimize.steps import Curvature
+from .._optimize.solver import Solution, Status, maximise, theta_outside
 from .._reporting.tables import covariance_name, wald_test
 from .._typing import Array
 from .binding import Bound
 
 _COLUMNS = ["df", "deviance", "aic", "statistic", "p_value"]
+_MOST_STRIDES = 300
+# A stride is too long if it raises the root of the deviance by this many times the cutoff.
+_STEEP = 3.0
 
 
 class _Profile:
@@ -29,14 +32,13 @@ class _Profile:
         self.control, self.scale = bound.control, bound.fitted.scale
         point = objective(params)
         assert point.information is not None
-        self.best, self.curvature = (
-            point.value,
-            Curvature(point.information, objective.model.n_coef),
-        )
+        self.best, self.information = point.value, point.information
+        self.n_coef = n = objective.model.n_coef
+        self._at_estimates = Information(point.information[:n, :n])
 
     def root(self, value: float) -> float:
         """Return the square root of the rise in the scaled deviance."""
-        return float(np.sqrt(max(2 * (self.best - value) / self.scale, 0.0)))
+        return float(np.sqrt(np.maximum(2 * (self.best - value) / self.scale, 0.0)))
 
     def weights(self, slot: int) -> Array:
         """Return a slot's coefficient as a linear function of the parameters."""
@@ -44,37 +46,45 @@ class _Profile:
         own = model.bases[0].pull(np.eye(1, self.objective.rows.layout.n_slots, slot)[0])
         return np.append(own, np.zeros(model.n_coef - len(own)))
 
-    def limit(
-        self, slot: int, way: int, params: Array, curvature: Curvature, reach: float
-    ) -> float:
-        """Walk one way from a point within the interval to its end, by bracketed Newton steps."""
-        objective, held = self.objective, self.weights(slot)
-        n, origin = len(held), float(held @ params[: len(held)])
-        inside, outside, at = 0.0, np.inf, 0.0
-        for _ in range(100):
-            tangent = curvature.solve(held)
-            tangent = np.append(tangent / (held @ tangent), np.zeros(len(params) - n))
-            start = params + way * (reach - at) * tangent
-            if not np.isfinite(objective(start, second=False).value):
+    def refit(self, start: Array, held: Array, guess: Array, root: float) -> Solution | None:
+        """Refit with one coefficient held, a stride away from a point that had some `root`.
+
+        The result is None if the stride was too long: only a climb that reached its maximum can
+        show that a value lies outside the interval.
+        """
+        objective = self.objective
+        if not self.root(objective(start, second=False).value) < root + _STEEP * self.cutoff:
+            return None
+        fit = maximise(
+            objective,
+            start,
+            self.control,
+            guess=guess,
+            fixed=np.append(held, np.zeros(len(start) - len(held))),
+            stop=theta_outside(-20, 40) if objective.model.constant_theta else None,
+        )
+        # A climb towards a boundary never ends, but comes to gain nothing.
+        creeps = fit.status is Status.OUT_OF_STEPS and abs(fit.step.decrement) < 1e-5 * self.scale
+        return fit if creeps or fit.status in (Status.CONVERGED, Status.STOPPED) else None
+
+    def limit(self, slot: int, way: int, params: Array, information: Array, reach: float) -> float:
+        """Walk one way from a point within the interval to its end, by bracketed Newton steps.
+
+        The result is NaN if the likelihood cannot be followed that far.
+        """
+        held, n = self.weights(slot), self.n_coef
+        origin, rest = float(held @ params[:n]), np.zeros(len(params) - n)
+        inside, outside, at, root = 0.0, np.inf, 0.0, self.cutoff
+        tangent = Constrained(information[:n, :n], held).tangent()
+        for _ in range(_MOST_STRIDES):
+            start = params + way * (reach - at) * np.append(tangent, rest)
+            if (fit := self.refit(start, held, information, root)) is None:
                 reach = (at + reach) / 2
                 continue
-            fit = maximise(
-                objective,
-                start,
-                self.control,
-                guess=curvature.information,
-                fixed=np.append(held, np.zeros(len(params) - n)),
-                stop=theta_outside(-20, 40) if objective.model.constant_theta else None,
-            )
-            params, curvature, at, root = (
-                fit.params,
-                Curvature(fit.information, n),
-                reach,
-                self.root(fit.value),
-            )
+            params, information, at, root = fit.params, fit.information, reach, self.root(fit.value)
             inside, outside = (at, outside) if root < self.cutoff else (inside, at)
-            tangent = curvature.solve(held)
-            slope = -way * float(fit.point.gradient[:n] @ tangent / (held @ tangent)) / self.scale
+            tangent = Constrained(information[:n, :n], held).tangent()
+            slope = -way * float(fit.point.gradient[:n] @ tangent) / self.scale
             reach = at + (self.cutoff - root) * root / slope if slope > 0 and root else np.inf
             if abs(root - self.cutoff) < 1e-5 and np.isfinite(reach):
                 return float(origin + way * reach)
@@ -89,10 +99,10 @@ class _Profile:
     def both(self, slot: int) -> list[float]:
         """Return the two limits of a finite estimate."""
         held = self.weights(slot)
-        reach = self.cutoff * float(self.scale * held @ self.curvature.solve(held)) ** 0.5
-        return [self.limit(slot, way, self.params, self.curvature, reach) for way in (-1, 1)]
+        reach = self.cutoff * float(self.scale * held @ self._at_estimates.solve(held)) ** 0.5
+        return [self.limit(slot, way, self.params, self.information, reach) for way in (-1, 1)]
 
-    def retreat(self, direction: Array) -> tuple[Array, Curvature]:
+    def retreat(self, direction: Array) -> tuple[Array, Array]:
         """Come back along a separating direction, until the deviance has begun to rise."""
 
         def excess(share: float) -> float:
@@ -105,7 +115,7 @@ class _Profile:
         params = self.params - brentq(excess, 0, far, xtol=1e-15) * direction
         information = self.objective(params).information
         assert information is not None
-        return params, Curvature(information, self.objective.model.n_coef)
+        return params, information
 
 
 def profile_limits(bound: Bound, confidence: float) -> Array:
@@ -128,13 +138,14 @@ def profile_limits(bound: Bound, confidence: float) -> Array:
         rest = fitted.params[len(part.params) :]
         profile = _Profile(bound, objective, np.append(basis.reduce(part.coef), rest), cutoff)
         direction = np.append(basis.reduce(part.coef - part.basis.expand(part.params)), 0 * rest)
-        params, curvature = profile.retreat(direction)
+        params, information = profile.retreat(direction)
+        there = Information(information[: profile.n_coef, : profile.n_coef])
         for slot in diverging:
             bound.say(f"profiling {fitted.schema.slot_names[slot]} (one side)")
             way, held = -int(np.sign(part.limits[slot])), profile.weights(slot)
-            reach = float(held @ curvature.solve(held)) ** 0.5
+            reach = float(held @ there.solve(held)) ** 0.5
             reach = min(reach, abs(float(held @ direction[: len(held)])) / 30)
-            end = profile.limit(slot, way, params, curvature, reach)
+            end = profile.limit(slot, way, params, information, reach)
             limits[slot] = sorted([part.limits[slot], end])
     return limits
 

@@ -87,6 +87,40 @@ class Information:
         return inverse
 
 
+class Constrained:
+    """Information for the moves that keep a linear function of the parameters as it is.
+
+    One parameter follows from the others and is eliminated. Projecting a free move instead would
+    fail where the likelihood is flat in that function, since the free move is then vast.
+    """
+
+    def __init__(self, matrix: Array, held: Array) -> None:
+        self.matrix, self.held = matrix, held
+        spread = 1 / np.sqrt(np.maximum(np.abs(matrix.diagonal()), 1e-200))
+        self.pivot = k = int(np.argmax(np.abs(held) * spread))
+        self.free = free = np.delete(np.arange(len(held)), k)
+        self.ratios = ratios = held[free] / held[k]
+        reduced, mixed = matrix.take(free, 0).take(free, 1), matrix[free, k]
+        if ratios.any():
+            reduced -= np.outer(ratios, mixed) + np.outer(mixed - matrix[k, k] * ratios, ratios)
+        self.reduced = Information(reduced)
+
+    def solve(self, right: Array) -> Array:
+        """Return the best such move for a gradient."""
+        move = np.empty(len(right))
+        move[self.free] = own = self.reduced.solve(
+            right[self.free] - self.ratios * right[self.pivot]
+        )
+        move[self.pivot] = -self.ratios.dot(own)
+        return move
+
+    def tangent(self) -> Array:
+        """Return the move that raises the function by 1 and loses the least."""
+        move = -self.solve(self.matrix[:, self.pivot])
+        move[self.pivot] += 1.0
+        return move / float(self.held[self.pivot])
+
+
 def ordered_cholesky(matrix: Array, floor: Array) -> tuple[Array, Array]:
     """Factor a Gram matrix in column order, passing over each pivot that is not above its floor.
 

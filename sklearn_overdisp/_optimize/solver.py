@@ -143,17 +143,17 @@ def maximise(
     if wild and (fixed is None or not fixed[: model.n_coef].any()):  # It came from other rows.
         other = objective(np.append(objective.origin, start[model.n_coef :]))
         point = point if point.value > other.value else other
-    curvature = None if guess is None else Curvature(guess, model.n_coef)
+    curvature = None if guess is None else Curvature(guess, model.n_coef, fixed)
     previous, n_iter = np.inf, 0
     while True:
         fresh = point.information is not None
         if point.information is not None:
-            curvature = Curvature(point.information, model.n_coef)
+            curvature = Curvature(point.information, model.n_coef, fixed)
         assert curvature is not None
         if slopes is None:
-            step = curvature.newton(point, fixed)
+            step = curvature.newton(point)
         else:
-            step = curvature.proximal(point, not moves_theta, slopes, model.is_glm)
+            step = curvature.proximal(point, slopes, model.is_glm)
         size, noise, n_iter = abs(step.decrement), objective.noise(point), n_iter + 1
         rate = size / previous if previous else 1.0
         if control.report is not None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._typing import Array
-from .information import Information
+from .information import Constrained, Information
 from .lasso import lasso_step
 from .objective import Point
 
@@ -25,20 +25,20 @@ class Step(NamedTuple):
 
 
 class Curvature:
-    """An information matrix, factored on demand. Secants keep it useful at nearby points."""
+    """An information matrix, factored on demand. Secants keep it useful at nearby points.
 
-    def __init__(self, information: Array, n_coef: int) -> None:
+    ``fixed`` is a linear function that the steps keep as it is, as in `maximise`.
+    """
+
+    def __init__(self, information: Array, n_coef: int, fixed: Array | None = None) -> None:
         self.information, self.n_coef = information, n_coef
-        self._coef = Information(information[:n_coef, :n_coef])
+        self._holds_theta = fixed is not None and len(fixed) > n_coef and fixed[-1] != 0
+        own = information[:n_coef, :n_coef]
+        self._coef = Information(own)
+        self._moves: Information | Constrained = self._coef
+        if fixed is not None and not self._holds_theta:
+            self._moves = Constrained(own, fixed[:n_coef])
         self._secants: list[tuple[Array, Array]] = []
-
-    def solve(self, right: Array, held: Array | None = None) -> Array:
-        """Solve for a move of the coefficients; one that is orthogonal to ``held``, if given."""
-        move = self._coef.solve(right)
-        if held is not None:
-            across = self._coef.solve(held)
-            move = move - across * (held @ move) / (held @ across)
-        return move
 
     def learn(self, before: Point, after: Point) -> None:
         """Take in how the gradient changed over a step."""
@@ -47,22 +47,20 @@ class Curvature:
             scale = np.sqrt(move @ change)
             self._secants.append((move / scale, change / scale))
 
-    def newton(self, point: Point, fixed: Array | None) -> Step:
+    def newton(self, point: Point) -> Step:
         """Return the Newton step, or the limited-memory BFGS step once there are secants."""
-        hold_theta = fixed is not None and len(fixed) > self.n_coef and fixed[-1] != 0
-        held = None if fixed is None or hold_theta else fixed[: self.n_coef]
         gradient, shares = point.gradient, []
         for move, change in reversed(self._secants):
             shares.append((move.dot(gradient), move, change))
             gradient = gradient - shares[-1][0] * change
         if len(gradient) == self.n_coef:
-            result, slope, regular = self.solve(gradient, held), 0.0, True
+            result, slope, regular = self._moves.solve(gradient), 0.0, True
         else:
             result, mixed, regular = np.zeros(len(gradient)), self.information[-1, :-1], True
-            result[:-1] = own = self.solve(gradient[:-1], held)
+            result[:-1] = own = self._moves.solve(gradient[:-1])
             slope = float(gradient[-1] - mixed.dot(own))
-            if not hold_theta:
-                follow = self.solve(mixed, held)
+            if not self._holds_theta:
+                follow = self._moves.solve(mixed)
                 curvature = float(self.information[-1, -1] - mixed.dot(follow))
                 shift, regular = _theta_step(slope, curvature)
                 result[:-1], result[-1] = own - shift * follow, shift
@@ -70,7 +68,7 @@ class Curvature:
             result = result + (share - change.dot(result)) * move
         return Step(result, float(point.gradient.dot(result)), regular, slope)
 
-    def proximal(self, point: Point, hold_theta: bool, slopes: Array, concave: bool) -> Step:
+    def proximal(self, point: Point, slopes: Array, concave: bool) -> Step:
         """Return the step that is best under an L1 penalty."""
         n = self.n_coef
         curvature, gradient, coef = self.information[:n, :n], point.gradient[:n], point.params[:n]
@@ -80,7 +78,7 @@ class Curvature:
         if len(point.params) > n:
             mixed = self.information[-1, :-1]
             slope, shift = float(point.gradient[-1] - mixed @ move), 0.0
-            if not hold_theta:
+            if not self._holds_theta:
                 at = np.flatnonzero((coef + move != 0) | (slopes == 0))
                 follow = Information(curvature[at[:, None], at]).solve(mixed[at])
                 shift, regular = _theta_step(slope, self.information[-1, -1] - mixed[at] @ follow)

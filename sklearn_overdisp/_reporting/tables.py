@@ -177,6 +177,8 @@ def ratio_table(
         with np.errstate(over="ignore"):
             table[["ci_lower", "ci_upper"]] = np.exp(limits * sizes[:, None])[slots]
         notes.append("Profile-likelihood intervals.")
+        if (np.isnan(limits[slots]).any(axis=1) & np.isfinite(error)).any():
+            notes.append("A limit is NaN where the refits failed before they reached it.")
     role = fitted.specified.parts[k]
     table = noted(table.rename(columns={"irr": role.ratio}), *notes)
     if role.label:
