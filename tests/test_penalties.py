@@ -14,6 +14,7 @@ from sklearn_overdisp import (
     NegBinRegressor,
     PoissonCountRegressor,
     QuasiPoissonRegressor,
+    ZeroInflatedRegressor,
     analyze,
     regularization_path,
 )
@@ -153,3 +154,16 @@ def test_path_starts_beyond_a_second_peak():
     path = regularization_path(NegBinRegressor(l1_ratio=1), X, y, alphas=2)
     assert not path.coefs[0].any()
     assert NegBinRegressor(l1_ratio=1, alpha=path.alphas[0] * 0.9999).fit(X, y).coef_.any()
+
+
+@pytest.mark.parametrize("seed", [0, 2, 8])
+def test_a_ridge_variance_is_never_negative(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(60, 2)) * [1, 0.2]
+    y = rng.negative_binomial(2, 2 / (2 + np.exp(1 + 5 * X[:, 1])))
+    model, robust = (
+        ZeroInflatedRegressor(alpha=1, cov_type=kind).fit(X, y) for kind in ("model", "HC0")
+    )
+    assert (model.bse_ > 0).all()
+    assert_allclose(model.covariance_, robust.covariance_)
+    assert "HC0" in str(model.summary())

@@ -207,6 +207,13 @@ def _between(bread: Array, meat: Array) -> Array:
     return result
 
 
+def _is_indefinite(covariance: Array, sizes: Array) -> bool:
+    """Tell whether some variance is negative, beyond the rounding of variances of some sizes."""
+    lifted = covariance.copy()
+    np.fill_diagonal(lifted, covariance.diagonal() + ROUNDING * sizes + 1e-200)
+    return cholesky(lifted) is None
+
+
 def effective_parameters(fit: Fit) -> float:
     """Return the number of coefficients, each counted by how little the penalty holds it."""
     n_coef, penalty = fit.objective.model.n_coef, fit.objective.penalty
@@ -233,6 +240,11 @@ def estimate_covariance(fit: Fit, rows: Rows, sampling: Sampling, scale: float) 
     if sampling.cov_type != "model":
         return sandwich(fit, rows, bread, sampling)
     if penalty:
-        bread = _between(bread, information)
+        shrunk = _between(bread, information)
+        # Away from its own peak, a likelihood that is not a GLM's may curve the wrong way. Its
+        # information is then no variance of the scores, and the rows' own scores stand in.
+        if not fit.objective.model.is_glm and _is_indefinite(shrunk, bread.diagonal()):
+            return sandwich(fit, rows, bread, sampling._replace(cov_type="HC0"))
+        bread = shrunk
     bread *= scale
     return Covariance(bread, np.empty((len(bread), 0)))
