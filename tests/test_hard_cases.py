@@ -6,6 +6,7 @@ import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_overdisp import NegBinRegressor, PoissonCountRegressor, QuasiPoissonRegressor, analyze
 
@@ -117,3 +118,12 @@ def test_a_peak_that_rests_on_a_few_large_counts():
     e[few], y[few], x[few] = 1e8, rng.poisson(1e6, 8), 0
     poisson = PoissonCountRegressor().fit(x, y, exposure=e)
     assert NegBinRegressor().fit(x, y, exposure=e).loglike_ >= poisson.loglike_ - 1e-6
+
+
+def test_a_mean_that_overflows_is_named_as_the_cause():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(8_000, 1))
+    y = rng.poisson(np.exp(1 + X[:, 0]) * rng.gamma(2, 0.5, len(X)))
+    X[0] = 999
+    with pytest.warns(ConvergenceWarning, match="extreme value in X"):
+        NegBinRegressor(max_iter=30).fit(X, y)

@@ -39,7 +39,12 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
     schema = fitted.schema
     if not fitted.converged:
         remedy = "Raise max_iter."
-        if fitted.groups or fitted.smooths:
+        if np.isnan(fitted.pearson_chi2):
+            remedy = (
+                "Some row's mean overflows. Look for an extreme value in X, such as 999 standing "
+                "for a missing one."
+            )
+        elif fitted.groups or fitted.smooths:
             remedy = (
                 "The data may have too few events for these random effects or smooths, so the "
                 "errors are NaN. Simplify the model, or raise max_iter if that was reached."
