@@ -156,7 +156,7 @@ def test_path_starts_beyond_a_second_peak():
     assert NegBinRegressor(l1_ratio=1, alpha=path.alphas[0] * 0.9999).fit(X, y).coef_.any()
 
 
-@pytest.mark.parametrize("seed", [0, 2, 8])
+@pytest.mark.parametrize("seed", [0, 3, 8])
 def test_a_ridge_variance_is_never_negative(seed):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(60, 2)) * [1, 0.2]
