@@ -115,3 +115,17 @@ def test_a_rare_column_converges_although_the_others_do_so_sooner(seed):
     y = rng.poisson(np.exp(1 + 0.1 * X[:, 0]))
     y[0] = max(y[0], 1)
     assert_at_the_maximum(QuasiPoissonRegressor().fit(X, y, exposure=np.ones(n)), X, y, np.ones(n))
+
+
+@pytest.mark.parametrize(("formula", "held"), [("x", False), ("s(x)", True), ("x * g", True)])
+def test_blas_is_held_to_one_thread_where_the_terms_make_a_fit_large(formula, held, monkeypatch):
+    rng, seen = np.random.default_rng(0), set()
+    X = pd.DataFrame({"x": rng.normal(size=2_000), "g": pd.Categorical(np.arange(2_000) % 100)})
+
+    def note_threads(*_, **__):
+        seen.update(each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas")
+
+    monkeypatch.setattr("builtins.print", note_threads)
+    with threadpool_limits(2):
+        NegBinRegressor(formula=formula, verbose=1).fit(X, rng.poisson(5, len(X)))
+    assert seen == {1 if held else 2}

@@ -16,7 +16,7 @@ from .._data.frames import as_matrix, select
 from .._data.rates import as_rates
 from .._data.survey import CLUSTER_ROLES, Chunk, log_exposure
 from .._data.training import Encoder
-from .._estimators.base import is_large, latent_of
+from .._estimators.base import is_large, is_large_model, latent_of
 from .._estimators.chain import Chain
 from .._families.base import CountFamily, Family
 from .._families.negbin import NegativeBinomial
@@ -57,7 +57,8 @@ class Bound:
         find_faults(own, chunk).raise_first()
         if "sample_weight" in fitted.given and "sample_weight" not in chunk.vectors:
             raise ValueError("These are not the training data: the fit had sample_weight too.")
-        self.large, at = is_large(inner), own.schema.locate(chunk.table)
+        self.large = is_large(inner) or is_large_model(own.schema, chunk.table.n_rows)
+        at = own.schema.locate(chunk.table)
         found = {
             role: at[j] for role, j in own.schema.roles.items() if role in CLUSTER_ROLES and j in at
         }

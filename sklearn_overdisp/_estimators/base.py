@@ -42,6 +42,7 @@ from .reporting import ReportingMixin
 from .saved import SavedMixin, from_state, to_state
 
 _BOOLEANS = bool, np.bool_
+_MANY_ENTRIES = 20_000
 NO_ELASTIC_NET = (
     "Random effects and smooths choose their own penalty, so they cannot be combined with the "
     "elastic net. Set alpha=0."
@@ -84,7 +85,14 @@ def is_large(X: Data) -> bool:
     if is_dask(X):
         return True
     shape: Any = getattr(X.X if isinstance(X, Labelled) else X, "shape", ())
-    return len(shape) == 2 and shape[0] * shape[1] > 20_000
+    return len(shape) == 2 and shape[0] * shape[1] > _MANY_ENTRIES
+
+
+def is_large_model(schema: Schema, n_rows: int) -> bool:
+    """Tell whether the terms make a fit worth that, however small X is."""
+    layout = schema.layout
+    width = layout.n_numeric + sum(layout.sizes) / 10  # A level costs far less than a column.
+    return n_rows * width > _MANY_ENTRIES or bool(latent_of(schema))
 
 
 class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC):  # type: ignore[misc]
@@ -277,8 +285,9 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         given = {"y": y, "sample_weight": sample_weight, "exposure": exposure, "offset": offset}
         with all_cores(is_large(X)):
             training = self._prepare(X, given)
-            fitted = self._solve(training, earlier)
-            check_exponents(training, self.weight_kind, fitted.parts[0].coef)
+            with all_cores(is_large_model(training.schema, training.rows.n_rows)):
+                fitted = self._solve(training, earlier)
+                check_exponents(training, self.weight_kind, fitted.parts[0].coef)
         for message, category in problems(fitted):
             warn(message, category)
         return self._keep(fitted, X)
