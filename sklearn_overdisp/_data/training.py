@@ -38,13 +38,14 @@ class Encoder:
             at = slice(None) if chunk.kept is None else chunk.kept
             for k, labels in enumerate(chunk.cluster_labels()):
                 clusters[at, k] = self.clusters[k].get_indexer(labels)
-        spans = cut(design, most_rows)
+        spans, zero_offset = cut(design, most_rows), chunk.vectors.get("zero_offset")
 
         def block(span: slice) -> Block:
             rows: Any = span
             if chunk.kept is not None and not chunk.kept[span].all():
                 rows = span.start + np.flatnonzero(chunk.kept[span])
-            part, y = design.take(rows), chunk.vectors["y"][rows]
+            y = chunk.vectors["y"][rows]
+            part = design if len(y) == design.n_rows else design.take(rows)
             offset = log_exposure(chunk.vectors, rows, len(y))
             weight = (
                 chunk.vectors["sample_weight"][rows] if "sample_weight" in chunk.vectors else None
@@ -54,9 +55,12 @@ class Encoder:
                 y = np.round(y) if self.round_counts else y
             part = TinyDesign.of(part.load()) if len(spans) == 1 else part
             counts = Counts(np.ascontiguousarray(y), weight)
-            rest = clusters, chunk.vectors.get("zero_offset")
             return Block(
-                part, counts, offset, *(None if each is None else each[rows] for each in rest)
+                part,
+                counts,
+                offset,
+                None if clusters is None else clusters[rows],
+                None if zero_offset is None else zero_offset[rows],
             )
 
         return MemoryRows(design.layout, for_each(block, spans))

@@ -48,8 +48,10 @@ def _sound_bases(rows: Rows | None, terms: Sequence[Indices]) -> list[Basis] | N
 
 def _each(judge: Callable[[Indices], Rank], terms: Sequence[Indices]) -> list[Rank]:
     """Judge each predictor's terms, but only once where they are the first one's again."""
-    first = judge(terms[0])
-    return [first, *(first if np.array_equal(t, terms[0]) else judge(t) for t in terms[1:])]
+    ranks = [judge(terms[0])]
+    for slots in terms[1:]:
+        ranks.append(ranks[0] if np.array_equal(slots, terms[0]) else judge(slots))
+    return ranks
 
 
 def _penalised(specification: Specification, rows: Rows, terms: Sequence[Indices]) -> Support:

@@ -88,7 +88,7 @@ def term_covariance(part: Estimates, covariance: Covariance) -> Array:
     if covariance.unknown.size:
         unknown = part.basis.expand(covariance.unknown)[terms]
         blank |= np.isnan(known_errors(result.diagonal(), unknown))
-    if blank.any():
+    if np.count_nonzero(blank):
         result[blank] = result[:, blank] = np.nan
     return result
 

@@ -122,7 +122,8 @@ def _trend_sums(coef: Array, on_weight: bool, block: Block) -> Array:
     columns = np.empty((4, len(y)))
     columns[0], columns[1], columns[3] = 1.0, eta, y / mu
     columns[2] = _weight_as_size(block)[1] if on_weight else block.offset
-    return np.array([columns.dot(weighted) for weighted in columns * mu])
+    weighted = mu, eta * mu, columns[2] * mu, y  # Each column times the mean.
+    return np.array([columns.dot(each) for each in weighted])
 
 
 def _trend(rows: Rows, coef: Array, on_weight: bool) -> int:
