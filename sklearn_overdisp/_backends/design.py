@@ -403,7 +403,11 @@ def _stretches(n_rows: int, width: int) -> Iterator[slice]:
 
 
 def _take_rows(X: Any, rows: slice | Indices | Mask) -> Any:
-    if not (sparse.issparse(X) and isinstance(rows, slice)):
+    if not isinstance(rows, slice):
+        # For positions in a C-ordered array, take is twice as fast as indexing.
+        direct = isinstance(X, np.ndarray) and X.flags.c_contiguous and rows.dtype != bool
+        return X.take(rows, axis=0) if direct else X[rows]
+    if not sparse.issparse(X):
         return X[rows]
     start, stop, _ = rows.indices(X.shape[0])
     ends = X.indptr[start : stop + 1]
