@@ -35,6 +35,16 @@ class Sums(NamedTuple):
         return max(2 * (self.best_loglike - self.loglike), 0.0)
 
 
+def _implies_moments(model: Model) -> bool:
+    """Tell whether the event moments follow from the other sums, which spares a read of X.
+
+    They do for a Poisson model that has every column as it stands: Xᵀy is the gradient plus Xᵀμ,
+    which is the intercept's row of the information.
+    """
+    basis = model.bases[0]
+    return model.family.is_canonical and basis.index.tolist() == list(range(len(basis.recipes)))
+
+
 def _block_sums(model: Model, params: Array, in_theta: bool, block: Block) -> tuple[Any, ...]:
     (design, etas), counts, family = model.load(block, params), block.counts, model.family
     in_theta = in_theta or model.free_theta
@@ -52,7 +62,7 @@ def _block_sums(model: Model, params: Array, in_theta: bool, block: Block) -> tu
         best,
         counts.total((counts.y - mean) ** 2 / variance),
         theta_information,
-        design.numeric_tdot(counts.weighted),
+        None if _implies_moments(model) else design.numeric_tdot(counts.weighted),
         model.products(design, counts, found.scores),
         model.grams(design, counts, curvatures),
     )
@@ -62,4 +72,7 @@ def final_sums(objective: Objective, params: Array, in_theta: bool) -> Sums:
     """Make the pass. With ``in_theta`` it finds the information about a theta that is held."""
     rows, model = objective.rows, objective.model
     *scalars, moments, gradient, grams = rows.sum(partial(_block_sums, model, params, in_theta))
-    return Sums._make([*map(float, scalars), moments, gradient, model.matrix(rows.layout, grams)])
+    information = model.matrix(rows.layout, grams)
+    if moments is None:
+        moments = (gradient + information[0])[rows.layout.numeric]
+    return Sums._make([*map(float, scalars), moments, gradient, information])
