@@ -12,7 +12,7 @@ from scipy import sparse, special
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from benchmarks import workloads
-from sklearn_overdisp import NegBinRegressor, QuasiPoissonRegressor
+from sklearn_overdisp import NegBinRegressor, QuasiPoissonRegressor, analyze
 
 from .support import assert_same_fit, errors
 
@@ -129,3 +129,16 @@ def test_blas_is_held_to_one_thread_where_the_terms_make_a_fit_large(formula, he
     with threadpool_limits(2):
         NegBinRegressor(formula=formula, verbose=1).fit(X, rng.poisson(5, len(X)))
     assert seen == {1 if held else 2}
+
+
+@pytest.mark.parametrize("estimator", [QuasiPoissonRegressor, NegBinRegressor])
+@pytest.mark.parametrize("tol", [1e-8, 1e-3])
+@pytest.mark.parametrize("shape", [(500, 3), (5_000, 25), (40_000, 30)])
+def test_analyze_knows_the_training_rows_wherever_a_fit_stops(shape, tol, estimator):
+    for seed in range(4):
+        X, y, e = workloads.dense(*shape, seed)
+        model = estimator(tol=tol).fit(X, y, exposure=e)
+        pearson = (analyze(model, X, y, exposure=e).residuals() ** 2).sum()
+        assert pearson == pytest.approx(model.pearson_chi2_, rel=1e-12 if len(y) == 500 else 1e-3)
+        with pytest.raises(ValueError, match="not the training data"):
+            analyze(model, X[::-1], y, exposure=e)

@@ -110,7 +110,10 @@ class Bound:
         pearson = self.weight @ ((self.y - self.mean) ** 2 / self.variance)
         moments = self.rows.sum(lambda b: b.design.load().numeric_tdot(b.counts.weighted))
         slack = 1e-6 * self.rows.totals.unit
-        same = np.isclose(pearson, fitted.pearson_chi2, rtol=1e-7, atol=slack)
+        # Where a fit reuses its information, its sums date from before its last, tiny step.
+        reuses = self.rows.gram_cost > 1
+        error = max(self.chain.last.tol, 1e-8) ** 0.5 if reuses else 1e-7
+        same = np.isclose(pearson, fitted.pearson_chi2, rtol=error, atol=slack)
         if not same or not same_moments(moments, fitted.event_moments, self.rows.totals.events):
             cause = "X differs from the fit's, or its rows do not match those of y"
             if self.chain.transforms:

@@ -47,6 +47,15 @@ def _information_weights(model: Model, params: Array, block: Block) -> Array:
     return block.counts.weigh(model.family.working_weight(etas, np.exp(etas[0])))
 
 
+def _forecast_held(fit: Fit, solution: Solution, control: Control) -> bool:
+    """Tell whether the step that a climb foretold to be negligible is so."""
+    decrement = fit.sums.gradient.dot(fit.information.solve(fit.sums.gradient))
+    if solution.point.information is None:  # The last pass has taken that step.
+        return bool(decrement <= 100 * close_enough(solution.objective, control))
+    # At the default tol, that is a millionth of a standard error.
+    return bool(decrement <= 1e-4 * control.tol * solution.objective.rows.totals.unit)
+
+
 def _if_inexact(fit: Fit, solution: Solution, control: Control) -> Solution | None:
     """Climb on from a solution that the last pass shows to be inexact."""
     objective, model, params = solution.objective, solution.objective.model, solution.params
@@ -62,10 +71,7 @@ def _if_inexact(fit: Fit, solution: Solution, control: Control) -> Solution | No
         basis = judge_rank(rows, basis.slots, weights, ridge).basis
         objective = replace(objective, model=replace(model, bases=(basis, *model.bases[1:])))
         params = np.append(basis.reduce(coef), params[len(basis) :])
-    elif not solution.foretold or (
-        fit.sums.gradient.dot(information.solve(fit.sums.gradient))
-        <= 100 * close_enough(objective, control)
-    ):
+    elif not solution.foretold or _forecast_held(fit, solution, control):
         return None
     again = maximise(objective, params, replace(control, reuse=False))
     return again._replace(n_iter=solution.n_iter + again.n_iter)

@@ -103,7 +103,8 @@ def describe(specification: Specification, rows: Rows, support: Support, solutio
     if apart or boundaries:
         objective, params = objective.with_theta(theta), params[:-1]
         model = objective.model
-    if solution.converged and solution.foretold and objective.penalty.slopes is None:
+    reused = solution.point.information is None
+    if solution.converged and reused and objective.penalty.slopes is None:
         params, sums, information = _polished(objective, params, apart)
     else:
         sums, information = _last_pass(objective, params, apart)
@@ -160,6 +161,6 @@ def _last_pass(objective: Objective, params: Array, apart: bool) -> tuple[Sums, 
 
 
 def _polished(objective: Objective, params: Array, apart: bool) -> tuple[Array, Sums, Information]:
-    """Follow a climb that ended on a forecast by one step with the exact information."""
+    """Follow a climb that reused an old information matrix by one step with the exact one."""
     sums, information = _last_pass(objective, params, apart)
     return params + information.solve(sums.gradient), sums, information
