@@ -126,4 +126,6 @@ def test_a_mean_that_overflows_is_named_as_the_cause():
     y = rng.poisson(np.exp(1 + X[:, 0]) * rng.gamma(2, 0.5, len(X)))
     X[0] = 999
     with pytest.warns(ConvergenceWarning, match="extreme value in X"):
-        NegBinRegressor(max_iter=30).fit(X, y)
+        model = NegBinRegressor(max_iter=30).fit(X, y)
+    with np.errstate(all="ignore"), pytest.raises(ValueError, match="need a fit that converged"):
+        analyze(model, X, y).irr_table()

@@ -113,7 +113,7 @@ class Bound:
         # Where a fit reuses its information, its sums date from before its last, tiny step.
         reuses = self.rows.gram_cost > 1
         error = max(self.chain.last.tol, 1e-8) ** 0.5 if reuses else 1e-7
-        same = np.isclose(pearson, fitted.pearson_chi2, rtol=error, atol=slack)
+        same = np.isclose(pearson, fitted.pearson_chi2, rtol=error, atol=slack, equal_nan=True)
         if not same or not same_moments(moments, fitted.event_moments, self.rows.totals.events):
             cause = "X differs from the fit's, or its rows do not match those of y"
             if self.chain.transforms:
