@@ -1,7 +1,6 @@
 """Problems that are large in one direction give the right answer, without a dense detour."""
 
 import pickle
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -10,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.signal import lfilter
 
+from benchmarks.measure import allocated
 from sklearn_overdisp import (
     HurdleRegressor,
     NegBinRegressor,
@@ -19,15 +19,6 @@ from sklearn_overdisp import (
     analyze,
     regularization_path,
 )
-
-
-def peak_megabytes(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1] / 1e6
-    finally:
-        tracemalloc.stop()
 
 
 def correlated(n_columns, slopes):
@@ -45,7 +36,7 @@ def correlated(n_columns, slopes):
 )
 def test_a_wide_lasso_meets_its_conditions(model, slopes):
     X, y = correlated(5_000, slopes)
-    assert peak_megabytes(lambda: model.fit(X, y)) < 50
+    assert allocated(lambda: model.fit(X, y)) < 50
     mu, strength = model.predict(X), model.alpha * model.l1_ratio
     pull = X.T @ ((y - mu) / (1 + mu / model.theta_)) / 200 - (model.alpha - strength) * model.coef_
     want = np.where(model.coef_, strength * np.sign(model.coef_), pull.clip(-strength, strength))
@@ -75,7 +66,7 @@ def test_sparse_duplicates_stay_sparse():
     X = sparse.random_array((40_000, 200), density=0.02, format="csr", random_state=rng)
     y, model = rng.poisson(2, 40_000), PoissonCountRegressor()
     with pytest.warns(RankWarning):
-        assert peak_megabytes(lambda: model.fit(sparse.hstack([X, 3 * X], "csr"), y)) < 50
+        assert allocated(lambda: model.fit(sparse.hstack([X, 3 * X], "csr"), y)) < 50
     assert_allclose(model.bse_[:200], PoissonCountRegressor().fit(X, y).bse_)
 
 

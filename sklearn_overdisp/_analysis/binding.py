@@ -20,6 +20,7 @@ from .._estimators.base import is_large, is_large_model, latent_of
 from .._estimators.chain import Chain
 from .._families.base import CountFamily, Family
 from .._families.negbin import NegativeBinomial
+from .._families.special import TINY
 from .._fitting.driver import fit_model
 from .._fitting.estimates import Estimates
 from .._fitting.rank import has_events, judge_rank
@@ -123,7 +124,7 @@ class Bound:
     @cached_property
     def variance(self) -> Array:
         """Each row's variance under the model, without a quasi-Poisson dispersion."""
-        return np.maximum(self.fitted.family.variance(self.etas, self.mean), np.finfo(float).tiny)
+        return np.maximum(self.fitted.family.variance(self.etas, self.mean), TINY)
 
     @cached_property
     def precision(self) -> Array:

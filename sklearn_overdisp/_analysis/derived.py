@@ -8,6 +8,7 @@ from scipy import sparse
 
 from .._data.columns import Table
 from .._data.series import Coded
+from .._families.special import TINY
 from .._typing import Array, Indices, Sparse
 
 _SAME = 1e-6  # Enough for single precision.
@@ -92,7 +93,7 @@ def _polynomials(X: Sparse, targets: Indices) -> Iterator[tuple[int, tuple[int, 
     values = X[:, targets].tocsr()[rows].toarray()
     distinct = np.array([len(np.unique(column)) for column in values.T])
     values -= values.mean(axis=0)
-    values /= np.maximum(np.abs(values).max(axis=0, initial=0.0), np.finfo(float).tiny)
+    values /= np.maximum(np.abs(values).max(axis=0, initial=0.0), TINY)
 
     def spanned(terms: Array, n_linear: int) -> Indices:
         """Return the targets that some terms give exactly, and the linear ones alone do not."""

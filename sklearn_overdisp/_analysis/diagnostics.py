@@ -16,6 +16,7 @@ from .._estimators.base import check_number
 from .._families.base import CountFamily
 from .._families.counts import Counts
 from .._families.poisson import Poisson
+from .._families.special import TINY
 from .._fitting.driver import fit_model
 from .._fitting.specification import INTERCEPT_ONLY, Specification
 from .._inference.covariance import CLUSTERED, FULL_LEVERAGE
@@ -132,7 +133,7 @@ def dispersion_test(bound: Bound, kind: str) -> HypothesisTest:
     is_poisson, at = np.isinf(bound.fitted.theta), bound.finite
     mu = (bound.mean if is_poisson else bound.mean_under(bound.refit(Poisson()).parts[0].coef))[at]
     y, repeats = bound.y[at], bound.repeats[at]
-    excess = (bound.precision[at] * (y - mu) ** 2 - y) / np.maximum(mu, np.finfo(float).tiny)
+    excess = (bound.precision[at] * (y - mu) ** 2 - y) / np.maximum(mu, TINY)
     x = np.ones(len(y)) if kind == "linear" else mu
     slope = repeats @ (x * excess) / (repeats @ x**2)
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -92,7 +92,7 @@ def is_large_model(schema: Schema, n_rows: int) -> bool:
     """Tell whether the terms make a fit worth that, however small X is."""
     layout = schema.layout
     width = layout.n_numeric + sum(layout.sizes) / 10  # A level costs far less than a column.
-    return n_rows * width > _MANY_ENTRIES or bool(schema.n_groups() or schema.smooths())
+    return n_rows * width > _MANY_ENTRIES or bool(latent_of(schema))
 
 
 class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC):  # type: ignore[misc]

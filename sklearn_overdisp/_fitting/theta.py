@@ -106,14 +106,6 @@ def nearest_peak(
     return _from_poisson(objective, coef, control)
 
 
-def _on_profile(fit: Solution, way: int) -> _ProfilePoint:
-    """Return the point that a climb with theta held reached, or was about to when it gave up."""
-    params, value = fit.point.params, fit.point.value
-    if fit.converged or fit.status is Status.STOPPED:
-        params, value = params + fit.step.move, value + fit.step.decrement / 2
-    return _ProfilePoint(params, value, way * fit.step.theta_slope, fit.information)
-
-
 def _nothing_beyond(fit: Solution, at: _ProfilePoint, way: int, bar: float) -> bool:
     """Tell whether no peak above ``bar`` lies further on, in one direction.
 
@@ -162,7 +154,9 @@ def find_peaks(
                 change = _distance(objective, *np.exp([start[-1], last.params[-1]]))
                 guess = last.information * np.exp(way * change)
             fit = maximise(objective, start, rough, guess=guess, fixed=only_theta, stop=is_hopeless)
-            at = _on_profile(fit, way)
+            if fit.status is Status.STOPPED:  # Its next step foretells the profile well enough.
+                fit = fit._replace(status=Status.CONVERGED)
+            at = _ProfilePoint(fit.params, fit.value, way * fit.step.theta_slope, fit.information)
             # Between two points lies a peak if the profile turns down, or gains while falling.
             turns = last.slope > 0 and (at.slope <= 0 or at.value < last.value)
             if turns or (at.slope <= 0 and at.value > last.value + 0.01 * unit):
@@ -172,7 +166,7 @@ def find_peaks(
                 break
             if way > 0 and at.params[-1] >= top:
                 if at.slope > 0:
-                    peaks.append(_from_poisson(objective, at.params[:-1], control))
+                    peaks.append(_from_poisson(objective, fit.coef, control))
                 break
             last = at
     if len(peaks) == 1:

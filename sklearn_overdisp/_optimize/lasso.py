@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._families.special import TINY
 from .._typing import Array, Mask
 from .information import Information
 
@@ -14,7 +15,7 @@ def lasso_step(curvature: Array, gradient: Array, start: Array, slopes: Array) -
     coef, signs = start.copy(), np.sign(start)
     pull = gradient.copy()
     active = (coef != 0) | (slopes == 0)
-    size = np.sqrt(np.maximum(curvature.diagonal(), np.finfo(float).tiny))
+    size = np.sqrt(np.maximum(curvature.diagonal(), TINY))
     for _ in range(100 + 20 * len(coef)):
         at = np.flatnonzero(active)
         part = curvature[at[:, None], at]

@@ -44,7 +44,7 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
                 "Some row's mean overflows. Look for an extreme value in X, such as 999 standing "
                 "for a missing one."
             )
-        elif fitted.groups or fitted.smooths:
+        elif fitted.is_latent:
             remedy = (
                 "The data may have too few events for these random effects or smooths, so the "
                 "errors are NaN. Simplify the model, or raise max_iter if that was reached."
@@ -170,7 +170,7 @@ def cautions(fitted: Fitted) -> list[str]:
 def _wrong_variance(fitted: Fitted) -> str:
     dispersion = rounded(fitted.dispersion, 3)
     start = f"The Pearson dispersion is {dispersion}, not the 1 that is assumed, so"
-    latent = bool(fitted.groups or fitted.smooths)  # These have no robust errors.
+    latent = fitted.is_latent  # These have no robust errors.
     if fitted.dispersion < 1:
         remedy = "QuasiPoissonRegressor" if latent else "cov_type='HC1'"
         return f"{start} the intervals are too wide. For errors that fit, use {remedy}."
