@@ -101,18 +101,19 @@ def half_deviance(y: Array, eta: Array, theta: Any) -> Array:
     return np.where(y > 0, np.maximum(events * (gap - log_gap) + tail, 0.0), at_zero)
 
 
+def _saturated(y: Array, theta: Any) -> Array:
+    return np.asarray(poisson_saturated(y) + saturated_change(y, theta)[0])
+
+
 def log_probability(y: Array, eta: Array, theta: Any) -> Array:
     """Return each row's log-probability at the mean ``exp(eta)``, with one theta or its own."""
     theta, events = np.minimum(np.broadcast_to(theta, y.shape), _ENDLESS), y > 0
     saturated = np.zeros(len(y))
     if len(y) > _MANY_ROWS and theta.min() == theta.max():  # Each distinct count is done once.
         rows, values = pd.factorize(y[events])
-        saturated[events] = (poisson_saturated(values) + saturated_change(values, theta[0])[0])[
-            rows
-        ]
+        saturated[events] = _saturated(values, theta[0])[rows]
     else:
-        values = y[events]
-        saturated[events] = poisson_saturated(values) + saturated_change(values, theta[events])[0]
+        saturated[events] = _saturated(y[events], theta[events])
     return saturated - half_deviance(y, eta, theta)
 
 

@@ -45,7 +45,9 @@ def _implies_moments(model: Model) -> bool:
     return model.family.is_canonical and basis.index.tolist() == list(range(len(basis.recipes)))
 
 
-def _block_sums(model: Model, params: Array, in_theta: bool, block: Block) -> tuple[Any, ...]:
+def _block_sums(
+    model: Model, params: Array, in_theta: bool, moments: bool, block: Block
+) -> tuple[Any, ...]:
     (design, etas), counts, family = model.load(block, params), block.counts, model.family
     in_theta = in_theta or model.free_theta
     found = family.derivatives(counts, etas, in_theta, in_theta or not model.is_glm)
@@ -62,7 +64,7 @@ def _block_sums(model: Model, params: Array, in_theta: bool, block: Block) -> tu
         best,
         counts.total((counts.y - mean) ** 2 / variance),
         theta_information,
-        None if _implies_moments(model) else design.numeric_tdot(counts.weighted),
+        design.numeric_tdot(counts.weighted) if moments else None,
         model.products(design, counts, found.scores),
         model.grams(design, counts, curvatures),
     )
@@ -71,7 +73,8 @@ def _block_sums(model: Model, params: Array, in_theta: bool, block: Block) -> tu
 def final_sums(objective: Objective, params: Array, in_theta: bool) -> Sums:
     """Make the pass. With ``in_theta`` it finds the information about a theta that is held."""
     rows, model = objective.rows, objective.model
-    *scalars, moments, gradient, grams = rows.sum(partial(_block_sums, model, params, in_theta))
+    task = partial(_block_sums, model, params, in_theta, not _implies_moments(model))
+    *scalars, moments, gradient, grams = rows.sum(task)
     information = model.matrix(rows.layout, grams)
     if moments is None:
         moments = (gradient + information[0])[rows.layout.numeric]

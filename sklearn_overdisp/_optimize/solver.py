@@ -257,9 +257,9 @@ def _search(
     """
     if not math.isfinite(step.decrement):
         return None
-    share, move = 1.0, step.move
+    share = 1.0
     for _ in range(_MOST_HALVINGS):
-        params = point.params + move
+        params = point.params + share * step.move
         if bend:
             params[0] -= share * share * bend
         trial = objective(params, second)
@@ -268,7 +268,6 @@ def _search(
         if leap <= 1 and gains and math.isfinite(sum(trial.gradient.tolist())):
             return trial
         share *= min(0.5, 0.99 / leap) if 1 < leap < np.inf else 0.5
-        move = share * step.move
     return None
 
 
