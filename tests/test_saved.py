@@ -12,6 +12,7 @@ from sklearn import clone
 from sklearn_overdisp import NegBinRegressor, analyze
 
 from .saved.cases import cases, format_2_cases
+from .saved.every_kind import answers, every_kind
 from .support import ROOT, VISITS, assert_same_fit, params
 
 pytestmark = pytest.mark.filterwarnings(
@@ -19,9 +20,11 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn_overdisp.SeparationWarning",
     "ignore::sklearn_overdisp.RankWarning",
 )
-FILES = sorted(path.stem for path in ROOT.glob("tests/saved/*.pickle"))
+FILES = ["format-1", "format-1-more", "format-2"]
 CASES = cases() | format_2_cases()
 HELD = [("format-1-more", name) for name in cases()] + [("format-2", name) for name in CASES]
+EVERY_KIND = CASES | every_kind()
+del EVERY_KIND["keyword"]  # Its predictions need an offset that X does not hold.
 
 
 @cache
@@ -59,6 +62,19 @@ def test_saved_models_clone_refit_and_are_analysed(file, name):
     first, second = (analyze(each, X, y, **given) for each in (again, fresh))
     assert_allclose(first.fit_statistics(), second.fit_statistics(), 1e-5)
     assert_allclose(first.marginal_effects(), second.marginal_effects(), 1e-4, 1e-9)
+
+
+@pytest.mark.parametrize("name", EVERY_KIND)
+def test_every_kind_of_model_says_what_it_said_when_it_was_saved(name):
+    model, said = opened("format-2-every-kind")[name]
+    _, X, y, given = EVERY_KIND[name]
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        says = answers(each, X)
+        assert says["terms"] == said["terms"]
+        for key in ("table", "predictions", "intervals"):
+            assert_allclose(says[key], said[key], 1e-9, 1e-12, err_msg=key)
+    assert "Observations" in model.summary()
+    assert len(analyze(model, X, y, **given).residuals()) == len(y)
 
 
 def test_a_pickle_may_lack_newer_parameters_but_not_be_newer_itself(data):

@@ -1,12 +1,16 @@
-"""Fit every case and save the models: python -m tests.saved.write tests/saved/format-N.pickle."""
+"""Fit every kind of model, and save each with its answers: python -m tests.saved.write FILE."""
 
 import pickle
 import sys
 
 from .cases import cases, format_2_cases
+from .every_kind import answers, every_kind
 
 if __name__ == "__main__":
-    every = cases() | format_2_cases()
-    models = {name: model.fit(X, y, **given) for name, (model, X, y, given) in every.items()}
+    saved = {}
+    for name, (model, X, y, given) in (cases() | format_2_cases() | every_kind()).items():
+        model.fit(X, y, **given)
+        if not {"exposure", "offset"} & given.keys():
+            saved[name] = model, answers(model, X)
     with open(sys.argv[1], "xb") as file:
-        pickle.dump(models, file, protocol=4)
+        pickle.dump(saved, file, protocol=4)

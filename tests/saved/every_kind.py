@@ -1,0 +1,114 @@
+"""A model for each kind of term, family and covariance, and what its release said about it."""
+
+import numpy as np
+import pandas as pd
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from sklearn_overdisp import (
+    ExposureRegressor,
+    HurdleRegressor,
+    NegBinRegressor,
+    PenaltySearchCV,
+    PoissonCountRegressor,
+    QuasiPoissonRegressor,
+    ZeroInflatedRegressor,
+)
+
+from ..support import ROOT, VISITS
+from .cases import Case
+
+FORMULAS = {
+    "functions": "log(age) + sqrt(abs(dose)) + I(age^2 / 100 - exp(-dose))",
+    "comparisons": 'I(age > 50 & !urban) + I(site == "b") + I(-dose <= 0 | age < 30)',
+    "centred": "center(age) + scale(log(years)) + I(scale(dose)^2)",
+    "polynomials": "poly(age, 3) + poly(dose, 2, raw=TRUE)",
+    "splines": "bs(age, df=5) + ns(dose, df=3)",
+    "given knots": "ns(age, knots=c(40, 60)) + bs(dose, degree=1, df=2)",
+    "harmonic": "harmonic(month, 12, k=2)",
+    "numbers as levels": "C(ward) + C(tenth)",
+    "cells": "site * C(ward) + site:urban",
+    "slopes by level": "site / dose + C(ward):age + dose:age",
+    "levels for the intercept": "0 + site + site:dose",
+    "dot": "y ~ . - clinic - day - tenth",
+    "cycle": "s(month, period=12, k=6) + s(age, k=5)",
+    "curves by level": "site + s(age, by=site, k=5)",
+    "curves by band": "band + s(dose, by=band, k=5)",
+    "nested": "dose + (1 | clinic / urban)",
+    "crossed": "dose + (1 | clinic) + (1 | ward)",
+    "uncorrelated": "dose + (1 | clinic) + (0 + dose | clinic)",
+    "levels within groups": "urban + (urban | clinic)",
+    "days as groups": "dose + (1 | day)",
+    "float32 groups": "dose + (1 | tenth)",
+    "groups and a curve": "s(age, k=5) + (1 | clinic)",
+}
+
+
+def every_kind():
+    data = pd.read_csv(ROOT / "tests" / "r" / "visits.csv")
+    rows, clinics = np.arange(len(data)), pd.factorize(data["clinic"])[0]
+    X = data[[*VISITS, "clinic"]].assign(
+        month=rows % 12,
+        ward=rows % 5,
+        tenth=(clinics % 7 / 10).astype("float32"),
+        day=pd.Timestamp("2024-03-01") + pd.to_timedelta(clinics, "D"),
+        band=pd.cut(data["age"], 2),
+    )
+    y, zeros = data["y"] * (1 + rows % 5 // 3), data["y_zeros"]
+    plain, numbers = X[VISITS], X[["age", "dose", "years"]]
+    exposed = {"exposure": "years"}
+    found = {
+        name: Case(NegBinRegressor(formula=formula, **exposed), X, y)
+        for name, formula in FORMULAS.items()
+    }
+    for estimator in (ZeroInflatedRegressor, HurdleRegressor):
+        for family in ("poisson", "negbin", "negbin1"):
+            model = estimator(formula="site + dose | dose", family=family, **exposed)
+            found[f"{estimator.__name__} {family}"] = Case(model, X, zeros)
+        for name, formula in {
+            "offsets": "dose + offset(log(years)) | urban + offset(dose / 10)",
+            "groups": "dose + offset(log(years)) + (1 | clinic) | 1",
+            "no bar": "urban + dose + offset(log(years))",
+        }.items():
+            found[f"{estimator.__name__} {name}"] = Case(estimator(formula=formula), X, zeros)
+    for cov_type in ("HC0", "HC1", "HC2"):
+        found[cov_type] = Case(NegBinRegressor(cov_type=cov_type, **exposed), plain, y)
+    for cov_type in ("cluster", "CR1"):
+        model = NegBinRegressor(formula="dose", cov_type=cov_type, cluster="clinic", **exposed)
+        found[cov_type] = Case(model, X, y)
+    scaled = make_pipeline(StandardScaler(), NegBinRegressor(formula="age * dose"))
+    strict = {"handle_unknown": "error", "reference": {"site": "c"}}
+    return found | {
+        "given lags": Case(PoissonCountRegressor(cov_type="HAC", lags=3, **exposed), plain, y),
+        "quasi formula": Case(QuasiPoissonRegressor(formula="site * dose", **exposed), X, y),
+        "NB1 theta terms": Case(
+            NegBinRegressor(formula="dose", theta="~ site", variance="linear", **exposed), X, y
+        ),
+        "strict groups": Case(NegBinRegressor(formula="site + (1 | clinic)", **strict), X, y),
+        "empty cell": Case(
+            PoissonCountRegressor(formula="site * urban"),
+            X.assign(urban=X["urban"].where(X["site"] != "c", X["urban"].min())),
+            y,
+        ),
+        "array formula": Case(
+            NegBinRegressor(formula="x0 + ns(x1, 2)", exposure=2), numbers.to_numpy(), y
+        ),
+        "scaled formula": Case(ExposureRegressor(scaled, **exposed), numbers, y),
+        "response in X": Case(
+            ExposureRegressor(NegBinRegressor(formula="y ~ site + dose"), **exposed),
+            plain.assign(y=y),
+            y,
+        ),
+        "search": Case(PenaltySearchCV(NegBinRegressor(l1_ratio=1, **exposed), alphas=4), plain, y),
+    }
+
+
+def answers(model, X):
+    """What a user of a stored model asks it, as plain values."""
+    table = model.irr_table()
+    return {
+        "terms": list(table.index),
+        "table": table.to_numpy(),
+        "predictions": model.predict(X[:12]),
+        "intervals": model.predict_interval(X[:12]),
+    }
