@@ -238,7 +238,11 @@ class Bound:
         faults.raise_first()
         design, own = schema.encode(table), self._column_offsets(table)
         if schema.handle_unknown != "average":
-            replace(schema, handle_unknown="error").check_levels(table, design)
+            # The rows are about to be put in new groups, so their own do not matter.
+            known = {key: np.zeros_like(values) for key, values in design.beside.items()}
+            replace(schema, handle_unknown="error").check_levels(
+                table, replace(design, beside=known)
+            )
         offset = self._given_offset + own["offset"] if own["offset"].any() else self._given_offset
         return NewRows(in_new_groups(design), offset, own.get("zero_offset"))
 

@@ -11,7 +11,7 @@ import pandas as pd
 from .._data.columns import Table, is_frame, read_table, read_vector
 from .._data.frames import header_of, read_column, select, with_column, with_rows_of
 from .._data.headers import find_column
-from .._data.levels import find_level
+from .._data.labels import find_level
 from .._data.series import Coded
 from .._inference.fitted import NewRows
 from .._inference.results import check_at

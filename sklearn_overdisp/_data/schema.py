@@ -6,7 +6,6 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from .._backends.design import Design, Layout
 from .._records import cached_property, record
@@ -14,8 +13,8 @@ from .._typing import Data, Indices, Mask
 from .._warnings import listing
 from .columns import Labelled, Table, read_table
 from .headers import Header, check_header, find_column, match_columns
-from .levels import choose_levels, find_level, match_levels, report_unseen
-from .series import Coded
+from .labels import check_levels, find_level, level_codes
+from .levels import choose_levels
 from .survey import MAX_COEFFICIENTS, Chunk, Survey
 
 INTERCEPT = "Intercept"
@@ -273,44 +272,15 @@ class ColumnSchema(Schema):
 
     def check_levels(self, table: Table, design: Design, needed: Mask | None = None) -> None:
         """Report the levels that the fit did not see, in the rows that are ``needed``."""
-        if self.handle_unknown == "average":
-            return
-        for (j, known), codes in zip(self.levels.items(), design.codes, strict=True):
-            if codes.max(initial=0) >= len(known):
-                column = table.column(self.locate(table)[j])
-                check_unseen(column, known, needed, self.names[j], self.handle_unknown)
+        for j, known in self.levels.items():
+            column = table.column(self.locate(table)[j])
+            check_levels(column, known, needed, self.names[j], self.handle_unknown)
 
     def locate(self, table: Table) -> dict[int, int]:
         """Map the training columns to those of a table that may lack any but the predictors."""
         return match_columns(
             Header(self.names, self.named), Header(table.names, table.named), self.roles
         )
-
-
-def _coded(column: Any) -> Coded:
-    if isinstance(column, Coded):
-        return column
-    codes, values = pd.factorize(column)
-    return Coded(codes, values.tolist(), "category")
-
-
-def level_codes(column: Any, known: list[Any]) -> Indices:
-    """Return each row's position among the known levels; an unseen level comes after them."""
-    column = _coded(column)
-    if column.levels == known:
-        return column.codes
-    recode = np.array(match_levels(column.levels, known), np.min_scalar_type(len(known)))
-    return np.asarray(recode.take(column.codes))
-
-
-def check_unseen(
-    column: Any, known: list[Any], needed: Mask | None, name: str, handle_unknown: str
-) -> None:
-    """Raise or warn if some rows that are needed have levels that are not known."""
-    column = _coded(column)
-    rows = (level_codes(column, known) == len(known)) & (True if needed is None else needed)
-    if unseen := [column.levels[code] for code in pd.unique(column.codes[rows])]:
-        report_unseen(unseen, known, name, handle_unknown)
 
 
 def build_schema(

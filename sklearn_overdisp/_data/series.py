@@ -15,12 +15,22 @@ from .._typing import Array, Indices
 
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "empty"}
 _DATES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, pd.Period)
-_PLAIN_NUMBER = re.compile(r"\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\s*")
+PLAIN_NUMBER = re.compile(r"\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\s*")
 WRITTEN_NUMBER = re.compile(
     r"""\(? [-+\u2212]? \s? [$€£¥]? \s? [-+\u2212]?
     [.,]? \d+ (?: [.,'\u2019] \d+ | \s \d{3} )* [.,]? (?: [eE] [-+]? \d+ )?
     \s? [%$€£¥]? \)?""",
     re.VERBOSE,
+)
+WRITTEN_DATE = re.compile(
+    r"""(?: \d{4} ([-/.]) \d{1,2} \1 \d{1,2}
+    | \d{1,2} ([-/.]) \d{1,2} \2 (?: \d{4} | \d{2} )
+    | \d{1,2} [-\s] MONTH [-\s] \d{2,4}
+    | MONTH \s \d{1,2} ,? \s \d{4}
+    ) (?: [T\s] \d{1,2} : \d{2} .* )?""".replace(
+        "MONTH", r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+    ),
+    re.VERBOSE | re.IGNORECASE,
 )
 
 
@@ -31,6 +41,8 @@ class Coded(NamedTuple):
     levels: list[Any]
     kind: str
     """'text', 'boolean', 'date', 'category', or 'unordered' for categories that have no order."""
+    precision: Any = None
+    """The floating-point type that the levels came in, if they did."""
 
 
 def _categories(codes: Indices, levels: list[Any], kind: str) -> Coded:
@@ -172,7 +184,7 @@ def as_numbers(column: Any, label: str) -> Any:
         raise date_error(label)
     text = [level for level in column.levels if isinstance(level, str)]
     if text:
-        example = next((t for t in text if not _PLAIN_NUMBER.fullmatch(t)), text[0])
+        example = next((t for t in text if not PLAIN_NUMBER.fullmatch(t)), text[0])
         raise ValueError(
             f"{label} must hold numbers, but holds text such as {example!r}. {conversion(text)}"
         )
@@ -181,7 +193,7 @@ def as_numbers(column: Any, label: str) -> Any:
 
 def conversion(texts: Iterable[str]) -> str:
     """Say how to turn some text into numbers."""
-    odd = [text.strip() for text in texts if not _PLAIN_NUMBER.fullmatch(text)]
+    odd = [text.strip() for text in texts if not PLAIN_NUMBER.fullmatch(text)]
     marked = [text for text in odd if re.search(r"\d", text)]
     if not odd:
         return "Convert it with pandas.to_numeric(column)."

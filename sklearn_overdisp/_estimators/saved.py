@@ -18,9 +18,9 @@ from .._optimize.basis import Basis
 from .._optimize.penalties import ElasticNet
 from .._terms.schema import FormulaSchema
 
-FORMAT = 2
+FORMAT = 3
 
-# What format 2 stores under its own name. To change any of these is to change the format.
+# What the format stores under its own name. To change any of these is to change the format.
 _SCALARS = """
 is_quasi theta theta_estimated theta_bse loglike deviance null_deviance pearson_chi2 wrong_variance
 df_resid n_obs n_rows n_params weight_kind given round_counts fingerprint event_moments n_iter
@@ -92,6 +92,8 @@ class SavedMixin:
             raise ValueError("This model was saved by a later sklearn-overdisp. Upgrade to use it.")
         if version == 1:
             saved = _from_format_1(saved)
+        if version <= 2:
+            saved = _from_format_2(saved)
         if isinstance(size := saved.get("covariance_"), int):
             saved["covariance_"] = np.broadcast_to(np.nan, (size, size))
         # A parameter that is newer than the pickle takes its default, which changes nothing.
@@ -145,3 +147,14 @@ def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
         "fell_back": False,
     }
     return saved | {"_state": state, "covariance_": saved["covariance_"].copy()}
+
+
+def _from_format_2(saved: dict[str, Any]) -> dict[str, Any]:
+    """Restate the attributes of an estimator, fitted or not, that release 0.2.0 saved."""
+    if "_state" not in saved:
+        return saved
+    state = dict(saved["_state"])
+    schema = state["schema"] = dict(state["schema"])
+    if state["terms_from"] == "formula":
+        schema["random"] = [term | {"refuses_new": False} for term in schema["random"]]
+    return saved | {"_state": state}

@@ -40,7 +40,7 @@ class GroupEffects:
         return range(start, start + len(self.factors[k]))
 
     def _rows(self, design: Design) -> tuple[list[Indices], list[Array]]:
-        """Return each effect's group, or -1, and its value, in every row."""
+        """Return each effect's group, which is negative if it is new, and its value, by row."""
         codes, values = [], []
         for k, factor in enumerate(self.factors):
             codes += [design.beside["group", k]] * len(factor)
@@ -51,7 +51,11 @@ class GroupEffects:
         """Return what the groups that the fit saw add to the log mean."""
         rows = zip(*self._rows(design), self.modes, strict=True)
         return np.sum(
-            [(codes >= 0) * values * modes[codes] for codes, values, modes in rows], axis=0
+            [
+                (codes >= 0) * values * modes.take(codes, mode="clip")
+                for codes, values, modes in rows
+            ],
+            axis=0,
         )
 
     def variance(self, design: Design) -> Array:
@@ -79,11 +83,11 @@ class GroupEffects:
         codes, values = self._rows(design)
         values = [own * (groups >= 0) for groups, own in zip(codes, values, strict=True)]
         total = sum(
-            (1 + (e != f)) * values[e] * values[f] * each[codes[e]]
+            (1 + (e != f)) * values[e] * values[f] * each.take(codes[e], mode="clip")
             for e, f, each in self.covariances
         )
         falls = sum(
-            own[:, None] * each[groups]
+            own[:, None] * each.take(groups, 0, mode="clip")
             for groups, own, each in zip(codes, values, self.follow, strict=True)
         )
         X = columns.toarray() if sparse.issparse(columns) else columns

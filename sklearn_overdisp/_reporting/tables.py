@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from .._data.levels import nearest_level
+from .._data.labels import nearest_level
 from .._data.schema import Term
 from .._inference.covariance import CLUSTERED, combine, term_covariance
 from .._inference.fitted import Fitted

@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from .._data.columns import Table
-from .._data.levels import identity, nearest_level
+from .._data.labels import as_factor, identity, nearest_level
 from .._data.series import Coded, as_numbers
 from .._typing import Array, Mask
 from .._warnings import counted
@@ -211,17 +210,6 @@ def value_of(expression: Expression, table: Table) -> Any:
         return TRANSFORMS[value].apply(
             np.where(np.isinf(values[0]), np.nan, values[0]), **expression["learnt"]
         )
-
-
-def as_factor(column: Any) -> Coded:
-    """Read any column as levels."""
-    if isinstance(column, Coded):
-        return column._replace(kind="unordered") if column.kind == "text" else column
-    codes, values = pd.factorize(column)
-    levels = values.tolist()
-    if values.dtype.kind not in "iu":
-        levels = [int(v) if isinstance(v, float) and v.is_integer() else v for v in levels]
-    return Coded(codes, levels, "unordered")
 
 
 def _compare_text(expression: Expression, table: Table) -> Coded:

@@ -10,7 +10,8 @@ import pandas as pd
 from .._data.columns import Labelled, read_table
 from .._data.frames import header_of
 from .._data.headers import find_roles
-from .._data.levels import choose_levels, find_level
+from .._data.labels import find_level
+from .._data.levels import choose_levels
 from .._data.schema import refuse_repeats
 from .._data.series import Coded
 from .._data.survey import MAX_COEFFICIENTS, Chunk, Levels, Survey
@@ -147,7 +148,8 @@ class Formula:
         for part in parts.values():
             _check_size([CodedTerm(each, variables) for each in part["terms"]], part["intercept"])
         random = [
-            coded(covariates) | learn_grouping(columns, head) for covariates, columns in self.random
+            coded(covariates) | learn_grouping(columns, head, handle_unknown == "error")
+            for covariates, columns in self.random
         ]
         schema = FormulaSchema(
             head.table.names,

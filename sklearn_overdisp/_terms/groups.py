@@ -7,23 +7,20 @@ import numpy as np
 import pandas as pd
 
 from .._data.columns import Table
-from .._data.levels import refuse_misspelt
-from .._data.schema import level_codes
+from .._data.labels import as_factor, level_codes, unseen_labels
 from .._data.series import Coded
 from .._data.survey import Chunk
-from .._typing import Indices
-from .expressions import Expression, as_factor, refuse_undefined, value_of
+from .._typing import Indices, Mask
+from .expressions import Expression, refuse_undefined, value_of
 
 Grouping = dict[str, Any]
 """The ``columns``, as expressions, whose combinations are the groups. ``levels`` has the labels in
-each, and ``keys`` the combinations that have rows, as ascending numbers in a mixed radix."""
+each, and ``keys`` the combinations that have rows, as ascending numbers in a mixed radix.
+``refuses_new`` says whether any other group is an error."""
 
 
 def _labelled(expression: Expression, table: Table) -> Coded:
-    column = as_factor(value_of(expression, table))
-    return (
-        column._replace(levels=list(map(str, column.levels))) if column.kind == "date" else column
-    )
+    return as_factor(value_of(expression, table))
 
 
 def _keys(grouping: Grouping, table: Table) -> Indices:
@@ -35,9 +32,9 @@ def _keys(grouping: Grouping, table: Table) -> Indices:
     return np.where(new, -1, keys)
 
 
-def learn_grouping(columns: list[Expression], chunk: Chunk) -> Grouping:
+def learn_grouping(columns: list[Expression], chunk: Chunk, refuses_new: bool) -> Grouping:
     """Find the groups that have rows."""
-    grouping: Grouping = {"columns": columns, "levels": []}
+    grouping: Grouping = {"columns": columns, "levels": [], "refuses_new": refuses_new}
     for expression in columns:
         column = _labelled(expression, chunk.table)
         if column.codes.min(initial=0) < 0:
@@ -61,17 +58,34 @@ def learn_grouping(columns: list[Expression], chunk: Chunk) -> Grouping:
 
 
 def group_codes(grouping: Grouping, table: Table) -> Indices:
-    """Return each row's group, or -1 for one that the fit did not see."""
-    return pd.Index(grouping["keys"]).get_indexer(pd.Index(_keys(grouping, table))).astype(np.int32)
+    """Return each row's group. Groups that the fit did not see are numbered -1, -2 and so on."""
+    codes = pd.Index(grouping["keys"]).get_indexer(pd.Index(_keys(grouping, table)))
+    if (new := codes < 0).any():
+        numbers = np.zeros(new.sum(), np.int64)
+        for expression in grouping["columns"]:
+            column = _labelled(expression, table)
+            numbers = pd.factorize(numbers * len(column.levels) + column.codes[new])[0]
+        codes[new] = -1 - numbers
+    return codes.astype(np.int32)
 
 
-def check_spelling(grouping: Grouping, table: Table) -> None:
-    """Raise if the label of a new group looks like a known one's, mistyped."""
-    for expression, levels in zip(grouping["columns"], grouping["levels"], strict=True):
-        column = _labelled(expression, table)
-        new = pd.unique(column.codes[level_codes(column, levels) == len(levels)])
-        if texts := [column.levels[k] for k in new if isinstance(column.levels[k], str)]:
-            refuse_misspelt(texts, levels, expression["text"])
+def check_groups(
+    grouping: Grouping, table: Table, codes: Indices, needed: Mask | None, as_typed: bool
+) -> None:
+    """Raise for a label that only looks like a known one, and perhaps for a new group."""
+    columns = [_labelled(expression, table) for expression in grouping["columns"]]
+    for column, known, expression in zip(
+        columns, grouping["levels"], grouping["columns"], strict=True
+    ):
+        unseen_labels(column, known, needed, expression["text"], as_typed)
+    new = codes < 0 if needed is None else (codes < 0) & needed
+    if grouping["refuses_new"] and new.any():
+        label = ":".join(repr(column.levels[column.codes[new.argmax()]]) for column in columns)
+        raise ValueError(
+            f"{grouping_name(grouping)!r} has the group {label}, which was not seen in fit. "
+            "Correct it, or set handle_unknown='warn', which quietly gives a new group the "
+            "population's prediction."
+        )
 
 
 def grouping_name(grouping: Grouping) -> str:

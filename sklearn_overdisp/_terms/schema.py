@@ -12,7 +12,8 @@ from .._backends.rows import add
 from .._data.columns import Labelled, Table, is_frame, read_table
 from .._data.frames import named_columns
 from .._data.headers import absent_column
-from .._data.schema import INTERCEPT, Factor, Schema, Smooth, Term, check_unseen, level_codes
+from .._data.labels import check_levels, level_codes
+from .._data.schema import INTERCEPT, Factor, Schema, Smooth, Term
 from .._data.survey import Chunk
 from .._records import cached_property, record
 from .._typing import Array, Data, Indices, Mask
@@ -27,7 +28,7 @@ from .expressions import (
     refuse_undefined,
     value_of,
 )
-from .groups import check_spelling, group_codes, grouping_name
+from .groups import check_groups, group_codes, grouping_name
 
 
 def add_offsets(offsets: dict[str, list[Expression]], chunk: Chunk) -> Chunk:
@@ -266,13 +267,14 @@ class FormulaSchema(Schema):
 
     def check_levels(self, table: Table, design: Design, needed: Mask | None = None) -> None:
         """Report the levels that the fit did not see, in the rows that are ``needed``."""
-        for each in self.variables if self.handle_unknown != "average" else []:
+        for each in self.variables:
             if "levels" in each:
                 column, name = value_of(each["expression"], table), each["expression"]["text"]
-                check_unseen(column, each["levels"], needed, name, self.handle_unknown)
-        for n, term in enumerate(self.random if self.handle_unknown != "average" else []):
-            if design.beside["group", n].min(initial=0) < 0:
-                check_spelling(term, table)
+                check_levels(column, each["levels"], needed, name, self.handle_unknown)
+        for n, term in enumerate(self.random):
+            check_groups(
+                term, table, design.beside["group", n], needed, self.handle_unknown == "average"
+            )
 
     def _values(self, table: Table, needed: Mask | None) -> dict[int, Any]:
         """Evaluate every variable: a factor as codes, with an unseen level after the known."""
@@ -372,7 +374,7 @@ class FormulaSchema(Schema):
             for k, each in term.variables.items():
                 if k in term.kept:
                     column = value_of(each["expression"], table)
-                    check_unseen(column, each["levels"], None, each["expression"]["text"], "error")
+                    check_levels(column, each["levels"], None, each["expression"]["text"], "error")
                     values[k] = level_codes(column, each["levels"])
                 else:
                     values[k] = checked(each["expression"], table, None)
