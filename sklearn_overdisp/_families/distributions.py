@@ -9,14 +9,17 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
-from scipy.special import betainc, betaincc, gammainc, gammaincc
+from scipy.special import betainc, betaincc, entr, gammainc, gammaincc, stirling2
 
 from .._typing import Array, Mask
-from .special import log_probability
+from .special import TINY, log_probability
 
 # Beyond this ratio of theta to the count and the mean, the Poisson tail is the more exact.
 _AS_POISSON = 1e12
 LARGEST_DRAW = 2.0**62
+# A sum stops once its last terms, and the chance of any larger count, are below this share.
+_NEGLIGIBLE = 1e-14
+_BATCH_ITEMS = 200_000
 TOO_LARGE = (
     "Some counts would be too large to hold as integers. Their rows lie far outside the data that "
     "the model was fitted to."
@@ -42,14 +45,14 @@ def _tail(k: Array, mu: Array, theta: Array, upper: bool) -> Array:
     """Return the negative binomial's chance of a count above k, or of one up to k."""
     k, mu, theta = np.broadcast_arrays(np.floor(k), mu, theta)
     result = np.empty(k.shape)
-    poisson = theta > _AS_POISSON * (1 + k + mu)
-    result[poisson] = (gammainc if upper else gammaincc)(k[poisson] + 1, mu[poisson])
+    limit = theta > _AS_POISSON * (1 + k + mu)
+    result[limit] = (gammainc if upper else gammaincc)(k[limit] + 1, mu[limit])
     # The incomplete beta function is given whichever of its two mirrored arguments is below 1/2.
-    at = ~poisson & (mu <= theta)
+    at = ~limit & (mu <= theta)
     result[at] = (betainc if upper else _beta_above)(
         k[at] + 1, theta[at], mu[at] / (mu + theta)[at]
     )
-    at = ~poisson & (mu > theta)
+    at = ~limit & (mu > theta)
     result[at] = (_beta_above if upper else betainc)(
         theta[at], k[at] + 1, theta[at] / (mu + theta)[at]
     )
@@ -68,8 +71,79 @@ def _whole(draws: Array) -> Array:
     return draws
 
 
+def _negbin_moment(order: int, mu: Array, theta: Any) -> Array:
+    """Return ``E[y ** order]``, from the factorial moments ``mu**r * Π (1 + j / theta)``."""
+    total, factorial_moment = np.zeros(np.shape(mu)), 1.0
+    for r in range(1, order + 1):
+        factorial_moment = factorial_moment * mu * (1 + (r - 1) / theta)
+        total = total + float(stirling2(order, r, exact=True)) * factorial_moment
+    return total
+
+
 class CountDistribution(stats.rv_discrete):  # type: ignore[misc]
-    """A distribution whose quantiles are found from its tails."""
+    """A distribution whose quantiles and expectations are found from its tails.
+
+    SciPy's own sums stop at the first run of small terms, or after 1,000 of them.
+    """
+
+    _n_exact_terms = 2**20
+    """Beyond this many counts, each term of a sum stands for a narrow band of its neighbours."""
+
+    def expect(
+        self,
+        func: Callable[[Array], Any] | None = None,
+        args: tuple[Any, ...] = (),
+        loc: Any = 0,
+        lb: Any = None,
+        ub: Any = None,
+        conditional: bool = False,
+        **_: Any,
+    ) -> Any:
+        """Return each row's expectation of a function, over the counts from ``lb`` to ``ub``."""
+        if func is None and lb is None and ub is None:
+            return self.mean(*args, loc=loc)
+        first = 0.0 if lb is None else np.maximum(np.ceil(lb - loc), 0.0)
+        last = np.inf if ub is None else np.floor(ub - loc)
+        function = func or np.asarray
+        total = self._sum(lambda k, chance: function(k + loc) * chance, args, first, last)
+        if conditional:
+            return total / self._sum(lambda k, chance: chance, args, first, last)
+        return total
+
+    def entropy(self, *args: Any) -> Any:
+        """Return each row's entropy."""
+        return self._sum(lambda k, chance: entr(chance), args, 0.0, np.inf)
+
+    def _sum(
+        self, term: Callable[[Array, Array], Array], args: tuple[Any, ...], first: Any, last: Any
+    ) -> Any:
+        """Sum a function of the counts and their probabilities, until the rest is negligible."""
+        shape = np.broadcast(first, last, *args).shape
+        first, last, *shapes = (np.broadcast_to(a, shape).ravel() for a in (first, last, *args))
+        # Counts far below the bulk add nothing, unless the bounds leave the bulk out.
+        reached = self.cdf(last, *shapes)
+        start = np.maximum(first, self.ppf(np.maximum(_NEGLIGIBLE**2 * reached, TINY), *shapes))
+        start = np.minimum(start, np.maximum(last, first))
+        total, size = np.zeros((2, len(start)))
+        rows, done = np.arange(len(start)), 0.0
+        while len(rows):
+            n_terms = int(min(max(done, 64), self._n_exact_terms / 4, _BATCH_ITEMS / len(rows) + 8))
+            width = 2 * (done // self._n_exact_terms) + 1
+            k = start[rows, None] + done + width * np.arange(n_terms) + width // 2
+            own = [each[rows, None] for each in shapes]
+            chance = np.where(k <= last[rows, None], self.pmf(k, *own), 0.0)
+            with np.errstate(all="ignore"):
+                terms = width * np.reshape(term(k.ravel(), chance.ravel()), k.shape)
+            terms[chance == 0] = 0.0
+            total[rows] += terms.sum(axis=1)
+            size[rows] += np.abs(terms).sum(axis=1)
+            done += width * n_terms
+            # A sum that is still 0 may be waiting for the far tail, as that of k > 1000 is.
+            tail = self.sf(k[:, -1:], *own)[:, 0]
+            matters = np.abs(terms).sum(axis=1) > _NEGLIGIBLE * size[rows]
+            matters |= tail > np.where(size[rows] > 0, _NEGLIGIBLE, _NEGLIGIBLE**2)
+            rows = rows[matters & (k[:, -1] < np.minimum(last[rows], LARGEST_DRAW))]
+        return total.reshape(shape)[()]
 
     def _pmf(self, k: Array, *shapes: Array) -> Array:
         return np.asarray(np.exp(self._logpmf(k, *shapes)))
@@ -120,8 +194,37 @@ class _NegativeBinomial(CountDistribution):
 
     def _stats(self, mu: Array, theta: Array) -> tuple[Any, ...]:
         second, third, fourth = negbin_cumulants(mu, theta)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return mu, second, third / second**1.5, fourth / second**2
+        spread = np.maximum(second, 1e-100)  # A row without exposure is surely 0.
+        return mu, second, third / spread**1.5, fourth / spread**2
+
+    def _munp(self, order: int, mu: Array, theta: Array) -> Array:
+        return _negbin_moment(int(order), mu, theta)
+
+
+class _Poisson(CountDistribution):
+    """The variance is ``mu``."""
+
+    def _argcheck(self, mu: Array) -> Any:
+        return mu >= 0
+
+    def _logpmf(self, k: Array, mu: Array) -> Array:
+        return _log_pmf(k, mu, np.array(np.inf))
+
+    def _sf(self, k: Array, mu: Array) -> Array:
+        return np.asarray(gammainc(np.floor(k) + 1, mu))
+
+    def _cdf(self, k: Array, mu: Array) -> Array:
+        return np.asarray(gammaincc(np.floor(k) + 1, mu))
+
+    def _rvs(self, mu: Array, size: Any = None, random_state: Any = None) -> Array:
+        return np.asarray(random_state.poisson(_whole(mu), size))
+
+    def _stats(self, mu: Array) -> tuple[Any, ...]:
+        spread = np.maximum(mu, 1e-100)
+        return mu, mu, mu / spread**1.5, mu / spread**2
+
+    def _munp(self, order: int, mu: Array) -> Array:
+        return _negbin_moment(int(order), mu, np.inf)
 
 
 class _ZeroModified(CountDistribution):
@@ -151,6 +254,11 @@ class _ZeroModified(CountDistribution):
         mean = self._lift(positive, mu, theta) * mu
         return mean, np.maximum(mean * (1 + mu + mu / theta - mean), 0.0), None, None
 
+    def _munp(self, order: int, positive: Array, mu: Array, theta: Array) -> Array:
+        lift = self._lift(positive, mu, theta).reshape(np.broadcast(positive, mu, theta).shape)
+        return np.asarray(lift * _negbin_moment(int(order), mu, theta))
 
+
+poisson = _Poisson(name="poisson", shapes="mu")
 negative_binomial = _NegativeBinomial(name="negative_binomial", shapes="mu, theta")
 zero_modified = _ZeroModified(name="zero_modified_nbinom", shapes="positive, mu, theta")

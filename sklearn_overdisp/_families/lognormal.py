@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from scipy import stats
 from scipy.special import logsumexp, softmax
 
 from .._records import record
@@ -91,6 +92,7 @@ class _Mixture(CountDistribution):
     """The distribution of a count in a new group."""
 
     family: Family
+    _n_exact_terms = 2**12  # Each probability is an integral.
 
     def _argcheck(self, *etas: Array) -> Any:
         return etas[-1] >= 0
@@ -153,3 +155,14 @@ class _Mixture(CountDistribution):
             second += weight * (self.family.variance(own, expected) + expected**2)
         shape = np.broadcast(*etas).shape
         return first.reshape(shape), (second - first**2).reshape(shape), None, None
+
+    def _munp(self, order: int, *etas: Array) -> Array:
+        mean, *others, variance = (each.ravel() for each in np.broadcast_arrays(*etas))
+        # The moment grows as exp(order * effect), which moves the integrand's peak up that far.
+        deviation = np.sqrt(variance)
+        nodes = np.arange(-8.0, 8.0 + order * deviation.max(initial=0.0), 0.25)
+        total = np.zeros(len(mean))
+        for node in nodes:
+            counts = self.family.distribution([mean + node * deviation, *others])
+            total += 0.25 * stats.norm.pdf(node) * counts.moment(order)
+        return total.reshape(np.broadcast(*etas).shape)

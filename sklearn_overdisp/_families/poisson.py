@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from .._records import record
 from .._typing import Array
 from . import special
 from .base import MEAN, CountFamily, Derivatives, Etas
 from .counts import Counts
+from .distributions import poisson
 
 
 @record
@@ -59,6 +59,6 @@ class Poisson(CountFamily):
         return mean
 
     def distribution(self, etas: Etas) -> Any:
-        """Return SciPy's Poisson distribution."""
+        """Return the frozen SciPy distribution of each row's count."""
         with np.errstate(over="ignore"):
-            return stats.poisson(np.exp(etas[0]))
+            return poisson(np.exp(etas[0]))
