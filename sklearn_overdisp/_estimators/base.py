@@ -19,7 +19,6 @@ from .._data.survey import CLUSTER_ROLES, Chunk
 from .._data.training import Amend, MemorySource, Source, Training, prepare
 from .._data.weights import WEIGHT_KINDS
 from .._families.base import Family
-from .._families.distributions import LARGEST_DRAW, TOO_LARGE
 from .._fitting.driver import fit_model
 from .._fitting.result import Fit
 from .._fitting.specification import Earlier, Latent, Specification
@@ -471,6 +470,34 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         fitted, rows = self._rows(X, {"exposure": exposure, "offset": offset}, True)
         return distributions.distribution(fitted, fitted.etas(rows))
 
+    def predict_quantile(
+        self, X: Data, quantiles: Any, *, exposure: Data = None, offset: Data = None
+    ) -> Array:
+        """Predict quantiles of each row's count, from `predict_distribution`.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            As in `predict`.
+        quantiles : float or array-like of shape (n_quantiles,)
+            Probabilities between 0 and 1, such as ``[0.1, 0.5, 0.9]``.
+        exposure, offset : array-like of shape (n_samples,), default=None
+            As in `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_quantiles), or (n_samples,) for a float
+            The least counts at which the distribution function reaches those probabilities.
+        """
+        chances = np.asarray(quantiles)
+        numbers = chances.dtype.kind in "fiu" and chances.ndim < 2 and chances.size
+        if not (numbers and ((chances > 0) & (chances < 1)).all()):
+            raise ValueError(
+                f"quantiles must lie between 0 and 1, as [0.1, 0.9] do, not {quantiles!r}."
+            )
+        counts = self.predict_distribution(X, exposure=exposure, offset=offset)
+        return np.transpose(counts.ppf(chances[..., None]))
+
     def sample(
         self,
         X: Data,
@@ -481,6 +508,8 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         offset: Data = None,
     ) -> Any:
         """Draw counts from `predict_distribution`.
+
+        In each draw, the rows of a group that the fit did not see share one random effect.
 
         Parameters
         ----------
@@ -502,11 +531,8 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             check_number("n_samples", n_samples, 1, np.inf, Integral)
         if not isinstance(random_state, np.random.Generator):
             random_state = check_random_state(random_state)
-        counts = self.predict_distribution(X, exposure=exposure, offset=offset)
-        shape = (n_samples or 1, np.broadcast(*counts.args).size)
-        if not (counts.mean() < LARGEST_DRAW).all():
-            raise ValueError(TOO_LARGE)
-        draws = np.reshape(counts.rvs(size=shape, random_state=random_state), shape).T
+        fitted, rows = self._rows(X, {"exposure": exposure, "offset": offset}, True)
+        draws = distributions.sample(fitted, rows, n_samples or 1, random_state)
         return draws[:, 0] if n_samples is None else draws
 
 

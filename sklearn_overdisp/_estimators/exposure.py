@@ -319,6 +319,7 @@ class ExposureRegressor(
     predict_interval = _forwarded(CountModel.predict_interval, rows=True)
     predict_distribution = _forwarded(CountModel.predict_distribution, rows=True)
     predict_zero_probability = _forwarded(TwoPartModel.predict_zero_probability, rows=True)
+    predict_quantile = _forwarded(CountModel.predict_quantile, rows=True)
     sample = _forwarded(CountModel.sample, rows=True)
     irr_table = _forwarded(CountModel.irr_table)
     odds_ratio_table = _forwarded(TwoPartModel.odds_ratio_table)

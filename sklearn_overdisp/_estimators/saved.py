@@ -35,7 +35,7 @@ _PART = """
 coef terms slots replaced recipes params aliased ties flat limits n_separated level_shares steadied
 """
 _COVARIANCE = "matrix unknown kind n_clusters fell_back ways one_way_stands_in lags df"
-_GROUPS = "whitenings factors modes follow covariances"
+_GROUPS = "whitenings factors modes follow covariances elimination"
 _FAMILY_NAMES = {family: name for name, family in FAMILIES.items()}
 _KINDS = {cls: (kind, f"{_SCHEMA} {own}") for kind, (cls, own) in _SCHEMAS.items()}
 
@@ -154,6 +154,7 @@ def _from_format_2(saved: dict[str, Any]) -> dict[str, Any]:
     if "_state" not in saved:
         return saved
     state = dict(saved["_state"])
+    state["groups"] = state["groups"] and state["groups"] | {"elimination": None}
     schema = state["schema"] = dict(state["schema"])
     if state["terms_from"] == "formula":
         schema["random"] = [term | {"refuses_new": False} for term in schema["random"]]

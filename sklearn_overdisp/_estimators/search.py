@@ -297,6 +297,7 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
     score = _delegated(CountModel.score)
     predict_interval = _delegated(CountModel.predict_interval)
     predict_distribution = _delegated(CountModel.predict_distribution)
+    predict_quantile = _delegated(CountModel.predict_quantile)
     sample = _delegated(CountModel.sample)
     irr_table = _delegated(CountModel.irr_table)
     summary = _delegated(CountModel.summary)

@@ -276,6 +276,7 @@ def _group_fields(climb: Climb, inner: InnerInformation) -> dict[str, Any]:
         "modes": [mode.inner[span] for span in p.spans],
         "follow": [follow[span] for span in p.spans],
         "covariances": [[e, f, each] for (e, f), each in inner.grouped.covariances().items()],
+        "elimination": inner.grouped.elimination(),
     }
 
 

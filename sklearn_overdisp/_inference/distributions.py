@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .._families.distributions import LARGEST_DRAW, TOO_LARGE
 from .._typing import Array
 from .delta import log_mean_error
 from .fitted import Fitted, NewRows
@@ -22,6 +23,20 @@ def distribution(fitted: Fitted, etas: list[Array]) -> Any:
     return (fitted.outcome if len(etas) > len(fitted.family.parts) else fitted.family).distribution(
         etas
     )
+
+
+def sample(fitted: Fitted, rows: NewRows, n_samples: int, random_state: Any) -> Array:
+    """Draw counts, a column for each draw, in which the rows of a new group share its effect."""
+    etas = fitted.etas(rows)
+    shape = n_samples, len(etas[0])
+    if not (distribution(fitted, etas).mean() < LARGEST_DRAW).all():
+        raise ValueError(TOO_LARGE)
+    if fitted.groups is not None:
+        etas = etas[:-1]
+        etas[0] = etas[0] + fitted.groups.draw_new(rows.design, n_samples, random_state).T
+    etas = [np.broadcast_to(eta, shape).ravel() for eta in etas]
+    draws = fitted.family.distribution(etas).rvs(size=len(etas[0]), random_state=random_state)
+    return np.reshape(draws, shape).T
 
 
 def mean_interval(fitted: Fitted, rows: NewRows, confidence: float) -> Array:

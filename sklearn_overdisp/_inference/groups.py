@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.special import exprel
 
-from .._backends.design import Design
+from .._backends.design import Design, indicator
 from .._backends.rows import MemoryRows, Rows
 from .._data.schema import INTERCEPT, Schema
 from .._fitting.rank import column_moments
+from .._optimize.grouped import inverse_form
 from .._records import record
-from .._typing import Array, Indices, Mask
+from .._typing import Array, Indices, Mask, Sparse
+from .._warnings import DataWarning, warn
 
 
 @record
@@ -29,6 +32,8 @@ class GroupEffects:
     """For each effect, how far each group's mode falls as each of the mean's parameters rises."""
     covariances: list[list[Any]]
     """Pairs of effects, each with their covariance given the data, by the first one's group."""
+    elimination: dict[str, Any] | None
+    """Their whole information, factored. A model that 0.2.0 saved does not have it."""
 
     def loadings(self, k: int) -> Array:
         """Return the matrix that turns a term's u into its coefficients."""
@@ -74,24 +79,71 @@ class GroupEffects:
             pieces.append((2 * moments @ factor)[np.tril_indices(len(factor))])
         return np.concatenate(pieces)
 
+    def draw_new(self, design: Design, n_samples: int, random_state: Any) -> Array:
+        """Draw what new groups add to each row's log mean. A group's rows share its effects."""
+        total = np.zeros((design.n_rows, n_samples))
+        for codes, values in zip(*self._rows(design), strict=True):
+            if (new := codes < 0).any():
+                effects = random_state.standard_normal((-codes.min(), n_samples))
+                total[new] += values[new, None] * effects[-1 - codes[new]]
+        return total
+
+    def _known_rows(self, design: Design) -> Sparse:
+        """Return the rows' entries for the known groups' effects, in the elimination's order."""
+        assert self.elimination is not None
+        codes, values = map(np.array, self._rows(design))
+        effects, rows = np.nonzero(codes >= 0)
+        columns = np.array(self.elimination["starts"])[effects] + codes[effects, rows]
+        shape = design.n_rows, sum(map(len, self.modes))
+        return sparse.csr_array((values[effects, rows], (rows, columns)), shape)
+
+    def _conditional_variance(self, design: Design) -> Array:
+        """Return the variance of what known groups add to the log mean, given the coefficients."""
+        if self.elimination is not None:
+            return inverse_form(self.elimination, self._known_rows(design))
+        codes, values = self._rows(design)
+        if len(self.covariances) < len(codes) * (len(codes) + 1) // 2:
+            warn(
+                "This model was saved by 0.2.0, without the covariance of its crossed groupings, "
+                "so intervals for known groups are too wide. Fit it again.",
+                DataWarning,
+            )
+        values = [own * (groups >= 0) for groups, own in zip(codes, values, strict=True)]
+        return np.sum(
+            [
+                (1 + (e != f)) * values[e] * values[f] * each.take(codes[e], mode="clip")
+                for e, f, each in self.covariances
+            ],
+            axis=0,
+        )
+
     def error_variance(self, design: Design, columns: Any, covariance: Array) -> Array:
         """Return what not knowing the known groups' effects adds to the log mean's variance.
 
-        ``columns`` are the rows of X, for the mean's parameters, which have ``covariance``. The
-        covariance of crossed groups is left out: it is small and negative.
+        ``columns`` are the rows of X, for the mean's parameters, which have ``covariance``.
         """
-        codes, values = self._rows(design)
-        values = [own * (groups >= 0) for groups, own in zip(codes, values, strict=True)]
-        total = sum(
-            (1 + (e != f)) * values[e] * values[f] * each.take(codes[e], mode="clip")
-            for e, f, each in self.covariances
-        )
         falls = sum(
-            own[:, None] * each.take(groups, 0, mode="clip")
-            for groups, own, each in zip(codes, values, self.follow, strict=True)
+            (own * (codes >= 0))[:, None] * each.take(codes, 0, mode="clip")
+            for codes, own, each in zip(*self._rows(design), self.follow, strict=True)
         )
         X = columns.toarray() if sparse.issparse(columns) else columns
-        return np.asarray(total + np.einsum("ij,ij->i", falls @ covariance, falls - 2 * X))
+        through_coefficients = np.einsum("ij,ij->i", falls @ covariance, falls - 2 * X)
+        return self._conditional_variance(design) + through_coefficients
+
+    def variance_of_totals(self, design: Design, totals: Sparse) -> Array:
+        """Return the variance that the groups' effects give to weighted totals of the rows' means.
+
+        ``totals`` has a row for each total, which holds every row's weight times its mean.
+        """
+        # Lognormal means have the covariance exp(s) - 1, where their logarithms have s.
+        stretch = np.sqrt(exprel(self.variance(design)))
+        result = np.zeros(totals.shape[0])
+        for codes, values in zip(*self._rows(design), strict=True):
+            new = indicator(np.maximum(-codes, 0), max(-codes.min(), 0) + 1, values * stretch)
+            result += (totals @ new[:, 1:]).power(2).sum(axis=1)
+        if self.elimination is not None:
+            result += inverse_form(self.elimination, totals @ self._known_rows(design))
+        return result
 
 
 def in_new_groups(design: Design) -> Design:

@@ -234,6 +234,27 @@ class GroupedInformation:
             add_pair(a, b, rest[first, second])
         return result
 
+    def elimination(self) -> dict[str, Any]:
+        """Return the factors as plain arrays, from which `inverse_form` works for any rows."""
+        p, n_chained = self.pattern, self.pattern.rest.start
+        rows, columns, values = [], [], []
+        for (e, f), each in self.lower.items():
+            rows.append(np.arange(p.spans[e].start, p.spans[e].stop))
+            columns.append(p.spans[f].start + p.parents[e, f])
+            values.append(each)
+        for e, each in self.lower_cells.items():
+            rows.append(p.spans[e].start + p.cells[e].groups)
+            columns.append(n_chained + p.cells[e].columns)
+            values.append(each.data)
+        return {
+            "starts": [span.start for span in p.spans],
+            "pivots": np.concatenate([self.pivots[e] for e in p.chain]),
+            "rows": np.concatenate([np.empty(0, np.int32), *rows], dtype=np.int32),
+            "columns": np.concatenate([np.empty(0, np.int32), *columns], dtype=np.int32),
+            "values": np.concatenate([np.empty(0), *values]),
+            "crossed": self._inverse[2],
+        }
+
     def covariances(self) -> dict[tuple[int, int], Array]:
         """Return the inverse's entries for pairs of effects that are nested or share a grouping.
 
@@ -256,3 +277,32 @@ def _product_at(lower: Sparse, dense: Array, cells: Cells) -> Array:
         at = slice(lower.indptr[start], lower.indptr[stop])
         pieces.append((lower[start:stop] @ dense)[cells.groups[at] - start, cells.columns[at]])
     return np.concatenate(pieces)
+
+
+def inverse_form(elimination: dict[str, Any], rows: Sparse) -> Array:
+    """Return ``aᵀH⁻¹a`` for each row a, from the result of `GroupedInformation.elimination`.
+
+    With ``H = L D Lᵀ`` and ``z = L⁻¹a``, that is ``Σ z² / D`` over the chain, plus a dense form in
+    what is left of a among the crossed effects.
+    """
+    pivots, crossed = elimination["pivots"], elimination["crossed"]
+    n_chained = len(pivots)
+    entries = elimination["values"], (elimination["rows"], elimination["columns"])
+    lower = sparse.csr_array(entries, (n_chained, rows.shape[1]))
+    to_chain, to_crossed = lower[:, :n_chained], lower[:, n_chained:]
+    # Each pass hands an effect's share on to the coarser groups, until none is coarser.
+    solved = handed_on = rows[:, :n_chained]
+    while (handed_on := -(handed_on @ to_chain)).nnz:
+        solved = solved + handed_on
+    total: Array = solved.power(2) @ (1 / pivots)
+    if not len(crossed):
+        return total
+    # Rows of one group share most of the work, so they go into the same batch.
+    order = np.argsort(solved.astype(bool) @ np.arange(n_chained), kind="stable")
+    for batch in np.array_split(order, len(order) * len(crossed) // _BATCH_ITEMS + 1):
+        own, chained = rows[batch][:, n_chained:], solved[batch]
+        groups = np.unique(chained.indices)
+        chained, carried = chained[:, groups], to_crossed[groups]
+        left = own - chained @ carried
+        total[batch] += left.multiply(own @ crossed - chained @ (carried @ crossed)).sum(axis=1)
+    return total
