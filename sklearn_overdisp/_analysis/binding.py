@@ -12,7 +12,7 @@ from .._backends.rows import Block, MemoryRows
 from .._backends.threads import all_cores
 from .._data.columns import Table, read_table
 from .._data.faults import Faults
-from .._data.frames import as_matrix, select
+from .._data.frames import as_matrix, column_of, header_of, select
 from .._data.rates import as_rates
 from .._data.survey import CLUSTER_ROLES, Chunk, log_exposure
 from .._data.training import Encoder
@@ -49,6 +49,9 @@ class Bound:
             raise ValueError("The exposure is given twice: ExposureRegressor takes it from X.")
         own = chain.last._fitted()
         given = given | {"y": own.schema.response() if given["y"] is None else given["y"]}
+        header = header_of(X)
+        if chain.stages and isinstance(given["y"], str) and given["y"] in header.names:
+            given["y"] = column_of(X, header.names.index(given["y"]))  # The steps do not pass it.
         if given["y"] is None:
             raise ValueError("analyze needs y, as it was passed to fit.")
         if vectors and own.weight_kind == "exposure":  # The wrapper fitted it to rates.

@@ -39,12 +39,6 @@ def header_of(X: Data) -> Header:
     return Header(names_of(labels), any(isinstance(label, str) for label in labels))
 
 
-def column_names(X: Data) -> list[str] | None:
-    """Return a frame's column names, if they are the user's."""
-    names, named = header_of(X)
-    return names if named else None
-
-
 def read_column(X: Data, j: int) -> Any:
     """Read one column as `Table.column` gives it, and leave the others unread."""
     return read_table(select(X, slice(None), [j])).column(0)
@@ -68,9 +62,12 @@ def select(X: Data, rows: Indices | slice, columns: list[int] | slice = slice(No
     return X[rows, columns]
 
 
-def take_out(X: Data, roles: dict[str, int]) -> tuple[Data, dict[str, Data]]:
-    """Split some columns off X."""
-    names, others = header_of(X).names, [j for j in range(X.shape[1]) if j not in roles.values()]
+def take_out(
+    X: Data, roles: dict[str, int], dropped: Collection[int] = ()
+) -> tuple[Data, dict[str, Data]]:
+    """Split the columns that have roles off X, and drop some others."""
+    names, gone = header_of(X).names, {*roles.values(), *dropped}
+    others = [j for j in range(X.shape[1]) if j not in gone]
     rest = select(X, slice(None), others) if others else pd.DataFrame(index=range(X.shape[0]))
     return rest, {role: Labelled(column_of(X, j), [names[j]]) for role, j in roles.items()}
 

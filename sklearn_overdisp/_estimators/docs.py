@@ -14,7 +14,9 @@ _SHARED = {
     of rows, with t tests to suit. Given lags have R's tests.""",
     "penalty": """alpha : float, default=0.0
     The strength of the penalty, which is added to the mean negative log-likelihood. Unlike in
-    scikit-learn, the default is none. It applies to every slope, and to no intercept.
+    scikit-learn, the default is none. It applies to every slope, and to no intercept. The mean
+    is over rows on every route. ``PoissonRegressor`` on rates weighted by their exposure averages
+    over the exposure instead, so its alpha is this one divided by the mean exposure.
 l1_ratio : float, default=0.0
     The penalty is ``l1_ratio * |coef|_1 + (1 - l1_ratio) * |coef|_2^2 / 2``: ridge at 0 and
     the lasso at 1. A factor's levels shrink one by one towards its reference level.""",

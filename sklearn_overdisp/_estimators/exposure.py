@@ -15,28 +15,32 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.columns import Labelled, is_frame
-from .._data.frames import as_matrix, column_names, column_of, header_of, take_out
-from .._data.headers import Header, absent_column, check_header, find_column, find_roles
+from .._data.frames import as_matrix, column_of, header_of, take_out
+from .._data.headers import (
+    Header,
+    absent_column,
+    check_header,
+    find_column,
+    find_roles,
+    match_columns,
+)
 from .._data.rates import as_rates, checked_vectors, total_exposure
 from .._inference.scores import Deviances
-from .._terms.syntax import parse
 from .._typing import Array, Data
 from .._warnings import listing
 from .base import CountModel, forget_fit
 from .counts import NegBinRegressor
+from .requests import WEIGHT, requested, requested_name, routing_is_on
 from .routing import (
-    WEIGHT,
     fit_to_rates,
     fit_transformers,
     regressors_in,
-    requested,
-    routing_is_on,
-    weight_name,
 )
 from .saved import SavedMixin
 from .search import PenaltySearchCV
-from .steps import last_step, nested, output_names, unwrap
+from .steps import last_step, nested, output_names, responses, unwrap
 from .two_part import TwoPartModel
+from .validation import with_validation_as_rates
 
 
 def _forwarded(method: Callable[..., Any], rows: bool = False) -> Any:
@@ -84,7 +88,8 @@ class ExposureRegressor(
     ----------
     estimator : estimator
         A regressor that takes ``sample_weight``, a meta-estimator around one, or a Pipeline that
-        ends in either. It sees X without the exposure's column.
+        ends in either. It sees X without the exposure's column, and without the column that a
+        formula names as the response.
     exposure : str or int, default=None
         The column of X that holds the exposure, by name or position.
     offset : str or int, default=None
@@ -167,7 +172,8 @@ class ExposureRegressor(
             them, and to the last step unless it declines them.
         **params
             Other metadata, such as ``groups`` for a search: for the last step, or with metadata
-            routing for the steps that request it.
+            routing for the steps that request it. A booster's validation set, as ``X_val`` and
+            ``y_val`` or as ``eval_set``, has the columns of X and counts, and is converted.
 
         Returns
         -------
@@ -186,34 +192,43 @@ class ExposureRegressor(
             self._refuse_stray("fit", params)
         header = header_of(X)
         roles = find_roles({"exposure": self.exposure, "offset": self.offset}, *header)
-        inner, vectors = take_out(X, roles)
+        left_sides = responses(estimator)
+        hidden = [j for j, name in enumerate(header.names) if name in left_sides]
+        inner, vectors = take_out(X, roles, hidden)
         rates, exposure = as_rates(y, vectors, X.shape[0])
         metadata = params if sample_weight is None else params | {WEIGHT: sample_weight}
-        inner_names, last = column_names(inner), estimator
+        inner_names, last = _inner_names(header, roles, hidden), estimator
         while isinstance(last, Pipeline):
             inner, last = fit_transformers(last, inner, rates, exposure, metadata), last[-1]
+
+        def as_training(X: Data) -> tuple[Data, dict[str, Data]]:
+            X, vectors = _split(None, X, header, roles, hidden, {}, per_unit=False)
+            for step in unwrap(estimator)[0]:
+                X = step.transform(X)
+            return X, vectors
+
         if isinstance(last, CountModel | PenaltySearchCV):
             if not is_frame(inner):
                 labels = output_names(unwrap(estimator)[0], inner_names, np.shape(inner)[1])
                 inner = inner if labels is None else Labelled(inner, labels)
-            name = weight_name(last, "fit", metadata, True)
+            name = requested_name(last, "fit", metadata)
             others = requested(last, "fit", params) if routing_is_on() else params
             others = {key: value for key, value in others.items() if key != name}
             last.fit(inner, y, None if name is None else metadata[name], **vectors, **others)
         elif not isinstance(last, FrozenEstimator):
+            metadata = with_validation_as_rates(last, metadata, as_training)
             fit_to_rates(last, inner, rates, exposure, metadata, last=True)
         if header.named:
             self.feature_names_in_ = np.array(header.names, dtype=object)
         self.n_features_in_, self._names = len(header.names), header.names
-        self._roles, self.estimator_ = roles, estimator
+        self._roles, self._hidden, self.estimator_ = roles, hidden, estimator
         return self
 
     def _counts(self, X: Data, y: Data, sample_weight: Data) -> Data:
         """Return y, or the column that a formula names in its place."""
-        formula = getattr(last_step(self.estimator), "formula", None)
-        if y is None and isinstance(formula, str) and (left := parse(formula)[0]) is not None:
+        if y is None and len(left_sides := responses(self.estimator)) == 1:
             X = as_matrix(X)
-            return column_of(X, find_column(str(left.get("value")), *header_of(X), "The formula"))
+            return column_of(X, find_column(left_sides[0], *header_of(X), "The formula"))
         if y is None:
             raise ValueError("ExposureRegressor requires y to be passed, but the target y is None.")
         if isinstance(y, str) or isinstance(sample_weight, str):
@@ -230,20 +245,17 @@ class ExposureRegressor(
     def _split(self, X: Data, per_unit: bool = False) -> tuple[Data, dict[str, Data]]:
         """Check X's columns; return the wrapped estimator's input, and the exposure's keywords."""
         check_is_fitted(self)
-        X, fitted = as_matrix(X), Header(self._names, "feature_names_in_" in vars(self))
-        optional, (steps, last) = dict(self._roles), unwrap(self.estimator_)
+        fitted = Header(self._names, "feature_names_in_" in vars(self))
+        clusters, (steps, last) = {}, unwrap(self.estimator_)
         if isinstance(last, CountModel) and last.cluster is not None:
-            others = [j for j in range(len(fitted.names)) if j not in self._roles.values()]
+            taken = {*self._roles.values(), *self._hidden}
+            others = [j for j in range(len(fitted.names)) if j not in taken]
             for role, key in last._cluster_keys().items():
                 if key in fitted.names:
-                    optional[role] = fitted.names.index(key)
+                    clusters[role] = fitted.names.index(key)
                 elif not steps and not isinstance(key, str):
-                    optional[role] = others[key]
-        at = check_header(self, X, fitted, header_of(X), optional)
-        for role, j in self._roles.items():
-            if j not in at and not per_unit:
-                raise ValueError(absent_column(role, fitted.names[j]))
-        return take_out(X, {role: at[j] for role, j in self._roles.items() if j in at})
+                    clusters[role] = others[key]
+        return _split(self, X, fitted, self._roles, self._hidden, clusters, per_unit)
 
     def _inner(self, X: Data, per_unit: bool = False) -> tuple[Any, Data, dict[str, Data]]:
         """Return the regressor, its input, and the exposure's keywords."""
@@ -311,7 +323,7 @@ class ExposureRegressor(
         metadata = params if sample_weight is None else params | {WEIGHT: sample_weight}
         # The fitted copy's requests have been set to carry the exposure, so ask the original.
         last = last_step(self.estimator)
-        name = weight_name(next(iter(regressors_in(last)), last), "score", metadata, True)
+        name = requested_name(next(iter(regressors_in(last)), last), "score", metadata)
         given = {"y": y, WEIGHT: None if name is None else metadata[name]}
         vectors = checked_vectors(given, len(predictions))
         return Deviances.of(vectors["y"], predictions, vectors.get(WEIGHT)).explained()
@@ -331,6 +343,42 @@ class ExposureRegressor(
     contrast = _forwarded(CountModel.contrast)
     pairwise = _forwarded(CountModel.pairwise)
     wald_test = _forwarded(CountModel.wald_test)
+
+
+def _inner_names(header: Header, roles: dict[str, int], hidden: list[int]) -> list[str] | None:
+    """Name the columns that the steps get. An array's are counted without the exposure's."""
+    others = [j for j in range(len(header.names)) if j not in roles.values()]
+    if not header.named and hidden and max(hidden) > min(roles.values()):
+        raise ValueError(
+            f"The formula's response, {header.names[max(hidden)]}, is ambiguous: X has no column "
+            "names, and the steps count its columns without the exposure's. Use a data frame."
+        )
+    names = [header.names[j] if header.named else f"x{k}" for k, j in enumerate(others)]
+    kept = [name for name, j in zip(names, others, strict=True) if j not in hidden]
+    return kept if header.named or hidden else None
+
+
+def _split(
+    wrapper: ExposureRegressor | None,
+    X: Data,
+    fitted: Header,
+    roles: dict[str, int],
+    hidden: list[int],
+    clusters: dict[str, int],
+    per_unit: bool,
+) -> tuple[Data, dict[str, Data]]:
+    """Check X against the fit's columns, and take out the exposure and any response."""
+    X = as_matrix(X)
+    optional = roles | clusters | {f"response {fitted.names[j]}": j for j in hidden}
+    if wrapper is None:
+        at = match_columns(fitted, header_of(X), optional)
+    else:
+        at = check_header(wrapper, X, fitted, header_of(X), optional)
+    for role, j in roles.items():
+        if j not in at and not per_unit:
+            raise ValueError(absent_column(role, fitted.names[j]))
+    present = {role: at[j] for role, j in roles.items() if j in at}
+    return take_out(X, present, [at[j] for j in hidden if j in at])
 
 
 def _check_wrapped(estimator: Any) -> None:

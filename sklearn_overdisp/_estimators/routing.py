@@ -1,35 +1,31 @@
 """Fit the estimators inside an `ExposureRegressor` to rates, and route their weights to them."""
 
-import contextlib
 from typing import Any
 
 import numpy as np
-from sklearn import config_context, get_config
+from sklearn import config_context
 from sklearn.base import is_regressor
-from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.feature_selection import RFECV
 from sklearn.metrics import get_scorer
 from sklearn.pipeline import Pipeline
-from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, get_routing_for_object
+from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from .._backends.rows import Span
+from .._data.columns import read_table
 from .._data.rates import checked_vectors
+from .._data.series import Coded
 from .._data.weights import refuse_twice
 from .._typing import Array, Data
 from .._warnings import DataWarning, warn
 from .base import CountModel
+from .requests import WEIGHT, requested, requested_name, routing_is_on
+from .search import PenaltySearchCV
 from .steps import nested, transformers, unwrap
 
-WEIGHT = "sample_weight"
 # The name under which a scaler gets the user's weights, while regressors get the exposure.
 _ROW_WEIGHT = "row_weight"
 _SMALL_RATE = 0.01
-
-
-def routing_is_on() -> bool:
-    """Tell whether the user has enabled metadata routing."""
-    return bool(get_config()["enable_metadata_routing"])
 
 
 def regressors_in(estimator: Any) -> list[Any]:
@@ -40,30 +36,6 @@ def regressors_in(estimator: Any) -> list[Any]:
         if has_fit_parameter(each, WEIGHT)
         and (is_regressor(each) if hasattr(each, "__sklearn_tags__") else hasattr(each, "predict"))
     ]
-
-
-def _route(estimator: Any, method: str, metadata: dict[str, Any]) -> dict[str, Any]:
-    mapping = MethodMapping().add(caller=method, callee=method)
-    router = MetadataRouter(owner="ExposureRegressor").add(step=estimator, method_mapping=mapping)
-    return dict(router.route_params(caller=method, params=metadata)["step"][method])
-
-
-def weight_name(estimator: Any, method: str, metadata: dict[str, Any], default: bool) -> str | None:
-    """Return the name of the weights that an estimator requests, if they were passed.
-
-    If it has made no request, or routing is off, ``default`` says whether it gets sample_weight.
-    """
-    if routing_is_on() and metadata:
-        with contextlib.suppress(UnsetMetadataPassedError, NotImplementedError):
-            return _route(estimator, method, {name: name for name in metadata}).get(WEIGHT)
-    return WEIGHT if default and WEIGHT in metadata else None
-
-
-def requested(estimator: Any, method: str, metadata: dict[str, Any]) -> dict[str, Any]:
-    """Return the metadata that an estimator, or one inside it, requests."""
-    if not (routing_is_on() and metadata):
-        return {}
-    return {k: metadata[k] for k in get_routing_for_object(estimator).consumes(method, metadata)}
 
 
 def fit_transformers(
@@ -98,7 +70,7 @@ def fit_to_rates(
     Returns the transformed X, unless this is the ``last`` step.
     """
     regressors = regressors_in(estimator)
-    names = {weight_name(each, "fit", metadata, last) for each in regressors}
+    names = {requested_name(each, "fit", metadata, default=last) for each in regressors}
     own = [each for each in regressors if isinstance(each, CountModel)]
     if len(names) > 1 or (own and names != {None}):
         raise ValueError(
@@ -114,6 +86,7 @@ def fit_to_rates(
                 "regressors cannot get the exposure inside it. Use one of scikit-learn's there, "
                 "such as PoissonRegressor."
             )
+    _refuse_misread_coefficients(estimator, X)
     for each in own:
         each.set_params(weight_kind="exposure")
     if (name := names.pop()) is not None:
@@ -140,6 +113,30 @@ def fit_to_rates(
     return result
 
 
+def _refuse_misread_coefficients(estimator: Any, X: Data) -> None:
+    """Raise if a selector would wrongly take ``coef_`` to have one entry for each column."""
+    for selector in nested(estimator):
+        if getattr(selector, "importance_getter", None) not in ("auto", "coef_"):
+            continue
+        model = selector.estimator
+        model = model.estimator if isinstance(model, PenaltySearchCV) else model
+        if not isinstance(model, CountModel):
+            continue
+        table, cause = read_table(X), ""
+        for name, column in zip(table.names, table.columns or (), strict=False):
+            if isinstance(column, Coded) and column.kind != "boolean":
+                has_one_coefficient = len(np.unique(column.codes)) == 2 and model.fit_intercept
+                cause = cause if has_one_coefficient else f"{name!r} is a factor"
+        if model.formula is not None or model.cluster is not None:
+            cause = f"{type(model).__name__} has a formula or a cluster column"
+        if cause:
+            raise ValueError(
+                f"{type(selector).__name__} matches coef_ with the columns by position, but "
+                f"{cause}, so it would keep the wrong ones. Give it plain numbers, from an earlier "
+                "step such as OneHotEncoder, or select with a lasso in PenaltySearchCV."
+            )
+
+
 def _supports_routing(estimator: Any) -> bool:
     try:
         return isinstance(get_routing_for_object(estimator), MetadataRouter)
@@ -163,7 +160,9 @@ def _set_requests(
                 "around ExposureRegressor."
             )
     names = [
-        weight_name(part, "fit", metadata, False) if has_fit_parameter(part, WEIGHT) else None
+        requested_name(part, "fit", metadata, default=False)
+        if has_fit_parameter(part, WEIGHT)
+        else None
         for part in parts
     ]
     with config_context(enable_metadata_routing=True):

@@ -151,6 +151,16 @@ def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
 
 def _from_format_2(saved: dict[str, Any]) -> dict[str, Any]:
     """Restate the attributes of an estimator, fitted or not, that release 0.2.0 saved."""
+    if "_roles" in saved:  # A fitted ExposureRegressor, whose steps were given every other column.
+        return saved | {"_hidden": []}
+    if "cv_results_" in saved:  # A fitted PenaltySearchCV.
+        results = saved["cv_results_"]
+        chosen = {"alpha": saved["alpha_"], "l1_ratio": saved["l1_ratio_"]}
+        return saved | {
+            "best_params_": chosen,
+            "best_index_": results["params"].index(chosen),
+            "n_splits_": sum(key.startswith("split") for key in results),
+        }
     if "_state" not in saved:
         return saved
     state = dict(saved["_state"])

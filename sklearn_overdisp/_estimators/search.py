@@ -1,5 +1,6 @@
 """Choose a penalty by cross-validation along warm-started paths."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
@@ -14,12 +15,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 from sklearn.utils import get_tags
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._backends.threads import all_cores
 from .._data.columns import Labelled, is_frame
-from .._data.frames import as_matrix, select
+from .._data.frames import as_matrix, column_of, header_of, select
+from .._data.headers import find_column
 from .._data.training import Training
 from .._fitting.estimates import Estimates
 from .._fitting.path import follow_path, strongest_penalty
@@ -30,10 +33,11 @@ from .._inference.scores import Deviances
 from .._optimize.penalties import ElasticNet
 from .._optimize.solver import Solution
 from .._typing import Array, Data, Indices
-from .._warnings import counted, warn
+from .._warnings import counted, listing, warn
 from .base import CountModel, check_number, forget_fit, is_large, refuse_latent
 from .counts import NegBinRegressor
 from .path import listed_alphas
+from .requests import WEIGHT, requested, routed
 from .saved import SavedMixin
 from .two_part import TwoPartModel
 
@@ -48,9 +52,14 @@ class WithExposure(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def __init__(self, model: Any, vectors: dict[str, Data]) -> None:
         self.model, self.vectors = model, vectors
 
-    @property
-    def _quasi(self) -> bool:
-        return bool(self.model._quasi)
+    def __getattr__(self, name: str) -> Any:
+        if name == "_quasi" or (name.endswith("_") and not name.startswith("_")):
+            return getattr(self.model, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+        """Return the Poisson D²."""
+        return float(self.model.score(X, y, sample_weight, **self.vectors))
 
     def predict(self, X: Data) -> Any:
         """Predict the expected counts."""
@@ -114,6 +123,12 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
     ----------
     alpha_, l1_ratio_, best_score_ : float
         The penalty that was chosen, and its mean score.
+    best_params_ : dict
+        That penalty, as ``alpha`` and ``l1_ratio``.
+    best_index_ : int
+        Its place in ``cv_results_``.
+    n_splits_ : int
+        The number of folds.
     best_estimator_ : estimator
         The estimator with that penalty, fitted to all the rows.
     cv_results_ : dict of ndarray
@@ -159,6 +174,12 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
             return getattr(self.best_estimator_, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
+    @property
+    def scorer_(self) -> Any:
+        """What `score` calls: the scorer of ``scoring``, or else the estimator's own."""
+        check_is_fitted(self)
+        return check_scoring(self.estimator, self.scoring)
+
     def fit(
         self,
         X: Data,
@@ -168,6 +189,7 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
         groups: Data = None,
         exposure: Data = None,
         offset: Data = None,
+        **params: Any,
     ) -> Self:
         """Score every penalty in every fold, and refit with the one that the rule picks.
 
@@ -177,6 +199,9 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
             As in the estimator's ``fit``. The weights apply to the scores too.
         groups : array-like of shape (n_samples,), default=None
             For the splitter.
+        **params
+            With metadata routing, any of those under the names that the estimator, the scorer and
+            the splitter request.
 
         Returns
         -------
@@ -199,7 +224,14 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
             raise ValueError("l1_ratios must have at least one value.")
         for model in models:
             model._check_parameters()
-        given = {"y": y, "sample_weight": sample_weight, "exposure": exposure, "offset": offset}
+        scorer, splitter = check_scoring(self.estimator, self.scoring), check_cv(self.cv)
+        named = {WEIGHT: sample_weight, "groups": groups, "exposure": exposure, "offset": offset}
+        metadata = self._metadata("fit", named, params)
+        given = {"y": y} | {
+            role: routed(self.estimator, "fit", metadata, role)
+            for role in (WEIGHT, "exposure", "offset")
+        }
+        score_weight = routed(scorer, "score", metadata, WEIGHT)
         matrix = as_matrix(X.X if isinstance(X, Labelled) else X)
         with all_cores(is_large(X)):
             whole = models[0]._prepare(X, given)
@@ -207,11 +239,19 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
             grids = [self._grid(model, whole) for model in models]
             # Every fold reads the weights as the whole data does.
             models = [clone(model).set_params(weight_kind=whole.weight_kind) for model in models]
-            folds = list(check_cv(self.cv).split(matrix, None if isinstance(y, str) else y, groups))
+            counts = whole.schema.response() if y is None else y
+            if isinstance(counts, str):
+                counts = column_of(matrix, find_column(counts, *header_of(X), "y"))
+            splits = splitter.split(matrix, counts, routed(splitter, "split", metadata, "groups"))
+            rows = np.arange(matrix.shape[0])  # A fold may also be a mask.
+            folds = [(rows[np.asarray(train)], rows[np.asarray(test)]) for train, test in splits]
             if not folds:
                 raise ValueError("cv has no splits.")
             scores = np.array(
-                [self._score_fold(models, grids, X, given, k, fold) for k, fold in enumerate(folds)]
+                [
+                    self._score_fold(models, grids, X, given, score_weight, k, fold)
+                    for k, fold in enumerate(folds)
+                ]
             )
         alphas, ratios = np.concatenate(grids), np.repeat(listed, list(map(len, grids)))
         mean = scores.mean(axis=0)
@@ -236,10 +276,79 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
             "rank_test_score": stats.rankdata(-np.nan_to_num(mean, nan=-np.inf), "min"),
         }
         chosen = clone(self.estimator).set_params(**results["params"][best])
-        self.best_estimator_ = chosen.fit(X, y, sample_weight, exposure=exposure, offset=offset)
+        self.best_estimator_ = chosen.fit(X, **given)
+        self.best_params_, self.best_index_ = results["params"][best], best
+        self.n_splits_ = len(folds)
         self.alpha_, self.l1_ratio_ = chosen.alpha, chosen.l1_ratio
         self.best_score_, self.cv_results_ = float(mean[best]), results
         return self
+
+    def _metadata(
+        self, method: str, named: dict[str, Any], params: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Return all that a method was given besides X and y, and raise for what nothing takes."""
+        if stray := params.keys() - requested(self, method, params):
+            raise TypeError(f"{method} got {listing(stray)}, which nothing in the search requests.")
+        return params | {name: values for name, values in named.items() if values is not None}
+
+    def get_metadata_routing(self) -> Any:
+        """Pass on the requests of the estimator, the scorer and the splitter.
+
+        Requests that were set on the search itself take their place.
+
+        Returns
+        -------
+        MetadataRouter or MetadataRequest
+            The routing, for scikit-learn's use.
+        """
+        own = super().get_metadata_routing()
+        if any(
+            each is not None for method in (own.fit, own.score) for each in method.requests.values()
+        ):
+            return own
+        router = MetadataRouter(owner=type(self).__name__)
+        to_estimator = MethodMapping().add(caller="fit", callee="fit")
+        router.add(estimator=self.estimator, method_mapping=to_estimator)
+        to_scorer = (
+            MethodMapping().add(caller="fit", callee="score").add(caller="score", callee="score")
+        )
+        router.add(scorer=check_scoring(self.estimator, self.scoring), method_mapping=to_scorer)
+        to_splitter = MethodMapping().add(caller="fit", callee="split")
+        return router.add(splitter=self.cv, method_mapping=to_splitter)
+
+    def score(
+        self,
+        X: Data,
+        y: Data = None,
+        sample_weight: Data = None,
+        *,
+        exposure: Data = None,
+        offset: Data = None,
+        **params: Any,
+    ) -> float:
+        """Score the best estimator by ``scoring`` or, without one, by its own Poisson D².
+
+        Parameters
+        ----------
+        X, y, sample_weight, exposure, offset, **params
+            As in `fit`.
+
+        Returns
+        -------
+        float
+            The score; greater is better.
+        """
+        check_is_fitted(self)
+        model = self.best_estimator_
+        metadata = self._metadata("score", {WEIGHT: sample_weight}, params)
+        weight = routed(self.scorer_, "score", metadata, WEIGHT)
+        if self.scoring is None:
+            return float(model.score(X, y, weight, exposure=exposure, offset=offset))
+        y = model._fitted().schema.response() if y is None else y
+        if y is None:
+            raise ValueError("score requires y to be passed, but the target y is None.")
+        given = {"y": y, WEIGHT: weight, "exposure": exposure, "offset": offset}
+        return _HeldOut(model, X, given).score(model, self.scorer_)
 
     def _grid(self, model: CountModel, training: Training) -> Array:
         if np.ndim(self.alphas):
@@ -256,6 +365,7 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
         grids: list[Array],
         X: Data,
         given: dict[str, Data],
+        score_weight: Data,
         number: int,
         fold: tuple[Indices, Indices],
     ) -> list[float]:
@@ -265,6 +375,8 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
         )
         training, scores, failed = models[0]._prepare(X_train, train), [], 0
         test["y"] = training.schema.response() if test["y"] is None else test["y"]
+        test[WEIGHT] = _rows_of(score_weight, fold[1])
+        scorer = check_scoring(self.estimator, self.scoring)
         judge = None
         for model, alphas in zip(models, grids, strict=True):
             control = model._control(training.weight_kind)
@@ -279,11 +391,11 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
                 failed += not solution.converged
                 if judge is None or self.scoring is not None:
                     model._keep(model._conclude(training, in_full()), X_train)
-                judge = judge or _HeldOut(model, training, X_test, test)
+                judge = judge or _HeldOut(model, X_test, test)
                 scores.append(
-                    judge.deviance(solution)
+                    judge.deviance(training, solution)
                     if self.scoring is None
-                    else judge.score(model, self.scoring)
+                    else judge.score(model, scorer)
                 )
         if failed:
             warn(
@@ -294,7 +406,6 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
 
     predict = _delegated(CountModel.predict)
     predict_rate = _delegated(CountModel.predict_rate)
-    score = _delegated(CountModel.score)
     predict_interval = _delegated(CountModel.predict_interval)
     predict_distribution = _delegated(CountModel.predict_distribution)
     predict_quantile = _delegated(CountModel.predict_quantile)
@@ -312,10 +423,8 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
 class _HeldOut:
     """A fold's test rows, read once for all the penalties."""
 
-    def __init__(
-        self, model: CountModel, training: Training, X: Data, given: dict[str, Data]
-    ) -> None:
-        self._training, self._X = training, X
+    def __init__(self, model: CountModel, X: Data, given: dict[str, Data]) -> None:
+        self._X = X
         fitted, chunk = model._read(X, given)
         self._rows, self._y = new_rows(fitted, chunk), chunk.vectors["y"]
         self._design, self._weight = self._rows.design.load(), chunk.vectors.get("sample_weight")
@@ -323,7 +432,7 @@ class _HeldOut:
             role: given[role] for role in ("exposure", "offset") if given[role] is not None
         }
 
-    def deviance(self, solution: Solution) -> float:
+    def deviance(self, training: Training, solution: Solution) -> float:
         """Return minus the mean Poisson deviance."""
         model, y, weight, offset = (
             solution.objective.model,
@@ -331,7 +440,7 @@ class _HeldOut:
             self._weight,
             self._rows.offset,
         )
-        if self._training.weight_kind == "exposure" and weight is not None:
+        if training.weight_kind == "exposure" and weight is not None:
             with np.errstate(divide="ignore", invalid="ignore"):
                 y, offset, weight = np.where(weight > 0, y * weight, 0.0), np.log(weight), None
         bases = zip(model.bases[: model.n_linear], model.spans, strict=False)
@@ -340,18 +449,18 @@ class _HeldOut:
         ]
         etas = [
             self._design.dot(part.coef) + role.offset(offset, self._rows.zero_offset)
-            for part, role in zip(
-                with_averages(self._training, *parts), model.family.parts, strict=False
-            )
+            for part, role in zip(with_averages(training, *parts), model.family.parts, strict=False)
         ]
         etas += [np.log(solution.theta)] * (len(model.family.parts) - len(etas))
         with np.errstate(over="ignore"):
             found = Deviances.of(y, np.exp(model.family.log_mean(etas)), weight)
         return -2 * found.predicted / (found.weight if self._weight is None else self._weight.sum())
 
-    def score(self, model: CountModel, scoring: Any) -> float:
-        """Return what a scorer gives a fitted model."""
+    def score(self, model: CountModel, scorer: Any) -> float:
+        """Return what a scorer gives a fitted model, with the weights if it takes any."""
         judged = WithExposure(model, self._vectors) if self._vectors else model
-        weights = {} if self._weight is None else {"sample_weight": self._weight}
+        parameters = inspect.signature(scorer).parameters.values()
+        takes_weights = any(p.name == WEIGHT or p.kind == p.VAR_KEYWORD for p in parameters)
+        weights = {WEIGHT: self._weight} if takes_weights and self._weight is not None else {}
         with config_context(enable_metadata_routing=False):
-            return float(check_scoring(model, scoring)(judged, self._X, self._y, **weights))
+            return float(scorer(judged, self._X, self._y, **weights))

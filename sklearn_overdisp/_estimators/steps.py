@@ -7,6 +7,8 @@ from sklearn.feature_selection import RFE
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
+from .._terms.syntax import parse
+
 
 def transformers(pipeline: Any) -> list[Any]:
     """Return the steps before a pipeline's last that do something."""
@@ -62,3 +64,15 @@ def nested(value: Any) -> Iterator[Any]:
         is_imputer = hasattr(value, "missing_values")
         if hasattr(value, "get_params") and not is_imputer:
             yield from nested(value.get_params(deep=False))
+
+
+def responses(estimator: Any) -> list[str]:
+    """Return the left sides of the formulas in an estimator, and in a search's candidates."""
+    formulas = []
+    for each in (*nested(estimator), last_step(estimator)):
+        formulas.append(getattr(each, "formula", None))
+        grids = getattr(each, "param_grid", None) or getattr(each, "param_distributions", [])
+        for grid in [grids] if isinstance(grids, Mapping) else grids:
+            formulas += [text for key in grid if key.endswith("formula") for text in grid[key]]
+    sides = (parse(text)[0] for text in formulas if isinstance(text, str) and "~" in text)
+    return list(dict.fromkeys(side["value"] for side in sides if side and side["op"] == "name"))

@@ -95,6 +95,12 @@ class Formula:
             raise ValueError(
                 f"{response!r} is the response, so it cannot be a term of the formula."
             )
+        passed_on = [f"{step}__{self.left_side}" for step in ("remainder", "passthrough")]
+        if renamed := [name for name in used if name in passed_on]:
+            raise ValueError(
+                f"A step of the pipeline has passed the response on as {renamed[0]!r}, where it "
+                "would be a predictor. Drop it from X, since y is given apart."
+            )
         self.columns = {*used, *self.keys.values()}
 
     def _expressions(self) -> list[Expression]:
