@@ -1,7 +1,6 @@
 """Scorers that judge a model's whole distribution. Pass one as ``scoring=``; greater is better."""
 
 from collections.abc import Callable
-from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -57,11 +56,7 @@ class _Scorer:
         ):
             y = column_of(X, find_column(name, *header_of(X), "The formula"))
         y, weight = read_outcomes(X, y, sample_weight)
-        if (
-            getattr(model, "weight_kind_", "") == "exposure"
-            and not predictor.keywords
-            and sample_weight is not None
-        ):
+        if predictor.weight_kind == "exposure" and sample_weight is not None:
             # The model was fitted to rates, with the exposure as their weight.
             predictor, y = predictor._replace(keywords={"exposure": weight}), y * weight
             y, weight = np.where(np.isclose(y, np.round(y)), np.round(y), y), 1.0 * (weight > 0)
@@ -77,10 +72,9 @@ class _Scorer:
         return True
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
-        """Return a copy of the scorer that makes another request for its weights."""
-        scorer = copy(self)
-        scorer._alias = sample_weight
-        return scorer
+        """Say whether, or under what name, the scorer requests weights. It changes in place."""
+        self._alias = sample_weight
+        return self
 
     def get_metadata_routing(self) -> Any:
         """Return the request for weights, for scikit-learn's use."""

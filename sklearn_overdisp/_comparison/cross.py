@@ -12,10 +12,9 @@ from sklearn.model_selection import GroupKFold, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._data.frames import as_matrix, column_of, header_of, select
-from .._data.headers import find_column
-from .._estimators.routing import routing_is_on
-from .._estimators.steps import unwrap
+from .._data.frames import as_matrix, header_of, select, with_column
+from .._estimators.requests import routing_is_on
+from .._estimators.steps import nested, responses, unwrap
 from .._inference.results import noted
 from .._inference.scores import unit_deviances
 from .._typing import Array, Data, Indices
@@ -24,7 +23,9 @@ from .held_out import (
     Predictor,
     named_exposure,
     pooled_scores,
+    predict_mean,
     predict_rows,
+    read_groups,
     read_outcomes,
 )
 
@@ -62,7 +63,9 @@ def _one_fold(
         if groups is not None and _splits_by_group(model):
             given[_keyword(model, "groups")] = groups[train]
         model = clone(model).fit(select(X, train), y[train], **given)
-        rows = predict_rows(model, select(X, test), y[test])
+        X_test = select(X, test)
+        mean = predict_mean(model, X_test, len(test))
+        rows = predict_rows(Predictor.of(model, X_test), mean, y[test])
         return rows, None if number else Predictor.of(model, X).exposure()
     except Exception as error:
         error.add_note(f"This happened to the model {name!r}, in fold {number + 1}.")
@@ -75,19 +78,25 @@ def _shared_exposure(found: dict[Any, Array | None], n_rows: int) -> Array:
     if not all(np.allclose(each, first, rtol=1e-6, atol=0) for each in exposed.values()):
         raise ValueError(
             f"The models {listing(exposed)} do not all have one exposure. Name the one for rates "
-            "and "
-            "the baseline with exposure=."
+            "and the baseline with exposure=."
         )
     return first
 
 
-def _paired(differences: Array, weight: Array, units: Indices) -> tuple[float, float]:
-    """Return a weighted mean and its standard error, where only different units are independent."""
+def _paired(differences: Array, weight: Array, units: Indices | None) -> tuple[float, float]:
+    """Return a weighted mean and its standard error, where only different units are independent.
+
+    Without units, a weight counts repeated rows, and each repeat is a unit.
+    """
     if not np.isfinite(differences).all():
         return np.inf, np.nan
-    mean, n_units = np.average(differences, weights=weight), len(np.unique(units))
-    sums = np.bincount(units, weight * (differences - mean))
-    variance = n_units / (n_units - 1) * (sums @ sums) if n_units > 1 else np.nan
+    mean = np.average(differences, weights=weight)
+    if units is None:
+        n_units, squares = weight.sum(), weight @ (differences - mean) ** 2
+    else:
+        sums = np.bincount(units, weight * (differences - mean))
+        n_units, squares = len(np.unique(units)), sums @ sums
+    variance = n_units / (n_units - 1) * squares if n_units > 1 else np.nan
     return float(mean), float(np.sqrt(variance) / weight.sum())
 
 
@@ -150,13 +159,15 @@ def cross_compare(
     X = as_matrix(X)
     y, weight = read_outcomes(X, y, sample_weight)
     sizes = None if exposure is None else named_exposure(X, exposure)
-    units = np.arange(len(y))
+    # Where one model's formula names the column of the counts, no other may predict from it.
+    left_sides = responses(models)
+    for j, name in enumerate(header_of(X).names):
+        if name in left_sides:
+            X = with_column(X, j, np.zeros(len(y)))
+    repeated = any(getattr(each, "weight_kind", "") == "frequency" for each in nested(models))
+    units = None if repeated else np.arange(len(y))
     if groups is not None:
-        if isinstance(groups, str):
-            groups = column_of(X, find_column(groups, *header_of(X), "groups"))
-        groups = np.asarray(groups)
-        if groups.shape != y.shape or pd.isna(groups).any():
-            raise ValueError("groups must have one label for each row, and none missing.")
+        groups = read_groups(X, groups)
         units = pd.factorize(groups)[0]
     splitter = GroupKFold(cv) if groups is not None and isinstance(cv, Integral) else check_cv(cv)
     with warnings.catch_warnings():  # The standard errors use the groups even if the splits do not.
@@ -200,13 +211,13 @@ def cross_compare(
     with np.errstate(invalid="ignore"):
         gaps = [each - deviances[table["deviance"].idxmin()] for each in deviances.values()]
     table[["deviance_diff", "deviance_diff_se"]] = [
-        _paired(g, weight[held][kept], units[held][kept]) for g in gaps
+        _paired(gap, weight[held][kept], None if units is None else units[held][kept])
+        for gap in gaps
     ]
     notes = [] if np.ptp(sizes) else ["There is no exposure, so the pooled rate is the mean of y."]
     if impossible := list(table.index[np.isinf(table["deviance"])]):
         notes.append(
             f"The deviance of {listing(impossible)} is infinite: some prediction is negative, or "
-            "is "
-            "0 for a row with events."
+            "is 0 for a row with events."
         )
     return noted(table, *notes)

@@ -1,36 +1,29 @@
 """Judge one fitted regressor on rows that it has not seen."""
 
+from copy import copy
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 from sklearn.utils import check_random_state
 
-from .._data.frames import as_matrix, header_of, read_column
+from .._data.frames import as_matrix, header_of
 from .._data.headers import find_column
-from .._data.series import Coded
-from .._estimators.base import check_number
-from .._inference.results import critical_value, noted
+from .._estimators.base import CountModel, check_number
+from .._inference.results import critical_value
+from .._records import cached_property
 from .._typing import Array, Data, Indices
-from .._warnings import rounded
-from .held_out import Predictor, named_exposure, pooled_scores, predict_rows, read_outcomes
-
-
-def _bands(values: "pd.Series[Any]", mass: Array, count: int) -> tuple[Indices, list[str]]:
-    """Cut numbers or dates into bands of about equal mass, keeping equal ones together."""
-    which, distinct = pd.factorize(values, sort=True)
-    shares = np.bincount(which, mass) / mass.sum()
-    middles = np.minimum((np.cumsum(shares) - shares / 2) * count, count - 1).astype(int)
-    _, firsts, bands = np.unique(middles, return_index=True, return_inverse=True)
-    ends = distinct[np.column_stack([firsts, np.append(firsts[1:], len(distinct)) - 1]).ravel()]
-    for digits in range(3, 18):
-        texts = ends.astype(str) if ends.dtype.kind == "M" else [rounded(e, digits) for e in ends]
-        labels = [" to ".join(dict.fromkeys(pair)) for pair in np.reshape(texts, (-1, 2))]
-        if len(set(labels)) == len(labels):
-            break
-    return bands[which], labels
+from .calibration import HeldOutRows, calibration_table, column_values, in_bands
+from .held_out import (
+    Predictor,
+    named_exposure,
+    pooled_scores,
+    predict_mean,
+    predict_rows,
+    read_groups,
+    read_outcomes,
+)
 
 
 class Evaluation:
@@ -39,16 +32,26 @@ class Evaluation:
     Rows without weight or exposure are left out of the tables.
     """
 
-    def __init__(self, model: Any, X: Data, y: Array, weight: Array, exposure: Array) -> None:
+    def __init__(
+        self, model: Any, X: Data, y: Array, weight: Array, exposure: Array, groups: Indices | None
+    ) -> None:
+        self._groups = groups
+        # A copy, since the user may fit the model again before asking for a table.
+        predictor = Predictor.of(model, X)
+        self._predictor = predictor._replace(model=copy(predictor.model))
         self._model, self._X, self._y, self._weight, self._exposure = model, X, y, weight, exposure
-        self._rows, self._kept = predict_rows(model, X, y), (weight > 0) & (exposure > 0)
-        self._rates = self._rows["mean"][self._kept] / exposure[self._kept]
+        self._mean, self._kept = predict_mean(model, X, len(y)), (weight > 0) & (exposure > 0)
+        self._rates = self._mean[self._kept] / exposure[self._kept]
         # Rounding must not put an order on rows whose rates are equal.
         fractions, powers = np.frexp(self._rates)
         self._rates = np.ldexp(fractions.round(11), powers)
 
     def __repr__(self) -> str:
         return f"<Evaluation: {type(self._model).__name__}, {len(self._y):,} rows>"
+
+    @cached_property
+    def _rows(self) -> dict[str, Array]:
+        return predict_rows(self._predictor, self._mean, self._y)
 
     def scores(self) -> "pd.Series[float]":
         """Return the scores of `cross_compare`, and the Gini index.
@@ -81,55 +84,36 @@ class Evaluation:
         DataFrame
             With ``n``, ``exposure``, ``actual``, ``expected``, and their ``ratio`` with
             ``ci_lower`` and ``ci_upper``. The interval is the exact Poisson one, widened by any
-            overdispersion within the band. It takes the rows to be independent.
+            overdispersion within the band, by a mixed model's random effects, and by any
+            correlation within ``groups``.
         """
         check_number("n_bins", n_bins, 1, np.inf, Integral)
         critical_value(confidence, np.inf)
-        y, weight, mean, exposure = (
-            each[self._kept] for each in (self._y, self._weight, self._rows["mean"], self._exposure)
-        )
+        rows = self._held_out()
         name, values = "predicted rate", pd.Series(self._rates)
         if by is not None:
-            j = find_column(by, *header_of(self._X), "by")
-            name, column = (
-                header_of(self._X).names[j],
-                read_column(self._X, j),
-            )
-            if isinstance(column, Coded) and column.kind == "date":
-                column = pd.to_datetime(pd.Index([*column.levels, None]))[column.codes]
-            elif isinstance(column, Coded):
-                coded = pd.Categorical.from_codes(column.codes, pd.Index(column.levels))
-                column = (
-                    coded
-                    if column.kind == "category"
-                    else coded.reorder_categories(sorted(column.levels, key=str))
-                )
-            values = pd.Series(column)[self._kept].reset_index(drop=True)
+            header = header_of(self._X)
+            j = find_column(by, *header, "by")
+            name = header.names[j]
+            values = column_values(self._X, j)[self._kept].reset_index(drop=True)
         if values.dtype.kind in "fiuM" and (by is None or values.nunique() > n_bins):
-            known, codes = values.notna().to_numpy(), np.full(len(values), -1)
-            codes[known], labels = _bands(values[known], (weight * exposure)[known], n_bins)
-            values = pd.Series(pd.Categorical.from_codes(codes, pd.Index(labels)))
-        bands, index = pd.factorize(values, sort=True, use_na_sentinel=False)
-        n, size, actual, expected, squares = (
-            np.bincount(bands, each)
-            for each in (weight, weight * exposure, weight * y, weight * mean, weight**2 * mean)
+            values = in_bands(values, rows.weight * rows.exposure, n_bins)
+        return calibration_table(rows, values, name, confidence)
+
+    def _held_out(self) -> HeldOutRows:
+        """Gather what calibration needs of the rows that have weight and exposure."""
+        (model, X, _), kept = self._predictor, self._kept
+        y, mean, exposure, weight = (
+            each[kept] for each in (self._y, self._mean, self._exposure, self._weight)
         )
-        with np.errstate(divide="ignore", invalid="ignore"):
-            ratio, tail = actual / expected, (1 - confidence) / 2
-            scatter = np.bincount(bands, (weight * (y - ratio[bands] * mean)) ** 2) / actual
-            # The actual events vary as this multiple of a Poisson count.
-            scale = np.fmax(scatter, squares / expected)
-            lower = np.where(actual > 0, scale * stats.gamma.ppf(tail, actual / scale), 0.0)
-            upper = scale * stats.gamma.isf(tail, actual / scale + 1)
-            table = {
-                "n": n,
-                "exposure": size,
-                "actual": actual,
-                "expected": expected,
-                "ratio": ratio,
-            }
-            table |= {"ci_lower": lower / expected, "ci_upper": upper / expected}
-        return noted(pd.DataFrame(table, pd.Index(list(index), name=name)))
+        kind, random_effects = self._predictor.weight_kind, None
+        if kind == "exposure":  # y holds rates, and the events are what varies as a count does.
+            y, mean, exposure, weight = y * weight, mean * weight, weight, np.ones(len(y))
+        if isinstance(model, CountModel) and (effects := model._fitted().groups) is not None:
+            fitted, chunk = model._chunk(X, {})
+            random_effects = effects, fitted.schema.encode(chunk.table, kept).take(kept)
+        clusters = None if self._groups is None else self._groups[kept]
+        return HeldOutRows(y, mean, exposure, weight, kind == "frequency", clusters, random_effects)
 
     def lorenz_table(self) -> pd.DataFrame:
         """Tabulate the Lorenz curve, with the rows in the order of their predicted rates.
@@ -168,20 +152,33 @@ class Evaluation:
             With each bin's ``lower`` and ``upper`` end, and its ``density``.
         """
         check_number("n_bins", n_bins, 1, np.inf, Integral)
-        distribution, y = Predictor.of(self._model, self._X).distribution(), self._y
+        distribution, y = self._predictor.distribution(), self._y
         if (y % 1).any():
             raise ValueError("The PIT needs whole counts, and y has fractions.")
         if not isinstance(random_state, np.random.Generator):
             random_state = check_random_state(random_state)
-        values = distribution.cdf(y - 1) + random_state.uniform(size=len(y)) * distribution.pmf(y)
-        density, edges = np.histogram(
-            values.clip(0, 1), n_bins, (0, 1), True, self._weight * self._kept
-        )
+        below, own = distribution.cdf(y - 1), distribution.pmf(y)
+        weight, edges = self._weight * self._kept, np.linspace(0, 1, n_bins + 1)
+        if self._predictor.weight_kind == "frequency":
+            # A row's repeats spread evenly over its count's probability, not to one random place.
+            inner = [
+                weight @ np.clip((edge - below) / (own + 1e-300), 0, 1) for edge in edges[1:-1]
+            ]
+            density = n_bins * np.diff([0.0, *inner, weight.sum()]) / weight.sum()
+        else:
+            values = below + random_state.uniform(size=len(y)) * own
+            density = np.histogram(values.clip(0, 1), edges, density=True, weights=weight)[0]
         return pd.DataFrame({"lower": edges[:-1], "upper": edges[1:], "density": density})
 
 
 def evaluate(
-    model: Any, X: Data, y: Data, *, exposure: str | int | None = None, sample_weight: Data = None
+    model: Any,
+    X: Data,
+    y: Data,
+    *,
+    exposure: str | int | None = None,
+    sample_weight: Data = None,
+    groups: Data = None,
 ) -> Evaluation:
     """Judge a fitted regressor on rows that it has not seen.
 
@@ -190,7 +187,10 @@ def evaluate(
     model : estimator
         Any fitted regressor of the counts.
     X, y, exposure, sample_weight
-        As in `cross_compare`.
+        As in `cross_compare`. This package's regressors read the weights as they did in ``fit``.
+    groups : array-like of shape (n_samples,) or str, default=None
+        Each row's group, or its column. Calibration's intervals then allow for any correlation
+        within the groups. A mixed model's own groups are allowed for in any case.
 
     Returns
     -------
@@ -209,4 +209,6 @@ def evaluate(
     X = as_matrix(X)
     y, weight = read_outcomes(X, y, sample_weight)
     sizes = Predictor.of(model, X).exposure() if exposure is None else named_exposure(X, exposure)
-    return Evaluation(model, X, y, weight, np.ones(len(y)) if sizes is None else sizes)
+    sizes = np.ones(len(y)) if sizes is None else sizes
+    codes = None if groups is None else pd.factorize(read_groups(X, groups))[0]
+    return Evaluation(model, X, y, weight, sizes, codes)

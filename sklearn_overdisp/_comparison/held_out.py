@@ -3,8 +3,9 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from .._data.frames import as_matrix, header_of, take_out
+from .._data.frames import as_matrix, column_of, header_of, take_out
 from .._data.headers import find_column
 from .._data.rates import checked_vectors, total_exposure
 from .._estimators.base import CountModel
@@ -44,6 +45,12 @@ class Predictor(NamedTuple):
         """Whether the model gives each count a probability."""
         return isinstance(self.model, CountModel | WithExposure) and not self.model._quasi
 
+    @property
+    def weight_kind(self) -> str:
+        """What the weights of held-out rows stand for, which is what they did in the fit."""
+        kind = getattr(self.model, "weight_kind_", "prior")
+        return "prior" if kind == "exposure" and self.keywords else kind
+
     def distribution(self) -> Any:
         """Return the frozen distribution of each row's count, or raise if there is none."""
         if not isinstance(self.model, CountModel | WithExposure):
@@ -77,23 +84,37 @@ def read_outcomes(X: Data, y: Data, sample_weight: Data) -> tuple[Array, Array]:
     return np.where(weight > 0, vectors["y"], 0.0), weight
 
 
+def read_groups(X: Data, groups: Data) -> Any:
+    """Return each row's group, from an array or from the column of X that is named."""
+    if isinstance(groups, str):
+        groups = column_of(X, find_column(groups, *header_of(X), "groups"))
+    groups = np.asarray(groups)
+    if groups.shape != (X.shape[0],) or pd.isna(groups).any():
+        raise ValueError("groups must have one label for each row, and none missing.")
+    return groups
+
+
 def named_exposure(X: Data, key: Any) -> Array:
     """Return the column of X that ``exposure=`` names."""
     j = find_column(key, *header_of(X), "exposure")
     return total_exposure(take_out(X, {"exposure": j})[1], X.shape[0])
 
 
-def predict_rows(model: Any, X: Data, y: Array) -> dict[str, Array]:
-    """Return each row's mean; and with a distribution, what its count scores under that."""
-    mean = np.asarray(model.predict(X), dtype=float).reshape(len(y))
+def predict_mean(model: Any, X: Data, n_rows: int) -> Array:
+    """Return each row's prediction, and raise if any is NaN."""
+    mean = np.asarray(model.predict(X), dtype=float).reshape(n_rows)
     if np.isnan(mean).any():
         raise ValueError(
             f"{type(model).__name__} predicted NaN for {counted(int(np.isnan(mean).sum()), 'row')}."
         )
+    return mean
+
+
+def predict_rows(predictor: Predictor, mean: Array, y: Array) -> dict[str, Array]:
+    """Return each row's mean; and with a distribution, what its count scores under that."""
     rows = dict.fromkeys(["log_score", "crps", "coverage"], np.full(len(y), np.nan)) | {
         "mean": mean
     }
-    predictor = Predictor.of(model, X)
     if predictor.has_distribution and not (y % 1).any():
         distribution = predictor.distribution()
         ends = predictor.model.predict_interval(
