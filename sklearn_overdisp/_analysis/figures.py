@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from html import escape
+from types import SimpleNamespace
 from typing import Any
 
 import pandas as pd
@@ -31,6 +32,14 @@ def _figure(draw: Callable[..., Any], caption: str, size: tuple[float, float] = 
     source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
     text = escape(caption)
     return f'<figure><img src="{source}" alt="{text}"><figcaption>{text}</figcaption></figure>'
+
+
+def _influence(analysis: Any, ax: Any) -> None:
+    """Draw the influence plot with row numbers, since X's index may hold people's names."""
+    from .. import plots
+
+    table = analysis.influence().reset_index(drop=True).rename(index="Row {}".format)
+    plots.influence(SimpleNamespace(influence=lambda: table), ax=ax)
 
 
 def draw_figures(
@@ -71,10 +80,10 @@ def draw_figures(
         plots.qq: "Residuals against the normal distribution. They should follow the line.",
         plots.variance_vs_mean: "The variance in bins of the mean, and what each model expects.",
         plots.rootogram: "Each count's frequency, hung from the expected. Bars should end at 0.",
-        plots.influence: "Leverage and residuals, with the rows that move the fit most.",
+        _influence: "Leverage and residuals. The rows that move the fit most are counted from 0.",
     }
     if binary:  # The others judge a distribution of counts.
-        captions = {draw: captions[draw] for draw in (plots.residuals_vs_fitted, plots.influence)}
+        captions = {draw: captions[draw] for draw in (plots.residuals_vs_fitted, _influence)}
     for draw, caption in captions.items():
         yield _figure(lambda ax, draw=draw: draw(analysis, ax=ax), caption)
     yield "</div>"
