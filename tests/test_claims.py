@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures, StandardScaler
 
 from sklearn_overdisp import (
+    DataWarning,
     HurdleRegressor,
     NegBinRegressor,
     PoissonCountRegressor,
@@ -103,7 +104,8 @@ def test_whatever_breaks_a_tie_between_columns_is_unknown(data):
     assert list(analysis.marginal_effects()["effect"].dropna().index) == ["age"]
     assert analysis.adjusted_predictions("smoker").isna().all(axis=None)
     assert np.isfinite(model.predict_interval(X)).all()
-    broken = model.predict_interval(X.assign(smoker=~X["smoker"]))
+    with pytest.warns(DataWarning, match="do not determine"):
+        broken = model.predict_interval(X.assign(smoker=~X["smoker"]))
     assert np.isnan(broken).all()
 
 

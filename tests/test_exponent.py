@@ -93,7 +93,7 @@ def test_sound_input_raises_no_alarm(n):
             QuasiPoissonRegressor(weight_kind=kind).fit(X, y, people)
         QuasiPoissonRegressor(weight_kind="exposure").fit(X, level, people)
         with pytest.warns(DataWarning, match="read as prior"):
-            model.fit(X, level, people)
+            model.fit(X, level, people / people.mean())
 
 
 def test_exposure_test_is_the_coefficient_of_the_logarithm(tmp_path):

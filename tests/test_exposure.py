@@ -150,12 +150,15 @@ def test_very_small_and_large_weights(data, factor):
     X, y = data
     weight = np.linspace(0.5, 2, len(y))
     for estimator, scale in ((QuasiPoissonRegressor, 1), (NegBinRegressor, factor**-0.5)):
-        base, scaled = (estimator(exposure="exposure").fit(X, y, weight * f) for f in (1, factor))
+        base, scaled = (
+            estimator(exposure="exposure", weight_kind="prior").fit(X, y, weight * f)
+            for f in (1, factor)
+        )
         assert_allclose(params(scaled), params(base), 1e-7)
         assert_allclose(errors(scaled), errors(base) * scale, 1e-7)
         assert_allclose(scaled.theta_, base.theta_, 1e-7)
     with pytest.warns(DataWarning, match="read as prior"):
-        NegBinRegressor().fit(X, y, weight * factor)
+        NegBinRegressor().fit(X, y, weight * min(factor, 1))
 
 
 def test_each_case_of_auto(data):

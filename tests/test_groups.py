@@ -51,6 +51,7 @@ def study():
     ],
     ids=repr,
 )
+@pytest.mark.filterwarnings("ignore:Some predictions are absurd")
 def test_a_new_group_is_the_average_over_groups(study, model):
     model, new = model.fit(study), study[:3].assign(clinic=[-1, -2, -3], arm="a")
     deviation, mode = (

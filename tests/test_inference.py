@@ -230,6 +230,7 @@ def test_tukey_p_values_of_many_pairs():
 
 
 @pytest.mark.parametrize("estimator", [PoissonCountRegressor, NegBinRegressor, *TWO_PART])
+@pytest.mark.filterwarnings("ignore:Some predictions are absurd")
 def test_a_row_does_not_depend_on_its_batch(visits, estimator):
     model = estimator().fit(visits[["dose"]].to_numpy(), visits["y_zeros"])
     rows = np.array([[-150.0], [0], [25]])
@@ -245,6 +246,7 @@ def test_a_row_does_not_depend_on_its_batch(visits, estimator):
                 assert (model.sample([[far]], 50, random_state=0) >= 0).all()
 
 
+@pytest.mark.filterwarnings("ignore:Some predictions are absurd")
 def test_counts_beyond_integers_are_refused(visits):
     model = NegBinRegressor().fit(visits[["dose"]].to_numpy(), visits["y"])
     with pytest.raises(ValueError, match="too large to hold"):

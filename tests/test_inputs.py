@@ -85,7 +85,8 @@ def test_y_and_weights_as_columns(data):
     X, y = data
     both, weight = X.assign(y=y, w=X["age"]), X["age"]
     model, want = (
-        NegBinRegressor(exposure="exposure").fit(*a) for a in ((both, "y", "w"), (X, y, weight))
+        NegBinRegressor(exposure="exposure", weight_kind="prior").fit(*a)
+        for a in ((both, "y", "w"), (X, y, weight))
     )
     assert_same_fit(model, want, 1e-12)
     assert_allclose(model.predict(X), want.predict(X))
@@ -241,8 +242,6 @@ def test_bad_values_at_predict_and_in_arrays(data):
         fit(X, y).predict(change("region", None)(X))
     with pytest.raises(ValueError, match="'age' must hold numbers"):
         fit(X, y).predict(change("age", "old")(X))
-    with pytest.raises(ValueError, match="y is all zeros"):
-        fit(X, 0 * y)
     matrix = change("income", np.nan)(X)[["age", "income"]].to_numpy()
     for convert in (np.asarray, sparse.csr_array, np.ma.masked_invalid):
         with pytest.raises(ValueError, match="'x1' has missing values.*" + WHERE):

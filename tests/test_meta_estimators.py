@@ -77,7 +77,7 @@ def test_the_response_of_an_array_is_taken_out_too(rows, order):
     effects = (analyze(*pair).marginal_effects() for pair in ((model, matrix), (plain, rows)))
     assert_allclose(*effects, 1e-4)
     with pytest.raises(ValueError, match="ambiguous"):
-        model.set_params(exposure=0, estimator__formula="x1 ~ .").fit(matrix)
+        model.set_params(exposure=0, estimator__formula="x3 ~ .").fit(rows.to_numpy()[:, ::-1])
 
 
 def test_a_plain_pipeline_cannot_pass_the_response_on(rows):

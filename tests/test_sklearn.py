@@ -162,7 +162,7 @@ def test_wrapper_routes_weights_to_steps_that_ask(data):
     with config_context(enable_metadata_routing=True):
         scaler = StandardScaler().set_fit_request(sample_weight=True)
         model = ExposureRegressor(make_pipeline(scaler, NegBinRegressor()), exposure="exposure")
-        model.fit(X, y, X["age"])
+        model.fit(X, y, X["age"] / 50)
     assert_allclose(model.estimator_[0].mean_, np.average(X["age"], weights=X["age"]))
 
 

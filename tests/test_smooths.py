@@ -39,6 +39,7 @@ def test_a_line_gets_one_degree_of_freedom():
     assert model.coef_.shape == (0,)
 
 
+@pytest.mark.filterwarnings("ignore:Some predictions are absurd")
 def test_it_goes_on_as_a_line_or_a_cycle():
     data = curve(lambda x: 1 + np.sin(2 * np.pi * x))
     beyond = np.log(

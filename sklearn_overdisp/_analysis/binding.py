@@ -43,6 +43,8 @@ class Bound:
     def __init__(self, model: Any, X: Data, given: dict[str, Data]) -> None:
         self.chain = chain = Chain.of(model)
         self.fitted = fitted = chain.fitted
+        if not fitted.has_events:
+            raise ValueError("y was all zeros, so the fit has no estimates to analyse.")
         X = as_matrix(X)
         inner, vectors = chain.inner(X)
         if any(given[role] is not None for role in ("exposure", "offset")) and vectors:
@@ -209,12 +211,13 @@ class Bound:
         etas = self.rows.each(lambda block: block.design.load().dot(coef) + block.offset)
         return np.exp(np.concatenate(etas))
 
-    def _table(self, X: Data) -> Table:
+    def table(self, X: Data) -> Table:
+        """Read the columns that reach the regressor, from rows like those of ``X``."""
         return read_table(self.fitted.schema.view(self.chain.inner(X)[0], {}))
 
     def design(self, X: Data) -> Design:
         """Encode some rows like those of ``X``, without checking their values."""
-        return self.fitted.schema.encode(self._table(X))
+        return self.fitted.schema.encode(self.table(X))
 
     def _column_offsets(self, table: Table) -> dict[str, Array]:
         """Return the offsets that come from a formula, or from columns that have terms too."""
@@ -231,11 +234,11 @@ class Bound:
     @cached_property
     def _given_offset(self) -> Array:
         """The rest of the offset, which no change of a predictor moves."""
-        return self.offset - self._column_offsets(self._table(self.X))["offset"]
+        return self.offset - self._column_offsets(self.table(self.X))["offset"]
 
     def encode(self, X: Data) -> NewRows:
         """Encode an altered copy of ``X``, with the training exposure, and in new groups."""
-        schema, table = self.fitted.schema, self._table(X)
+        schema, table = self.fitted.schema, self.table(X)
         faults, at = Faults(table.n_rows), schema.locate(table)
         faults.check_columns(table, [at[j] for j in schema.predictors])
         faults.raise_first()

@@ -8,6 +8,7 @@ from scipy import stats
 
 from .._inference.delta import moved_beyond_the_data, weighted_mean
 from .._inference.fitted import Fitted, NewRows
+from .._inference.predictions import check_range
 from .._inference.results import check_at, critical_value, noted
 from .._reporting.explain import cautions
 from .._typing import Array, Data
@@ -196,7 +197,10 @@ def adjusted_predictions(
     keys, results = [], []
     for key, X in inputs.grid(settings)[1]():
         keys.append(key)
-        results.append(average(bound.encode(X)))
+        rows = bound.encode(X)
+        results.append(average(rows))
+        if not np.isnan(results[-1][0, 0]):
+            check_range(fitted, bound.table(X), rows)
     index = _index(keys, [inputs.names[j] for j in varied]) if varied else pd.Index(["all rows"])
     mean, error, reach = _estimates(fitted, results, confidence, fitted.df_of(slice(None)))
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):

@@ -202,6 +202,8 @@ def _covariances(fitted: Fitted) -> set[tuple[frozenset[str], str, str]]:
 
 
 def _check_nested(small: Fitted, large: Fitted) -> None:
+    if not small.has_events:
+        raise ValueError("y was all zeros, so the models have no estimates to test.")
     if small.penalty or large.penalty:
         raise ValueError("A likelihood-ratio test needs unpenalised fits. Refit with alpha=0.")
     if small.smooths or large.smooths:

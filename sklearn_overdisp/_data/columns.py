@@ -1,6 +1,7 @@
 """Read arrays, sparse matrices and frames as tables of columns."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, partial
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -13,9 +14,9 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
 from .._records import record
-from .._typing import Array, Data
+from .._typing import Array, Data, Indices
 from .._warnings import listing
-from .series import as_numbers, read_arrow, read_narwhals, read_pandas
+from .series import Coded, as_numbers, read_arrow, read_narwhals, read_pandas
 
 
 class Labelled(NamedTuple):
@@ -45,6 +46,28 @@ class Table:
         if sparse.issparse(self.matrix):
             return self.matrix[:, [position]].toarray().ravel()
         return self.matrix[:, position]
+
+    def take(self, rows: Indices) -> "Table":
+        """Select rows."""
+        if self.columns is None:
+            return replace(self, n_rows=len(rows), matrix=self.matrix[rows])
+        columns = [
+            each._replace(codes=each.codes[rows]) if isinstance(each, Coded) else each[rows]
+            for each in self.columns
+        ]
+        return replace(self, n_rows=len(rows), columns=columns)
+
+    def with_column(self, position: int, values: Array) -> "Table":
+        """Replace one column by numbers. A sparse matrix becomes dense, so keep the rows few."""
+        if self.columns is not None:
+            columns = list(self.columns)
+            columns[position] = values
+            return replace(self, columns=columns)
+        matrix = (
+            self.matrix.toarray() if sparse.issparse(self.matrix) else self.matrix.astype(float)
+        )
+        matrix[:, position] = values
+        return replace(self, matrix=matrix)
 
     def numeric(self, positions: list[int]) -> Any:
         """Return some columns in a form that `Design` takes."""

@@ -92,6 +92,10 @@ class Schema(ABC):
         """Return the terms that one linear predictor may have."""
 
     @abstractmethod
+    def quantities(self) -> list[int]:
+        """Return the columns that some term reads as a number, and not as a label."""
+
+    @abstractmethod
     def slots(self, part: str = "mean") -> Indices:
         """Return the slots of its intercept and its terms."""
 
@@ -258,6 +262,10 @@ class ColumnSchema(Schema):
     def _slots(self) -> Indices:
         own = chain.from_iterable(self.column_slots.values())
         return np.array([0] * self.intercept + list(own), np.intp)
+
+    def quantities(self) -> list[int]:
+        """Return the numeric predictors."""
+        return self.numeric
 
     def constant_factors(self) -> list[str]:
         """Return the factors that have only one level, and so no coefficient."""

@@ -12,6 +12,7 @@ from .._records import cached_property, record
 from .._typing import Array, Data, Mask
 from .columns import Labelled, Table, read_vector
 from .faults import SCALER, Faults
+from .ranges import Ranges
 from .series import Coded, as_numbers
 from .weights import WeightClues
 
@@ -168,10 +169,11 @@ class Survey:
     n_kept: int = 0
     levels: tuple[Levels | None, ...] | None = None
     """An entry for each column of X: None unless it is a factor."""
+    ranges: Ranges | None = None
     clues: WeightClues | None = None
     y: Span | None = None
     offset_moments: Array | None = None
-    exposure: Span | None = None
+    log_exposure: Span | None = None
     offset_less_exposure: Span | None = None
     offset: Span | None = None
     log_weight: Span | None = None
@@ -187,7 +189,10 @@ class Survey:
             chunk.table,
             {j for role, j in chunk.roles.items() if role not in CLUSTER_ROLES},
         )
-        faults = chunk.faults([j for j in range(len(table.names)) if j not in vectors])
+        ranges = Ranges.of(table, chunk.kept)
+        # Finite limits clear a column without a second read.
+        cleared = ranges.are_finite.tolist() if chunk.kept is None else [False] * len(table.names)
+        faults = chunk.faults([j for j, ok in enumerate(cleared) if not (ok or j in vectors)])
         if faults.found or not table.n_rows:
             return Survey(faults)
         levels: list[Levels | None] = [None] * len(table.names)
@@ -196,12 +201,14 @@ class Survey:
                 levels[j] = Levels.of(column, chunk)
         kept = {role: chunk.of_kept(values) for role, values in chunk.vectors.items()}
         y, offset = kept["y"], kept.get("offset")
-        found: dict[str, Any] = {"single": table.single}
+        found: dict[str, Any] = {"single": table.single, "ranges": ranges}
         found["y"] = chunk.spans["y"] if chunk.kept is None else Span.of(y)
         if offset is not None:
             found["offset"] = Span.of(offset)
         if "sample_weight" in kept:
-            found["clues"] = WeightClues.of(y, kept["sample_weight"])
+            found["clues"] = WeightClues.of(
+                y, kept["sample_weight"], chunk.vectors["sample_weight"]
+            )
             if offset is not None or "exposure" in kept:
                 logged = np.log(kept["sample_weight"])
                 found["log_weight"] = Span.of(logged)
@@ -212,7 +219,7 @@ class Survey:
             column = chunk.vectors["offset"]
             found["offset_moments"] = np.array([column.sum(), column @ column])
         if offset is not None and "exposure" in kept:
-            found["exposure"] = Span.of(kept["exposure"])
+            found["log_exposure"] = Span.of(np.log(kept["exposure"]))
             found["offset_less_exposure"] = Span.of(offset - np.log(kept["exposure"]))
         if "cluster" in chunk.roles:
             found["clusters"] = tuple(frozenset(each.unique()) for each in chunk.cluster_labels())
@@ -233,8 +240,6 @@ class Survey:
             raise ValueError("X has 0 samples (rows), and a fit needs at least one.")
         if self.y is None or not self.n_kept:
             raise ValueError("Every row has zero sample_weight or zero exposure: none is left.")
-        if self.y.high == 0:
-            raise ValueError("y is all zeros: with no events, no rate can be estimated.")
         if self.offset_moments is not None:
             total, squares = self.offset_moments
             if abs(total) < 1e-5 * n and min(abs(squares - n), abs(squares - n + 1)) < 1e-5 * n:
@@ -248,10 +253,14 @@ class Survey:
                 f"{self.offset.high:g}, which cannot be meant: an offset is on the log scale. For "
                 "a population or a time, use exposure= instead."
             )
-        gap, exposure = self.offset_less_exposure, self.exposure
-        if gap is not None and exposure is not None and gap.high - gap.low < 1e-5:
-            varies = exposure.high > 1.001 * exposure.low
-            if varies or (abs(gap.high) < 1e-5 and exposure.high != 1):
-                raise ValueError(
-                    "The exposure is given twice: the offset is its logarithm. Keep one."
-                )
+        gap, exposure = self.offset_less_exposure, self.log_exposure
+        if gap is not None and exposure is not None and is_repeat(exposure, gap):
+            raise ValueError("The exposure is given twice: the offset is its logarithm. Keep one.")
+
+
+def is_repeat(log_exposure: Span, gap: Span) -> bool:
+    """Tell whether an offset, which differs from the log exposure by ``gap``, says it again."""
+    if not gap.high - gap.low < 1e-5:
+        return False
+    varies = log_exposure.high - log_exposure.low > 1e-3
+    return varies or (abs(gap.high) < 1e-5 and log_exposure.high != 0)

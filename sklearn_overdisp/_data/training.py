@@ -117,6 +117,8 @@ class Training:
     clues: WeightClues | None
     doubt: str
     """A warning about the reading of the weights, if one is due."""
+    ranges: dict[int, tuple[float, float]]
+    """The least and the greatest value of each column that the terms read as a number."""
 
     @property
     def n_obs(self) -> float:
@@ -138,6 +140,10 @@ def prepare(
     given = {
         role: head.columns.get(role) for role in head.vectors if role not in ("y", "zero_offset")
     }
+    assert survey.y is not None
+    assert survey.ranges is not None
+    if weight_kind == "auto" and not survey.y.high:  # Zeros are fitted alike under any reading.
+        weight_kind = "prior"
     if weight_kind == "auto" and survey.log_weight and survey.log_weight_less_offset:
         refuse_twice(survey.log_weight, survey.log_weight_less_offset)
     exposed = "exposure" in given or "offset" in given
@@ -150,4 +156,6 @@ def prepare(
         clusters.append(pd.Index(sorted(labels, key=str)))
     whole = survey.clues is not None and survey.clues.whole_products
     rows = source.rows(Encoder(schema, weight_kind == "exposure", whole, clusters), survey.n_kept)
-    return Training(rows, schema, weight_kind, given, whole, survey.clues, doubt)
+    low, high = survey.ranges.low.tolist(), survey.ranges.high.tolist()
+    ranges = {j: (low[j], high[j]) for j in schema.quantities() if low[j] <= high[j]}
+    return Training(rows, schema, weight_kind, given, whole, survey.clues, doubt, ranges)

@@ -7,23 +7,32 @@ import numpy as np
 from .._backends.rows import Span
 from .._records import record
 from .._typing import Array
+from .._warnings import rounded
 
 WEIGHT_KINDS = ("auto", "prior", "frequency", "exposure")
+# Prior weights multiply the evidence, so weights that average this much are unlikely to be meant.
+_LARGE_MEAN = 10.0
+# The draws of a bootstrap average 1, or a little more where whole clusters are drawn.
+_BOOTSTRAP_MEAN = 1.5
 
 
 @record
 class WeightClues:
-    """Facts about y and the weights, each true of all rows. Adding two joins their rows."""
+    """Facts about y and the weights. Adding two joins their rows."""
 
     all_ones: bool
     whole_y: bool
     whole_where_events: bool
     whole_products: bool
     products_in_hundreds: bool
+    whole_weights: bool
+    total: float
+    n_positive: int
+    n_zero: int
 
     @staticmethod
-    def of(y: Array, weight: Array) -> "WeightClues":
-        """Read the clues from rows with a positive weight."""
+    def of(y: Array, weight: Array, every_weight: Array) -> "WeightClues":
+        """Read the clues from the rows that are kept, and count the zeros among all weights."""
         products = y * weight
         nearest = np.round(products)
         # Allow for rates held in single precision, but never so much that any number would pass.
@@ -39,10 +48,21 @@ class WeightClues:
             whole_y and bool(((weight == np.round(weight)) | (y == 0)).all()),
             whole,
             bool((hundreds & (products < 1e14)).all()),
+            bool((weight == np.round(weight)).all()),
+            float(weight.sum()),
+            len(weight),
+            int(np.count_nonzero(every_weight == 0)),
         )
 
     def __add__(self, other: "WeightClues") -> "WeightClues":
-        return WeightClues(*(a and b for a, b in zip(astuple(self), astuple(other), strict=True)))
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        return WeightClues(*(a and b if isinstance(a, bool) else a + b for a, b in pairs))
+
+    @property
+    def are_bootstrap(self) -> bool:
+        """Whether the weights count how often each row was drawn, as bagging's do."""
+        mean = self.total / (self.n_positive + self.n_zero)
+        return self.whole_weights and self.n_zero > 0 and mean <= _BOOTSTRAP_MEAN
 
 
 def refuse_twice(log_weights: Span, log_ratios: Span) -> None:
@@ -53,6 +73,29 @@ def refuse_twice(log_weights: Span, log_ratios: Span) -> None:
             "it. The model allows for the exposure already, so leave sample_weight out. If those "
             "weights are meant, set weight_kind='prior' on one of this package's regressors."
         )
+
+
+def _refuse_large(clues: WeightClues, exposed: bool) -> None:
+    """Raise if weights that would be read as prior are too large to be meant so."""
+    mean = clues.total / clues.n_positive
+    if mean < _LARGE_MEAN:
+        return
+    as_exposure = (
+        "- Part of the exposure: multiply the exposure by them, and leave sample_weight out.\n"
+        if exposed
+        else "- An exposure such as person-years, so that counts grow in step with sample_weight: "
+        "fit(X, y, exposure=weights), or name its column with exposure= on the estimator. If y is "
+        "a rate already, set weight_kind='exposure'.\n"
+    )
+    raise ValueError(
+        f"sample_weight averages {rounded(mean, 3)}. Read as prior weights, that would count each "
+        "row as that many, and shrink every error. Say what the weights are:\n"
+        f"{as_exposure}"
+        "- The number of repeated rows: set weight_kind='frequency'.\n"
+        "- Sampling weights of a survey: set weight_kind='prior' and cov_type='HC1', and pass "
+        "weights / weights.mean().\n"
+        "- Precisions, as R's weights= are: set weight_kind='prior'."
+    )
 
 
 def read_weights(kind: str, clues: WeightClues | None, exposed: bool) -> tuple[str, str]:
@@ -69,7 +112,10 @@ def read_weights(kind: str, clues: WeightClues | None, exposed: bool) -> tuple[s
         raise ValueError("weight_kind='exposure' needs the exposure, but sample_weight is missing.")
     if kind != "auto":
         return kind, ""
-    if clues is None or exposed or clues.all_ones:
+    if clues is None or clues.all_ones:
+        return "prior", ""
+    if exposed:
+        _refuse_large(clues, exposed)
         return "prior", ""
     if clues.products_in_hundreds and not clues.whole_where_events:
         raise ValueError(
@@ -79,7 +125,10 @@ def read_weights(kind: str, clues: WeightClues | None, exposed: bool) -> tuple[s
         )
     if clues.whole_products and not clues.whole_where_events:
         return "exposure", ""
+    if clues.are_bootstrap:
+        return "prior", ""
     if clues.whole_y:
+        _refuse_large(clues, exposed)
         return "prior", (
             "sample_weight was read as prior weights (R's weights=), since y holds whole counts. "
             "It is not an exposure. If it is a population or a time at risk, pass it as exposure= "

@@ -27,6 +27,7 @@ from .._inference.conclude import conclude
 from .._inference.covariance import CLUSTERED, COV_TYPES, term_covariance
 from .._inference.exponent import check_exponents
 from .._inference.fitted import Fitted, NewRows
+from .._inference.no_events import fit_without_events
 from .._inference.results import check_choice
 from .._inference.scores import chunk_deviances
 from .._optimize.penalties import ElasticNet
@@ -34,7 +35,7 @@ from .._optimize.solver import Control
 from .._reporting.explain import problems
 from .._reporting.summary import criteria
 from .._terms.formula import Formula
-from .._terms.schema import FormulaSchema, add_offsets
+from .._terms.schema import FormulaSchema, add_offsets, refuse_repeated_exposure
 from .._typing import Array, Data
 from .._warnings import warn
 from .reporting import ReportingMixin
@@ -187,7 +188,11 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         source = self._source(X, keys, given, partial(add_offsets, offsets))
-        return prepare(source, self.weight_kind, build)
+        training = prepare(source, self.weight_kind, build)
+        if offsets:
+            zero_is_exposed = any(part.exposed for part in self._family().parts[1:])
+            refuse_repeated_exposure(source, offsets, zero_is_exposed, training.weight_kind)
+        return training
 
     def _refuse_with_latent(self, formula: Formula, on_dask: bool) -> None:
         """Raise for what cannot be combined with random effects or smooths."""
@@ -235,6 +240,8 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         if latent := latent_of(training.schema, self._quasi, training.weight_kind):
             specification = replace(specification, latent=latent)
         specification.check_size(robust=self.cov_type != "model")
+        if not training.rows.totals.events:
+            return fit_without_events(training, specification, self._quasi)
         start = None
         if earlier is not None and earlier.schema.slot_names == training.schema.slot_names:
             parts = earlier.linear_parts

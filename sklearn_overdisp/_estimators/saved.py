@@ -24,7 +24,7 @@ FORMAT = 3
 _SCALARS = """
 is_quasi theta theta_estimated theta_bse loglike deviance null_deviance pearson_chi2 wrong_variance
 df_resid n_obs n_rows n_params weight_kind given round_counts fingerprint event_moments n_iter
-converged boundaries between_df smooths
+converged boundaries between_df smooths log_rates ranges
 """
 _SCHEMAS: dict[str, tuple[type[Schema], str]] = {
     "columns": (ColumnSchema, "levels references in_full"),
@@ -164,8 +164,12 @@ def _from_format_2(saved: dict[str, Any]) -> dict[str, Any]:
     if "_state" not in saved:
         return saved
     state = dict(saved["_state"])
+    state |= {"log_rates": None, "ranges": {}}
     state["groups"] = state["groups"] and state["groups"] | {"elimination": None}
     schema = state["schema"] = dict(state["schema"])
     if state["terms_from"] == "formula":
         schema["random"] = [term | {"refuses_new": False} for term in schema["random"]]
+        if not schema["labels"] and "feature_names_in_" not in saved:
+            positional = [f"x{j}" for j in range(saved["n_features_in_"])]
+            schema["labels"] = positional if set(schema["names"]) <= set(positional) else []
     return saved | {"_state": state}

@@ -12,7 +12,7 @@ from scipy import sparse, stats
 from sklearn import config_context
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin, clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import check_scoring
+from sklearn.metrics import check_scoring, get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
@@ -357,6 +357,8 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
         penalty = ElasticNet(0.0, model.l1_ratio or 1.0)
         specification = replace(model._specification(training.schema), penalty=penalty)
         shares = np.geomspace(*(_LASSO_RANGE if model.l1_ratio else _RIDGE_RANGE), self.alphas)
+        if not training.rows.totals.events:  # Every penalty predicts 0.
+            return shares
         return np.asarray(strongest_penalty(specification, training.rows) * shares)
 
     def _score_fold(
@@ -377,6 +379,11 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
         test["y"] = training.schema.response() if test["y"] is None else test["y"]
         test[WEIGHT] = _rows_of(score_weight, fold[1])
         scorer = check_scoring(self.estimator, self.scoring)
+        if not training.rows.totals.events:  # Every penalty predicts 0.
+            model = models[0]._keep(models[0]._solve(training, None), X_train)
+            held_out = _HeldOut(model, X_test, test)
+            scorer = scorer if self.scoring is not None else get_scorer("neg_mean_poisson_deviance")
+            return [held_out.score(model, scorer)] * sum(map(len, grids))
         judge = None
         for model, alphas in zip(models, grids, strict=True):
             control = model._control(training.weight_kind)

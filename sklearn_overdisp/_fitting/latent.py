@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag
 
-from .._backends.rows import Block, MemoryRows, Rows, add
+from .._backends.rows import Block, MemoryRows, Rows, Span, add
 from .._families.base import CountFamily
 from .._optimize.information import Information
 from .._optimize.objective import Objective
@@ -304,6 +304,12 @@ def fit_latent(specification: Specification, rows: Rows, control: Control) -> Fi
     loglike = fit.sums.loglike - (effects @ effects + mode.information.grouped.logdet) / 2
     if not laplace.smooths and not objective.shrinkage:
         loglike = climb.point.value
+    # The conditional fit has the groups' effects in its offsets, but they belong to the rates.
+    spans = laplace.each(
+        lambda k, block, _: Span.of(laplace.model.family.log_mean(mode.etas[k]) - block.offset)
+    )
     return replace(
-        fit, integrated=Integrated(loglike, covariance, theta_error, edf, group_edf, groups)
+        fit,
+        sums=fit.sums._replace(log_rates=sum(spans, Span())),
+        integrated=Integrated(loglike, covariance, theta_error, edf, group_edf, groups),
     )

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends.rows import Block
+from .._backends.rows import Block, Span
 from .._families.base import CountFamily
 from .._families.special import TINY
 from .._optimize.model import Model
@@ -23,6 +23,8 @@ class Sums(NamedTuple):
     pearson: float
     theta_information: float
     """Minus the second derivative in a constant log theta, where the covariance holds that."""
+    log_rates: Span
+    """The span of the fitted log means, less their offsets."""
     event_moments: Array
     """The sum of each numeric column over the events, by which the rows can be recognised."""
     gradient: Array
@@ -64,6 +66,7 @@ def _block_sums(
         best,
         counts.total((counts.y - mean) ** 2 / variance),
         theta_information,
+        Span.of(family.log_mean(etas) - block.offset),
         design.numeric_tdot(counts.weighted) if moments else None,
         model.products(design, counts, found.scores),
         model.grams(design, counts, curvatures),
@@ -74,8 +77,8 @@ def final_sums(objective: Objective, params: Array, in_theta: bool) -> Sums:
     """Make the pass. With ``in_theta`` it finds the information about a theta that is held."""
     rows, model = objective.rows, objective.model
     task = partial(_block_sums, model, params, in_theta, not _implies_moments(model))
-    *scalars, moments, gradient, grams = rows.sum(task)
+    *scalars, log_rates, moments, gradient, grams = rows.sum(task)
     information = model.matrix(rows.layout, grams)
     if moments is None:
         moments = (gradient + information[0])[rows.layout.numeric]
-    return Sums._make([*map(float, scalars), moments, gradient, information])
+    return Sums._make([*map(float, scalars), log_rates, moments, gradient, information])

@@ -25,7 +25,7 @@ from .smooths import describe_smooths
 def fingerprint(rows: Rows) -> Array:
     """Return three sums over the counts and one over the exposure, in any unit and order."""
     totals = rows.totals
-    spread = totals.event_offsets / totals.events - totals.log_exposure.value
+    spread = totals.event_offsets / (totals.events or 1.0) - totals.log_exposure.value
     return np.array([totals.weight, totals.events, totals.saturated, spread])
 
 
@@ -162,6 +162,8 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None, quas
         n_iter=fit.n_iter,
         converged=fit.status is Status.CONVERGED,
         boundaries=fit.boundaries,
+        log_rates=(sums.log_rates.low, sums.log_rates.high),
+        ranges=training.ranges,
         groups=groups,
         between_df=between_df(objective.rows, training.schema, fit.parts[0].slots, integrated.edf)
         if groups and integrated

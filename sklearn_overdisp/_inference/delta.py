@@ -8,7 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from .._backends.design import Design
-from .._typing import Array, Mask, Sparse
+from .._backends.rows import cut
+from .._typing import Array, Indices, Mask, Sparse
 from .covariance import known_errors
 from .fitted import Fitted, NewRows
 
@@ -58,6 +59,22 @@ def diverging_rows(fitted: Fitted, design: Design, k: int, ties: bool = False) -
     return np.asarray(along.sum(axis=1) > 0)
 
 
+def along_ties(fitted: Fitted, design: Design, k: int) -> tuple[Indices, Sparse]:
+    """Return the rows that a part's dropped terms bear on, and how far each lies along each."""
+    ties = _with_unseen(fitted, k, fitted.parts[k].ties.copy())
+    # One product with a random mixture clears most rows, without making the design sparse.
+    probe = ties @ np.random.default_rng(0).uniform(1, 2, ties.shape[1])
+    moves = np.concatenate([design.take(span).load().dot(probe) for span in cut(design)])
+    rows = np.flatnonzero(np.abs(moves) > 1e-12 * np.abs(probe).sum())
+    if not len(rows):
+        return rows, None
+    along = _along(fitted, design.take(rows).load().to_sparse(), sparse.csr_array(ties))
+    moved = along.sum(axis=1) > 0
+    along = sparse.csr_array(along)[moved]
+    along.eliminate_zeros()
+    return rows[moved], along
+
+
 def _undetermined(fitted: Fitted, design: Design, slopes: Sequence[Array]) -> Mask:
     """Mark the rows whose mean moves with a term that is separated or dropped."""
     marks = [
@@ -85,6 +102,8 @@ def moved_beyond_the_data(fitted: Fitted, before: Design, after: NewRows) -> Mas
 
 def log_mean_error(fitted: Fitted, rows: NewRows) -> Array:
     """Return the standard error of the log of each row's expected count."""
+    if not fitted.has_events:
+        return np.full(rows.design.n_rows, np.nan)
     covariance, parts = fitted.covariance, range(len(fitted.parts))
     halves = [_by_column(fitted, a, covariance.matrix).T for a in parts]
     # A row moves with some unknown direction if it moves with a few random mixtures of them.

@@ -152,6 +152,8 @@ def check_exponents(training: Training, asked: str, coef: Array) -> None:
     ``asked`` is the estimator's ``weight_kind``, and ``coef`` holds the fit's coefficients by slot.
     """
     whole, given, kind = training.rows, training.given, training.weight_kind
+    if not whole.totals.events:
+        return
     rows = whole.sample if whole.sample is not None and whole.sample.totals.events else whole
 
     def exponent(size: Size) -> Exponent:
@@ -204,9 +206,10 @@ def _name(given: dict[str, str | None]) -> str:
 def _refuse_counts(found: Exponent) -> None:
     if abs(found.estimate - 1) < 0.5 and found.exceeds(0):
         raise ValueError(
-            f"y holds counts that grow in step with sample_weight ({found}), so the weights are "
-            "their exposure, and weighting the counts would give a wrong model. Call "
-            "fit(X, y, exposure=weights), or name the column with exposure= on the estimator, or "
-            "call fit(X, y / weights, sample_weight=weights). If they are truly weights, set "
-            "weight_kind='prior' or 'frequency'."
+            f"y grows in step with sample_weight ({found}), which can mean two things. If the "
+            "weights are an exposure, such as a population or a time, weighting the counts would "
+            "give a wrong model: call fit(X, y, exposure=weights), or name the column with "
+            "exposure= on the estimator. If they are weights that happen to rise with y, as "
+            "recency weights do in a growing series, set weight_kind='prior', or 'frequency' for "
+            "repeated rows."
         )

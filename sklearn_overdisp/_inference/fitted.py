@@ -70,6 +70,10 @@ class Fitted:
     converged: bool
     boundaries: list[str]
     """Which limits of the parameter space the estimates of a two-part model reached."""
+    log_rates: tuple[float, float] | None
+    """The logarithms of the lowest and the highest fitted rate, if they were kept."""
+    ranges: dict[int, tuple[float, float]]
+    """The least and the greatest value of each column that the terms read as a number."""
     groups: GroupEffects | None = None
     between_df: Array | None = None
     """With groups, the degrees of freedom of each slot's test."""
@@ -80,6 +84,11 @@ class Fitted:
     def is_latent(self) -> bool:
         """Whether the model has random effects or smooths."""
         return self.groups is not None or bool(self.smooths)
+
+    @property
+    def has_events(self) -> bool:
+        """Whether any training count was positive."""
+        return bool(self.fingerprint[1])
 
     @property
     def outcome(self) -> Family | Lognormal:

@@ -1,5 +1,7 @@
 """Read the rows that a fitted model is asked about, and predict their counts."""
 
+from typing import Any
+
 import numpy as np
 
 from .._backends.rows import cut, for_each
@@ -9,6 +11,7 @@ from .._data.headers import absent_column, find_column
 from .._data.survey import Chunk, log_exposure
 from .._typing import Array, Data
 from .fitted import Fitted, NewRows
+from .ground import check_estimable, log_rate_excess, warn_of_extrapolation
 
 
 def read_chunk(fitted: Fitted, table: Table, given: dict[str, Data]) -> Chunk:
@@ -41,6 +44,8 @@ def _check_route(fitted: Fitted, now: list[str]) -> None:
     if len(now) == len(then) or (fitted.weight_kind == "exposure" and len(now) == 1):
         return
     if len(now) > len(then):
+        if not fitted.has_events:  # Nothing showed whether its weights were an exposure.
+            return
         if then or fitted.weight_kind == "exposure":
             raise ValueError("The exposure is given twice: as exposure and as offset. Keep one.")
         raise ValueError(
@@ -62,9 +67,20 @@ def new_rows(fitted: Fitted, chunk: Chunk) -> NewRows:
     """Encode rows for prediction. A row without exposure may have any level."""
     design = fitted.schema.encode(chunk.table, chunk.kept)
     fitted.schema.check_levels(chunk.table, design, chunk.kept)
+    check_estimable(fitted, design, chunk.kept)
     exposed = "exposure" in chunk.vectors or "offset" in chunk.vectors
     offset = log_exposure(chunk.vectors, slice(None), design.n_rows) if exposed else None
-    return NewRows(design, offset, chunk.vectors.get("zero_offset"))
+    rows = NewRows(design, offset, chunk.vectors.get("zero_offset"))
+    check_range(fitted, chunk.table, rows)
+    return rows
+
+
+def check_range(fitted: Fitted, table: Table, rows: NewRows) -> None:
+    """Warn if a column outside its range makes the rates of some encoded rows absurd."""
+    with np.errstate(all="ignore"):
+        excess = log_rate_excess(fitted, fitted.log_mean(rows), rows.offset)
+    if excess is not None:
+        warn_of_extrapolation(fitted, table, excess)
 
 
 def expected_counts(fitted: Fitted, chunk: Chunk, within: str = "") -> Array:
@@ -77,19 +93,28 @@ def expected_counts(fitted: Fitted, chunk: Chunk, within: str = "") -> Array:
     design, result = fitted.schema.encode(table, chunk.kept), np.empty(table.n_rows)
     fitted.schema.check_levels(table, design, chunk.kept)
     factor = vectors.pop("exposure", None) if fitted.model.is_glm else None
-    spans = cut(design)
+    spans, excess = cut(design), np.zeros(table.n_rows)
+    overflow: Any = "warn" if fitted.log_rates is None else "ignore"  # Ours names the column.
 
-    def work(span: slice) -> bool:
+    def work(span: slice) -> tuple[bool, bool]:
+        """Predict a block. Tell whether it is finite, and whether any rate is absurd."""
         part = (design if len(spans) == 1 else design.take(span)).load()
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", over=overflow):
             offset = log_exposure(vectors, span, part.n_rows) if vectors else None
             zero_offset = vectors["zero_offset"][span] if "zero_offset" in vectors else None
             etas = fitted.with_variance(part, fitted.predictors(part, offset, zero_offset))
-            np.exp(fitted.outcome.log_mean(etas), out=result[span])
+            log_mean = fitted.outcome.log_mean(etas)
+            np.exp(log_mean, out=result[span])
             if factor is not None:
                 result[span] *= factor[span]
-            return bool(np.isfinite(etas[0].sum()))
+            if (beyond := log_rate_excess(fitted, log_mean, offset)) is not None:
+                excess[span] = beyond if factor is None else beyond * (factor[span] > 0)
+            return bool(np.isfinite(etas[0].sum())), beyond is not None
 
-    if not all(for_each(work, spans)) and shows:
+    finite, absurd = zip(*for_each(work, spans), strict=True)
+    if shows and not all(finite):
         find_faults(fitted, chunk).raise_first(within)
+    check_estimable(fitted, design, chunk.kept, within)
+    if any(absurd):
+        warn_of_extrapolation(fitted, table, excess, within)
     return result

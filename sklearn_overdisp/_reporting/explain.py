@@ -37,6 +37,9 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
     """Return what a user must be warned of."""
     found: list[tuple[str, type[Warning]]] = []
     schema = fitted.schema
+    if not fitted.has_events:
+        message = "Separation: y is all zeros, so no estimate is finite and every prediction is 0."
+        return [(message, SeparationWarning)]
     if not fitted.converged:
         remedy = "Raise max_iter."
         if np.isnan(fitted.pearson_chi2):
@@ -128,6 +131,8 @@ def _separation(fitted: Fitted, k: int) -> str:
 
 def remarks(fitted: Fitted) -> list[str]:
     """Return the explanations of estimates that lie on a boundary, which need no warning."""
+    if not fitted.has_events:
+        return []
     found = [BOUNDARIES[name] for name in fitted.boundaries] + boundary_remarks(fitted)
     if fitted.theta_estimated and np.isinf(fitted.theta):
         found.append(

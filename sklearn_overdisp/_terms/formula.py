@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._data.columns import Labelled, read_table
+from .._data.columns import Labelled, names_of, read_table
 from .._data.frames import header_of
 from .._data.headers import find_roles
 from .._data.labels import find_level
@@ -52,7 +52,8 @@ class Formula:
     ) -> None:
         """``keys`` names the columns that have roles, and maps y to None if y is not given."""
         names, named = header_of(X)
-        self.labels = names if isinstance(X, Labelled) else []
+        positional = names_of(list(range(len(names))))
+        self.labels = names if isinstance(X, Labelled) or set(names) <= set(positional) else []
         checker, (left, right) = Checker(text, names), parse(text)
         if left is not None and left["op"] != "name":
             raise checker.error(left, "the left side must be the name of the column of counts.")

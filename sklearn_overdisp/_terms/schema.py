@@ -2,19 +2,21 @@
 
 from dataclasses import replace
 from functools import reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from .._backends.design import Design, Layout
-from .._backends.rows import add
-from .._data.columns import Labelled, Table, is_frame, read_table
-from .._data.frames import named_columns
-from .._data.headers import absent_column
+from .._backends.rows import Span, add
+from .._data.columns import Labelled, Table, is_dask, is_frame, names_of, read_table
+from .._data.frames import as_columns, header_of, named_columns
+from .._data.headers import Header, absent_column, match_columns
 from .._data.labels import check_levels, level_codes
 from .._data.schema import INTERCEPT, Factor, Schema, Smooth, Term
-from .._data.survey import Chunk
+from .._data.survey import Chunk, is_repeat
+from .._data.training import Source
 from .._records import cached_property, record
 from .._typing import Array, Data, Indices, Mask
 from .._warnings import listing
@@ -59,6 +61,37 @@ def add_offsets(offsets: dict[str, list[Expression]], chunk: Chunk) -> Chunk:
     return replace(chunk, vectors=vectors, columns=columns)
 
 
+def refuse_repeated_exposure(
+    source: Source, offsets: dict[str, list[Expression]], zero_is_exposed: bool, weight_kind: str
+) -> None:
+    """Raise if one of a formula's offsets is the exposure that its part has already."""
+    suspects = offsets["mean"] + (offsets["zero"] if zero_is_exposed else [])
+    # Where the formula has offsets of the mean, the vector of offsets is their sum.
+    roles = ["exposure", *["offset"] * (not offsets["mean"])]
+    roles += ["sample_weight"] * (weight_kind == "exposure")
+    roles = [role for role in roles if role in source.head.vectors]
+    if not (suspects and roles):
+        return
+
+    def spans(chunk: Chunk) -> tuple[tuple[Span, Span], ...]:
+        found = []
+        for expression, role in product(suspects, roles):
+            given = chunk.of_kept(chunk.vectors[role])
+            logged = given if role == "offset" else np.log(given)
+            own = chunk.of_kept(numbers(expression, chunk.table))
+            found.append((Span.of(logged), Span.of(own - logged)))
+        return tuple(found)
+
+    for (expression, _), (logged, gap) in zip(
+        product(suspects, roles), source.sum(spans), strict=True
+    ):
+        if is_repeat(logged, gap):
+            raise ValueError(
+                f"The exposure is given twice: offset({expression['text']}) is its logarithm, "
+                "which that part of the model has already. Leave that offset out."
+            )
+
+
 @record
 class FormulaSchema(Schema):
     """The terms are a formula's. ``names`` has only the columns that the model uses."""
@@ -70,7 +103,7 @@ class FormulaSchema(Schema):
     """Of the "mean", of the "zero" part, and those of the mean that are "not zero" part's."""
     left_side: str | None
     labels: list[str]
-    """The names that a pipeline gave the columns of an array, if X was one."""
+    """The names of all X's columns, if it was an array: a pipeline's, or else x0, x1 and so on."""
     random: list[dict[str, Any]]
     """For each random term: its covariates, as a part has its terms, and its `Grouping`."""
 
@@ -128,6 +161,11 @@ class FormulaSchema(Schema):
         labels = (each for term in self.random for each in term["columns"])
         used = columns_in(*(each["expression"] for each in self.variables), *labels)
         return sorted(self._positions[name] for name in used)
+
+    def quantities(self) -> list[int]:
+        """Return the columns that some term reads as a number, and not as a label."""
+        used = columns_in(*(each["expression"] for each in self.variables if "levels" not in each))
+        return [self._positions[name] for name in used]
 
     def _random_covariates(self, term: dict[str, Any]) -> list[CodedTerm]:
         return [CodedTerm(coding, self.variables) for coding in term["terms"]]
@@ -232,14 +270,27 @@ class FormulaSchema(Schema):
         """Return the left side."""
         return self.left_side
 
+    def _labelled(self, X: Data) -> Data:
+        """Name the columns of an array as the fit did. Only their number shows which is which."""
+        header = header_of(X)
+        if header.named or header.names != names_of(list(range(len(header.names)))) or is_dask(X):
+            return X
+        optional = {
+            role: self.labels.index(self.names[j])
+            for role, j in self.roles.items()
+            if j not in self.predictors
+        }
+        if self.left_side in self.labels:
+            optional["y"] = self.labels.index(self.left_side)
+        positions = Header(names_of(list(range(len(self.labels)))), False)
+        at = match_columns(positions, header, optional)
+        names = [self.labels[j] for j in at]
+        return X.set_axis(names, axis=1) if is_frame(X) else Labelled(X, names)
+
     def view(self, X: Data, given: dict[str, Data]) -> Data:
         """Return X without the columns that neither the model nor ``given`` names."""
-        if (
-            self.labels
-            and not (isinstance(X, Labelled) or is_frame(X))
-            and np.shape(X)[1:] == (len(self.labels),)
-        ):
-            X = Labelled(X, self.labels)
+        if self.labels and not isinstance(X, Labelled):
+            X = self._labelled(as_columns(X))
         roles = {j for role, j in self.roles.items() if role in ("y", "sample_weight")}
         wanted = [
             name for j, name in enumerate(self.names) if j in self.predictors or j not in roles

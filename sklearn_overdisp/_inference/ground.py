@@ -1,0 +1,125 @@
+"""Warn of predictions that the training rows give no ground for."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._backends.design import Design
+from .._data.columns import Table
+from .._data.series import as_numbers
+from .._typing import Array, Indices, Mask
+from .._warnings import DataWarning, counted, listing, rounded, warn
+from .delta import along_ties
+from .fitted import Fitted, NewRows
+
+# A rate is absurd if it lies this factor beyond the highest or the lowest that was fitted.
+_ABSURD = math.log(100)
+# A column is to blame if bringing it back into its range moves the rate by this factor.
+_TO_BLAME = math.log(2)
+# The blame is judged on this many of the worst rows, among this many of their furthest columns.
+_MOST_ROWS, _MOST_COLUMNS = 200, 30
+# A log rate below this is that of a separated row, which is 0 whatever the other terms are.
+_VANISHED = -20.0
+
+
+def log_rate_excess(fitted: Fitted, log_mean: Array, offset: Array | None) -> Array | None:
+    """Return how far each row's log rate lies beyond the absurd, or None if no row's does."""
+    if fitted.log_rates is None:
+        return None
+    low, high = fitted.log_rates[0] - _ABSURD, fitted.log_rates[1] + _ABSURD
+    with np.errstate(invalid="ignore"):  # A row without exposure has no rate.
+        rate = log_mean if offset is None else log_mean - offset
+    if not len(rate) or (rate[rate.argmin()] >= low and rate[rate.argmax()] <= high):
+        return None
+    return np.asarray(np.fmax(np.fmax(rate - high, low - rate), 0.0))
+
+
+def _log_rates(fitted: Fitted, table: Table) -> Array:
+    with np.errstate(all="ignore"):
+        return fitted.log_mean(NewRows(fitted.schema.encode(table), None))
+
+
+def _beyond_range(fitted: Fitted, table: Table) -> dict[int, Array]:
+    """Return, for the numeric columns that leave their range, how many ranges away each row is."""
+    at, found = fitted.schema.locate(table), {}
+    for j, (low, high) in fitted.ranges.items():
+        values = as_numbers(table.column(at[j]), f"Column {table.names[at[j]]!r}")
+        distance = np.maximum(np.maximum(values - high, low - values), 0.0)
+        if distance.any():
+            found[j] = distance / (high - low or 1.0)
+    return found
+
+
+def warn_of_extrapolation(fitted: Fitted, table: Table, excess: Array, within: str = "") -> None:
+    """Name the columns that lie outside their range, where that is why a rate is absurd."""
+    assert fitted.log_rates is not None
+    rows: Indices = np.flatnonzero(excess)
+    distances = _beyond_range(fitted, table.take(rows)) if len(rows) else {}
+    if not distances:
+        return
+    rows = rows[sum(distances.values()) > 0]
+    worst = rows[np.argsort(-excess[rows], kind="stable")[:_MOST_ROWS]]
+    table, at = table.take(worst), fitted.schema.locate(table)
+    suspects = sorted(distances, key=lambda j: -distances[j].max())[:_MOST_COLUMNS]
+    rates, shifts = _log_rates(fitted, table), []
+    way = np.where(rates > np.mean(fitted.log_rates), 1.0, -1.0)
+    for j in suspects:
+        held = np.clip(as_numbers(table.column(at[j]), "").astype(float), *fitted.ranges[j])
+        try:
+            shifts.append(way * (rates - _log_rates(fitted, table.with_column(at[j], held))))
+        except ValueError:  # As where the formula has log(a - b), and a is now below b.
+            shifts.append(np.zeros(len(rates)))
+    moves = np.nan_to_num(shifts, nan=np.inf)
+    blamed = np.flatnonzero(np.maximum(moves, 0.0).sum(axis=0) > _TO_BLAME)
+    if not len(blamed):
+        return
+    columns = [suspects[k] for k in moves.argmax(axis=0)[blamed]]
+    row, j = blamed[0], columns[0]
+    names = [fitted.schema.names[each] for each in dict.fromkeys(columns)]
+    with np.errstate(over="ignore"):
+        rate, least, most = (rounded(each, 3) for each in np.exp([rates[row], *fitted.log_rates]))
+    value, low, high = (rounded(v, 4) for v in (table.column(at[j])[row], *fitted.ranges[j]))
+    warn(
+        f"Some predictions are absurd, because they extrapolate in {listing(names)}. In row "
+        f"{worst[row]}{within} (counting from 0), {names[0]!r} is {value} and the rate {rate}. The "
+        f"fit saw {low} to {high}, and rates of {least} to {most}. Look for a code such as 999 "
+        "that stands for a missing value, or hold the column within its range.",
+        DataWarning,
+    )
+
+
+def _involves_a_factor(fitted: Fitted, slots: Any) -> bool:
+    terms = (term for part in fitted.specified.parts for term in fitted.schema.terms(part.name))
+    return any((t.factor or t.factor_labels) and np.isin(t.slots, slots).any() for t in terms)
+
+
+def check_estimable(fitted: Fitted, design: Design, needed: Mask | None, within: str = "") -> None:
+    """Report rows whose prediction depends on which terms the fit left out as redundant."""
+    handle_unknown = fitted.schema.handle_unknown
+    if handle_unknown == "average":
+        return
+    for k, part in enumerate(fitted.linear_parts):
+        if not part.ties.size or fitted.specified.parts[k].name == "theta":
+            continue
+        rows, ties = along_ties(fitted, design, k)
+        if not len(rows):
+            continue
+        with np.errstate(all="ignore"):
+            matters = fitted.log_mean(NewRows(design.take(rows), None)) > _VANISHED
+        matters &= True if needed is None else needed[rows]
+        if not matters.any():
+            continue
+        slots = part.aliased[np.unique(ties[matters].indices)]
+        message = (
+            f"The training rows do not determine the prediction in "
+            f"{counted(int(matters.sum()), 'row')}; the first is row {rows[matters][0]}{within} "
+            "(counting from 0). The fit never saw such a combination of values, and so left out "
+            f"{listing(fitted.schema.named_terms(slots))}. Another reference level or order of "
+            "columns would predict another number. Merge levels or drop the term, or set "
+            "handle_unknown='average' to accept that."
+        )
+        if handle_unknown == "error" and _involves_a_factor(fitted, slots):
+            raise ValueError(message)
+        warn(message, DataWarning)
+        return

@@ -1,0 +1,88 @@
+"""The fit of counts that are all zero. Every row is separated, and every prediction is 0."""
+
+import numpy as np
+
+from .._data.training import Training
+from .._fitting.estimates import Estimates
+from .._fitting.separation import FAR
+from .._fitting.specification import Specification
+from .._optimize.basis import Basis
+from .._typing import Indices
+from .conclude import fingerprint
+from .covariance import Covariance
+from .fitted import Fitted
+from .groups import GroupEffects
+
+
+def _without_estimates(training: Training, terms: Indices, falls: bool) -> Estimates:
+    """Return a part in which nothing is finite. Its constant stands in for minus infinity."""
+    totals, n_slots = training.rows.totals, training.rows.layout.n_slots
+    estimates = Estimates.of(Basis.plain(terms[:0], n_slots), np.empty(0), terms, None)
+    limits = np.zeros(n_slots)
+    if falls:
+        estimates.coef[0] = -FAR - max(totals.offsets.high, 0.0)
+        limits[0] = -np.inf
+    slots = np.union1d(terms, [0])
+    flat = np.zeros((n_slots, len(slots)))
+    flat[slots, np.arange(len(slots))] = 1.0
+    return estimates.diverging(flat, limits, totals.n_rows)
+
+
+def _without_variance(training: Training) -> GroupEffects | None:
+    """Return random effects that are all 0."""
+    widths = [len(names) for _, names in training.schema.random_terms()]
+    if not widths:
+        return None
+    sizes = np.repeat(training.schema.n_groups(), widths)
+    return GroupEffects(
+        whitenings=[np.eye(width) for width in widths],
+        factors=[np.zeros((width, width)) for width in widths],
+        modes=[np.zeros(size) for size in sizes],
+        follow=[np.zeros((size, 0)) for size in sizes],
+        covariances=[[e, e, np.ones(size)] for e, size in enumerate(sizes)],
+        elimination=None,
+    )
+
+
+def fit_without_events(training: Training, specification: Specification, quasi: bool) -> Fitted:
+    """Record the limit that every model reaches where y has only zeros."""
+    roles = specification.family.parts
+    parts = tuple(
+        _without_estimates(training, terms, role.name == "mean" or role.zeros_go < 0)
+        for role, terms in zip(roles, specification.terms[: specification.n_linear], strict=False)
+    )
+    groups = _without_variance(training)
+    n_variances = sum(len(f) * (len(f) + 1) // 2 for f in groups.factors) if groups else 0
+    untested = {"edf": 0.0, "statistic": np.nan, "df": np.nan, "k_too_small": False}
+    return Fitted(
+        specified=specification.family,
+        is_quasi=quasi,
+        schema=training.schema,
+        parts=parts,
+        covariance=Covariance(np.full((n_variances,) * 2, np.nan), np.empty((n_variances, 0))),
+        theta=specification.theta or np.inf,
+        theta_estimated=specification.estimates_theta,
+        theta_bse=np.nan,
+        loglike=0.0,
+        deviance=0.0,
+        null_deviance=0.0,
+        pearson_chi2=0.0,
+        wrong_variance=False,
+        df_resid=0.0,
+        n_obs=training.n_obs,
+        n_rows=training.rows.totals.n_rows,
+        n_params=sum(map(len, specification.terms)) + n_variances,
+        penalty=specification.penalty,
+        weight_kind=training.weight_kind,
+        given=training.given,
+        round_counts=training.round_counts,
+        fingerprint=fingerprint(training.rows),
+        event_moments=np.zeros(training.rows.layout.n_numeric),
+        n_iter=0,
+        converged=True,
+        boundaries=[],
+        log_rates=None,
+        ranges={},
+        groups=groups,
+        smooths=[untested] * len(training.schema.smooths()),
+    )
