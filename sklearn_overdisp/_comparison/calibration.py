@@ -79,7 +79,7 @@ def _between_clusters(rows: HeldOutRows, bands: Indices, residuals: Array) -> tu
     variance = np.bincount(band, np.where(share < 1, sums**2 / (1 - share), 0.0))
     n_clusters = np.bincount(band)
     df = np.maximum(1 / np.bincount(band, share**2) - 1, 1.0)
-    return variance, np.where(n_clusters > 1, df, np.nan)
+    return variance.astype(float), np.where(n_clusters > 1, df, np.nan)
 
 
 def _dispersions(rows: HeldOutRows, bands: Indices, confidence: float) -> Array:

@@ -361,6 +361,9 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
     def predict(self, X: Data, *, exposure: Data = None, offset: Data = None) -> Data:
         """Predict the expected counts.
 
+        It warns where a column outside its training range makes a rate absurd, and where the
+        training rows do not determine a prediction.
+
         Parameters
         ----------
         X : array-like, sparse matrix or data frame of shape (n_samples, n_features)

@@ -36,8 +36,8 @@ reference : dict, default=None
     categorical dtype's order or else in sorted order.
 handle_unknown : {"warn", "average", "error"}, default="warn"
     "average" gives a level that the fit did not see the exposure-weighted mean of the levels'
-    rate ratios. "warn" does so with a warning, but raises if the level differs from a known one
-    only by case, space or Unicode form.
+    rate ratios. "warn" does so with a warning, but raises if the level only looks like a known
+    one. Both quietly give a new group the population's prediction, and "error" refuses it too.
 cov_type : {"model", "HC0", "HC1", "HC2", "HC3", "cluster", "CR1", "HAC"}, default="model"
     The covariance behind every standard error, test and interval. "cluster" is the cluster
     jackknife, with t tests. "CR1" is R's ``vcovCL``, which is too narrow with few clusters.

@@ -109,7 +109,8 @@ def expected_counts(fitted: Fitted, chunk: Chunk, within: str = "") -> Array:
                 result[span] *= factor[span]
             if (beyond := log_rate_excess(fitted, log_mean, offset)) is not None:
                 excess[span] = beyond if factor is None else beyond * (factor[span] > 0)
-            return bool(np.isfinite(etas[0].sum())), beyond is not None
+            within_limits = beyond is None and fitted.log_rates is not None and fitted.model.is_glm
+            return within_limits or bool(np.isfinite(etas[0].sum())), beyond is not None
 
     finite, absurd = zip(*for_each(work, spans), strict=True)
     if shows and not all(finite):

@@ -237,7 +237,8 @@ class GroupedInformation:
     def elimination(self) -> dict[str, Any]:
         """Return the factors as plain arrays, from which `inverse_form` works for any rows."""
         p, n_chained = self.pattern, self.pattern.rest.start
-        rows, columns, values = [], [], []
+        rows: list[Indices] = []
+        columns, values = [], []
         for (e, f), each in self.lower.items():
             rows.append(np.arange(p.spans[e].start, p.spans[e].stop))
             columns.append(p.spans[f].start + p.parents[e, f])
