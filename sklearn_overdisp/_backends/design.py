@@ -5,10 +5,8 @@ level of each factor. Factors stay integer codes, unless the whole matrix is tin
 a factor whose levels are cells, and a *scaled* factor has a number, not 1, in each row's level.
 """
 
-import threading
 from collections.abc import Iterator
 from dataclasses import field, replace
-from functools import cache
 from itertools import accumulate, combinations, pairwise
 from typing import Any
 
@@ -19,9 +17,6 @@ from .._records import cached_property, record
 from .._typing import Array, Indices, Mask, Sparse
 
 _CACHE_ITEMS = 163_840
-# Up to this many rows times squared columns, the columns' products are worth keeping.
-_MOST_PRODUCTS = 30_000
-_local = threading.local()
 
 
 @record
@@ -355,30 +350,11 @@ class TinyDesign(Design):
 
     def gram(self, weight: Array) -> tuple[Any, ...]:
         """Return XᵀWX, as a single piece."""
-        if self.whole.size * self.whole.shape[1] > _MOST_PRODUCTS:
-            return (self.whole.T * weight).dot(self.whole), None
-        products, places = self._products
-        return products.dot(weight).take(places), None
-
-    @cached_property
-    def _products(self) -> tuple[Array, Indices]:
-        """The product of each pair of columns, and which pair each entry of XᵀWX sums."""
-        first, second, places = _column_pairs(self.whole.shape[1])
-        products = self.whole.T.take(first, 0)
-        products *= self.whole.T.take(second, 0)
-        return products, places
+        return (self.whole.T * weight).dot(self.whole), None
 
     def columns(self, index: Indices) -> Any:
         """Return some columns as one matrix."""
         return self.whole[:, index]
-
-
-@cache
-def _column_pairs(width: int) -> tuple[Indices, Indices, Indices]:
-    first, second = np.triu_indices(width)
-    places = np.empty((width, width), np.intp)
-    places[first, second] = places[second, first] = np.arange(len(first))
-    return first, second, places
 
 
 def sum_by(codes: Indices, size: int, values: Array, matrix: Any = None) -> Array:
@@ -423,15 +399,6 @@ def _left_product(values: Array, X: Any) -> Array:
     return np.dot(values, X) if X.flags.forc else np.einsum("i,ij->j", values, X)
 
 
-def _scratch(size: int) -> Array:
-    """Return this thread's working space. Fresh memory for each block costs more than its use."""
-    if size > _CACHE_ITEMS:
-        return np.empty(size)
-    if not hasattr(_local, "space"):
-        _local.space = np.empty(_CACHE_ITEMS)
-    return _local.space[:size]
-
-
 def _dense_gram(X: Array, weight: Array) -> tuple[Array, Array]:
     """Return Xᵀw and XᵀWX, from one read of X."""
     sums, gram = np.zeros(X.shape[1]), np.zeros((X.shape[1],) * 2)
@@ -439,8 +406,7 @@ def _dense_gram(X: Array, weight: Array) -> tuple[Array, Array]:
     root = np.sqrt(weight) if X.size > 10_000 and weight.min() >= 0 else None
     for rows in _stretches(*X.shape):
         part = X[rows].T
-        scaled = _scratch(part.size).reshape(part.shape, order="F" if X.flags.c_contiguous else "C")
-        np.multiply(part, (weight if root is None else root)[rows], out=scaled)
+        scaled = part * (weight if root is None else root)[rows]
         sums += scaled.dot(np.ones(part.shape[1]) if root is None else root[rows])
         gram += scaled.dot(X[rows] if root is None else scaled.T)
     return sums, gram

@@ -131,11 +131,6 @@ class Family(ABC):
         return False
 
     @property
-    def is_canonical(self) -> bool:
-        """Whether each row's curvature is its mean, so that a step's overshoot can be foreseen."""
-        return False
-
-    @property
     def has_deviance(self) -> bool:
         """Whether the mean is the only link to the data, so that deviances and leverages exist."""
         return False

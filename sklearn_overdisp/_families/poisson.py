@@ -19,7 +19,6 @@ class Poisson(CountFamily):
     title = "Poisson"
     parts = (MEAN,)
     is_glm = True
-    is_canonical = True
 
     @property
     def limit(self) -> "Poisson":

@@ -37,19 +37,7 @@ class Sums(NamedTuple):
         return max(2 * (self.best_loglike - self.loglike), 0.0)
 
 
-def _implies_moments(model: Model) -> bool:
-    """Tell whether the event moments follow from the other sums, which spares a read of X.
-
-    They do for a Poisson model that has every column as it stands: Xᵀy is the gradient plus Xᵀμ,
-    which is the intercept's row of the information.
-    """
-    basis = model.bases[0]
-    return model.family.is_canonical and basis.index.tolist() == list(range(len(basis.recipes)))
-
-
-def _block_sums(
-    model: Model, params: Array, in_theta: bool, moments: bool, block: Block
-) -> tuple[Any, ...]:
+def _block_sums(model: Model, params: Array, in_theta: bool, block: Block) -> tuple[Any, ...]:
     (design, etas), counts, family = model.load(block, params), block.counts, model.family
     in_theta = in_theta or model.free_theta
     found = family.derivatives(counts, etas, in_theta, in_theta or not model.is_glm)
@@ -67,7 +55,7 @@ def _block_sums(
         counts.total((counts.y - mean) ** 2 / variance),
         theta_information,
         Span.of(family.log_mean(etas) - block.offset),
-        design.numeric_tdot(counts.weighted) if moments else None,
+        design.numeric_tdot(counts.weighted),
         model.products(design, counts, found.scores),
         model.grams(design, counts, curvatures),
     )
@@ -76,9 +64,8 @@ def _block_sums(
 def final_sums(objective: Objective, params: Array, in_theta: bool) -> Sums:
     """Make the pass. With ``in_theta`` it finds the information about a theta that is held."""
     rows, model = objective.rows, objective.model
-    task = partial(_block_sums, model, params, in_theta, not _implies_moments(model))
-    *scalars, log_rates, moments, gradient, grams = rows.sum(task)
+    *scalars, log_rates, moments, gradient, grams = rows.sum(
+        partial(_block_sums, model, params, in_theta)
+    )
     information = model.matrix(rows.layout, grams)
-    if moments is None:
-        moments = (gradient + information[0])[rows.layout.numeric]
     return Sums._make([*map(float, scalars), log_rates, moments, gradient, information])

@@ -86,8 +86,6 @@ class Model:
 
     def products(self, design: Design, counts: Counts, values: Sequence[Any]) -> Array:
         """Return the weighted Xᵀv of each predictor, as one vector over the parameters."""
-        if len(self.bases) == 1:
-            return design.tdot(counts.weigh(values[0]))[self.indices[0]]
         products = np.empty(self.spans[-1].stop)
         for k in range(self.n_linear):
             products[self.spans[k]] = design.tdot(counts.weigh(values[k]))[self.indices[k]]

@@ -137,7 +137,6 @@ def maximise(
     tol = control.tol * objective.rows.totals.unit
     reuse = control.reuse and objective.rows.gram_cost > _DEAR
     moves_theta = model.constant_theta and (fixed is None or not fixed[-1])
-    bends = fixed is None and _overshoot_is_known(objective)
     point = objective(start, second=guess is None or not reuse)
     wild = not point.ranges[0].high < math.log(objective.rows.totals.counts.high) + _WILD
     if wild and (fixed is None or not fixed[: model.n_coef].any()):  # It came from other rows.
@@ -181,8 +180,7 @@ def maximise(
         elif not done:
             second = not reuse or not step.regular
             second = second or _worth_forming(objective, point, size, rate * (n_iter > 1), control)
-            bend = _overshoot(point, step, curvature.information) if bends else 0.0
-            trial = _search(objective, point, step, bend, noise, second)
+            trial = _search(objective, point, step, noise, second)
             if trial is None and not fresh:
                 trial = objective(point.params)
             if trial is None:  # Either rounding hides the little that is left to gain, or not.
@@ -224,32 +222,8 @@ def _worth_forming(
     return bool(steps > cost + 1.5 and (near or rate > 0.3))
 
 
-def _overshoot_is_known(objective: Objective) -> bool:
-    """Tell whether this is an unpenalised Poisson model whose first parameter is an intercept."""
-    model = objective.model
-    has_intercept = model.bases[0].slots[:1].tolist() == [0]
-    return model.family.is_canonical and has_intercept and not objective.shrinkage
-
-
-def _overshoot(point: Point, step: Step, information: Array) -> float:
-    """Return how far a Poisson model's Newton step overshoots in the intercept.
-
-    The step takes exp(d) for 1 + d, where d is the change in a row's log mean. If d has the mean m
-    and the variance v over the rows, weighted by their means, the total of those rises by about
-    exp(m + v / 2) where 1 + m was meant. The gradient begins with Σ μd, and the decrement is Σ μd².
-    """
-    total = information.item(0, 0)
-    if not total > 0:
-        return 0.0
-    mean = point.gradient.item(0) / total
-    variance = step.decrement / total - mean * mean
-    if not (variance >= 0 and mean > -1):
-        return 0.0
-    return min(mean + variance / 2 - math.log1p(mean), _MOST_BEND)
-
-
 def _search(
-    objective: Objective, point: Point, step: Step, bend: float, noise: float, second: bool
+    objective: Objective, point: Point, step: Step, noise: float, second: bool
 ) -> Point | None:
     """Shorten a step until it gains, and until no linear predictor leaps out of its range.
 
@@ -260,8 +234,6 @@ def _search(
     share = 1.0
     for _ in range(_MOST_HALVINGS):
         params = point.params + share * step.move
-        if bend:
-            params[0] -= share * share * bend
         trial = objective(params, second)
         leap = max(map(_leap, point.ranges, trial.ranges))
         gains = trial.value >= point.value - noise + _SUFFICIENT * share * step.decrement
