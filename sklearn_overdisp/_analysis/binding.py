@@ -28,11 +28,11 @@ from .._fitting.result import Fit
 from .._fitting.specification import Specification
 from .._inference.conclude import fingerprint, same_moments
 from .._inference.delta import diverging_rows
-from .._inference.fitted import NewRows, join_predictors
+from .._inference.fitted import Fitted, NewRows, join_predictors
 from .._inference.groups import in_new_groups
 from .._inference.predictions import find_faults, read_chunk
+from .._optimize.convergence import Control
 from .._optimize.objective import Objective
-from .._optimize.solver import Control
 from .._records import cached_property
 from .._typing import Array, Data, Indices, Mask
 
@@ -85,16 +85,17 @@ class Bound:
         )
         self.offset: Array = np.concatenate([block.offset for block in blocks])
         with all_cores(self.large), np.errstate(all="ignore"):
-            parts = self.rows.each(
-                lambda block: fitted.predictors(
-                    block.design.load(), block.offset, block.zero_offset
-                )
-            )
-            self.etas = join_predictors(parts)
+            self.etas = self._etas_under(fitted)
             self.mean: Array = np.exp(fitted.family.log_mean(self.etas))
             self._verify_residuals()
         self.fitted = replace(fitted, parts=tuple(map(self._with_ties, range(len(fitted.parts)))))
         self._refits: dict[Family, Fit] = {}
+
+    def _etas_under(self, fitted: Fitted) -> list[Any]:
+        """Return the rows' linear predictors."""
+        return join_predictors(
+            self.rows.each(lambda b: fitted.predictors(b.design.load(), b.offset, b.zero_offset))
+        )
 
     def _with_ties(self, k: int) -> Estimates:
         """Return a part's estimates, with the ties that a model of format 1 does not have."""
@@ -113,12 +114,17 @@ class Bound:
 
     def _verify_residuals(self) -> None:
         fitted = self.fitted
-        pearson = self.weight @ ((self.y - self.mean) ** 2 / self.variance)
+        # The fit's sums date from before its last step.
+        steps = fitted.last_step or [np.zeros(len(part.coef)) for part in fitted.parts]
+        pairs = zip(fitted.parts, steps, strict=True)
+        before = replace(fitted, parts=tuple(replace(p, coef=p.coef - step) for p, step in pairs))
+        etas = self._etas_under(before)
+        mean = np.exp(fitted.family.log_mean(etas))
+        variance = np.maximum(fitted.family.variance(etas, mean), TINY)
+        pearson = self.weight @ ((self.y - mean) ** 2 / variance)
         moments = self.rows.sum(lambda b: b.design.load().numeric_tdot(b.counts.weighted))
         slack = 1e-6 * self.rows.totals.unit
-        # Where a fit reuses its information, its sums date from before its last, tiny step.
-        reuses = self.rows.gram_cost > 1
-        error = max(self.chain.last.tol, 1e-8) ** 0.5 if reuses else 1e-7
+        error = 1e-7 if fitted.last_step else max(self.chain.last.tol, 1e-8) ** 0.5
         same = np.isclose(pearson, fitted.pearson_chi2, rtol=error, atol=slack, equal_nan=True)
         if not same or not same_moments(moments, fitted.event_moments, self.rows.totals.events):
             cause = "X differs from the fit's, or its rows do not match those of y"

@@ -28,7 +28,7 @@ from .._inference.pearson import farrington, with_free_theta
 from .._inference.results import HypothesisTest, check_choice
 from .._inference.sandwich import hat_form
 from .._inference.scores import Deviances
-from .._optimize.information import Information
+from .._optimize.information import DenseInformation
 from .._optimize.model import Model
 from .._reporting.summary import criteria
 from .._typing import Array
@@ -231,7 +231,7 @@ def zero_test(bound: Bound) -> ZeroTest:
     spread, slopes, covariance, *grams = rows.sum(partial(_zero_moments, model, params, repeated))
     information, meat = (model.matrix(rows.layout, each) for each in grams)
     # The fit takes up the part of the zeros' variance that the scores explain.
-    shift = Information(information).solve(slopes)
+    shift = DenseInformation(information).solve(slopes)
     spread += shift @ (meat @ shift - 2 * covariance)
     statistic = (observed - expected) / np.sqrt(spread) if spread > 0 else 0.0
     p_value = 2 * stats.norm.sf(abs(statistic))

@@ -11,9 +11,11 @@ from .._fitting.rank import judge_rank
 from .._fitting.specification import Specification
 from .._inference.fitted import Fitted
 from .._inference.results import chi2_or_f, critical_value, noted
-from .._optimize.information import Constrained, Information
-from .._optimize.objective import Objective
-from .._optimize.solver import Solution, Status, maximise, theta_outside
+from .._optimize.convergence import Status
+from .._optimize.directions import Step
+from .._optimize.information import Constrained, DenseInformation
+from .._optimize.newton import Solution, maximise
+from .._optimize.objective import Objective, Point
 from .._reporting.tables import covariance_name, wald_test
 from .._typing import Array
 from .binding import Bound
@@ -32,9 +34,9 @@ class _Profile:
         self.control, self.scale = bound.control, bound.fitted.scale
         point = objective(params)
         assert point.information is not None
-        self.best, self.information = point.value, point.information
+        self.best, self.information = point.value, point.information.matrix
         self.n_coef = n = objective.model.n_coef
-        self._at_estimates = Information(point.information[:n, :n])
+        self._at_estimates = DenseInformation(self.information[:n, :n])
 
     def root(self, value: float) -> float:
         """Return the square root of the rise in the scaled deviance."""
@@ -59,13 +61,16 @@ class _Profile:
             objective,
             start,
             self.control,
-            guess=guess,
+            guess=DenseInformation(guess),
             fixed=np.append(held, np.zeros(len(start) - len(held))),
-            stop=theta_outside(-20, 40) if objective.model.constant_theta else None,
+            stop=self._theta_is_at_a_limit,
         )
         # A climb towards a boundary never ends, but comes to gain nothing.
         creeps = fit.status is Status.OUT_OF_STEPS and abs(fit.step.decrement) < 1e-5 * self.scale
         return fit if creeps or fit.status in (Status.CONVERGED, Status.STOPPED) else None
+
+    def _theta_is_at_a_limit(self, point: Point, _: Step) -> bool:
+        return self.objective.model.constant_theta and not -20 < point.params[-1] < 40
 
     def limit(self, slot: int, way: int, params: Array, information: Array, reach: float) -> float:
         """Walk one way from a point within the interval to its end, by bracketed Newton steps.
@@ -81,7 +86,12 @@ class _Profile:
             if (fit := self.refit(start, held, information, root)) is None:
                 reach = (at + reach) / 2
                 continue
-            params, information, at, root = fit.params, fit.information, reach, self.root(fit.value)
+            params, information, at, root = (
+                fit.params,
+                fit.information.matrix,
+                reach,
+                self.root(fit.value),
+            )
             inside, outside = (at, outside) if root < self.cutoff else (inside, at)
             tangent = Constrained(information[:n, :n], held).tangent()
             slope = -way * float(fit.point.gradient[:n] @ tangent) / self.scale
@@ -113,9 +123,7 @@ class _Profile:
         while excess(far) < 0:
             far *= 2
         params = self.params - brentq(excess, 0, far, xtol=1e-15) * direction
-        information = self.objective(params).information
-        assert information is not None
-        return params, information
+        return params, self.objective.information(params).matrix
 
 
 def profile_limits(bound: Bound, confidence: float) -> Array:
@@ -139,7 +147,7 @@ def profile_limits(bound: Bound, confidence: float) -> Array:
         profile = _Profile(bound, objective, np.append(basis.reduce(part.coef), rest), cutoff)
         direction = np.append(basis.reduce(part.coef - part.basis.expand(part.params)), 0 * rest)
         params, information = profile.retreat(direction)
-        there = Information(information[: profile.n_coef, : profile.n_coef])
+        there = DenseInformation(information[: profile.n_coef, : profile.n_coef])
         for slot in diverging:
             bound.say(f"profiling {fitted.schema.slot_names[slot]} (one side)")
             way, held = -int(np.sign(part.limits[slot])), profile.weights(slot)

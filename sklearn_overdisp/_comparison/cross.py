@@ -165,7 +165,7 @@ def cross_compare(
         if name in left_sides:
             X = with_column(X, j, np.zeros(len(y)))
     repeated = any(getattr(each, "weight_kind", "") == "frequency" for each in nested(models))
-    units: Indices | None = None if repeated else np.arange(len(y))
+    units: Any = None if repeated else np.arange(len(y))
     if groups is not None:
         groups = read_groups(X, groups)
         units = pd.factorize(groups)[0]

@@ -30,8 +30,8 @@ from .._inference.fitted import Fitted, NewRows
 from .._inference.no_events import fit_without_events
 from .._inference.results import check_choice
 from .._inference.scores import chunk_deviances
+from .._optimize.convergence import Control
 from .._optimize.penalties import ElasticNet
-from .._optimize.solver import Control
 from .._reporting.explain import problems
 from .._reporting.summary import criteria
 from .._terms.formula import Formula

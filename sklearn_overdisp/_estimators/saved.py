@@ -15,6 +15,7 @@ from .._inference.covariance import Covariance
 from .._inference.fitted import Fitted
 from .._inference.groups import GroupEffects
 from .._optimize.basis import Basis
+from .._optimize.convergence import Status
 from .._optimize.penalties import ElasticNet
 from .._terms.schema import FormulaSchema
 
@@ -24,7 +25,7 @@ FORMAT = 3
 _SCALARS = """
 is_quasi theta theta_estimated theta_bse loglike deviance null_deviance pearson_chi2 wrong_variance
 df_resid n_obs n_rows n_params weight_kind given round_counts fingerprint event_moments n_iter
-converged boundaries between_df smooths log_rates ranges
+boundaries last_step between_df smooths log_rates ranges
 """
 _SCHEMAS: dict[str, tuple[type[Schema], str]] = {
     "columns": (ColumnSchema, "levels references in_full"),
@@ -35,7 +36,7 @@ _PART = """
 coef terms slots replaced recipes params aliased ties flat limits n_separated level_shares steadied
 """
 _COVARIANCE = "matrix unknown kind n_clusters fell_back ways one_way_stands_in lags df"
-_GROUPS = "whitenings factors modes follow covariances elimination"
+_GROUPS = "whitenings factors modes mode_sensitivity covariances elimination"
 _FAMILY_NAMES = {family: name for name, family in FAMILIES.items()}
 _KINDS = {cls: (kind, f"{_SCHEMA} {own}") for kind, (cls, own) in _SCHEMAS.items()}
 
@@ -54,6 +55,7 @@ def to_state(fitted: Fitted) -> dict[str, Any]:
     kind, schema_keys = _KINDS[type(fitted.schema)]
     return _stored(fitted, _SCALARS) | {
         "family": _FAMILY_NAMES[fitted.specified],
+        "status": fitted.status.value,
         "penalty": _stored(fitted.penalty, "alpha l1_ratio"),
         "groups": fitted.groups and _stored(fitted.groups, _GROUPS),
         "terms_from": kind,
@@ -69,6 +71,7 @@ def from_state(state: dict[str, Any]) -> Fitted:
         **{key: state[key] for key in _split(_SCALARS)},
         specified=FAMILIES[state["family"]],
         groups=state["groups"] and GroupEffects(**state["groups"]),
+        status=Status(state["status"]),
         penalty=ElasticNet(**state["penalty"]),
         schema=_SCHEMAS[state["terms_from"]][0](**state["schema"]),
         parts=tuple(Estimates(**part) for part in state["parts"]),
@@ -165,7 +168,14 @@ def _from_format_2(saved: dict[str, Any]) -> dict[str, Any]:
         return saved
     state = dict(saved["_state"])
     state |= {"log_rates": None, "ranges": {}}
-    state["groups"] = state["groups"] and state["groups"] | {"elimination": None}
+    if state["groups"]:
+        state["groups"] = state["groups"] | {"elimination": None}
+        state["groups"]["mode_sensitivity"] = state["groups"].pop("follow")
+    overflowed = np.isnan(state["pearson_chi2"])
+    state["status"] = (
+        "converged" if state.pop("converged") else "overflowed" if overflowed else "out of steps"
+    )
+    state["last_step"] = None
     schema = state["schema"] = dict(state["schema"])
     if state["terms_from"] == "formula":
         schema["random"] = [term | {"refuses_new": False} for term in schema["random"]]

@@ -30,8 +30,8 @@ from .._inference.conclude import with_averages
 from .._inference.predictions import new_rows
 from .._inference.results import check_choice
 from .._inference.scores import Deviances
+from .._optimize.newton import Solution
 from .._optimize.penalties import ElasticNet
-from .._optimize.solver import Solution
 from .._typing import Array, Data, Indices
 from .._warnings import counted, listing, warn
 from .base import CountModel, check_number, forget_fit, is_large, refuse_latent

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -101,6 +101,12 @@ MEAN, THETA = (
 class Family(ABC):
     """A distribution of counts. Each parameter has a linear predictor; theta's, if any, is last."""
 
+    if TYPE_CHECKING:
+
+        @property
+        def count(self) -> "CountFamily":
+            """The distribution of the count part."""
+
     @property
     @abstractmethod
     def title(self) -> str:
@@ -120,6 +126,11 @@ class Family(ABC):
     def has_theta(self) -> bool:
         """Whether the last parameter is theta."""
         return self.parts[-1].name == "theta"
+
+    @property
+    def has_zero_part(self) -> bool:
+        """Whether the zeros have a linear predictor of their own, which is then the second."""
+        return False
 
     @property
     def is_glm(self) -> bool:
@@ -202,6 +213,11 @@ class CountFamily(Family):
     def parts(self) -> tuple[Part, ...]:
         """The mean and theta."""
         return MEAN, THETA
+
+    @property
+    def count(self) -> "CountFamily":
+        """Itself."""
+        return self
 
     @property
     def has_deviance(self) -> bool:

@@ -57,6 +57,7 @@ class ZeroModified(Family):
     """A family that rescales the chances of all the positive counts by one factor."""
 
     count: CountFamily
+    has_zero_part = True
 
     @property
     def limit(self) -> Family:

@@ -62,7 +62,7 @@ def find_divergence(objective: Objective, params: Array, k: int) -> Divergence |
     if not n_irrelevant + n_certain:
         return None
     # A penalty keeps the slopes finite.
-    penalised = k in objective.penalty.quadratics or objective.penalty.slopes is not None
+    penalised = k in objective.penalty.quadratics or objective.penalty.l1_weights is not None
     slots = basis.slots[basis.slots == 0] if penalised and part.name != "theta" else basis.slots
     if sides.low == sides.high != 0 and 0 in slots:
         return _everywhere(rows, basis, part, int(sides.low), n_irrelevant + n_certain, slots)

@@ -7,14 +7,15 @@ import numpy as np
 
 from .._backends.rows import Block, Rows
 from .._families.base import CountFamily
-from .._optimize.information import has_weak_pivot
+from .._optimize.cholesky import has_weak_pivot
+from .._optimize.convergence import Control, prediction_held
 from .._optimize.model import Model
-from .._optimize.solver import Control, Solution, close_enough, maximise
+from .._optimize.newton import Solution, maximise
 from .._typing import Array
 from .latent import fit_latent
+from .maximum import find_maximum, set_up
 from .rank import judge_rank
 from .result import Fit, describe
-from .search import search, set_up
 from .specification import Earlier, Specification
 from .working_set import fit_working_sets, is_wide
 
@@ -34,7 +35,7 @@ def fit_model(
         )
     objective, support = set_up(specification, rows)
     start = earlier.restated(objective.model) if earlier and support.rows is rows else None
-    solution = search(objective, support.sample, control, start)
+    solution = find_maximum(objective, support.sample, control, start)
     fit = describe(specification, rows, support, solution)
     if (again := _if_inexact(fit, solution, control)) is not None:
         fit = describe(specification, rows, support, again)
@@ -47,19 +48,10 @@ def _information_weights(model: Model, params: Array, block: Block) -> Array:
     return block.counts.weigh(model.family.working_weight(etas, np.exp(etas[0])))
 
 
-def _forecast_held(fit: Fit, solution: Solution, control: Control) -> bool:
-    """Tell whether the step that a climb foretold to be negligible is so."""
-    decrement = fit.sums.gradient.dot(fit.information.solve(fit.sums.gradient))
-    if solution.point.information is None:  # The last pass has taken that step.
-        return bool(decrement <= 100 * close_enough(solution.objective, control))
-    # At the default tol, that is a millionth of a standard error.
-    return bool(decrement <= 1e-4 * control.tol * solution.objective.rows.totals.unit)
-
-
 def _if_inexact(fit: Fit, solution: Solution, control: Control) -> Solution | None:
     """Climb on from a solution that the last pass shows to be inexact."""
     objective, model, params = solution.objective, solution.objective.model, solution.params
-    if not solution.converged or objective.penalty.slopes is not None or model.family.starts:
+    if not solution.converged or objective.penalty.l1_weights is not None or model.family.starts:
         return None
     rows, basis, information = objective.rows, model.bases[0], fit.information
     own = slice(len(basis))
@@ -71,7 +63,9 @@ def _if_inexact(fit: Fit, solution: Solution, control: Control) -> Solution | No
         basis = judge_rank(rows, basis.slots, weights, ridge).basis
         objective = replace(objective, model=replace(model, bases=(basis, *model.bases[1:])))
         params = np.append(basis.reduce(coef), params[len(basis) :])
-    elif not solution.foretold or _forecast_held(fit, solution, control):
+    elif not solution.predicted_convergence or prediction_held(
+        objective, control, fit.sums.gradient.dot(information.solve(fit.sums.gradient))
+    ):
         return None
     again = maximise(objective, params, replace(control, reuse=False))
     return again._replace(n_iter=solution.n_iter + again.n_iter)

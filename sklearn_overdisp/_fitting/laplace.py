@@ -16,7 +16,7 @@ import math
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -28,7 +28,8 @@ from .._backends.rows import Block, MemoryRows, add, for_each
 from .._families.base import Derivatives
 from .._families.counts import Counts
 from .._optimize.grouped import GroupedInformation, Pattern
-from .._optimize.information import Information, cholesky
+from .._optimize.information import BorderedInformation
+from .._optimize.line_search import line_search
 from .._optimize.model import Model
 from .._optimize.objective import Objective
 from .._typing import Array, Indices
@@ -88,30 +89,26 @@ def random_term(rows: MemoryRows, k: int, n_groups: int) -> RandomTerm:
     )
 
 
-class InnerInformation:
+class InnerInformation(BorderedInformation):
     """H, with the random effects eliminated first and any of b factored densely."""
 
     def __init__(
-        self, grouped: GroupedInformation, cross: Array, gram: Array, scale: Array, prior: Array
+        self,
+        grouped: GroupedInformation,
+        mode_sensitivity: Array,
+        gram: Array,
+        scale: Array,
+        prior: Array,
     ) -> None:
-        """Take AᵀWX and XᵀWX. Each coefficient is ``scale`` times its inner value."""
-        self.grouped, self.scale = grouped, scale
-        self.follow = grouped.solve(cross) if cross.size else cross
+        """Restate the blocks of the coefficients for their inner values, b / ``scale``."""
+        super().__init__(
+            grouped, mode_sensitivity * scale, gram * scale * scale[:, None] + np.diag(prior)
+        )
+        self.grouped = grouped
+        self.mode_sensitivity = mode_sensitivity
         """(I + AᵀWA)⁻¹AᵀWX, where A = ZΛ: how far the modes fall as each coefficient rises."""
-        self.gram = gram - cross.T @ self.follow
-        self.dense = Information(self.gram * scale * scale[:, None] + np.diag(prior))
-        self.is_definite = cholesky(self.dense.matrix) is not None
-
-    @property
-    def logdet(self) -> float:
-        """The logarithm of the determinant."""
-        return self.grouped.logdet + 2 * float(np.log(self.dense.factor.diagonal()).sum())
-
-    def solve(self, right: Array) -> Array:
-        """Multiply by the inverse."""
-        own, rest = np.split(right, [len(self.follow)])
-        dense = self.dense.solve(rest - self.scale * (own @ self.follow))
-        return np.append(self.grouped.solve(own) - self.follow @ (self.scale * dense), dense)
+        self.gram = gram
+        """XᵀWX, less what the random effects take up."""
 
 
 @dataclass
@@ -129,7 +126,7 @@ class Mode:
     """The model's parameters, whether inner or outer."""
     etas: list[list[Any]]
     """The linear predictors of each block."""
-    penalised: float
+    value: float
     """The log-likelihood, less half the squared length of the normal inner values."""
     score: Array
     weight: Array
@@ -244,7 +241,7 @@ class Laplace:
 
     def information(self, mode: Mode, weight: Array) -> InnerInformation | None:
         """Return H for some row weights, or None if it is not positive definite."""
-        grouped = GroupedInformation(self.pattern, mode.values, weight)
+        grouped = GroupedInformation(self.pattern, mode.values, weight, added=1.0)
         if not grouped.is_definite:
             return None
         cross: Array
@@ -257,7 +254,9 @@ class Laplace:
                 np.ix_(model.indices[0], model.indices[0])
             ]
             cross = self.cross(mode.values, weight, 0)
-        result = InnerInformation(grouped, cross, gram, mode.scale, self.prior)
+        sensitivity = grouped.solve(cross) if cross.size else cross
+        gram = gram - cross.T @ sensitivity
+        result = InnerInformation(grouped, sensitivity, gram, mode.scale, self.prior)
         return result if result.is_definite else None
 
     def _moved(self, mode: Mode, inner: Array, change: Any) -> Mode:
@@ -292,6 +291,9 @@ class Laplace:
             weight,
         )
 
+    def _along(self, mode: Mode, step: Array, change: Array, share: float) -> Mode:
+        return self._moved(mode, mode.inner + share * step, share * change)
+
     def _carried(self, last: Mode, factors: list[Array], scale: Array) -> Array:
         """Restate the last mode for new variances, so that the predictor changes little."""
         inner, p = last.inner.copy(), self.pattern
@@ -321,11 +323,13 @@ class Laplace:
         mode = self._moved(mode, inner, self.pattern.dot(values, inner))
         unit, prior = self.rows.totals.unit, np.append(np.ones(self.pattern.size), self.prior)
         for number in range(_MOST_STEPS):
-            if not np.isfinite(mode.penalised + mode.weight.sum()):
+            if not np.isfinite(mode.value + mode.weight.sum()):
                 return None
             if not number and isinstance(last, Mode) and not self.terms:  # XᵀWX has hardly changed.
                 exact, old = None, last.information
-                information = InnerInformation(old.grouped, old.follow, old.gram, scale, self.prior)
+                information = InnerInformation(
+                    old.grouped, old.mode_sensitivity, old.gram, scale, self.prior
+                )
             else:
                 exact = self.information(mode, mode.weight)
                 information = exact or self.information(mode, np.abs(mode.weight))  # type: ignore[assignment]
@@ -337,29 +341,30 @@ class Laplace:
             gradient -= prior * mode.inner
             step = information.solve(gradient)
             decrement = float(gradient @ step)
-            noise = 1e-13 * (abs(mode.penalised) + 30 * self.rows.totals.rounding)
+            noise = self.noise(mode.value)
             if exact and decrement <= max(_MODE_TOL * unit * (1 if number else 1e-6), 1e-3 * noise):
                 if exact.grouped.least_pivot < _LEAST_CURVATURE and not self.guarded:
                     return None
                 mode.information, mode.step = exact, step
-                mode.penalised += decrement / 2
+                mode.value += decrement / 2
                 return mode
             change = self.inner_dot(mode, step)
             share = min(1.0, _LONGEST_STEP / (np.abs(change).max() + 1e-300))
-            while (
-                not (
-                    trial := self._moved(mode, mode.inner + share * step, share * change)
-                ).penalised
-                >= mode.penalised - noise
-            ):
-                if (share := share / 2) < 1e-10:
-                    return None
+            trial = line_search(
+                partial(self._along, mode, step, change), mode.value - noise, decrement, share
+            )
+            if trial is None:
+                return None
             mode = trial
         return None
 
+    def noise(self, value: float) -> float:
+        """Return how far rounding may have moved a log-likelihood."""
+        return 1e-13 * (abs(value) + 30 * self.rows.totals.rounding)
+
     def dispersion(self, mode: Mode) -> float:
         """Return REML's estimate of a quasi-likelihood's dispersion, and otherwise 1."""
-        return max(-2 * mode.penalised, 1e-300) / self._n_contrasts if self.latent.quasi else 1.0
+        return max(-2 * mode.value, 1e-300) / self._n_contrasts if self.latent.quasi else 1.0
 
     @property
     def _n_contrasts(self) -> float:
@@ -383,12 +388,17 @@ class Laplace:
 
         return self.each(work), list(rows)
 
-    def centred_columns(self, mode: Mode, follow: Array, span: slice, design: Design) -> Array:
+    def centred_columns(
+        self, mode: Mode, mode_sensitivity: Array, span: slice, design: Design
+    ) -> Array:
         """Return how the mean's predictor moves with each coefficient, once the modes have too."""
         X, p = design.columns(self.model.indices[0]), self.pattern
         X = X.toarray() if sparse.issparse(X) else X.copy()
         for e, own in enumerate(mode.values):
-            X -= (follow[p.spans[e]][p.codes[e][span]].T * (own[span] if np.ndim(own) else own)).T
+            X -= (
+                mode_sensitivity[p.spans[e]][p.codes[e][span]].T
+                * (own[span] if np.ndim(own) else own)
+            ).T
         return np.asarray(X)
 
     def leverages(self, mode: Mode, information: InnerInformation) -> tuple[Array, list[Array]]:
@@ -399,7 +409,7 @@ class Laplace:
             total += own * each
         if not self.n_inner_coef:
             return total, entries
-        inverse = information.dense.inverse() * mode.scale * mode.scale[:, None]
+        inverse = information.complement.inverse() * mode.scale * mode.scale[:, None]
         form = np.zeros((sum(model.recipes.shape),) * 2)
         form[np.ix_(model.indices[0], model.indices[0])] = inverse
 
@@ -408,12 +418,12 @@ class Laplace:
             if not p.size:
                 total[span] += design.quadratic(form)
                 return
-            centred = self.centred_columns(mode, information.follow, span, design)
+            centred = self.centred_columns(mode, information.mode_sensitivity, span, design)
             pulled = centred @ inverse
             total[span] += np.einsum("ij,ij->i", pulled, centred)
             for e, each in enumerate(entries):
                 each[span] -= np.einsum(
-                    "ij,ij->i", pulled, information.follow[p.spans[e]][p.codes[e][span]]
+                    "ij,ij->i", pulled, information.mode_sensitivity[p.spans[e]][p.codes[e][span]]
                 )
 
         self.each(work)
@@ -469,12 +479,12 @@ class Laplace:
                 (term.column(a) * by_effect[b]).sum() for a, b in zip(*term.entries, strict=True)
             ]
         if self.smooths:
-            traces = (information.dense.inverse() * mode.scale * information.gram).sum(axis=1)
+            traces = (information.complement.inverse() * mode.scale * information.gram).sum(axis=1)
             each = (
                 in_params[: self.n_inner_coef] * mode.inner[p.size :]
                 + self._mean_tdot(mode.score) * adjoint[p.size :]
                 - traces
             )
             gradient += [each[at].sum() for at in self.smooths]
-        fit = -self._n_contrasts * math.log(dispersion) / 2 if self.latent.quasi else mode.penalised
+        fit = -self._n_contrasts * math.log(dispersion) / 2 if self.latent.quasi else mode.value
         return fit - information.logdet / 2 + pull @ mode.step - penalty, np.array(gradient)

@@ -10,14 +10,17 @@ from scipy.linalg import block_diag
 
 from .._backends.rows import Block, MemoryRows, Rows, Span, add
 from .._families.base import CountFamily
-from .._optimize.information import Information
+from .._optimize.convergence import Control, Status
+from .._optimize.information import DenseInformation
+from .._optimize.newton import Solution, solution_at
 from .._optimize.objective import Objective
-from .._optimize.solver import Control, Solution, Status, solution_at
+from .._records import record
 from .._typing import Array, Mask
 from .laplace import InnerInformation, Laplace, Mode
+from .maximum import find_maximum, set_up
 from .outer import (
-    Climb,
     Outer,
+    OuterSolution,
     climb_outer,
     deviations,
     exact_information,
@@ -26,12 +29,11 @@ from .outer import (
 )
 from .peaks import evidence, peak_kind
 from .result import Fit, Integrated, describe
-from .search import search, set_up
 from .separation import FAR
 from .specification import Latent, Specification
-from .starts import LEAST_LOG_THETA
 from .support import Support
-from .theta import nearest_peak
+from .theta_limits import follow_theta
+from .theta_profile import climb_from
 
 # A standard deviation below this, on the scale of the linear predictor, may be a boundary.
 _NEGLIGIBLE = 0.01
@@ -51,11 +53,11 @@ def _start(
     objective, support = set_up(fixed, rows)
     model, rough = objective.model, replace(control, tol=1e-2, report=None, max_iter=100)
     if model.family.starts or model.n_linear > 1:
-        first = search(objective, support.sample, replace(rough, tol=control.tol), None)
+        first = find_maximum(objective, support.sample, replace(rough, tol=control.tol), None)
         objective = replace(objective, shrinkage=first.objective.shrinkage)
     else:
         some = replace(objective, rows=support.sample or support.rows)
-        first = nearest_peak(some, some.origin, 1.0, rough)
+        first = climb_from(some, some.origin, 1.0, rough)
     params = first.coef
     if model.constant_theta:  # The groups and curves will take up some of the dispersion.
         params = np.append(params, math.log(np.clip(1.5 * first.theta, 0.1, 30.0)))
@@ -77,45 +79,65 @@ def _first_point(laplace: Laplace, params: Array, deviation: float) -> Outer | N
     return outer_point(laplace, outer, params)
 
 
-def _without(climb: Climb, at: int, objective: Objective) -> tuple[Laplace, Outer | None]:
-    """Carry a climb's point over to an objective that lacks one of its outer parameters."""
-    laplace = climb.laplace.with_objective(objective)
-    return laplace, outer_point(laplace, np.delete(climb.point.mode.outer, at), climb.point.mode)
+@record
+class _OuterClimber:
+    """The climbs that `follow_theta` asks for. Log theta is the last of the model's parameters."""
+
+    laplace: Laplace
+    point: Outer
+    movable: Mask
+    control: Control
+
+    @property
+    def objective(self) -> Objective:
+        return self.laplace.objective
+
+    @property
+    def _at(self) -> int:
+        return self.laplace.n_fixed - 1
+
+    def _with_theta(self, limit: OuterSolution, log_theta: float) -> Outer | None:
+        mode = limit.point.mode
+        return outer_point(self.laplace, np.insert(mode.outer, self._at, log_theta), mode)
+
+    def free(
+        self, start: OuterSolution | None, log_theta: float, low: float, high: float
+    ) -> OuterSolution:
+        point = self.point if start is None else self._with_theta(start, log_theta) or self.point
+
+        def has_left(point: Outer) -> bool:
+            return not low < point.mode.outer[self._at] < high
+
+        return climb_outer(self.laplace, point, self.movable, self.control, has_left)
+
+    def held(self, start: OuterSolution) -> OuterSolution:
+        movable = self.movable & (np.arange(len(self.movable)) != self._at)
+        return climb_outer(self.laplace, start.point, movable, self.control)
+
+    def at_infinity(self, start: OuterSolution | None) -> OuterSolution:
+        poisson = self.laplace.with_objective(self.objective.with_theta(np.inf))
+        mode = (start or self).point.mode
+        point = outer_point(poisson, np.delete(mode.outer, self._at), mode)
+        if point is None:  # The limit has no mode nearby, so it is no candidate.
+            return climb_outer(self.laplace, (start or self).point, self.movable, self.control)
+        return climb_outer(poisson, point, np.delete(self.movable, self._at), self.control)
+
+    def slope(self, limit: OuterSolution, log_theta: float) -> float:
+        point = self._with_theta(limit, log_theta) if np.isinf(limit.theta) else None
+        return 0.0 if point is None else float(point.gradient[self._at])
 
 
-def _climb(laplace: Laplace, point: Outer, free: Mask, control: Control) -> Climb:
-    """Climb, and follow a constant theta to either of its boundaries."""
+def _climb(laplace: Laplace, point: Outer, free: Mask, control: Control) -> OuterSolution:
+    """Climb, and follow a constant theta to either of its limits."""
     if not laplace.model.constant_theta:
         return climb_outer(laplace, point, free, control)
-    totals, at = laplace.rows.totals, laplace.n_fixed - 1
-    top = math.log(30 * max(totals.counts.high, 1.0))
-
-    def is_leaving(point: Outer) -> bool:
-        level = point.mode.outer[at]
-        return bool(level < LEAST_LOG_THETA or (level > top and point.gradient[at] > 0))
-
-    found = climb_outer(laplace, point, free, control, is_leaving)
-    level = found.point.mode.outer[at]
-    if found.status is Status.STOPPED and level < 0:
-        return climb_outer(laplace, found.point, free & (np.arange(len(free)) != at), control)
-    if level < top - 3:
-        return found
-    poisson, start = _without(found, at, laplace.objective.with_theta(np.inf))
-    if start is not None:
-        limit = climb_outer(poisson, start, np.delete(free, at), control)
-        near = outer_point(
-            laplace, np.insert(limit.point.mode.outer, at, top + 4), limit.point.mode
-        )
-        if limit.point.value > max(found.point.value, near.value if near else -np.inf) - 1e-7:
-            return limit
-    return (
-        climb_outer(laplace, found.point, free, control)
-        if found.status is Status.STOPPED
-        else found
-    )
+    theta = laplace.model.theta_at(point.mode.params)
+    return follow_theta(_OuterClimber(laplace, point, free, control), theta)
 
 
-def _guarded_climb(laplace: Laplace, point: Outer, free: Mask, control: Control) -> Climb | None:
+def _guarded_climb(
+    laplace: Laplace, point: Outer, free: Mask, control: Control
+) -> OuterSolution | None:
     """Climb where excess zeros give the approximation false spikes, on a form that has none.
 
     Its peak stands, unless the usual form has a proper one close by.
@@ -133,7 +155,7 @@ def _guarded_climb(laplace: Laplace, point: Outer, free: Mask, control: Control)
     return found
 
 
-def _off_saddles(climb: Climb, control: Control) -> Climb:
+def _off_saddles(climb: OuterSolution, control: Control) -> OuterSolution:
     """Put tiny variances at 0. Their gradient is 0 there in any case, so see that 0 is a peak."""
     for _ in range(3):
         laplace, point = climb.laplace, climb.point
@@ -167,7 +189,7 @@ def _off_saddles(climb: Climb, control: Control) -> Climb:
     return climb
 
 
-def _conditional(climb: Climb) -> Solution:
+def _conditional(climb: OuterSolution) -> Solution:
     """Return the estimates as a solution of the model whose offset has the groups' effects."""
     laplace, mode = climb.laplace, climb.point.mode
     objective, rows = laplace.objective, laplace.rows
@@ -183,7 +205,7 @@ def _conditional(climb: Climb) -> Solution:
     return solution_at(objective, mode.params, climb.n_iter, climb.status)
 
 
-def _search(laplace: Laplace, params: Array, control: Control) -> Climb:
+def _search(laplace: Laplace, params: Array, control: Control) -> OuterSolution:
     """Climb from each start. A diverging zero part wins only by evidence far beyond chance."""
     model, starts = laplace.model, [params]
     held = [np.zeros(len(params), bool)]
@@ -224,7 +246,7 @@ def _invert(matrix: Array, fit: Fit, n_params: int) -> Array:
     own = np.eye(kept) if fit.finite is None else fit.finite
     theta = np.eye(n_params - kept)[:, : 0 if "theta zero" in fit.boundaries else None]
     finite = block_diag(own, theta, np.eye(len(matrix) - n_params))
-    return np.asarray(finite @ Information(finite.T @ matrix @ finite).inverse() @ finite.T)
+    return np.asarray(finite @ DenseInformation(finite.T @ matrix @ finite).inverse() @ finite.T)
 
 
 def _working_information(laplace: Laplace, mode: Mode) -> InnerInformation:
@@ -238,7 +260,7 @@ def _working_information(laplace: Laplace, mode: Mode) -> InnerInformation:
     return laplace.information(mode, np.concatenate(weights)) or mode.information
 
 
-def _covariance(climb: Climb, fit: Fit, inner: InnerInformation) -> Array:
+def _covariance(climb: OuterSolution, fit: Fit, inner: InnerInformation) -> Array:
     """Return the covariance of the model's parameters and the Λs."""
     laplace, mode, n = climb.laplace, climb.point.mode, climb.laplace.n_inner_coef
     n_params = len(mode.params)
@@ -257,16 +279,16 @@ def _covariance(climb: Climb, fit: Fit, inner: InnerInformation) -> Array:
     if not laplace.terms:
         return covariance
     entries = slice(laplace.n_fixed, len(climb.free) - len(laplace.smooths))
-    outer = Information(exact_information(laplace, climb.point, climb.free)).inverse()
+    outer = DenseInformation(exact_information(laplace, climb.point, climb.free)).inverse()
     return np.asarray(block_diag(covariance, outer[entries, entries]))
 
 
-def _group_fields(climb: Climb, inner: InnerInformation) -> dict[str, Any]:
+def _group_fields(climb: OuterSolution, inner: InnerInformation) -> dict[str, Any]:
     laplace, mode, p = climb.laplace, climb.point.mode, climb.laplace.pattern
     if not laplace.terms:
         return {}
-    follow = (
-        inner.follow
+    mode_sensitivity = (
+        inner.mode_sensitivity
         if laplace.smooths
         else inner.grouped.solve(laplace.cross(mode.values, mode.weight, 0))
     )
@@ -274,7 +296,7 @@ def _group_fields(climb: Climb, inner: InnerInformation) -> dict[str, Any]:
         "whitenings": [term.whitening for term in laplace.terms],
         "factors": mode.factors,
         "modes": [mode.inner[span] for span in p.spans],
-        "follow": [follow[span] for span in p.spans],
+        "mode_sensitivity": [mode_sensitivity[span] for span in p.spans],
         "covariances": [[e, f, each] for (e, f), each in inner.grouped.covariances().items()],
         "elimination": inner.grouped.elimination(),
     }
@@ -295,12 +317,10 @@ def fit_latent(specification: Specification, rows: Rows, control: Control) -> Fi
     covariance = np.delete(np.delete(covariance, dropped, 0), dropped, 1)
     edf = np.ones(len(fit.parts[0].params))
     if laplace.smooths:
-        edf -= laplace.prior * inner.dense.inverse().diagonal()
+        edf -= laplace.prior * inner.complement.inverse_diagonal()
     groups = _group_fields(climb, inner)
     effects = mode.inner[: laplace.pattern.size]
-    group_edf = sum(
-        float((1 - each).sum()) for e, f, each in groups.get("covariances", []) if e == f
-    )
+    group_edf = float((1 - inner.grouped.inverse_diagonal()).sum())
     loglike = fit.sums.loglike - (effects @ effects + mode.information.grouped.logdet) / 2
     if not laplace.smooths and not objective.shrinkage:
         loglike = climb.point.value

@@ -8,9 +8,10 @@ import numpy as np
 
 from .._backends.rows import Block, Rows
 from .._optimize.basis import Basis
+from .._optimize.convergence import Control
 from .._optimize.model import Model
+from .._optimize.newton import maximise
 from .._optimize.objective import Objective
-from .._optimize.solver import Control, maximise
 
 _MOST_STEPS = 200
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -11,8 +11,10 @@ import numpy as np
 from .._backends.design import sum_by
 from .._backends.rows import Block, add
 from .._families.counts import Counts
-from .._optimize.information import Information
-from .._optimize.solver import Control, Status
+from .._optimize.convergence import Control, Status
+from .._optimize.directions import Secants, Step
+from .._optimize.information import DenseInformation
+from .._optimize.line_search import line_search
 from .._typing import Array, Indices, Mask
 from .laplace import Laplace, Mode
 from .starts import second_moments
@@ -27,6 +29,8 @@ _LONGEST = 2.0
 _PATIENCE = 12
 # Above this decrement the approximate information is formed afresh, not updated.
 _FAR = 30.0
+# If no step gains, a decrement below this is the error of a gradient that comes from differences.
+_LOST_IN_DIFFERENCES = 1e-5
 
 
 class Outer(NamedTuple):
@@ -97,7 +101,9 @@ def approximate_information(laplace: Laplace, point: Outer) -> Array:
             directions[at, k] = mode.inner[laplace.pattern.size + at]
         directions = np.hstack([np.eye(len(matrix))[:, n:], directions])
         cross = mode.scale[:, None] * (matrix[:n] @ directions)
-        matrix = directions.T @ matrix @ directions - cross.T @ mode.information.dense.solve(cross)
+        matrix = directions.T @ matrix @ directions - cross.T @ mode.information.complement.solve(
+            cross
+        )
     matrix /= laplace.dispersion(mode)
     # A standard deviation has twice the information that it would have as a coefficient. And L
     # depends on its square, which bends L as it heads for 0.
@@ -130,20 +136,20 @@ def _determinant_curvature(laplace: Laplace, mode: Mode) -> Array:
     slope = (above - below) / (2 * step)
     weight = leverage * (above + below - 2 * mode.weight) / (2 * step**2)
     weight -= slope * p.dot(mode.values, grouped.solve(p.tdot(mode.values, leverage * slope / 2)))
-    follow = grouped.solve(laplace.cross(mode.values, mode.weight, 0))
+    mode_sensitivity = grouped.solve(laplace.cross(mode.values, mode.weight, 0))
     covariances = {
         (e, f): each
         for (e, f), each in grouped.covariances().items()
         if np.array_equal(p.codes[e], p.codes[f])
     }
-    result = np.zeros((follow.shape[1],) * 2)
+    result = np.zeros((mode_sensitivity.shape[1],) * 2)
     changes = {(e, f): np.zeros((p.sizes[e], len(result))) for e, f in covariances}
     for block, whole in zip(laplace.rows.blocks, laplace.spans, strict=True):
         length = max(2_000_000 // len(result), 1)
         for start in range(0, block.design.n_rows, length):
             design = block.design.take(slice(start, start + length)).load(model.recipes)
             span = slice(whole.start + start, whole.start + start + design.n_rows)
-            X = laplace.centred_columns(mode, follow, span, design)
+            X = laplace.centred_columns(mode, mode_sensitivity, span, design)
             result += (X.T * weight[span]) @ X
             values = [own[span] if np.ndim(own) else own for own in mode.values]
             for e, f in changes:
@@ -199,14 +205,43 @@ def _spreads(laplace: Laplace) -> Array:
     return np.asarray(1 / np.sqrt(np.concatenate([*moments, np.ones(n_variances)])))
 
 
-class Climb(NamedTuple):
-    """Where a climb over the outer parameters ended."""
+class OuterSolution(NamedTuple):
+    """Where a climb over the outer parameters ended, and why."""
 
     laplace: Laplace
     point: Outer
     free: Mask
     n_iter: int
     status: Status
+
+    @property
+    def value(self) -> float:
+        """The approximation there."""
+        return self.point.value
+
+    @property
+    def theta(self) -> float:
+        """Theta, whether held or free."""
+        return self.laplace.model.theta_at(self.point.mode.params)
+
+
+def _longest_share(laplace: Laplace, point: Outer, move: Array, spreads: Array) -> float:
+    """Return the share of a move that keeps theta, a zero part and the variances within reach."""
+    reach = np.abs(move) / (_LONGEST * spreads)
+    own = deviations(laplace)
+    reach[own] /= 1 + np.abs(point.mode.outer[own])
+    if not laplace.n_inner_coef:  # The likelihood is nearly quadratic in the mean's coefficients.
+        reach[laplace.model.spans[0]] = 0.0
+    return float(1 / max(reach.max(initial=0.0), 1.0))
+
+
+def _along(laplace: Laplace, point: Outer, move: Array, share: float) -> Outer | None:
+    return outer_point(laplace, point.mode.outer + share * move, point.mode)
+
+
+def _newton_step(information: DenseInformation, gradient: Array) -> Step:
+    move = information.solve(gradient)
+    return Step(move, float(gradient @ move))
 
 
 def climb_outer(
@@ -215,56 +250,46 @@ def climb_outer(
     free: Mask,
     control: Control,
     stop: Callable[[Outer], bool] | None = None,
-) -> Climb:
+) -> OuterSolution:
     """Climb by Newton steps on the approximate information, and then by BFGS.
 
     The exact information takes over if that is slow, as it is towards a boundary.
     """
-    square, tol = np.ix_(free, free), control.tol * min(laplace.rows.totals.unit, 1.0)
+    tol = control.tol * min(laplace.rows.totals.unit, 1.0)
     if laplace.smooths:  # The curves hardly move with the last digits of their smoothness.
         tol *= 100
-    matrix, exact, age = approximate_information(laplace, point)[square], False, 0
     spreads = _spreads(laplace)
+    matrix: Array | None = approximate_information(laplace, point)
+    is_exact = False
     for n_iter in range(1, control.max_iter + 1):
-        information, step = Information(matrix), np.zeros(len(free))
-        step[free] = information.solve(point.gradient[free])
-        decrement = float(point.gradient @ step)
-        control.say(f"outer step {n_iter}: loss {-point.value:.10g}, decrement {decrement:.2g}")
-        noise = (
-            1e-13
-            * (abs(point.value) + 30 * laplace.rows.totals.rounding)
-            / laplace.dispersion(point.mode)
+        if matrix is not None:
+            information = DenseInformation(matrix[np.ix_(free, free)])
+            secants, age, matrix = Secants(), 0, None
+        step = secants.step(point.gradient[free], partial(_newton_step, information))
+        control.say(
+            f"outer step {n_iter}: loss {-point.value:.10g}, decrement {step.decrement:.2g}"
         )
-        if decrement <= max(tol, 1e-2 * noise):
-            return Climb(laplace, point, free, n_iter, Status.CONVERGED)
+        noise = laplace.noise(point.value) / laplace.dispersion(point.mode)
+        if step.decrement <= max(tol, noise / 100):
+            return OuterSolution(laplace, point, free, n_iter, Status.CONVERGED)
         if stop is not None and stop(point):
-            return Climb(laplace, point, free, n_iter, Status.STOPPED)
-        others = slice(0 if laplace.n_inner_coef else laplace.model.spans[0].stop, None)
-        reach = np.abs(step[others]) / (_LONGEST * spreads[others])
-        reach[deviations(laplace) - others.start] /= 1 + np.abs(
-            point.mode.outer[deviations(laplace)]
-        )
-        share, trial = 1 / max(reach.max(initial=0.0), 1.0), None
-        for _ in range(30):
-            trial = outer_point(laplace, point.mode.outer + share * step, point.mode)
-            if trial is not None and trial.value >= point.value - noise + 1e-4 * share * decrement:
-                break
-            share, trial = share / 3, None
-        if trial is None and exact and not age:
-            status = Status.CONVERGED if decrement < 1e-5 + 1e3 * noise else Status.STALLED
-            return Climb(laplace, point, free, n_iter, status)
+            return OuterSolution(laplace, point, free, n_iter, Status.STOPPED)
+        move = np.zeros(len(free))
+        move[free] = step.move
+        share = _longest_share(laplace, point, move, spreads)
+        along = partial(_along, laplace, point, move)
+        trial = line_search(along, point.value - noise, step.decrement, share, shrink=1 / 3)
+        if trial is None and is_exact and not age:
+            is_maximum = step.decrement < _LOST_IN_DIFFERENCES + 1e3 * noise
+            status = Status.CONVERGED if is_maximum else Status.STALLED
+            return OuterSolution(laplace, point, free, n_iter, status)
+        before, point = point, trial or point
         age += 1
-        if trial is None or age > (2 if exact else _PATIENCE):
-            point, exact, age = trial or point, True, 0
-            matrix = exact_information(laplace, point, free)[square]
-        elif decrement > _FAR and not exact and n_iter < _PATIENCE:
-            point, matrix, age = trial, approximate_information(laplace, trial)[square], 0
+        if trial is None or age > (2 if is_exact else _PATIENCE):
+            matrix, is_exact = exact_information(laplace, point, free), True
+        elif step.decrement > _FAR and not is_exact and n_iter < _PATIENCE:
+            matrix = approximate_information(laplace, point)
         else:
-            move, change = share * step[free], (point.gradient - trial.gradient)[free]
-            matrix, point = information.factor @ information.factor.T, trial
-            if move @ change > 0:
-                pushed = matrix @ move
-                matrix += np.outer(change, change) / (move @ change) - np.outer(pushed, pushed) / (
-                    move @ pushed
-                )
-    return Climb(laplace, point, free, control.max_iter, Status.OUT_OF_STEPS)
+            moved = point.mode.outer - before.mode.outer
+            secants.learn(moved[free], (before.gradient - point.gradient)[free])
+    return OuterSolution(laplace, point, free, control.max_iter, Status.OUT_OF_STEPS)

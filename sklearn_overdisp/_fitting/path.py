@@ -8,14 +8,15 @@ import numpy as np
 
 from .._backends.rows import Rows
 from .._optimize.basis import Basis
+from .._optimize.convergence import Control
+from .._optimize.newton import Solution
 from .._optimize.objective import Objective
 from .._optimize.penalties import ElasticNet
-from .._optimize.solver import Control, Solution
 from .._typing import Array
+from .maximum import find_maximum, set_up
 from .result import Fit, describe
-from .search import search, set_up
 from .specification import Specification
-from .theta import find_peaks, nearest_peak
+from .theta_profile import climb_from, find_peaks
 from .working_set import fit_working_sets, is_wide
 
 # On this many rows, a peak in theta that has no near rival is trusted while log theta stays nearby.
@@ -26,24 +27,24 @@ def strongest_penalty(specification: Specification, rows: Rows) -> float:
     """Return the smallest alpha at which every slope is zero."""
     l1_ratio = specification.penalty.l1_ratio
     objective, support = set_up(replace(specification, penalty=ElasticNet(1.0, 1.0)), rows)
-    model, slopes = objective.model, objective.penalty.slopes
-    assert slopes is not None
+    model, l1_weights = objective.model, objective.penalty.l1_weights
+    assert l1_weights is not None
     n_penalised = len(model.bases) - model.free_theta
     bare = [
         Basis.plain(b.slots[b.slots == 0], rows.layout.n_slots) for b in model.bases[:n_penalised]
     ]
     alone = replace(model, bases=(*bare, *model.bases[n_penalised:]))
-    null = search(Objective(rows, alone), None, Control(1e-12), None)
+    null = find_maximum(Objective(rows, alone), None, Control(1e-12), None)
     params = np.zeros(model.n_coef)
-    params[np.flatnonzero(slopes == 0)[: len(null.coef)]] = null.coef
+    params[np.flatnonzero(l1_weights == 0)[: len(null.coef)]] = null.coef
     if model.constant_theta or np.isinf(null.theta):
         model = model.with_theta(null.theta)
     scores = Objective(rows, model)(params[: model.n_coef], second=False).gradient
-    at = np.flatnonzero(slopes)
+    at = np.flatnonzero(l1_weights)
     if not np.abs(scores[at]).max(initial=0.0) > 0:
         raise ValueError("No column is related to y at all, so there is no path to follow.")
     # The margin keeps rounding from letting the first coefficient in.
-    low = high = float(np.abs(scores[at] / slopes[at]).max() * (1 + 1e-9) / l1_ratio)
+    low = high = float(np.abs(scores[at] / l1_weights[at]).max() * (1 + 1e-9) / l1_ratio)
 
     def zeroes(alpha: float) -> bool:
         own = replace(specification, penalty=ElasticNet(alpha, l1_ratio))
@@ -51,7 +52,7 @@ def strongest_penalty(specification: Specification, rows: Rows) -> float:
             found = fit_working_sets(own, rows, Control(), None).solution
             return not found.coef[found.objective.model.bases[0].slots > 0].any()
         penalised = replace(objective, shrinkage=ElasticNet(alpha, l1_ratio))
-        return not search(penalised, support.sample, Control(), None).coef[at].any()
+        return not find_maximum(penalised, support.sample, Control(), None).coef[at].any()
 
     # That alpha makes zero a local maximum. With theta free, a higher one may lie elsewhere.
     while specification.estimates_theta and not zeroes(high):
@@ -76,10 +77,10 @@ def follow_path(
         control.say(f"alpha {alpha:.4g} ({number} of {len(alphas)})")
         objective = replace(objective, shrinkage=replace(weakest, alpha=float(alpha)))
         if fit is None or objective.model.family.starts:
-            fit = search(objective, support.sample, quiet, fit and (fit.coef, fit.theta))
+            fit = find_maximum(objective, support.sample, quiet, fit and (fit.coef, fit.theta))
         else:
             guess = None if weakest.ridge else fit.information
-            fit = nearest_peak(objective, fit.coef, fit.theta, quiet, guess)
+            fit = climb_from(objective, fit.coef, fit.theta, quiet, guess)
             if support.sample is None and not abs(np.log(fit.theta) - lone_peak) < _NEARBY:
                 slack = 0.0 if rows.n_rows < _MANY_ROWS else rows.totals.weight / 50
                 fit, *rivals = find_peaks(objective, fit, quiet, slack)

@@ -16,14 +16,17 @@ from scipy.special import chdtri, expit
 from .._backends.rows import Block, Rows, Span
 from .._families.base import Edge
 from .._optimize.basis import Basis
+from .._optimize.convergence import Control, Status
+from .._optimize.information import DenseInformation
 from .._optimize.model import Model
+from .._optimize.newton import Solution, solution_at
 from .._optimize.objective import Objective
 from .._optimize.penalties import ElasticNet, Steadying
-from .._optimize.solver import Control, Solution, Status, solution_at
 from .._typing import Array
 from .separation import FAR
-from .starts import ROUGH, across_infinity, climb, second_moments, starting_points
-from .theta import search_theta
+from .starts import ROUGH, second_moments, starting_points
+from .theta_limits import nearest_peak
+from .theta_profile import search_theta
 
 # How many of the highest linear predictors make up the tail.
 _TAIL_ROWS = 10
@@ -87,7 +90,7 @@ def evidence(objective: Objective, control: Control) -> tuple[float, float]:
 
 def _light(fit: Solution) -> Solution:
     """Let go of a candidate's information matrix, since there are many candidates."""
-    empty = np.empty((0, 0))
+    empty = DenseInformation(np.empty((0, 0)))
     return fit._replace(information=empty, point=fit.point._replace(information=empty))
 
 
@@ -114,7 +117,7 @@ def _peaks(
     small = objective if sample is None else replace(objective, rows=sample)
     quick, rough = replace(ROUGH, max_iter=min(ROUGH.max_iter, control.max_iter)), []
     for number, each in enumerate([*([start] if start else []), *starting_points(small)], 1):
-        rough.append(_light(climb(small, *each, quick)))
+        rough.append(_light(nearest_peak(small, *each, quick)))
         control.say(f"start {number}: loss {-rough[-1].value:.8g}")
     rough.sort(key=lambda peak: -peak.value)
     weight = small.rows.totals.weight / small.rows.totals.n_rows
@@ -129,13 +132,14 @@ def _peaks(
         if kind and kind in kinds:  # Of the irregular peaks, only the highest can be chosen.
             continue
         kinds.add(kind)
-        peaks.append(_light(climb(objective, peak.coef, peak.theta, control)))
+        peaks.append(_light(nearest_peak(objective, peak.coef, peak.theta, control)))
         if bar == -np.inf and not peak_kind(peaks[-1], control):
             bar = peak.value - margin
     if sample is not None and rough[0].point.ranges[1].low < -10:
         # A zero part that is certain on a subsample is a poor start for all the rows.
         peaks += [
-            _light(climb(objective, *each, control)) for each in islice(starting_points(small), 3)
+            _light(nearest_peak(objective, *each, control))
+            for each in islice(starting_points(small), 3)
         ]
     return peaks
 
@@ -161,8 +165,9 @@ def _steadied(objective: Objective, control: Control, floor: float) -> Solution 
         held = replace(
             objective, shrinkage=Steadying(base, {k: strength * forms[k] for k in forms})
         )
-        fit = max((climb(held, *each, control) for each in starts), key=lambda each: each.value)
-        fit = across_infinity(held, fit, control)
+        fit = max(
+            (nearest_peak(held, *each, control) for each in starts), key=lambda each: each.value
+        )
         if replace(fit.objective, shrinkage=base)(fit.params, second=False).value < floor:
             break
         starts, (new, own) = [(fit.coef, min(max(fit.theta, 0.01), 1e3))], _overreach(fit, control)
@@ -201,7 +206,4 @@ def search_peaks(
         chosen.status is not Status.OUT_OF_STEPS or control.max_iter >= ROUGH.max_iter
     ):
         chosen = _steadied(objective, control, floor) or chosen
-    if isinstance(chosen.objective.shrinkage, Steadying):
-        return chosen
-    across = across_infinity(objective, chosen, control)
-    return across if across is chosen or peak_kind(across, control) <= kind else chosen
+    return chosen

@@ -15,7 +15,7 @@ from scipy import sparse
 from .._backends.design import Design
 from .._backends.rows import Block, Rows
 from .._optimize.basis import Basis
-from .._optimize.information import (
+from .._optimize.cholesky import (
     cholesky,
     has_weak_pivot,
     ordered_cholesky,

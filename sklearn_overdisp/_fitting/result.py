@@ -8,18 +8,19 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from .._backends.rows import Rows
-from .._optimize.information import Information
+from .._optimize.convergence import Status
+from .._optimize.information import DenseInformation
+from .._optimize.newton import Solution
 from .._optimize.objective import Objective
 from .._optimize.penalties import Steadying
-from .._optimize.solver import Solution, Status
 from .._records import record
 from .._typing import Array
 from .boundaries import Divergence, count_part_size, find_divergence
 from .estimates import Estimates
 from .specification import Specification
-from .starts import LEAST_LOG_THETA
 from .sums import Sums, final_sums
 from .support import PartSupport, Support, with_separation
+from .theta_limits import LEAST_LOG_THETA
 
 
 class Integrated(NamedTuple):
@@ -52,13 +53,15 @@ class Fit:
     """
     theta: float
     sums: Sums
-    information: Information
+    information: DenseInformation
     """With the quadratic penalty."""
     finite: Array | None
     """Columns of parameters that span the directions which do not diverge, if any others do."""
     boundaries: list[str]
     n_iter: int
     status: Status
+    last_step: list[Array]
+    """How each part's coefficients moved after the sums were taken."""
     integrated: Integrated | None = None
 
     @property
@@ -75,7 +78,7 @@ class Fit:
         """Return the inverse of the information, with whatever diverges held."""
         if self.finite is None:
             return self.information.inverse()
-        inner = Information(self.finite.T @ self.information.matrix @ self.finite)
+        inner = DenseInformation(self.finite.T @ self.information.matrix @ self.finite)
         return self.finite @ inner.inverse() @ self.finite.T
 
 
@@ -103,11 +106,11 @@ def describe(specification: Specification, rows: Rows, support: Support, solutio
     if apart or boundaries:
         objective, params = objective.with_theta(theta), params[:-1]
         model = objective.model
-    reused = solution.point.information is None
-    if solution.converged and reused and objective.penalty.slopes is None:
-        params, sums, information = _polished(objective, params, apart)
-    else:
-        sums, information = _last_pass(objective, params, apart)
+    sums, information = _last_pass(objective, params, apart)
+    step: Array = np.zeros(len(params))
+    if solution.predicted_convergence and objective.penalty.l1_weights is None:
+        step = information.solve(sums.gradient)  # A climb on an old matrix ends with an exact step.
+    params = params + step
 
     parts, n_separated = [], rows.totals.n_rows - support.rows.totals.n_rows
     supports = [*support.parts, PartSupport(model.bases[-1])]
@@ -149,18 +152,13 @@ def describe(specification: Specification, rows: Rows, support: Support, solutio
         boundaries,
         solution.n_iter,
         solution.status,
+        [basis.expand(step[span]) for basis, span in zip(model.bases, model.spans, strict=True)],
     )
 
 
-def _last_pass(objective: Objective, params: Array, apart: bool) -> tuple[Sums, Information]:
+def _last_pass(objective: Objective, params: Array, apart: bool) -> tuple[Sums, DenseInformation]:
     """Return the sums, and the information. The gradient in the sums gets the penalty too."""
     sums = final_sums(objective, params, apart)
     matrix = sums.information.copy() if objective.penalty.quadratics else sums.information
     objective.penalty.apply(objective.model, params, sums.gradient, matrix)
-    return sums, Information(matrix)
-
-
-def _polished(objective: Objective, params: Array, apart: bool) -> tuple[Array, Sums, Information]:
-    """Follow a climb that reused an old information matrix by one step with the exact one."""
-    sums, information = _last_pass(objective, params, apart)
-    return params + information.solve(sums.gradient), sums, information
+    return sums, DenseInformation(matrix)

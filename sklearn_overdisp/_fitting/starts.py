@@ -10,44 +10,18 @@ from .._backends.rows import Block, Rows
 from .._families.poisson import Poisson
 from .._families.zero_modified import Hurdle
 from .._optimize.basis import Basis
-from .._optimize.information import Information
+from .._optimize.convergence import Control
+from .._optimize.information import DenseInformation
 from .._optimize.model import Model
+from .._optimize.newton import maximise
 from .._optimize.objective import Objective
-from .._optimize.solver import Control, Solution, Status, maximise, theta_outside
 from .._typing import Array
 
-# Theta stops here on its way to 0, where the truncated counts follow a logarithmic series.
-LEAST_LOG_THETA = -18.0
 ROUGH = Control(1e-3, 60, reuse=False)
 # The fewer the rows, the more steep peaks there are, and the less each start costs.
 _FEW_ROWS = 500
 # With more terms than this, a random direction has no chance of finding a real threshold.
 _MOST_STEEP = 50
-
-
-def climb(objective: Objective, coef: Array, theta: float, control: Control) -> Solution:
-    """Climb to the nearest peak. A free theta stops at a floor, and turns infinite at a ceiling."""
-    if not objective.model.constant_theta:
-        return maximise(objective, coef, control)
-    if np.isfinite(theta):
-        limits = theta_outside(LEAST_LOG_THETA, np.log(1e5 * objective.rows.totals.counts.high))
-        fit = maximise(objective, np.append(coef, np.log(theta)), control, stop=limits)
-        if fit.status is not Status.STOPPED:
-            return fit
-        if fit.params[-1] < 0:
-            only_theta = np.append(np.zeros(len(coef)), 1.0)
-            return maximise(objective, fit.params, control, fixed=only_theta)
-        coef = fit.coef
-    return maximise(objective.with_theta(np.inf), coef, control)
-
-
-def across_infinity(objective: Objective, fit: Solution, control: Control) -> Solution:
-    """Try the other side of the boundary at an infinite theta, and prefer the boundary in a tie."""
-    totals, bounded = objective.rows.totals, np.isinf(fit.theta)
-    if not (objective.model.constant_theta and fit.converged and fit.theta > totals.counts.high):
-        return fit
-    other = climb(objective, fit.coef, 10 * totals.counts.high if bounded else np.inf, control)
-    return other if other.value > fit.value + 1e-7 * totals.unit * (1 if bounded else -1) else fit
 
 
 def second_moments(rows: Rows, basis: Basis) -> Array:
@@ -96,7 +70,7 @@ def starting_points(objective: Objective) -> Iterator[tuple[Array, float]]:
 
 def _steep_zero_parts(rows: Rows, basis: Basis, constant: Array) -> Iterator[Array]:
     """Yield zero parts that single out the rows at one edge of the data."""
-    model, moments = Model(Poisson(), (basis,)), Information(second_moments(rows, basis))
+    model, moments = Model(Poisson(), (basis,)), DenseInformation(second_moments(rows, basis))
     zeros = rows.sum(
         lambda b: model.products(b.design.load(model.recipes), b.counts, [1.0 * (b.counts.y == 0)])
     )

@@ -13,12 +13,13 @@ import numpy as np
 from .._backends.design import Design, Layout, TinyDesign
 from .._backends.rows import Block, Rows
 from .._optimize.basis import Basis
+from .._optimize.convergence import Control
+from .._optimize.newton import Solution
 from .._optimize.objective import Objective
-from .._optimize.solver import Control, Solution
 from .._typing import Array, Indices
 from .estimates import Estimates
+from .maximum import find_maximum, set_up
 from .result import Fit, describe
-from .search import search, set_up
 from .specification import Earlier, Specification
 from .support import Support
 
@@ -90,6 +91,7 @@ class WorkingFit(NamedTuple):
             fit,
             specification=specification,
             parts=parts,
+            last_step=[np.zeros(n_slots) for _ in parts],
             sums=fit.sums._replace(event_moments=moments),
         )
 
@@ -113,7 +115,11 @@ def _fit_on(
     objective, support = set_up(specification, narrow)
     start = earlier and Earlier([earlier.coefs[0][slots]], earlier.theta).restated(objective.model)
     return WorkingFit(
-        specification, narrow, support, search(objective, support.sample, control, start), slots
+        specification,
+        narrow,
+        support,
+        find_maximum(objective, support.sample, control, start),
+        slots,
     )
 
 

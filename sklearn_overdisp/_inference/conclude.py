@@ -12,7 +12,6 @@ from .._fitting.estimates import Estimates
 from .._fitting.null import null_loglike
 from .._fitting.rank import judge_rank
 from .._fitting.result import Fit
-from .._optimize.solver import Status
 from .._typing import Array
 from .covariance import Covariance, Sampling, combine
 from .fitted import Fitted
@@ -160,7 +159,8 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None, quas
         fingerprint=fingerprint(training.rows),
         event_moments=sums.event_moments,
         n_iter=fit.n_iter,
-        converged=fit.status is Status.CONVERGED,
+        status=fit.status,
+        last_step=fit.last_step,
         boundaries=fit.boundaries,
         log_rates=(sums.log_rates.low, sums.log_rates.high),
         ranges=training.ranges,

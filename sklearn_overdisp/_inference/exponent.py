@@ -21,7 +21,7 @@ from .._families.negbin import NegativeBinomial
 from .._families.special import TINY
 from .._fitting.driver import fit_model
 from .._fitting.specification import Specification
-from .._optimize.solver import Control, Status
+from .._optimize.convergence import Control, Status
 from .._typing import Array, Indices
 from .._warnings import DataWarning, warn
 from .conclude import sampling_of

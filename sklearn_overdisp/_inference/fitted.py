@@ -13,6 +13,7 @@ from .._data.schema import Schema
 from .._families.base import Family
 from .._families.lognormal import Lognormal
 from .._fitting.estimates import Estimates
+from .._optimize.convergence import Status
 from .._optimize.model import Model
 from .._optimize.penalties import ElasticNet
 from .._records import cached_property, record
@@ -67,7 +68,9 @@ class Fitted:
     """Sums over the counts and the exposure, by which the training rows can be recognised."""
     event_moments: Array
     n_iter: int
-    converged: bool
+    status: Status
+    last_step: list[Array] | None
+    """How each part's coefficients moved after the sums above were taken, if that is known."""
     boundaries: list[str]
     """Which limits of the parameter space the estimates of a two-part model reached."""
     log_rates: tuple[float, float] | None
@@ -84,6 +87,11 @@ class Fitted:
     def is_latent(self) -> bool:
         """Whether the model has random effects or smooths."""
         return self.groups is not None or bool(self.smooths)
+
+    @property
+    def converged(self) -> bool:
+        """Whether the estimates are a maximum."""
+        return self.status is Status.CONVERGED
 
     @property
     def has_events(self) -> bool:

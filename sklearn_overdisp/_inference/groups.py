@@ -28,7 +28,7 @@ class GroupEffects:
     factors: list[Array]
     """For each term, the triangular Λ of its covariates times their whitening."""
     modes: list[Array]
-    follow: list[Array]
+    mode_sensitivity: list[Array]
     """For each effect, how far each group's mode falls as each of the mean's parameters rises."""
     covariances: list[list[Any]]
     """Pairs of effects, each with their covariance given the data, by the first one's group."""
@@ -124,7 +124,7 @@ class GroupEffects:
         """
         falls = sum(
             (own * (codes >= 0))[:, None] * each.take(codes, 0, mode="clip")
-            for codes, own, each in zip(*self._rows(design), self.follow, strict=True)
+            for codes, own, each in zip(*self._rows(design), self.mode_sensitivity, strict=True)
         )
         X = columns.toarray() if sparse.issparse(columns) else columns
         through_coefficients = np.einsum("ij,ij->i", falls @ covariance, falls - 2 * X)

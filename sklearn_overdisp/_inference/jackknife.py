@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._optimize.information import square_root
+from .._optimize.cholesky import square_root
 from .._typing import Array, Indices, Sparse
 
 # An eigenvalue of H⁻¹ H_g this near to 1 means that the other clusters say nothing.

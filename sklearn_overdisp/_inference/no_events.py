@@ -7,6 +7,7 @@ from .._fitting.estimates import Estimates
 from .._fitting.separation import FAR
 from .._fitting.specification import Specification
 from .._optimize.basis import Basis
+from .._optimize.convergence import Status
 from .._typing import Indices
 from .conclude import fingerprint
 from .covariance import Covariance
@@ -38,7 +39,7 @@ def _without_variance(training: Training) -> GroupEffects | None:
         whitenings=[np.eye(width) for width in widths],
         factors=[np.zeros((width, width)) for width in widths],
         modes=[np.zeros(size) for size in sizes],
-        follow=[np.zeros((size, 0)) for size in sizes],
+        mode_sensitivity=[np.zeros((size, 0)) for size in sizes],
         covariances=[[e, e, np.ones(size)] for e, size in enumerate(sizes)],
         elimination=None,
     )
@@ -79,7 +80,8 @@ def fit_without_events(training: Training, specification: Specification, quasi: 
         fingerprint=fingerprint(training.rows),
         event_moments=np.zeros(training.rows.layout.n_numeric),
         n_iter=0,
-        converged=True,
+        status=Status.CONVERGED,
+        last_step=None,
         boundaries=[],
         log_rates=None,
         ranges={},

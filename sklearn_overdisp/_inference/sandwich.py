@@ -13,7 +13,8 @@ from .._backends.rows import Block, Rows, add
 from .._families.base import CountFamily, Etas
 from .._fitting.result import Fit
 from .._fitting.separation import FAR
-from .._optimize.information import Information, cholesky, square_root
+from .._optimize.cholesky import cholesky, square_root
+from .._optimize.information import DenseInformation
 from .._optimize.model import Model
 from .._optimize.objective import Objective
 from .._typing import Array
@@ -51,7 +52,7 @@ def hat_form(objective: Objective, params: Array) -> Array:
     at = objective.penalty.active(params)
     at = at[at < size]
     form, columns = np.zeros((sum(model.recipes.shape),) * 2), model.indices[0][at]
-    form[np.ix_(columns, columns)] = Information(matrix[np.ix_(at, at)]).inverse()
+    form[np.ix_(columns, columns)] = DenseInformation(matrix[np.ix_(at, at)]).inverse()
     return form
 
 
@@ -224,7 +225,7 @@ def effective_parameters(fit: Fit) -> float:
         return len(at)
     information, square = fit.information, np.ix_(at, at)
     if len(at) < len(information.matrix):
-        information = Information(information.matrix[square])
+        information = DenseInformation(information.matrix[square])
     return float(np.trace(information.solve(fit.sums.information[square])))
 
 

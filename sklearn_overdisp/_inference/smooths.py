@@ -9,7 +9,7 @@ from scipy import stats
 from .._backends.rows import Block, MemoryRows
 from .._data.schema import Schema, Smooth
 from .._fitting.result import Fit
-from .._optimize.information import Information
+from .._optimize.information import DenseInformation
 from .._typing import Array
 from .covariance import Covariance
 
@@ -19,7 +19,7 @@ _BANDS = 3
 
 def _test(coef: Array, covariance: Array, moments: Array, rank: float) -> tuple[float, int]:
     """Return Wood's (2013) statistic: Wald's for the fitted values, in their leading directions."""
-    root = Information(moments).factor
+    root = DenseInformation(moments).factor
     values, vectors = np.linalg.eigh(root.T @ covariance @ root)
     kept = np.argsort(-values)[: max(math.ceil(rank - 0.05), 1)]
     kept = kept[values[kept] > 1e-12 * values.max(initial=0.0)]

@@ -1,4 +1,4 @@
-"""The information about random effects, ``I + AᵀWA``, without forming it whole.
+"""The information about group effects, ``AᵀWA`` plus a diagonal, without forming it whole.
 
 A has an *effect* for each coefficient of each random term: a column for every group, of which a row
 touches one. The effects of the largest grouping, and of those that it is nested in, form a chain.
@@ -17,7 +17,7 @@ from scipy import sparse
 from .._backends.design import sum_by
 from .._records import cached_property
 from .._typing import Array, Indices, Sparse
-from .information import Information, cholesky
+from .information import DenseInformation, Information
 
 MOST_CROSSED = 5_000
 _BATCH_ITEMS = 2_000_000
@@ -53,8 +53,7 @@ class Pattern:
         if self.n_crossed > MOST_CROSSED:
             raise ValueError(
                 f"The limit is {MOST_CROSSED:,} random effects in groupings that are crossed with "
-                "the "
-                f"largest, and this model has {self.n_crossed:,}. Nested groupings do not count."
+                f"the largest, and this model has {self.n_crossed:,}. Nested ones do not count."
             )
         order = self.chain + self.crossed
         edges = list(accumulate((sizes[e] for e in order), initial=0))
@@ -108,15 +107,23 @@ class Pattern:
         )
 
 
-class GroupedInformation:
-    """The factors L D Lᵀ of ``I + AᵀWA``. They mean nothing unless ``is_definite``."""
+class GroupedInformation(Information):
+    """The factors L D Lᵀ of ``AᵀWA + diag(added)``. They mean nothing unless ``is_definite``.
 
-    def __init__(self, pattern: Pattern, values: list[Any], weight: Array) -> None:
-        self.pattern, self.values, p = pattern, values, pattern
+    ``values`` has each effect's entry of A in every row. ``added`` is 1 for standard normal random
+    effects and 0 for fixed ones, or else has a number for each column of A.
+    """
+
+    def __init__(self, pattern: Pattern, values: list[Any], weight: Array, added: Any) -> None:
+        self.pattern = p = pattern
+        self.values = values
+        added = np.broadcast_to(added, p.size)
         entries = {
-            (e, f): p.sums(p.codes[e], p.sizes[e], weight, values[e] * values[f]) + (e == f)
+            (e, f): p.sums(p.codes[e], p.sizes[e], weight, values[e] * values[f])
             for e, f in p.parents
         }
+        for e in p.chain:
+            entries[e, e] += added[p.spans[e]]
         mixed: dict[int, Any] = {
             e: sum(
                 p.sums(at, len(cells.groups), weight, values[e] * values[c])
@@ -124,18 +131,19 @@ class GroupedInformation:
             )
             for e, cells in p.cells.items()
         }
-        rest, m = np.eye(p.n_crossed), p.n_crossed
+        m = p.n_crossed
+        rest = np.diag(added[p.rest].astype(float))
         for (a, first), (b, second) in product(zip(p.crossed, p.columns, strict=True), repeat=2):
             rest += p.sums(first * m + second, m * m, weight, values[a] * values[b]).reshape(m, m)
         self.pivots: dict[int, Array] = {}
         self.lower: dict[tuple[int, int], Array] = {}
         self.lower_cells: dict[int, Sparse] = {}
-        self.logdet, self.is_definite = 0.0, False
+        self.rest = DenseInformation(rest)
+        """What the crossed effects are left with, once the chain is eliminated."""
         for e in p.chain:
             pivots = self.pivots[e] = entries[e, e]
             if not pivots.min() > 0:
                 return
-            self.logdet += float(np.log(pivots).sum())
             self.lower |= {(e, f): entries[e, f] / pivots for f in p.later(e)}
             for f, g in combinations_with_replacement(p.later(e), 2):
                 entries[f, g] -= sum_by(
@@ -156,14 +164,20 @@ class GroupedInformation:
                     for data in (mixed[e], mixed[e] / pivots[cells.groups])
                 )
                 rest -= (own.T @ self.lower_cells[e]).toarray()
-        if (factor := cholesky(rest)) is not None:
-            self.rest, self.is_definite = Information(rest), True
-            self.rest.factor = factor
-            self.logdet += 2 * float(np.log(factor.diagonal()).sum())
+
+    @property
+    def is_definite(self) -> bool:
+        """Whether every pivot is positive."""
+        return all(each.min() > 0 for each in self.pivots.values()) and self.rest.is_definite
+
+    @property
+    def logdet(self) -> float:
+        """The logarithm of the determinant."""
+        return sum(float(np.log(each).sum()) for each in self.pivots.values()) + self.rest.logdet
 
     @property
     def least_pivot(self) -> float:
-        """The least entry of D, which is 1 or more unless some weights are negative."""
+        """The least entry of D, which exceeds what was added unless some weights are negative."""
         pivots = [*self.pivots.values(), self.rest.factor.diagonal() ** 2]
         return float(min(each.min(initial=np.inf) for each in pivots))
 
@@ -212,6 +226,11 @@ class GroupedInformation:
                 own -= sum_by(cells.groups, p.sizes[e], lower.data, mixed[e])
             within[e, e] = own - sum(self.lower[e, f] * within[e, f] for f in later)
         return within, mixed, rest
+
+    def inverse_diagonal(self) -> Array:
+        """Return the diagonal of the inverse."""
+        within, _, rest = self._inverse
+        return np.concatenate([*(within[e, e] for e in self.pattern.chain), rest.diagonal()])
 
     def inverse_times_rows(self) -> list[Array]:
         """Return, for each effect, every row a's entry of ``inverse @ a`` in its own group."""

@@ -1,77 +1,68 @@
-"""The information matrix, and Cholesky factors of matrices that may be singular."""
+"""Information matrices: minus the second derivatives of a log-likelihood.
 
-import math
+Whatever climbs or integrates sees one only through `Information`, so each kind is free to store it
+in the way that its structure allows.
+"""
+
+from abc import ABC, abstractmethod
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import lapack
 
 from .._records import cached_property
-from .._typing import Array, Indices
-
-_LARGE = 150
-
-
-def cholesky(matrix: Array) -> Array | None:
-    """Return the lower factor of a symmetric matrix, or None if it is not positive definite."""
-    if not len(matrix):
-        return matrix
-    factor, failed = lapack.dpotrf(matrix.T, lower=True)
-    return None if failed or not math.isfinite(sum(factor.diagonal().tolist())) else factor
+from .._typing import Array
+from .cholesky import cholesky, damped_cholesky, solve
 
 
-def _damped_cholesky(matrix: Array) -> Array:
-    """Factor a symmetric matrix, or a positive definite one that is near it.
+class Information(ABC):
+    """A symmetric matrix H, as far as Newton's method and Laplace's approximation need it."""
 
-    A singular matrix gets a trace more on its diagonal. An indefinite one has the signs of its
-    negative eigenvalues turned, so that a Newton step goes uphill. If it is large, its diagonal is
-    made positive and raised instead, which costs far less.
-    """
-    factor = cholesky(matrix)
-    if factor is not None:
-        return factor
-    if not np.isfinite(matrix).all():
-        raise ValueError("X or y has values so large that their squares overflow. Rescale them.")
-    size = np.sqrt(np.abs(matrix.diagonal()))
-    size[size == 0] = 1.0
-    scaled, dampings = matrix / size, [1e-13, 1e-10]
-    scaled /= size[:, None]
-    if len(size) > _LARGE:
-        np.fill_diagonal(scaled, 1.0)
-        dampings += list(10.0 ** np.arange(-4, 6))
-    for damping in dampings:
-        scaled.flat[:: len(size) + 1] += damping
-        if (factor := cholesky(scaled)) is not None:
-            return np.multiply(factor, size[:, None], out=factor)
-    values, vectors = np.linalg.eigh(scaled)
-    values = np.maximum(np.abs(values), 1e-12 * np.abs(values).max())
-    return np.linalg.cholesky((vectors * values) @ vectors.T) * size[:, None]
+    @property
+    @abstractmethod
+    def is_definite(self) -> bool:
+        """Whether H is positive definite."""
+
+    @property
+    @abstractmethod
+    def logdet(self) -> float:
+        """The logarithm of the determinant."""
+
+    @abstractmethod
+    def solve(self, right: Array) -> Array:
+        """Multiply a vector or a matrix by the inverse."""
+
+    @abstractmethod
+    def inverse_diagonal(self) -> Array:
+        """Return the diagonal of the inverse."""
 
 
-def has_weak_pivot(factor: Array, matrix: Array, share: float) -> bool:
-    """Tell whether earlier columns leave no more than a share of some column's squared length."""
-    pairs = zip(factor.diagonal().tolist(), matrix.diagonal().tolist(), strict=True)
-    return any(root * root <= share * length for root, length in pairs)
+class DenseInformation(Information):
+    """A matrix that is written out, and factored when that is first needed.
 
-
-def solve(factor: Array, right: Array) -> Array:
-    """Solve a system, given its lower Cholesky factor."""
-    solved: Array = lapack.dpotrs(factor, right, lower=True)[0] if len(factor) else right
-    return solved
-
-
-class Information:
-    """Minus the second derivatives of a log-likelihood, factored when it is first needed.
-
-    If the matrix is not positive definite, one that is and lies near it stands in.
+    If it is not positive definite, one that is and lies near it stands in.
     """
 
     def __init__(self, matrix: Array) -> None:
         self.matrix = matrix
 
     @cached_property
+    def _own_factor(self) -> Array | None:
+        return cholesky(self.matrix)
+
+    @cached_property
     def factor(self) -> Array:
         """The lower Cholesky factor."""
-        return _damped_cholesky(self.matrix)
+        return damped_cholesky(self.matrix) if self._own_factor is None else self._own_factor
+
+    @property
+    def is_definite(self) -> bool:
+        """Whether the matrix itself is positive definite."""
+        return self._own_factor is not None
+
+    @property
+    def logdet(self) -> float:
+        """The logarithm of the determinant."""
+        return 2 * float(np.log(self.factor.diagonal()).sum())
 
     def solve(self, right: Array) -> Array:
         """Multiply by the inverse."""
@@ -85,6 +76,45 @@ class Information:
         inverse = np.add(lower.T, lower, order="C")
         inverse.ravel()[:: len(lower) + 1] = lower.diagonal()
         return inverse
+
+    def inverse_diagonal(self) -> Array:
+        """Return the diagonal of the inverse."""
+        return self.inverse().diagonal()
+
+
+class BorderedInformation(Information):
+    """The matrix ``[[A, B], [Bᵀ, C]]``, where A is of any kind and the border is narrow.
+
+    A is eliminated first, which leaves the dense Schur complement ``C - BᵀA⁻¹B``.
+    """
+
+    def __init__(self, leading: Information, sensitivity: Array, complement: Array) -> None:
+        self.leading = leading
+        self.sensitivity = sensitivity
+        """``A⁻¹B``: how far the best leading parameters fall as each of the others rises."""
+        self.complement = DenseInformation(complement)
+
+    @property
+    def is_definite(self) -> bool:
+        """Whether the whole matrix is positive definite."""
+        return self.leading.is_definite and self.complement.is_definite
+
+    @property
+    def logdet(self) -> float:
+        """The logarithm of the determinant."""
+        return self.leading.logdet + self.complement.logdet
+
+    def solve(self, right: Array) -> Array:
+        """Multiply by the inverse."""
+        first, last = np.split(right, [len(self.sensitivity)])
+        last = self.complement.solve(last - self.sensitivity.T @ first)
+        return np.concatenate([self.leading.solve(first) - self.sensitivity @ last, last])
+
+    def inverse_diagonal(self) -> Array:
+        """Return the diagonal of the inverse."""
+        inverse = self.complement.inverse()
+        carried = ((self.sensitivity @ inverse) * self.sensitivity).sum(axis=1)
+        return np.append(self.leading.inverse_diagonal() + carried, inverse.diagonal())
 
 
 class Constrained:
@@ -103,7 +133,7 @@ class Constrained:
         reduced, mixed = matrix.take(free, 0).take(free, 1), matrix[free, k]
         if ratios.any():
             reduced -= np.outer(ratios, mixed) + np.outer(mixed - matrix[k, k] * ratios, ratios)
-        self.reduced = Information(reduced)
+        self.reduced = DenseInformation(reduced)
 
     def solve(self, right: Array) -> Array:
         """Return the best such move for a gradient."""
@@ -119,49 +149,3 @@ class Constrained:
         move = -self.solve(self.matrix[:, self.pivot])
         move[self.pivot] += 1.0
         return move / float(self.held[self.pivot])
-
-
-def ordered_cholesky(matrix: Array, floor: Array) -> tuple[Array, Array]:
-    """Factor a Gram matrix in column order, passing over each pivot that is not above its floor.
-
-    Returns the lower factor, in which a column that was passed over is zero, and all the pivots.
-    A pivot is the squared length of what the earlier columns leave of a column.
-    """
-    factor = cholesky(matrix)
-    if factor is not None and (factor.diagonal() ** 2 > floor).all():
-        return factor, factor.diagonal() ** 2
-    if len(matrix) == 1:
-        return np.zeros((1, 1)), matrix[0].copy()
-    half = len(matrix) // 2
-    factor = np.zeros_like(matrix)
-    factor[:half, :half], first = ordered_cholesky(matrix[:half, :half], floor[:half])
-    used = np.flatnonzero(factor.diagonal())
-    below = np.zeros((len(matrix) - half, 0))
-    if len(used):
-        below = solve_triangular(factor[np.ix_(used, used)], matrix[used, half:], lower=True).T
-    factor[half:, used] = below
-    rest = matrix[half:, half:] - below @ below.T
-    factor[half:, half:], second = ordered_cholesky(rest, floor[half:])
-    return factor, np.concatenate([first, second])
-
-
-def regress_on_earlier(factor: Array, columns: Indices) -> Array:
-    """Regress some columns on the earlier ones that `ordered_cholesky` used."""
-    used = np.flatnonzero(factor.diagonal())
-    coef = np.zeros((len(factor), len(columns)))
-    if len(used) and len(columns):
-        right = factor[np.ix_(columns, used)].T * (used[:, None] < columns)
-        coef[used] = solve_triangular(factor[np.ix_(used, used)], right, lower=True, trans="T")
-    return coef
-
-
-def square_root(matrix: Array) -> Array:
-    """Return R with ``R @ R.T`` equal to a positive semidefinite matrix, and no column to spare."""
-    size = np.sqrt(matrix.diagonal())
-    factor = cholesky(matrix)
-    if factor is not None and (factor.diagonal() > 1e-6 * size).all():
-        return factor
-    size[size == 0] = 1.0
-    values, vectors = np.linalg.eigh(matrix / size / size[:, None])
-    kept = values > 1e-13
-    return vectors[:, kept] * np.sqrt(values[kept]) * size[:, None]

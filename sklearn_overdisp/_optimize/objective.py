@@ -9,7 +9,7 @@ import numpy as np
 from .._backends.rows import Block, Rows, Span
 from .._records import cached_property, record
 from .._typing import Array
-from .information import Information
+from .information import DenseInformation
 from .model import Model
 from .penalties import ElasticNet, Penalty, Steadying
 
@@ -25,7 +25,7 @@ class Point(NamedTuple):
     """The log-likelihood, less the penalty and the saturated Poisson model's."""
     gradient: Array
     """Without the L1 penalty."""
-    information: Array | None
+    information: DenseInformation | None
     ranges: tuple[Span, ...]
     """The range of each linear predictor."""
 
@@ -75,13 +75,15 @@ class Objective:
         information = model.matrix(self.rows.layout, grams) if second else None
         if self.shrinkage:
             value -= self.penalty.apply(model, params, gradient, information)
-        return Point(params, value, gradient, information, ranges)
+        if information is None:
+            return Point(params, value, gradient, None, ranges)
+        return Point(params, value, gradient, DenseInformation(information), ranges)
 
-    def information(self, params: Array) -> Information:
+    def information(self, params: Array) -> DenseInformation:
         """Return the observed information."""
-        matrix = self(params).information
-        assert matrix is not None
-        return Information(matrix)
+        information = self(params).information
+        assert information is not None
+        return information
 
 
 def _evaluate(model: Model, params: Array, second: bool, block: Block) -> tuple[Any, ...]:

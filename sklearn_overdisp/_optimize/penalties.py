@@ -50,15 +50,15 @@ class ElasticNet:
     def on(self, model: Model, weight: float) -> "Penalty":
         """State the penalty for a model's parameters, and rows of some total weight."""
         bases = model.bases[: len(model.bases) - model.free_theta]
-        quadratics, slopes = {}, None
+        quadratics, l1_weights = {}, None
         if self.ridge:
             ridge = self.ridge * weight * (np.arange(len(bases[0].recipes)) > 0)
             quadratics = {k: basis.restate(ridge) for k, basis in enumerate(bases)}
         if self.lasso:
-            slopes = np.zeros(model.n_coef)
+            l1_weights = np.zeros(model.n_coef)
             for span, basis in zip(model.spans, bases, strict=False):
-                slopes[span] = self.lasso * weight * (basis.slots > 0)
-        return Penalty(quadratics, slopes)
+                l1_weights[span] = self.lasso * weight * (basis.slots > 0)
+        return Penalty(quadratics, l1_weights)
 
 
 @record
@@ -71,9 +71,9 @@ class Steadying:
 
     def on(self, model: Model, weight: float) -> "Penalty":
         """State the penalty for a model's parameters, and rows of some total weight."""
-        own, slopes = self.base.on(model, weight)
+        own, l1_weights = self.base.on(model, weight)
         more = {k: weight * each + own.get(k, 0.0) for k, each in self.curvatures.items()}
-        return Penalty(own | more, slopes)
+        return Penalty(own | more, l1_weights)
 
 
 class Penalty(NamedTuple):
@@ -81,14 +81,18 @@ class Penalty(NamedTuple):
 
     quadratics: dict[int, Array]
     """P, for each predictor that has one."""
-    slopes: Array | None
+    l1_weights: Array | None
     """For each parameter but a constant theta."""
 
     def apply(
         self, model: Model, params: Array, gradient: Array, information: Array | None
     ) -> float:
         """Take the quadratic part into derivatives, in place, and return the whole value."""
-        value = 0.0 if self.slopes is None else float(self.slopes @ np.abs(params[: model.n_coef]))
+        value = (
+            0.0
+            if self.l1_weights is None
+            else float(self.l1_weights @ np.abs(params[: model.n_coef]))
+        )
         for k, matrix in self.quadratics.items():
             span = model.spans[k]
             pull = matrix @ params[span]
@@ -101,6 +105,8 @@ class Penalty(NamedTuple):
     def active(self, params: Array) -> Indices:
         """Return the positions of the parameters that the L1 part does not hold at zero."""
         held = np.zeros(len(params), bool)
-        if self.slopes is not None:
-            held[: len(self.slopes)] = (self.slopes > 0) & (params[: len(self.slopes)] == 0)
+        if self.l1_weights is not None:
+            held[: len(self.l1_weights)] = (self.l1_weights > 0) & (
+                params[: len(self.l1_weights)] == 0
+            )
         return np.flatnonzero(~held)

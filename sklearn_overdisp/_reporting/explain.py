@@ -5,6 +5,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .._inference.covariance import CLUSTERED
 from .._inference.fitted import Fitted
+from .._optimize.convergence import Status
 from .._warnings import DataWarning, RankWarning, SeparationWarning, counted, listing, rounded
 from .latent import boundary_remarks
 
@@ -42,7 +43,7 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
         return [(message, SeparationWarning)]
     if not fitted.converged:
         remedy = "Raise max_iter."
-        if np.isnan(fitted.pearson_chi2):
+        if fitted.status is Status.OVERFLOWED:
             remedy = (
                 "Some row's mean overflows. Look for an extreme value in X, such as 999 standing "
                 "for a missing one."
@@ -52,6 +53,8 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
                 "The data may have too few events for these random effects or smooths, so the "
                 "errors are NaN. Simplify the model, or raise max_iter if that was reached."
             )
+        elif fitted.status is Status.STALLED:
+            remedy = "No step gained anything. Centre and scale the columns, or use fewer terms."
         message = (
             f"The fit stopped after {counted(fitted.n_iter, 'iteration')} without converging, so "
             f"its estimates are not the maximum. {remedy}"

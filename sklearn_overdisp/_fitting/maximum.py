@@ -1,13 +1,14 @@
 """Set up the objective of a specification, and find its maximum."""
 
 from .._backends.rows import Rows
+from .._optimize.convergence import Control
+from .._optimize.newton import Solution
 from .._optimize.objective import Objective
-from .._optimize.solver import Control, Solution
 from .._typing import Array
 from .peaks import search_peaks
 from .specification import Specification
 from .support import Support, find_support
-from .theta import search_theta, search_theta_terms
+from .theta_profile import search_theta, search_theta_terms
 
 
 def set_up(specification: Specification, rows: Rows) -> tuple[Objective, Support]:
@@ -17,7 +18,7 @@ def set_up(specification: Specification, rows: Rows) -> tuple[Objective, Support
     return Objective(support.rows, model, specification.penalty), support
 
 
-def search(
+def find_maximum(
     objective: Objective, sample: Rows | None, control: Control, start: tuple[Array, float] | None
 ) -> Solution:
     """Find the maximum, in the way that the family calls for."""

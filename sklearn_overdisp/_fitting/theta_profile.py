@@ -7,7 +7,7 @@ profile. That can have several peaks, and one may lie at infinity.
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,14 +15,16 @@ from .._backends.rows import Block, Rows
 from .._families.base import CountFamily
 from .._families.poisson import Poisson
 from .._optimize.basis import Basis
-from .._optimize.information import Information
+from .._optimize.convergence import Control, Status
+from .._optimize.directions import Step
+from .._optimize.information import DenseInformation
 from .._optimize.model import Model
+from .._optimize.newton import Solution, maximise
 from .._optimize.objective import Objective, Point
-from .._optimize.solver import Control, Solution, Status, maximise, theta_outside
-from .._optimize.steps import Step
 from .._typing import Array
 from .specification import INTERCEPT_ONLY
 from .starts import second_moments
+from .theta_limits import ceiling, nearest_peak, size_at
 
 # The spacing, in log theta, of the points at which the profile is found.
 _SPACING = 1.0
@@ -39,71 +41,40 @@ class _ProfilePoint(NamedTuple):
     params: Array
     value: float
     slope: float
-    information: Array
-
-
-def _size(objective: Objective, mean: float, log_theta: float) -> float:
-    family = objective.model.family
-    assert isinstance(family, CountFamily)
-    return float(family.size([math.log(mean), log_theta]))
-
-
-def _top(objective: Objective) -> float:
-    """Return the log theta beyond which the profile is, in effect, a parabola in 1 / theta."""
-    totals = objective.rows.totals
-    size = _size(objective, totals.events / totals.weight, 0.0)
-    return math.log(30 * max(totals.counts.high, 1.0) / size)
+    information: DenseInformation
 
 
 def _distance(objective: Objective, first: float, second: float) -> float:
     """Return the log ratio of the variances that two thetas give the count of a typical event."""
     typical = objective.rows.totals.squares / objective.rows.totals.events
-    excess = typical / _size(objective, typical, 0.0)
+    excess = typical / size_at(objective, typical)
     return abs(math.log1p(excess / first) - math.log1p(excess / second))
 
 
-def _excess(family: Any, poisson: Model, coef: Array, block: Block) -> tuple[float, float]:
+def _excess(family: CountFamily, poisson: Model, coef: Array, block: Block) -> tuple[float, float]:
     """Return twice the score and twice the information of 1 / theta, at the Poisson fit."""
     eta, counts = poisson.load(block, coef)[1][0], block.counts
-    mu, size = np.exp(eta), family.size([eta, 0.0])
+    mu = np.exp(eta)
+    size = family.size([eta, 0.0])
     return counts.total(((counts.y - mu) ** 2 - counts.y) / size), counts.total((mu / size) ** 2)
 
 
-def _from_poisson(objective: Objective, coef: Array, control: Control) -> Solution:
-    """Fit the Poisson model, and climb from it if its likelihood rises with 1 / theta."""
-    poisson, unit = objective.with_theta(np.inf), objective.rows.totals.unit
-    # A rough fit settles the matter for most overdispersed data.
-    for tol in (max(float(len(coef)), control.tol), control.tol):
-        fit = maximise(poisson, coef, replace(control, tol=tol))
-        coef = fit.params
-        excess, squares = objective.rows.sum(
-            partial(_excess, objective.model.family, poisson.model, coef)
-        )
-        gain = excess / unit * abs(excess / squares) / 4
-        if gain > (10.0 if tol > control.tol else 1e-12):
-            theta = max(squares / excess, _LEAST_START)
-            # Under a lasso the rough fit can look overdispersed when the exact one is not.
-            stop = theta_outside(-np.inf, _top(objective)) if tol > control.tol else None
-            climb = maximise(objective, np.append(coef, math.log(theta)), control, stop=stop)
-            if climb.status is not Status.STOPPED:
-                return climb
-    return fit
-
-
-def nearest_peak(
-    objective: Objective, coef: Array, theta: float, control: Control, guess: Array | None = None
+def climb_from(
+    objective: Objective,
+    coef: Array,
+    theta: float,
+    control: Control,
+    guess: DenseInformation | None = None,
 ) -> Solution:
-    """Climb to the nearest peak, whose theta may be infinite."""
-    if not objective.model.constant_theta:
-        return maximise(objective, coef, control, guess=guess)
-    top = _top(objective)
-    if math.log(theta) < top:
-        start = np.append(coef, math.log(theta))
-        fit = maximise(objective, start, control, guess=guess, stop=theta_outside(-np.inf, top))
-        if fit.status is not Status.STOPPED:
-            return fit
-        coef = fit.coef
-    return _from_poisson(objective, coef, control)
+    """Climb to the nearest peak. In place of an infinite theta, start from its moment estimate."""
+    if objective.model.constant_theta and math.log(theta) >= ceiling(objective):
+        poisson = objective.with_theta(np.inf)
+        coef = maximise(poisson, coef, replace(control, tol=max(len(coef), control.tol))).params
+        moments = partial(_excess, objective.model.family.count, poisson.model, coef)
+        score, information = objective.rows.sum(moments)
+        theta = max(information / score, _LEAST_START) if score > 0 else np.inf
+        guess = None
+    return nearest_peak(objective, coef, theta, control, guess)
 
 
 def _nothing_beyond(fit: Solution, at: _ProfilePoint, way: int, bar: float) -> bool:
@@ -135,7 +106,7 @@ def find_peaks(
     """Follow the profile both ways from a peak, and return those within ``slack`` of the best."""
     if not (first.converged and objective.model.constant_theta):
         return [first]
-    peaks, top, unit = [first], _top(objective), objective.rows.totals.unit
+    peaks, top, unit = [first], ceiling(objective), objective.rows.totals.unit
     rough = Control(max(1e-2, control.tol), control.max_iter)
     level = min(math.log(first.theta), top)
     summit = _ProfilePoint(np.append(first.coef, level), first.value, 0.0, first.information)
@@ -150,9 +121,9 @@ def find_peaks(
         for _ in range(200):
             bar = max(peak.value for peak in peaks) - slack
             start, guess = last.params + way * _SPACING * only_theta, None
-            if objective.rows.gram_cost > 3 and len(last.information) == len(start):
+            if objective.rows.gram_cost > 3 and len(last.information.matrix) == len(start):
                 change = _distance(objective, *np.exp([start[-1], last.params[-1]]))
-                guess = last.information * np.exp(way * change)
+                guess = DenseInformation(last.information.matrix * np.exp(way * change))
             fit = maximise(objective, start, rough, guess=guess, fixed=only_theta, stop=is_hopeless)
             if fit.status is Status.STOPPED:  # Its next step foretells the profile well enough.
                 fit = fit._replace(status=Status.CONVERGED)
@@ -166,7 +137,7 @@ def find_peaks(
                 break
             if way > 0 and at.params[-1] >= top:
                 if at.slope > 0:
-                    peaks.append(_from_poisson(objective, fit.coef, control))
+                    peaks.append(climb_from(objective, fit.coef, np.inf, control))
                 break
             last = at
     if len(peaks) == 1:
@@ -185,21 +156,23 @@ def search_theta(
     """Find the global maximum. A subsample gives a start, and a view of theta's profile."""
     coef, theta = start or (objective.origin, np.inf)
     if sample is None:
-        return find_peaks(objective, nearest_peak(objective, coef, theta, control), control)[0]
+        return find_peaks(objective, climb_from(objective, coef, theta, control), control)[0]
 
     control.say(f"starting from a subsample of {sample.totals.n_rows:,} rows")
     small, rough, guess = replace(objective, rows=sample), Control(0.02 * len(coef)), None
     doubt = 5 * sample.totals.weight / np.sqrt(sample.totals.n_rows)
-    best, *others = find_peaks(small, nearest_peak(small, coef, theta, rough), rough, doubt)
+    best, *others = find_peaks(small, climb_from(small, coef, theta, rough), rough, doubt)
     if best.converged and start is None:
         coef, theta = best.coef, best.theta
     free = objective.model.constant_theta
     if best.converged and (not free or np.isfinite(theta) == np.isfinite(best.theta)):
         guess = best.information
         if best.point.information is None:  # It dates from early in the climb.
-            guess = best.objective.information(best.params).matrix
-        guess = guess * (objective.rows.totals.weight / sample.totals.weight)
-    fit = nearest_peak(objective, coef, theta, control, guess)
+            guess = best.objective.information(best.params)
+        guess = DenseInformation(
+            guess.matrix * (objective.rows.totals.weight / sample.totals.weight)
+        )
+    fit = climb_from(objective, coef, theta, control, guess)
     # A few large counts that the subsample lacks can make a peak of their own.
     whole, part = (each.totals.squares / each.totals.weight for each in (objective.rows, sample))
     doubtful = others or not 0.5 < whole / part < 2
@@ -221,8 +194,8 @@ def search_theta_terms(objective: Objective, sample: Rows | None, control: Contr
     means = objective.rows.sum(
         lambda b: own.products(b.design.load(own.recipes), b.counts, [np.ones(len(b.offset))])
     )
-    one = Information(moments).solve(means / objective.rows.totals.weight)
-    levels = [min(math.log(first.theta), _top(objective))]
+    one = DenseInformation(moments).solve(means / objective.rows.totals.weight)
+    levels = [min(math.log(first.theta), ceiling(objective))]
     levels += [0.0] if levels[0] > math.log(10) else []
     exact = replace(control, reuse=False)
     fits = [maximise(objective, np.append(first.coef, level * one), exact) for level in levels]
