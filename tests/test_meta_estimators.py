@@ -16,7 +16,7 @@ from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.metrics import make_scorer, mean_absolute_error
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils.validation import has_fit_parameter
 
@@ -106,6 +106,14 @@ def test_a_selector_cannot_read_a_factors_coefficients_by_position(data, selecto
         ExposureRegressor(model, **EXPOSED).fit(X[["age", "income", "exposure"]], y)
 
 
+def test_a_selector_may_follow_an_encoder_inside_a_search(data):
+    encoder = make_column_transformer((OneHotEncoder(drop="first"), ["region"]), sparse_threshold=0)
+    steps = make_pipeline(encoder, RFE(PoissonCountRegressor()))
+    search = GridSearchCV(steps, {"rfe__n_features_to_select": [2]}, cv=2)
+    model = ExposureRegressor(search, **EXPOSED).fit(*data)
+    assert list(model.best_estimator_[-1].support_) == [True, True, False]  # West is as east is.
+
+
 class Recorder(RegressorMixin, BaseEstimator):
     def fit(self, X, y, sample_weight=None, eval_set=None, eval_sample_weight=None, **others):
         self.seen_ = *eval_set[0], eval_sample_weight[0]
@@ -131,6 +139,11 @@ def test_a_validation_set_becomes_rates(rows):
     model = ExposureRegressor(booster, **EXPOSED).fit(
         X[:300], y[:300], X_val=X[300:], y_val=y[300:]
     )
+    with sklearn.config_context(enable_metadata_routing=True):
+        requesting = sklearn.clone(booster).set_fit_request(X_val=True, y_val=True)
+        routed = ExposureRegressor(requesting, **EXPOSED)
+        routed.fit(X[:300], y[:300], X_val=X[300:], y_val=y[300:])
+    assert_allclose(routed.validation_score_, model.validation_score_)
     X, rates = X[["age"]], y / years
     held = {"X_val": X[300:], "y_val": rates[300:], "sample_weight_val": years[300:]}
     booster.fit(X[:300], rates[:300], years[:300], **held)
@@ -138,7 +151,7 @@ def test_a_validation_set_becomes_rates(rows):
 
 
 def plain_callable(model, X, y):
-    return -np.abs(model.predict(X) - y).mean() - 1e-3 * np.abs(model.coef_).sum()
+    return -(y - model.predict(X)).abs().mean() - 1e-3 * model.alpha * np.abs(model.coef_).sum()
 
 
 @pytest.mark.parametrize("scoring", [log_score, "neg_mean_absolute_error", plain_callable])
@@ -190,6 +203,13 @@ def test_the_search_routes_metadata_as_a_grid_search_does(data, to_fit, to_score
         )
     assert_allclose(ours["test_score"], grid["test_score"], 1e-6)
     assert_allclose(ours["estimator"][0].best_score_, grid["estimator"][0].best_score_, 1e-6)
+
+
+def test_a_scorer_that_takes_no_weights_is_used_without_them(data):
+    model = NegBinRegressor(weight_kind="prior", **EXPOSED)
+    search = PenaltySearchCV(model, alphas=[0.1], scoring="neg_max_error")
+    with pytest.warns(UserWarning, match="takes no sample_weight"):
+        assert search.fit(*data, 1 + np.arange(400) % 2).best_score_ < 0
 
 
 def test_the_search_refuses_metadata_that_nothing_requests(data):

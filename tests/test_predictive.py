@@ -43,6 +43,7 @@ def test_expectations_sum_over_all_counts(estimator, formula):
     assert_allclose(found.expect(lambda k: k > 2000), found.sf(2000), 1e-4, 1e-20)
     assert_allclose(found.expect(lb=3, ub=1500), p[:, 3:1501] @ k[3:1501], 1e-7)
     assert_allclose(found.expect(lb=1, conditional=True), p @ k / (1 - p[:, 0]), 1e-6)
+    assert_allclose(found.expect(lambda k: k % 3 == 1), p[:, 1::3].sum(axis=1), 1e-7)
     for order in (3, 4, 6):
         assert_allclose(found.moment(order), p @ k**order, 1e-6)
     assert_allclose(found.entropy(), stats.entropy(p, axis=1), 1e-6)

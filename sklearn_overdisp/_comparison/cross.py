@@ -1,5 +1,6 @@
 """Compare any regressors on the same folds."""
 
+import re
 import warnings
 from collections.abc import Mapping
 from numbers import Integral
@@ -18,7 +19,7 @@ from .._estimators.steps import nested, responses, unwrap
 from .._inference.results import noted
 from .._inference.scores import unit_deviances
 from .._typing import Array, Data, Indices
-from .._warnings import listing
+from .._warnings import RankWarning, listing
 from .held_out import (
     Predictor,
     named_exposure,
@@ -55,6 +56,7 @@ def _one_fold(
     number: int,
     fold: tuple[Indices, Indices],
     groups: Any,
+    hidden: list[str],
 ) -> tuple[dict[str, Array], Array | None]:
     """Return the held-out rows' results and, from the first fold, the model's exposure for all."""
     train, test = fold
@@ -62,7 +64,10 @@ def _one_fold(
         given = {} if weight is None else {_keyword(model, "sample_weight"): weight[train]}
         if groups is not None and _splits_by_group(model):
             given[_keyword(model, "groups")] = groups[train]
-        model = clone(model).fit(select(X, train), y[train], **given)
+        with warnings.catch_warnings():
+            for response in hidden:
+                warnings.filterwarnings("ignore", re.escape(f"{response!r} left out"), RankWarning)
+            model = clone(model).fit(select(X, train), y[train], **given)
         X_test = select(X, test)
         mean = predict_mean(model, X_test, len(test))
         rows = predict_rows(Predictor.of(model, X_test), mean, y[test])
@@ -180,7 +185,7 @@ def cross_compare(
     tasks = [(name, number) for name in models for number in range(len(folds))]
     fitted_weight = None if sample_weight is None else weight
     results = Parallel(n_jobs, return_as="generator")(
-        delayed(_one_fold)(name, models[name], X, y, fitted_weight, k, folds[k], groups)
+        delayed(_one_fold)(name, models[name], X, y, fitted_weight, k, folds[k], groups, left_sides)
         for name, k in tasks
     )
     pieces: dict[Any, list[dict[str, Array]]] = {name: [] for name in models}

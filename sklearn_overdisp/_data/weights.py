@@ -92,8 +92,8 @@ def _refuse_large(clues: WeightClues, exposed: bool) -> None:
         "row as that many, and shrink every error. Say what the weights are:\n"
         f"{as_exposure}"
         "- The number of repeated rows: set weight_kind='frequency'.\n"
-        "- Sampling weights of a survey: set weight_kind='prior' and cov_type='HC1', and pass "
-        "weights / weights.mean().\n"
+        "- Sampling weights of a survey: pass weights / weights.mean(), and set weight_kind='prior'. "
+        "Set cov_type='HC1' too, unless the model has random effects or smooths.\n"
         "- Precisions, as R's weights= are: set weight_kind='prior'."
     )
 
@@ -125,10 +125,11 @@ def read_weights(kind: str, clues: WeightClues | None, exposed: bool) -> tuple[s
         )
     if clues.whole_products and not clues.whole_where_events:
         return "exposure", ""
+    if clues.whole_y or clues.are_bootstrap:
+        _refuse_large(clues, exposed)
     if clues.are_bootstrap:
         return "prior", ""
     if clues.whole_y:
-        _refuse_large(clues, exposed)
         return "prior", (
             "sample_weight was read as prior weights (R's weights=), since y holds whole counts. "
             "It is not an exposure. If it is a population or a time at risk, pass it as exposure= "

@@ -22,6 +22,7 @@ from .base import CountModel
 from .requests import WEIGHT, requested, requested_name, routing_is_on
 from .search import PenaltySearchCV
 from .steps import nested, transformers, unwrap
+from .validation import VALIDATION_WEIGHTS
 
 # The name under which a scaler gets the user's weights, while regressors get the exposure.
 _ROW_WEIGHT = "row_weight"
@@ -96,7 +97,8 @@ def fit_to_rates(
         exposure = exposure * weight
     others = {key: value for key, value in metadata.items() if key not in (WEIGHT, name)}
     if routing_is_on() or not last:
-        others = requested(estimator, "fit", others)
+        own_weights = {k: others[k] for k in VALIDATION_WEIGHTS if last and k in others}
+        others = requested(estimator, "fit", others) | own_weights
     routed = not has_fit_parameter(estimator, WEIGHT) and _supports_routing(estimator)
     if routed:
         others |= _set_requests(estimator, regressors, metadata)
@@ -113,6 +115,15 @@ def fit_to_rates(
     return result
 
 
+def _factors_reaching(estimator: Any, X: Data) -> list[tuple[str, Coded]]:
+    """Return X's factors, unless a pipeline within the estimator may encode them first."""
+    if any(isinstance(each, Pipeline) for each in nested(estimator)):
+        return []
+    table = read_table(X)
+    columns = zip(table.names, table.columns or (), strict=False)
+    return [(n, c) for n, c in columns if isinstance(c, Coded) and c.kind != "boolean"]
+
+
 def _refuse_misread_coefficients(estimator: Any, X: Data) -> None:
     """Raise if a selector would wrongly take ``coef_`` to have one entry for each column."""
     for selector in nested(estimator):
@@ -122,11 +133,10 @@ def _refuse_misread_coefficients(estimator: Any, X: Data) -> None:
         model = model.estimator if isinstance(model, PenaltySearchCV) else model
         if not isinstance(model, CountModel):
             continue
-        table, cause = read_table(X), ""
-        for name, column in zip(table.names, table.columns or (), strict=False):
-            if isinstance(column, Coded) and column.kind != "boolean":
-                has_one_coefficient = len(np.unique(column.codes)) == 2 and model.fit_intercept
-                cause = cause if has_one_coefficient else f"{name!r} is a factor"
+        cause = ""
+        for name, column in _factors_reaching(estimator, X):
+            if len(np.unique(column.codes)) != 2 or not model.fit_intercept:
+                cause = f"{name!r} is a factor"
         if model.formula is not None or model.cluster is not None:
             cause = f"{type(model).__name__} has a formula or a cluster column"
         if cause:

@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse, stats
 from sklearn import config_context
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin, clone
@@ -33,7 +34,7 @@ from .._inference.scores import Deviances
 from .._optimize.newton import Solution
 from .._optimize.penalties import ElasticNet
 from .._typing import Array, Data, Indices
-from .._warnings import counted, listing, warn
+from .._warnings import DataWarning, counted, listing, warn
 from .base import CountModel, check_number, forget_fit, is_large, refuse_latent
 from .counts import NegBinRegressor
 from .path import listed_alphas
@@ -53,7 +54,7 @@ class WithExposure(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.model, self.vectors = model, vectors
 
     def __getattr__(self, name: str) -> Any:
-        if name == "_quasi" or (name.endswith("_") and not name.startswith("_")):
+        if name != "model" and not name.startswith("__"):
             return getattr(self.model, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
@@ -79,6 +80,8 @@ def _rows_of(values: Data, rows: Indices) -> Data:
     return (
         select(as_matrix(values), rows)
         if is_frame(values) or np.ndim(values) == 2 or sparse.issparse(values)
+        else values.iloc[rows]
+        if isinstance(values, pd.Series)
         else np.asarray(values)[rows]
     )
 
@@ -340,7 +343,11 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
         """
         check_is_fitted(self)
         model = self.best_estimator_
-        metadata = self._metadata("score", {WEIGHT: sample_weight}, params)
+        named = {WEIGHT: sample_weight, "exposure": exposure, "offset": offset}
+        metadata = self._metadata("score", named, params)
+        exposure, offset = (
+            routed(model, "score", metadata, role) for role in ("exposure", "offset")
+        )
         weight = routed(self.scorer_, "score", metadata, WEIGHT)
         if self.scoring is None:
             return float(model.score(X, y, weight, exposure=exposure, offset=offset))
@@ -394,9 +401,10 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
                 alphas,
                 replace(control, report=None),
             )
-            for solution, in_full in path:
+            for alpha, (solution, in_full) in zip(alphas.tolist(), path, strict=True):
                 failed += not solution.converged
                 if judge is None or self.scoring is not None:
+                    model.set_params(alpha=alpha)
                     model._keep(model._conclude(training, in_full()), X_train)
                 judge = judge or _HeldOut(model, X_test, test)
                 scores.append(
@@ -431,7 +439,7 @@ class _HeldOut:
     """A fold's test rows, read once for all the penalties."""
 
     def __init__(self, model: CountModel, X: Data, given: dict[str, Data]) -> None:
-        self._X = X
+        self._X, self._given_y = X, given["y"]
         fitted, chunk = model._read(X, given)
         self._rows, self._y = new_rows(fitted, chunk), chunk.vectors["y"]
         self._design, self._weight = self._rows.design.load(), chunk.vectors.get("sample_weight")
@@ -470,4 +478,11 @@ class _HeldOut:
         takes_weights = any(p.name == WEIGHT or p.kind == p.VAR_KEYWORD for p in parameters)
         weights = {WEIGHT: self._weight} if takes_weights and self._weight is not None else {}
         with config_context(enable_metadata_routing=False):
-            return float(scorer(judged, self._X, self._y, **weights))
+            y = self._y if isinstance(self._given_y, str) else self._given_y
+            try:
+                return float(scorer(judged, self._X, y, **weights))
+            except TypeError as error:  # Nothing public says whether a scorer's metric takes them.
+                if not (weights and WEIGHT in str(error)):
+                    raise
+            warn(f"{scorer} takes no sample_weight, so its scores are unweighted.", DataWarning)
+            return float(scorer(judged, self._X, y))

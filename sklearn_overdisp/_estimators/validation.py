@@ -10,6 +10,7 @@ from .._typing import Array, Data
 
 # What LightGBM and XGBoost call the weights of their eval_set.
 _EVAL_WEIGHTS = "eval_sample_weight", "sample_weight_eval_set"
+VALIDATION_WEIGHTS = "sample_weight_val", *_EVAL_WEIGHTS
 _VALIDATION_SETS = "X_val", "eval_set", "eval_X", "validation_data"
 
 Converter = Callable[[Data], tuple[Data, dict[str, Data]]]

@@ -19,6 +19,8 @@ _AS_POISSON = 1e12
 LARGEST_DRAW = 2.0**62
 # A sum stops once its last terms, and the chance of any larger count, are below this share.
 _NEGLIGIBLE = 1e-14
+# Beyond this many counts, each term of a sum stands for a narrow band of its neighbours.
+_EXACT_TERMS = 2**20
 _BATCH_ITEMS = 200_000
 TOO_LARGE = (
     "Some counts would be too large to hold as integers. Their rows lie far outside the data that "
@@ -86,9 +88,6 @@ class CountDistribution(stats.rv_discrete):  # type: ignore[misc]
     SciPy's own sums stop at the first run of small terms, or after 1,000 of them.
     """
 
-    _n_exact_terms = 2**20
-    """Beyond this many counts, each term of a sum stands for a narrow band of its neighbours."""
-
     def expect(
         self,
         func: Callable[[Array], Any] | None = None,
@@ -114,6 +113,10 @@ class CountDistribution(stats.rv_discrete):  # type: ignore[misc]
         """Return each row's entropy."""
         return self._sum(lambda k, chance: entr(chance), args, 0.0, np.inf)
 
+    def _pmf_of_runs(self, k: Array, *shapes: Array) -> Array:
+        """Return the probabilities of evenly spaced counts, a run of them in each row."""
+        return np.asarray(self.pmf(k, *shapes))
+
     def _sum(
         self, term: Callable[[Array, Array], Array], args: tuple[Any, ...], first: Any, last: Any
     ) -> Any:
@@ -127,11 +130,11 @@ class CountDistribution(stats.rv_discrete):  # type: ignore[misc]
         total, size = np.zeros((2, len(start)))
         rows, done = np.arange(len(start)), 0.0
         while len(rows):
-            n_terms = int(min(max(done, 64), self._n_exact_terms / 4, _BATCH_ITEMS / len(rows) + 8))
-            width = 2 * (done // self._n_exact_terms) + 1
+            n_terms = int(min(max(done, 64), _EXACT_TERMS / 4, _BATCH_ITEMS / len(rows) + 8))
+            width = 2 * (done // _EXACT_TERMS) + 1
             k = start[rows, None] + done + width * np.arange(n_terms) + width // 2
             own = [each[rows, None] for each in shapes]
-            chance = np.where(k <= last[rows, None], self.pmf(k, *own), 0.0)
+            chance = np.where(k <= last[rows, None], self._pmf_of_runs(k, *own), 0.0)
             with np.errstate(all="ignore"):
                 terms = width * np.reshape(term(k.ravel(), chance.ravel()), k.shape)
             terms[chance == 0] = 0.0

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
+from scipy.interpolate import CubicSpline
 from scipy.special import logsumexp, softmax
 
 from .._records import record
@@ -20,6 +21,7 @@ _NODES = np.arange(-8.0, 12.01, 0.25)
 _LOG_WEIGHTS = -(_NODES**2) / 2 - logsumexp(-(_NODES**2) / 2)
 # The spacing of the nodes for a probability, on the scale of arcsinh.
 _SPACING = 0.15
+_RUN_NODES = 128
 _BATCH_ITEMS = 500_000
 
 
@@ -92,7 +94,6 @@ class _Mixture(CountDistribution):
     """The distribution of a count in a new group."""
 
     family: Family
-    _n_exact_terms = 2**12  # Each probability is an integral.
 
     def _argcheck(self, *etas: Array) -> Any:
         return etas[-1] >= 0
@@ -132,6 +133,14 @@ class _Mixture(CountDistribution):
 
     def _logpmf(self, k: Array, *etas: Array) -> Array:
         return self._mixed("logpmf", k, *etas).reshape(np.broadcast(k, *etas).shape)
+
+    def _pmf_of_runs(self, k: Array, *etas: Array) -> Array:
+        """Interpolate within a long run, since each probability is an integral."""
+        if k.shape[1] <= _RUN_NODES:
+            return super()._pmf_of_runs(k, *etas)
+        nodes = np.linspace(0, k.shape[1] - 1, _RUN_NODES).round().astype(int)
+        logs = np.nan_to_num(self.logpmf(k[:, nodes], *etas), neginf=-1e3, nan=-1e3)
+        return np.asarray(np.exp(CubicSpline(nodes, logs, axis=1)(np.arange(k.shape[1]))))
 
     def _cdf(self, k: Array, *etas: Array) -> Array:
         return np.exp(self._mixed("cdf", k, *etas)).reshape(np.broadcast(k, *etas).shape)

@@ -19,8 +19,8 @@ _ABSURD = math.log(100)
 _TO_BLAME = math.log(2)
 # The blame is judged on this many of the worst rows, among this many of their furthest columns.
 _MOST_ROWS, _MOST_COLUMNS = 200, 30
-# A log rate below this is that of a separated row, which is 0 whatever the other terms are.
-_VANISHED = -20.0
+# A log rate this far below the lowest fitted one is a separated row's, whatever the other terms are.
+_VANISHED = 15.0
 
 
 def log_rate_excess(fitted: Fitted, log_mean: Array, offset: Array | None) -> Array | None:
@@ -94,19 +94,24 @@ def _involves_a_factor(fitted: Fitted, slots: Any) -> bool:
     return any((t.factor or t.factor_labels) and np.isin(t.slots, slots).any() for t in terms)
 
 
-def check_estimable(fitted: Fitted, design: Design, needed: Mask | None, within: str = "") -> None:
+def check_estimable(
+    fitted: Fitted, design: Design, needed: Mask | None, within: str = "", mean_only: bool = False
+) -> None:
     """Report rows whose prediction depends on which terms the fit left out as redundant."""
     handle_unknown = fitted.schema.handle_unknown
     if handle_unknown == "average":
         return
     for k, part in enumerate(fitted.linear_parts):
-        if not part.ties.size or fitted.specified.parts[k].name == "theta":
+        if not part.ties.size or (mean_only and fitted.specified.parts[k].name == "theta"):
             continue
         rows, ties = along_ties(fitted, design, k)
         if not len(rows):
             continue
         with np.errstate(all="ignore"):
-            matters = fitted.log_mean(NewRows(design.take(rows), None)) > _VANISHED
+            matters = (
+                fitted.log_mean(NewRows(design.take(rows), None))
+                > (fitted.log_rates or [0.0])[0] - _VANISHED
+            )
         matters &= True if needed is None else needed[rows]
         if not matters.any():
             continue

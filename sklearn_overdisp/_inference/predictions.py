@@ -115,7 +115,7 @@ def expected_counts(fitted: Fitted, chunk: Chunk, within: str = "") -> Array:
     finite, absurd = zip(*for_each(work, spans), strict=True)
     if shows and not all(finite):
         find_faults(fitted, chunk).raise_first(within)
-    check_estimable(fitted, design, chunk.kept, within)
+    check_estimable(fitted, design, chunk.kept, within, mean_only=True)
     if any(absurd):
         warn_of_extrapolation(fitted, table, excess, within)
     return result
