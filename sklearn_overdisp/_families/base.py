@@ -1,17 +1,14 @@
-"""What a family of distributions has to supply, and what all negative binomials share."""
+"""What a family of distributions has to supply."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from .._records import record
 from .._typing import Array, Mask
-from . import special
 from .counts import Counts
-from .distributions import negative_binomial, negbin_cumulants
 
 Etas = Sequence[Any]
 """The linear predictor of each parameter: an array, or one number for a constant theta."""
@@ -80,20 +77,13 @@ class Part(NamedTuple):
     note: str = ""
     """What a reader of its table has to know."""
 
-    def offset(self, log_exposure: Array | None, zero_offset: Array | None) -> Any:
-        """Return its offset, given the exposure's and what a formula adds in a zero part."""
-        own = log_exposure if self.exposed and log_exposure is not None else 0.0
-        return own + zero_offset if self.name == "zero" and zero_offset is not None else own
 
-
-MEAN, THETA = (
-    Part("mean", exposed=True, zeros_go=-1),
-    Part(
-        "theta",
-        label="theta model",
-        ratio="theta_ratio",
-        note="Ratios of theta. Above 1 means less overdispersion.",
-    ),
+MEAN = Part("mean", exposed=True, zeros_go=-1)
+THETA = Part(
+    "theta",
+    label="theta model",
+    ratio="theta_ratio",
+    note="Ratios of theta. Above 1 means less overdispersion.",
 )
 
 
@@ -133,6 +123,11 @@ class Family(ABC):
         return False
 
     @property
+    def has_free_dispersion(self) -> bool:
+        """Whether Pearson's statistic scales the variance, so that there is no likelihood."""
+        return False
+
+    @property
     def is_glm(self) -> bool:
         """Whether holding theta gives a generalised linear model.
 
@@ -148,7 +143,7 @@ class Family(ABC):
 
     @property
     def starts(self) -> tuple[Start, ...]:
-        """Where to climb from; nowhere if a search along theta finds every peak."""
+        """Where to climb from, if there is a zero part. Otherwise theta's profile is searched."""
         return ()
 
     @property
@@ -207,7 +202,7 @@ class Family(ABC):
 
 @record
 class CountFamily(Family):
-    """A negative binomial with the variance ``mu + mu**2 / size``, for some size of each row."""
+    """A distribution with a mean and, unless it is Poisson's, a theta that narrows it to that."""
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -226,7 +221,7 @@ class CountFamily(Family):
 
     @abstractmethod
     def size(self, etas: Etas) -> Any:
-        """Return the size, which is infinite for a Poisson count."""
+        """Return what makes the variance ``mu + mu**2 / size``: infinity for a Poisson count."""
 
     @abstractmethod
     def log_zero(self, etas: Etas, in_theta: bool) -> Derivatives:
@@ -236,9 +231,9 @@ class CountFamily(Family):
     def fisher(self, etas: Etas) -> dict[tuple[int, int], Any]:
         """Return the expected values of each row's curvatures."""
 
+    @abstractmethod
     def half_deviance(self, y: Array, etas: Etas) -> Array:
         """Return how far each row's log-probability is below the best that any mean gives it."""
-        return special.half_deviance(y, etas[0], self.size(etas))
 
     def best_loglike(self, counts: Counts, etas: Etas) -> float:
         """Return the most that `derivatives` could give as the log-likelihood, at this theta."""
@@ -265,33 +260,12 @@ class CountFamily(Family):
         """Return the variance, given the expected count too."""
         return np.asarray(mean * (1 + mean / self.size(etas)))
 
-    def cumulants(self, etas: Etas) -> tuple[Array, Array, Array]:
-        """Return the variance, and the third and fourth cumulants."""
-        return negbin_cumulants(np.exp(etas[0]), self.size(etas))
-
-    def distribution(self, etas: Etas) -> Any:
-        """Return the frozen SciPy distribution of each row's count."""
-        with np.errstate(over="ignore"):
-            return negative_binomial(np.exp(etas[0]), self.size(etas))
-
-    def count_quantiles(self, etas: Etas, chances: Array, error: Array, scale: float) -> Array:
-        """Return quantiles of the negative binomial that adds the estimated mean's variance."""
-        with np.errstate(all="ignore"):
-            mu = np.exp(etas[0])
-            spread = scale * self.variance(etas, mu) + (mu * error) ** 2 * (1 + 1 / self.size(etas))
-            size = np.where(spread > mu, mu**2 / (spread - mu), np.inf)
-            result = negative_binomial.ppf(chances, mu, size)
-            if not scale >= 1:  # No negative binomial has a variance below its mean.
-                narrow = np.round(stats.gamma.ppf(chances, mu**2 / spread, scale=spread / mu))
-                result = np.where(spread >= mu, result, narrow)
-            return np.where(mu > 0, result, 0.0)
-
     def certainty(self, y: Array, etas: Etas, k: int) -> tuple[Mask, Array] | None:
         """Mark the rows whose modelled theta is in effect infinite, or 0 for a sure zero."""
         if not k:
             return None
         mu, size = np.exp(etas[0]), self.size(etas)
-        sure_zero = (y == 0) & (size * np.log1p(mu / size) < CERTAIN * np.minimum(mu, 1.0))
+        sure_zero = (y == 0) & (-self.log_zero(etas, False).loglike < CERTAIN * np.minimum(mu, 1.0))
         return y >= 0, 1.0 * (np.maximum(y, mu) < CERTAIN * size) - sure_zero
 
     def boundary(self, k: int, side: int, everywhere: bool) -> str:

@@ -11,14 +11,18 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from .._typing import Array
-from .distributions import negative_binomial, zero_modified
+from .distributions import ZeroModifiedDistribution, negative_binomial, poisson
+from .lognormal import Mixture
 
 # The spacing, in log tan(t / 2), of the trapezoid rule, and how far it reaches beyond the bulk.
-_STEP, _REACH = 0.2, 22.0
+_STEP = 0.2
+_REACH = 22.0
 # Beyond this factor on the positive counts, E min(X, X') is found without a subtraction.
 _LARGE_LIFT = 10.0
 _AS_POISSON = 1e100
-_TERMS, _TAIL = 30, 1e-6
+# A sum takes this many counts one by one, and leaves out a tail this small.
+_TERMS = 30
+_TAIL = 1e-6
 
 
 def _integral(integrand: Callable[[float], Array], spread: Array) -> Array:
@@ -95,16 +99,20 @@ def _by_summing(dist: Any, shapes: list[Array], y: Array) -> Array:
 
 def crps(distribution: Any, y: Array) -> Array:
     """Score each count under a frozen distribution from `Family.distribution`."""
-    if distribution.dist.name == zero_modified.name:
-        positive, mu, size = distribution.args
-        return negbin_crps(y, mu, size, positive / negative_binomial.sf(0, mu, size))
-    if distribution.dist.name == "lognormal_mixture":
-        shapes, result = np.broadcast_arrays(*distribution.args), np.empty(len(y))
-        new = shapes[-1] > 0
-        result[new] = _by_summing(distribution.dist, [each[new] for each in shapes], y[new])
+    dist, shapes = distribution.dist, list(np.broadcast_arrays(*distribution.args))
+    if isinstance(dist, Mixture):
+        result, new = np.empty(len(y)), shapes[-1] > 0
+        result[new] = _by_summing(dist, [each[new] for each in shapes], y[new])
         if not new.all():
-            known = distribution.dist.family.distribution([each[~new] for each in shapes[:-1]])
+            known = dist.family.distribution([each[~new] for each in shapes[:-1]])
             result[~new] = crps(known, y[~new])
         return result
-    mu, *size = distribution.args
-    return negbin_crps(y, mu, size[0] if size else np.inf)
+    count, own = dist, shapes
+    lift: Any = 1.0
+    if isinstance(dist, ZeroModifiedDistribution):
+        count, own, lift = dist.count, shapes[1:], dist.lift(*shapes)
+    if isinstance(count, type(poisson)):
+        return negbin_crps(y, own[0], np.inf, lift)
+    if isinstance(count, type(negative_binomial)):
+        return negbin_crps(y, own[0], own[1], lift)
+    return _by_summing(dist, shapes, y)

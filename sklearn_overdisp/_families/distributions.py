@@ -230,38 +230,50 @@ class _Poisson(CountDistribution):
         return _negbin_moment(int(order), mu, np.inf)
 
 
-class _ZeroModified(CountDistribution):
-    """A negative binomial whose chance of a positive count is changed to ``positive``."""
+class ZeroModifiedDistribution(CountDistribution):
+    """Another distribution, whose chance of a positive count is changed to ``positive``."""
 
-    def _argcheck(self, positive: Array, mu: Array, theta: Array) -> Any:
-        return (positive >= 0) & (positive <= 1) & (mu > 0) & (theta > 0)
+    count: Any
+    """That distribution. Its shapes follow ``positive``."""
 
-    def _lift(self, positive: Array, mu: Array, theta: Array) -> Array:
-        return np.asarray(positive / _tail(np.zeros(1), mu, theta, upper=True))
+    def _argcheck(self, positive: Array, *shapes: Array) -> Any:
+        return (positive >= 0) & (positive <= 1) & np.isfinite(shapes[0])
 
-    def _logpmf(self, k: Array, positive: Array, mu: Array, theta: Array) -> Array:
+    def lift(self, positive: Array, *shapes: Array) -> Array:
+        """Return the factor on the chances of the positive counts."""
+        positive, *broadcast = np.broadcast_arrays(positive, *shapes)
+        return np.asarray(positive / self.count._sf(np.zeros(positive.shape), *broadcast))
+
+    def _logpmf(self, k: Array, positive: Array, *shapes: Array) -> Array:
         with np.errstate(divide="ignore"):
-            events = _log_pmf(k, mu, theta) + np.log(self._lift(positive, mu, theta))
+            events = self.count._logpmf(k, *shapes) + np.log(self.lift(positive, *shapes))
             return np.where(k > 0, events, np.log1p(-positive))
 
-    def _sf(self, k: Array, positive: Array, mu: Array, theta: Array) -> Array:
-        return self._lift(positive, mu, theta) * _tail(k, mu, theta, upper=True)
+    def _sf(self, k: Array, positive: Array, *shapes: Array) -> Array:
+        return np.asarray(self.lift(positive, *shapes) * self.count._sf(k, *shapes))
 
-    def _cdf(self, k: Array, positive: Array, mu: Array, theta: Array) -> Array:
-        return 1 - self._sf(k, positive, mu, theta)
+    def _cdf(self, k: Array, *shapes: Array) -> Array:
+        return 1 - self._sf(k, *shapes)
 
     def _rvs(self, *shapes: Array, size: Any = None, random_state: Any = None) -> Array:
         return _whole(self._ppf(random_state.uniform(size=size), *shapes))
 
-    def _stats(self, positive: Array, mu: Array, theta: Array) -> tuple[Any, ...]:
-        mean = self._lift(positive, mu, theta) * mu
-        return mean, np.maximum(mean * (1 + mu + mu / theta - mean), 0.0), None, None
+    def _stats(self, positive: Array, *shapes: Array) -> tuple[Any, ...]:
+        mu, variance = self.count._stats(*shapes)[:2]
+        mean = self.lift(positive, *shapes) * mu
+        return mean, np.maximum(mean * (variance / mu + mu - mean), 0.0), None, None
 
-    def _munp(self, order: int, positive: Array, mu: Array, theta: Array) -> Array:
-        lift = self._lift(positive, mu, theta).reshape(np.broadcast(positive, mu, theta).shape)
-        return np.asarray(lift * _negbin_moment(int(order), mu, theta))
+    def _munp(self, order: int, positive: Array, *shapes: Array) -> Array:
+        return np.asarray(self.lift(positive, *shapes) * self.count._munp(order, *shapes))
+
+
+def zero_modified(positive: Array, count: Any) -> Any:
+    """Return a frozen distribution with other chances of a positive count."""
+    name, shapes = f"zero_modified_{count.dist.name}", f"positive, {count.dist.shapes}"
+    frozen = ZeroModifiedDistribution(name=name, shapes=shapes)(positive, *count.args)
+    frozen.dist.count = count.dist
+    return frozen
 
 
 poisson = _Poisson(name="poisson", shapes="mu")
 negative_binomial = _NegativeBinomial(name="negative_binomial", shapes="mu, theta")
-zero_modified = _ZeroModified(name="zero_modified_nbinom", shapes="positive, mu, theta")

@@ -75,7 +75,7 @@ class Lognormal:
         if not etas[-1].any():
             return self.family.distribution(etas[:-1])
         shapes = ", ".join(part.name for part in self.family.parts)
-        mixture = _Mixture(name="lognormal_mixture", shapes=f"{shapes}, variance")
+        mixture = Mixture(name="lognormal_mixture", shapes=f"{shapes}, variance")
         frozen = mixture(*etas)
         frozen.dist.family = self.family
         return frozen
@@ -90,7 +90,7 @@ class Lognormal:
         return result
 
 
-class _Mixture(CountDistribution):
+class Mixture(CountDistribution):
     """The distribution of a count in a new group."""
 
     family: Family
@@ -106,8 +106,8 @@ class _Mixture(CountDistribution):
         """
         k, mean, *others, variance = (each.ravel() for each in np.broadcast_arrays(k, *etas))
         deviation, events = np.sqrt(np.maximum(variance, 1e-30)), np.maximum(k, 0) + 0.5
-        shapes = self.family.distribution([np.log(events), *others]).args
-        curvature = events / (1 + events / shapes[-1]) if self.family.has_theta else events
+        theta = others[-1:] if self.family.has_theta else []
+        curvature = self.family.count.working_weight([np.log(events), *theta], events)
         width = 1 / np.sqrt(1 + curvature * variance)
         centre = np.clip((np.log(events) - mean) * deviation * curvature * width**2, -40, 40)
         if method != "logpmf":

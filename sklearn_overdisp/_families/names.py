@@ -3,7 +3,7 @@
 from .base import CountFamily, Family
 from .negbin import NegativeBinomial
 from .negbin1 import LinearNegativeBinomial
-from .poisson import Poisson
+from .poisson import Poisson, QuasiPoisson
 from .zero_modified import Hurdle, ZeroInflated
 
 COUNT_FAMILIES: dict[str, CountFamily] = {
@@ -11,8 +11,10 @@ COUNT_FAMILIES: dict[str, CountFamily] = {
     "negbin1": LinearNegativeBinomial(),
     "poisson": Poisson(),
 }
+# Those that have a likelihood.
 FAMILIES: dict[str, Family] = {
     **COUNT_FAMILIES,
     **{f"zero_inflated {name}": ZeroInflated(each) for name, each in COUNT_FAMILIES.items()},
     **{f"hurdle {name}": Hurdle(each) for name, each in COUNT_FAMILIES.items()},
 }
+SAVED_FAMILIES = FAMILIES | {"quasi_poisson": QuasiPoisson()}

@@ -6,8 +6,9 @@ import numpy as np
 
 from .._records import record
 from . import special
-from .base import CountFamily, Derivatives, Etas
+from .base import Derivatives, Etas
 from .counts import Counts
+from .gamma_poisson import GammaPoisson
 from .poisson import Poisson
 
 # Below this theta the short form of the deviance loses its digits.
@@ -17,7 +18,7 @@ _LARGE_THETA = 100.0
 
 
 @record
-class NegativeBinomial(CountFamily):
+class NegativeBinomial(GammaPoisson):
     """The variance is ``mu + mu**2 / theta``."""
 
     title = "Negative binomial"

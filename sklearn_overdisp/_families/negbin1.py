@@ -10,8 +10,9 @@ import numpy as np
 from .._records import record
 from .._typing import Array
 from . import special
-from .base import LOG_LIMIT, CountFamily, Derivatives, Etas
+from .base import LOG_LIMIT, Derivatives, Etas
 from .counts import Counts
+from .gamma_poisson import GammaPoisson
 from .negbin import NegativeBinomial
 from .poisson import Poisson
 
@@ -59,7 +60,7 @@ def _best_log_means(y: Array, log_theta: Any) -> Array:
 
 
 @record
-class LinearNegativeBinomial(CountFamily):
+class LinearNegativeBinomial(GammaPoisson):
     """The variance is ``mu + mu / theta``."""
 
     title = "Negative binomial (NB1)"

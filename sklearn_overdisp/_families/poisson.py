@@ -7,13 +7,14 @@ import numpy as np
 from .._records import record
 from .._typing import Array
 from . import special
-from .base import MEAN, CountFamily, Derivatives, Etas
+from .base import MEAN, Derivatives, Etas
 from .counts import Counts
 from .distributions import poisson
+from .gamma_poisson import GammaPoisson
 
 
 @record
-class Poisson(CountFamily):
+class Poisson(GammaPoisson):
     """The variance is the mean."""
 
     title = "Poisson"
@@ -61,3 +62,19 @@ class Poisson(CountFamily):
         """Return the frozen SciPy distribution of each row's count."""
         with np.errstate(over="ignore"):
             return poisson(np.exp(etas[0]))
+
+
+@record
+class QuasiPoisson(Poisson):
+    """The variance is the mean times a free dispersion. The estimates are the Poisson ones."""
+
+    title = "Quasi-Poisson"
+    has_free_dispersion = True
+
+    def distribution(self, etas: Etas) -> Any:
+        """Raise, since there is none."""
+        raise ValueError(
+            "A quasi-Poisson model has no distribution: it states only a mean and a variance. "
+            "NegBinRegressor(variance='linear'), which is NB1, has the same variance and a "
+            "distribution. predict_interval gives an approximate range."
+        )

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import expit, log_expit
 
 from .._records import cached_property, record
-from .._typing import Array, Indices, Mask
+from .._typing import Array, Mask
 from .base import (
     CERTAIN,
     LOG_LIMIT,
@@ -25,9 +25,12 @@ from .base import (
 )
 from .counts import Counts
 from .distributions import zero_modified
+from .truncated import Truncated, chain_rule
 
 # A logit this high rules out any event.
-_STEEP_LOGIT, _AMPLE_OVERLAP = 12.0, 2.0
+_STEEP_LOGIT = 12.0
+# With this many rows in doubt for each coefficient, the data hold the zero part's slopes.
+_AMPLE_OVERLAP = 2.0
 # A count part is wild if it rises this much within the tail.
 _STEEP_LOG_MEAN = 8.0
 _COUNT_NOTE = "These are the count part's rate ratios, not those of the overall mean."
@@ -41,14 +44,19 @@ def _of_count(etas: Etas, rows: Any = slice(None)) -> list[Any]:
     return [mean, *(eta[rows] if np.ndim(eta) else eta for eta in etas[2:])]
 
 
-def _joined(counts: Counts, in_events: Any, more: Array, at: Indices) -> Any:
-    """Add values for the rows ``at`` to the count family's, which may be a weighted total."""
-    if in_events is not None and not np.ndim(in_events):
-        return in_events + float(more.sum() if counts.weight is None else more @ counts.weight[at])
-    result = np.zeros(len(counts.y))
-    result[at] = more
-    if in_events is not None:
-        result[counts.at_events] += in_events
+def _by_row(counts: Counts, in_events: Any, in_zeros: Any = 0.0) -> Any:
+    """Join the values of the positive counts, which may be a weighted total, and of the zeros."""
+    is_total = in_events is not None and not np.ndim(in_events)
+    if is_total and not np.ndim(in_zeros):
+        return in_events
+    if is_total:
+        weight = counts.weight
+        return in_events + float(
+            in_zeros.sum() if weight is None else in_zeros @ weight[counts.at_zeros]
+        )
+    result = np.empty(len(counts.y))
+    result[counts.at_zeros] = in_zeros
+    result[counts.at_events] = 0.0 if in_events is None else in_events
     return result
 
 
@@ -89,28 +97,7 @@ class ZeroModified(Family):
         """Return the frozen SciPy distribution of each row's count."""
         count = _of_count(etas)
         positive = np.exp(self.log_positive(etas))
-        return zero_modified(positive, np.exp(count[0]), self.count.size(count))
-
-    def _with_zeros(
-        self,
-        counts: Counts,
-        events: Derivatives,
-        zero: Derivatives,
-        at: Indices,
-        slope: Array,
-        bend: Array,
-    ) -> Derivatives:
-        """Add the derivatives of ``f(log P(0))`` in the rows ``at`` to those of the events.
-
-        ``slope`` is f' and ``bend`` is f'' / f'. The logit's place is left empty.
-        """
-        weighted = [slope * score for score in zero.scores]
-        scores = [_joined(counts, *pair, at) for pair in zip(events.scores, weighted, strict=True)]
-        curvatures = {}
-        for (a, b), own in events.curvatures.items():
-            more = slope * zero.curvatures[a, b] - weighted[a] * (bend * zero.scores[b])
-            curvatures[_PLACE[a], _PLACE[b]] = _joined(counts, own, more, at)
-        return Derivatives(events.loglike, [scores[0], None, *scores[1:]], curvatures)
+        return zero_modified(positive, self.count.distribution(count))
 
 
 @record
@@ -153,17 +140,22 @@ class ZeroInflated(ZeroModified):
         zero = self.count.log_zero(_of_count(etas, at), in_theta)
         # The chances, given that a count is zero, that it came from each component.
         counted, excess = expit(zero.loglike - logit[at]), expit(logit[at] - zero.loglike)
-        loglike, scores, curvatures, _ = self._with_zeros(counts, events, zero, at, counted, excess)
+        zeros = chain_rule(zero, counted, excess)
+        scores = [_by_row(counts, *pair) for pair in zip(events.scores, zeros.scores, strict=True)]
+        curvatures = {
+            (_PLACE[a], _PLACE[b]): _by_row(counts, own, zeros.curvatures[a, b])
+            for (a, b), own in events.curvatures.items()
+        }
         chance, rest, rows = expit(logit), expit(-logit), log_expit(-logit)
         rows[at] += np.logaddexp(logit[at], zero.loglike)
-        scores[1] = -chance
+        scores.insert(1, -chance)
         scores[1][at] = excess * rest[at] - counted * chance[at]
         if second:
             doubt = counted * excess
-            curvatures[1, 1] = chance * rest - _joined(counts, None, doubt, at)
+            curvatures[1, 1] = chance * rest - _by_row(counts, None, doubt)
             for pair, score in zip([(0, 1), (1, 2)], zero.scores, strict=False):
-                curvatures[pair] = _joined(counts, None, doubt * score, at)
-        return Derivatives(loglike + counts.total(rows), scores, curvatures)
+                curvatures[pair] = _by_row(counts, None, doubt * score)
+        return Derivatives(events.loglike + counts.total(rows), scores, curvatures)
 
     def log_mean(self, etas: Etas) -> Array:
         """Return the log of the expected count."""
@@ -234,34 +226,29 @@ class Hurdle(ZeroModified):
 
     def derivatives(self, counts: Counts, etas: Etas, in_theta: bool, second: bool) -> Derivatives:
         """Evaluate rows. A positive count has the chance ``expit(logit) P(y) / (1 - P(0))``."""
-        logit, at = etas[1], counts.at_events
-        count = _of_count(etas, at)
-        events = self.count.derivatives(counts.events, count, in_theta, second)
-        zero = self.count.log_zero(count, in_theta)
-        positive = -np.expm1(zero.loglike)
-        odds = np.exp(zero.loglike) / positive
-        loglike, scores, curvatures, _ = self._with_zeros(
-            counts, events, zero, at, odds, 1 / positive
-        )
+        count = _of_count(etas, counts.at_events)
+        events = Truncated(self.count).derivatives(counts.events, count, in_theta, second)
+        scores = [_by_row(counts, each) for each in events.scores]
+        curvatures = {
+            (_PLACE[a], _PLACE[b]): _by_row(counts, each)
+            for (a, b), each in events.curvatures.items()
+        }
         side = np.where(counts.y > 0, 1.0, -1.0)
-        loglike += counts.total(log_expit(side * logit)) - counts.events.total(np.log(positive))
-        other = expit(-side * logit)
-        scores[1] = side * other
+        logit = side * etas[1]  # Of the outcome that each row had.
+        other = expit(-logit)
+        scores.insert(1, side * other)
         if second:
-            curvatures[1, 1] = other * expit(side * logit)
-        return Derivatives(loglike, scores, curvatures)
+            curvatures[1, 1] = other * expit(logit)
+        return Derivatives(events.loglike + counts.total(log_expit(logit)), scores, curvatures)
 
     def log_mean(self, etas: Etas) -> Array:
         """Return the log of the expected count."""
-        count = _of_count(etas)
-        return np.asarray(log_expit(etas[1]) + count[0] - self.count.log_positive(count))
+        return np.asarray(log_expit(etas[1]) + Truncated(self.count).log_mean(_of_count(etas)))
 
     def log_mean_slopes(self, etas: Etas) -> list[Array]:
         """Return the derivatives of `log_mean` in each linear predictor."""
-        zero = self.count.log_zero(_of_count(etas), len(etas) > 2)
-        odds = np.exp(zero.loglike) / -np.expm1(zero.loglike)
-        mean, *theta = (odds * score for score in zero.scores)
-        return [1 + mean, expit(-etas[1]), *theta]
+        mean, *theta = Truncated(self.count).log_mean_slopes(_of_count(etas))
+        return [mean, expit(-etas[1]), *theta]
 
     def log_positive(self, etas: Etas) -> Array:
         """Return the log of the chance of a positive count."""
