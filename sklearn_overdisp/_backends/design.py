@@ -5,10 +5,10 @@ level of each factor. Factors stay integer codes, unless the whole matrix is tin
 a factor whose levels are cells, and a *scaled* factor has a number, not 1, in each row's level.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import field, replace
 from itertools import accumulate, combinations, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -74,6 +74,19 @@ class Layout:
         return gram if whole is None else gram + whole
 
 
+class Groups(NamedTuple):
+    """Some rows' part in one random term."""
+
+    codes: Indices
+    """Each row's group. It is negative for a group that the fit did not see."""
+    covariates: Array
+
+    @staticmethod
+    def join(pieces: Iterable["Groups"]) -> "Groups":
+        """Join consecutive rows."""
+        return Groups(*map(np.concatenate, zip(*pieces, strict=True)))
+
+
 @record
 class Design:
     """Some rows of the model matrix.
@@ -92,9 +105,8 @@ class Design:
     """Each row's number, for each scaled factor."""
     mixture: Sparse | None = None
     """What new rows with unseen levels have besides, by slot. Training rows have none."""
-    beside: dict[tuple[str, int], Any] = field(default_factory=dict)
-    """Row values that have no slots: each random term's "group" and "covariates", and the
-    "abscissa" of each smooth."""
+    groups: tuple[Groups, ...] = ()
+    """The rows' part in each random term, which has no slots."""
 
     def _scaled(self, k: int, values: Array) -> Array:
         """Multiply values, with a row for each row, by a factor's numbers if it has any."""
@@ -121,7 +133,7 @@ class Design:
             None,
             scales,
             mixture,
-            {k: v[rows] for k, v in self.beside.items()},
+            tuple(Groups(each.codes[rows], each.covariates[rows]) for each in self.groups),
         )
 
     def with_column(self, values: Array, layout: Layout) -> "Design":
@@ -140,16 +152,7 @@ class Design:
         design = self
         if isinstance(self.numeric, tuple) or self.codes:
             codes = tuple(codes.astype(np.intp, copy=False) for codes in self.codes)
-            design = Design(
-                self.layout,
-                self.n_rows,
-                self._joined(),
-                codes,
-                None,
-                self.scales,
-                self.mixture,
-                self.beside,
-            )
+            design = replace(self, numeric=self._joined(), codes=codes)
         if recipes is not None and recipes.shape[1]:
             design = replace(design, extra=design.dot(recipes))
         return design
@@ -321,17 +324,7 @@ class TinyDesign(Design):
         whole[:, 0], whole[:, layout.numeric] = 1.0, design.numeric
         for k, slots in enumerate(layout.factors):
             whole[np.arange(n_rows), slots.start + design.codes[k]] = design.scales.get(k, 1.0)
-        return TinyDesign(
-            layout,
-            n_rows,
-            design.numeric,
-            design.codes,
-            None,
-            design.scales,
-            None,
-            design.beside,
-            whole,
-        )
+        return TinyDesign(**vars(design), whole=whole)
 
     def load(self, recipes: Array | None = None) -> Design:
         """Add the extra columns ``X @ recipes``."""

@@ -16,7 +16,7 @@ from .._families.counts import MODERATE, Counts
 from .._families.special import poisson_saturated
 from .._records import cached_property, record
 from .._typing import Array, Indices, Mask
-from .design import Design, Layout
+from .design import Design, Groups, Layout
 from .threads import spread
 
 BLOCK_ROWS = 65_536
@@ -43,7 +43,10 @@ class Block:
 
     def offset_of(self, part: Part) -> Any:
         """Return the offset of one linear predictor."""
-        return part.offset(self.offset, self.zero_offset)
+        own = self.offset if part.exposed else 0.0
+        return (
+            own + self.zero_offset if part.name == "zero" and self.zero_offset is not None else own
+        )
 
 
 @record
@@ -222,9 +225,9 @@ class MemoryRows(Rows):
         ends = accumulate((block.design.n_rows for block in self.blocks), initial=0)
         return [slice(start, stop) for start, stop in pairwise(ends)]
 
-    def beside(self, kind: str, k: int) -> Any:
-        """Return one of the designs' `Design.beside` for all the rows."""
-        return np.concatenate([block.design.beside[kind, k] for block in self.blocks])
+    def groups(self, k: int) -> Groups:
+        """Return all the rows' part in the k-th random term."""
+        return Groups.join(block.design.groups[k] for block in self.blocks)
 
     def each(self, function: Callable[[Block], Any]) -> list[Any]:
         """Apply a function to every block, and list the results."""
@@ -283,14 +286,14 @@ def gather(picks: Sequence[tuple[Block, Indices | slice]]) -> Block:
     numeric = stack([design.numeric for design in designs])
     codes = tuple(map(np.concatenate, zip(*(design.codes for design in designs), strict=True)))
     scales = {k: np.concatenate([each.scales[k] for each in designs]) for k in designs[0].scales}
-    beside = {k: np.concatenate([each.beside[k] for each in designs]) for k in designs[0].beside}
+    groups = tuple(map(Groups.join, zip(*(design.groups for design in designs), strict=True)))
 
     def joined(name: str) -> Any:
         arrays = [(attrgetter(name)(block), rows) for block, rows in picks]
         return None if arrays[0][0] is None else np.concatenate([a[rows] for a, rows in arrays])
 
     return Block(
-        Design(designs[0].layout, numeric.shape[0], numeric, codes, None, scales, None, beside),
+        Design(designs[0].layout, numeric.shape[0], numeric, codes, None, scales, None, groups),
         Counts(joined("counts.y"), joined("counts.weight")),
         *map(joined, ("offset", "clusters", "zero_offset")),
     )

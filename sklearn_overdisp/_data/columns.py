@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
-from .._records import record
+from .._records import cached_property, record
 from .._typing import Array, Data, Indices
 from .._warnings import listing
 from .series import Coded, as_numbers, read_arrow, read_narwhals, read_pandas
@@ -38,6 +38,11 @@ class Table:
     columns: list[Any] | None = None
     single: frozenset[int] = frozenset()
     """The columns that came in single precision."""
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """Where each column is, by name."""
+        return {name: j for j, name in enumerate(self.names)}
 
     def column(self, position: int) -> Any:
         """Return one column: a numeric array or a `Coded`."""
@@ -79,7 +84,7 @@ class Table:
             return _as_design(
                 _side_by_side([as_numbers(self.columns[j], text) for j, text in pairs])
             )
-        whole = len(positions) == self.matrix.shape[1]
+        whole = positions == list(range(self.matrix.shape[1]))
         if sparse.issparse(self.matrix):
             return self.matrix if whole else self.matrix[:, positions]
         if whole:
@@ -88,6 +93,16 @@ class Table:
             parts = np.split(positions, np.flatnonzero(np.diff(positions) != 1) + 1)
             runs = [self.matrix[:, part[0] : part[-1] + 1] for part in parts]
         return _as_design(runs)
+
+
+def with_more_columns(numeric: Any, columns: list[Array]) -> Any:
+    """Add computed columns to the result of `Table.numeric`."""
+    if not columns:
+        return numeric
+    if sparse.issparse(numeric):
+        return sparse.hstack([numeric, sparse.csr_array(np.column_stack(columns))], "csr")
+    runs = list(numeric) if isinstance(numeric, tuple) else [numeric] * bool(numeric.shape[1])
+    return _as_design(runs + _side_by_side(columns))
 
 
 def _as_design(runs: list[Any]) -> Any:

@@ -25,6 +25,11 @@ class Header(NamedTuple):
     named: bool
     """Whether the names are the user's, rather than x0, x1 and so on."""
 
+    @property
+    def is_positional(self) -> bool:
+        """Whether nothing but their order tells the columns apart, as in an array."""
+        return not self.named and self.names == names_of(list(range(len(self.names))))
+
 
 def find_column(key: Any, names: list[str], named: bool, purpose: str) -> int:
     """Return the position of the column that a parameter names."""
@@ -82,8 +87,9 @@ def match_columns(fitted: Header, given: Header, optional: Mapping[str, int]) ->
     if given.names == fitted.names:
         return dict(enumerate(range(width)))
     # A frame's whole-number labels identify its columns too, unless they are just positions.
-    labelled = given.names != names_of(list(range(len(given.names))))
-    numbered = labelled and not fitted.named and set(given.names) <= set(fitted.names)
+    numbered = (
+        not given.is_positional and not fitted.named and set(given.names) <= set(fitted.names)
+    )
     if (fitted.named and given.named) or numbered:
         at = {name: k for k, name in enumerate(given.names)}
         wanted = [name for j, name in enumerate(fitted.names) if name in at or j not in spare]
@@ -128,6 +134,8 @@ def check_header(
 
     It does not recognise every frame's names, so its silence proves nothing.
     """
+    if estimator is None:
+        return match_columns(fitted, given, optional)
     framed = hasattr(estimator, "feature_names_in_")
     try:
         at = match_columns(fitted, given, optional)

@@ -14,13 +14,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._records import cached_property, record
 from .._typing import Indices, Mask
-from .._warnings import DataWarning, listing, warn
+from .._warnings import listing
 from .series import PLAIN_NUMBER, WRITTEN_DATE, Coded
 
 CLEAN = "clean the column, for example with .str.normalize('NFKC').str.strip(' .,;').str.lower()."
 _BAND = re.compile(r"([(\[])([^,]+), ([^,]+)([)\]])")
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::[\d.]+)?(?:Z|[-+]\d\d:?\d\d)?)?")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::[\d.]+)?(?P<zone>Z|[-+]\d\d:?\d\d)?)?")
+_PERIOD = re.compile(r"\d{4}(?:-(?:0[1-9]|1[0-2])|Q[1-4]|-\d\d-\d\d/\d{4}-\d\d-\d\d)")
 _DURATION = re.compile(r"(?:-?\d+ days?,? \+?)?\d+:\d\d:\d\d(?:\.\d+)?")
 # Single precision holds every whole number up to this one.
 _EXACT_IN_SINGLE = 2**24
@@ -36,7 +38,9 @@ def as_factor(column: Any) -> Coded:
     levels = values.tolist()
     if values.dtype.kind not in "iu":
         levels = [int(v) if isinstance(v, float) and v.is_integer() else v for v in levels]
-    return Coded(codes, levels, "unordered", values.dtype if values.dtype.kind == "f" else None)
+    return Coded(
+        codes, levels, "unordered", values.dtype.name if values.dtype.kind == "f" else None
+    )
 
 
 def _in_single(number: float) -> float:
@@ -88,156 +92,143 @@ def nearest_level(level: Any, known: list[Any]) -> Any:
     return by_text[get_close_matches(str(level).strip().casefold(), by_text, 1, 0.0)[0]]
 
 
-def _positions(labels: list[Any], known: list[Any]) -> list[int]:
-    """Return each label's position among the known ones, or their number if it is not one."""
-    exact = {label: k for k, label in enumerate(known)}
-    if all(label in exact for label in labels):
-        return [exact[label] for label in labels]
-    same = {identity(label): k for k, label in enumerate(known)}
-    return [
-        exact[label] if label in exact else same.get(identity(label), len(known))
-        for label in labels
-    ]
+def _date_form(label: Any) -> str:
+    """Name the way in which a label writes a date, or else return "number" or "text"."""
+    if not isinstance(label, str):
+        return "number"
+    if found := _ISO_DATE.fullmatch(label):
+        return "moment" if found["zone"] else "local time"
+    if _PERIOD.fullmatch(label):
+        return "period"
+    return "written date" if WRITTEN_DATE.fullmatch(label) else "text"
 
 
-def find_level(level: Any, known: list[Any], name: str) -> int:
-    """Return the position of a level that the user names."""
-    position = _positions([level], known)[0] if pd.api.types.is_hashable(level) else len(known)
-    if position == len(known):
-        raise ValueError(
-            f"Column {name!r} has no rows with the level {level!r}. Its levels are "
-            f"{listing(known)}."
-        )
-    return position
-
-
-def level_codes(column: Any, known: list[Any]) -> Indices:
-    """Return each row's position among the known labels. An unseen label comes after them."""
-    column = as_factor(column)
-    if column.levels == known:
-        return column.codes
-    recode = np.array(_positions(column.levels, known), np.min_scalar_type(len(known)))
-    return np.asarray(recode.take(column.codes))
-
-
-def _other_forms(label: Any) -> Iterator[Any]:
-    """Yield a label as a file or a change of type may have left it."""
+def _resemblances(label: Any) -> Iterator[tuple[str, Any]]:
+    """Yield what a label has in common with its look-alikes, each under the name of the change."""
+    yield "spelling", spelling(label)
+    number = label
     if isinstance(label, str):
-        if _ISO_DATE.fullmatch(label):
-            yield label[:19].removesuffix(" 00:00:00")  # Without its time zone.
-            yield int(label[:10].replace("-", ""))
-            return
+        if label.isdigit() or _date_form(label) == "written date":
+            yield "leading zeros", re.sub(r"\b0+(?=\d)", "", label)
         if not PLAIN_NUMBER.fullmatch(label):
             return
-        label = int(label) if label.strip().isdigit() else float(label)
-    yield label
-    if isinstance(label, float):
-        yield float(f"{label:.12g}")
-        yield _in_single(label)
+        number = int(label) if label.isdecimal() else float(label)
+    yield "number", number
+    if isinstance(number, float) and 1e-30 < abs(number) < 1e30:
+        yield "number", float(f"{number:.12g}")
+        yield "number", _in_single(number)
 
 
-def _look_alikes(unseen: list[Any], known: list[Any], as_typed: bool) -> Iterator[tuple[Any, Any]]:
-    """Yield unseen labels, each with a known one that it resembles.
+@record
+class Labels:
+    """The labels that a fit saw in one column, in order."""
 
-    Under ``as_typed``, two pieces of text that differ are simply different.
-    """
-    types = set(map(type, [*unseen, *known]))
-    if types == {int} or (types == {str} and as_typed):
-        return
-    resemblances = {spelling(form): old for old in known for form in (*_other_forms(old), old)}
-    for new in unseen:
-        for form in (new, *_other_forms(new)):
-            old = resemblances.get(spelling(form))
-            if old is not None and _may_be_one(new, old, as_typed):
-                yield new, old
-    # Dates in two formats cannot be compared at all, since 01/03 may be in January or in March.
-    new, old = unseen[0], known[0]
-    written = all(WRITTEN_DATE.fullmatch(str(each)) for each in (new, old))
-    if written and bool(_ISO_DATE.fullmatch(new)) != bool(_ISO_DATE.fullmatch(old)):
-        yield new, old
+    known: list[Any]
+    precision: str | None = None
+    """The floating-point type that they came in, if they did."""
 
+    def __len__(self) -> int:
+        return len(self.known)
 
-def _may_be_one(new: Any, old: Any, as_typed: bool) -> bool:
-    """Tell whether two labels that share a form may be one. Two times of a day share their date."""
-    if isinstance(new, str) and isinstance(old, str):
-        if _ISO_DATE.fullmatch(new) and _ISO_DATE.fullmatch(old):
-            return identity(new[:19]) == identity(old[:19])
-        return not as_typed
-    return not (isinstance(new, int) and isinstance(old, int))
+    @cached_property
+    def _exact(self) -> dict[Any, int]:
+        return {label: k for k, label in enumerate(self.known)}
 
+    @cached_property
+    def _same(self) -> dict[str, int]:
+        return {identity(label): k for k, label in enumerate(self.known)}
 
-def _rounded_identifiers(column: Coded, known: list[Any]) -> Iterator[tuple[Any, Any]]:
-    """Yield pairs of long identifiers, a new and a known one, that a float would run together."""
-    new, old = (
-        [each for each in labels if isinstance(each, int) and abs(each) >= _EXACT_IN_SINGLE]
-        for labels in (column.levels, known)
-    )
-    if not (new and old):
-        return
-    if column.precision is not None:
-        rounded = dict(zip(old, map(int, np.array(old, column.precision)), strict=True))
-        present = set(new)
-        yield from (
-            (near, each) for each, near in rounded.items() if near != each and near in present
-        )
-        return
-    for precision in (np.float32, np.float64):
-        if all(int(precision(each)) == each for each in old):  # The fit's came as floats.
-            present = set(old)
-            rounded = {each: int(precision(each)) for each in new if each not in present}
-            yield from ((each, near) for each, near in rounded.items() if near in present)
+    @cached_property
+    def _alike(self) -> dict[tuple[str, Any], Any]:
+        return {key: label for label in self.known for key in _resemblances(label)}
 
+    @cached_property
+    def _forms(self) -> set[str]:
+        return set(map(_date_form, self.known))
 
-def unseen_labels(
-    column: Any, known: list[Any], needed: Mask | None, name: str, as_typed: bool
-) -> list[Any]:
-    """Return the labels of the needed rows that the fit did not see, and raise for look-alikes."""
-    column = as_factor(column)
-    if column.levels == known:
-        return []
-    rows = level_codes(column, known) == len(known)
-    if needed is not None:
-        rows &= needed
-    unseen = [column.levels[code] for code in pd.unique(column.codes[rows])]
-    for new, old in _rounded_identifiers(column, known):
-        raise ValueError(
-            f"Column {name!r} has the label {new}, and the fit had {old}. Floating-point numbers "
-            "cannot tell such long identifiers apart. Keep the column as integers or as text."
-        )
-    for new, old in _look_alikes(unseen, known, as_typed) if unseen else ():
-        start = "Column {!r} has the level {}, which was not seen in fit and".format
-        quoted_new, quoted_old = told_apart([new, old])
-        if spelling(new) == spelling(old):
+    def _position(self, label: Any) -> int:
+        position = self._exact.get(label)
+        return self._same.get(identity(label), len(self)) if position is None else position
+
+    def find(self, level: Any, name: str) -> int:
+        """Return the position of a level that the user names."""
+        position = self._position(level) if pd.api.types.is_hashable(level) else len(self)
+        if position == len(self):
             raise ValueError(
-                f"{start(name, quoted_new)} differs only by case, space or Unicode form from "
-                f"{quoted_old}. If they mean the same, {CLEAN} If not, set "
-                "handle_unknown='average'."
+                f"Column {name!r} has no rows with the level {level!r}. Its levels are "
+                f"{listing(self.known)}."
             )
-        raise ValueError(
-            f"{start(name, quoted_new)} is written another way than the known {quoted_old}. Give "
-            "the column the type and format that it had in fit: read codes with dtype=str, and "
-            "dates with pandas.to_datetime. If both are text and truly differ, set "
-            "handle_unknown='average'."
-        )
-    return unseen
+        return position
 
+    def codes(self, column: Coded) -> Indices:
+        """Return each row's position among the known labels. An unseen label comes after them."""
+        if column.levels == self.known:
+            return column.codes
+        recode = np.array(list(map(self._position, column.levels)), np.min_scalar_type(len(self)))
+        return np.asarray(recode.take(column.codes))
 
-def check_levels(
-    column: Any, known: list[Any], needed: Mask | None, name: str, handle_unknown: str
-) -> None:
-    """Raise or warn, as ``handle_unknown`` says, for a factor's levels that the fit did not see."""
-    unseen = unseen_labels(column, known, needed, name, as_typed=handle_unknown != "warn")
-    if unseen and handle_unknown == "error":
-        raise ValueError(
-            f"Column {name!r} has the level {unseen[0]!r}, which was not seen in fit; the nearest "
-            f"known level is {nearest_level(unseen[0], known)!r}. Correct it, or set "
-            "handle_unknown to 'warn' or 'average' to give unseen levels the average rate. That is "
-            "the choice for cross-validation, where a fold may lack a rare level."
+    def _look_alike(self, new: Any, trusts_text: bool) -> Any:
+        """Return a known label that an unseen one may stand for, or None."""
+        for change, key in _resemblances(new):
+            old = self._alike.get((change, key))
+            if isinstance(new, str) and isinstance(old, str):
+                if change != "number" and not trusts_text:  # "1.10" and "1.1" are two codes.
+                    return old
+            elif old is not None and not (isinstance(new, int) and isinstance(old, int)):
+                return old
+        # Dates in two forms cannot be compared at all, since 01/03 may be in January or in March.
+        forms = {_date_form(new), *self._forms}
+        if (
+            len(self._forms) > 1
+            or len(forms) == 1
+            or not forms & {"moment", "local time", "period"}
+        ):
+            return None
+        if forms == {"period", "text"}:  # As for the codes 2011-12 and 2011-13.
+            return None
+        have_years = all(re.search(r"\d{3}", str(each)) for each in (new, self.known[0]))
+        return self.known[0] if have_years else None
+
+    def _rounded_pair(self, column: Coded) -> tuple[Any, Any] | None:
+        """Return a new and a known identifier that differ, and that a float has run together."""
+        precision = column.precision or self.precision
+        if precision is None or column.precision == self.precision:
+            return None
+        exact, floats = (
+            (self.known, column.levels) if column.precision else (column.levels, self.known)
         )
-    if unseen and handle_unknown == "warn":
-        warn(
-            f"Column {name!r} has levels that were not seen in fit: {listing(unseen)}. They get "
-            f"the average rate of the known levels, which are {listing(known)}. Set handle_unknown "
-            "to 'average' to accept that quietly, or to 'error' to refuse them.",
-            DataWarning,
-        )
+        long = [each for each in exact if isinstance(each, int) and abs(each) >= _EXACT_IN_SINGLE]
+        present = set(floats) if long else set()
+        for label, near in zip(long, map(int, np.array(long, precision)), strict=True):
+            if near != label and near in present:
+                return (near, label) if column.precision else (label, near)
+        return None
+
+    def unseen(self, column: Coded, rows: Mask, name: str, trusts_text: bool) -> list[Any]:
+        """Return the labels of some rows that have unseen ones, and raise for look-alikes.
+
+        Under ``trusts_text``, two pieces of text that differ are simply different.
+        """
+        if (pair := self._rounded_pair(column)) is not None:
+            raise ValueError(
+                f"Column {name!r} has the label {pair[0]}, and the fit had {pair[1]}. "
+                "Floating-point numbers cannot tell such long identifiers apart. Keep the column "
+                "as integers or as text, in fit too."
+            )
+        unseen = [column.levels[code] for code in pd.unique(column.codes[rows])]
+        for new in unseen:
+            if (old := self._look_alike(new, trusts_text)) is None:
+                continue
+            quoted_new, quoted_old = told_apart([new, old])
+            start = f"Column {name!r} has the level {quoted_new}, which was not seen in fit and"
+            if spelling(new) == spelling(old):
+                raise ValueError(
+                    f"{start} differs only by case, space or Unicode form from {quoted_old}. If "
+                    f"they mean the same, {CLEAN} If not, set handle_unknown='average'."
+                )
+            raise ValueError(
+                f"{start} is written another way than the known {quoted_old}. Give the column the "
+                "type and format that it had in fit: read codes with dtype=str, and dates with "
+                "pandas.to_datetime."
+            )
+        return unseen

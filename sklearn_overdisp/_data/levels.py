@@ -6,8 +6,8 @@ from typing import Any
 
 from .._warnings import DataWarning, listing, warn
 from .labels import CLEAN, spelling, told_apart
+from .scan import Levels
 from .series import WRITTEN_DATE, WRITTEN_NUMBER, conversion, date_error
-from .survey import Levels
 
 
 def choose_levels(found: Levels, name: str) -> list[Any]:
@@ -35,7 +35,7 @@ def choose_levels(found: Levels, name: str) -> list[Any]:
     return sorted(rows, key=lambda level: (isinstance(level, str), level))
 
 
-def _refuse_disguised(rows: dict[str, int], name: str) -> None:
+def _refuse_disguised(rows: dict[str, float], name: str) -> None:
     """Refuse text that is mostly dates or numbers, counted by rows or by distinct values."""
 
     def mostly(pattern: re.Pattern[str]) -> set[str]:

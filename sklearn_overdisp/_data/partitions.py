@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from .._backends.dask import DaskRows, Opaque, Signature, total
+from .._backends.design import Layout
 from .._backends.rows import MemoryRows, Rows
 from .._typing import Data
 from .columns import is_dask, read_table
 from .headers import find_roles
-from .survey import Chunk
-from .training import Amend, Encoder
+from .scan import Chunk
+from .sources import Amend, Encode
 
 # Dask's workers make the C allocator map every array of over 128 kB afresh, which doubles the time.
 _BLOCK_ROWS = 16_000
@@ -145,7 +146,7 @@ class DaskSource:
         self._announce()
         return total(self._tasks(function))
 
-    def rows(self, encoder: Encoder, n_rows: int) -> Rows:
+    def rows(self, encoder: Encode, layout: Layout, n_rows: int) -> Rows:
         """Return the rows in blocks."""
         first: list[Any] = []
 
@@ -161,9 +162,9 @@ class DaskSource:
                 raise ValueError(CHANGED)
             return result
 
-        return DaskRows(encoder.schema.layout, n_rows, tasks, compute)
+        return DaskRows(layout, n_rows, tasks, compute)
 
 
-def _signed(encoder: Encoder, then: Callable[[MemoryRows], Any], chunk: Chunk) -> tuple[Any, Any]:
+def _signed(encoder: Encode, then: Callable[[MemoryRows], Any], chunk: Chunk) -> tuple[Any, Any]:
     rows = encoder(chunk, _BLOCK_ROWS)
     return then(rows), rows.sum(Signature.of)

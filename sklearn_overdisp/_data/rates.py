@@ -4,7 +4,7 @@ import numpy as np
 
 from .._typing import Array, Data
 from .columns import Table
-from .survey import Chunk
+from .scan import Chunk
 
 
 def checked_vectors(given: dict[str, Data], n_rows: int) -> dict[str, Array]:

@@ -41,7 +41,7 @@ class Coded(NamedTuple):
     levels: list[Any]
     kind: str
     """'text', 'boolean', 'date', 'category', or 'unordered' for categories that have no order."""
-    precision: Any = None
+    precision: str | None = None
     """The floating-point type that the levels came in, if they did."""
 
 

@@ -92,8 +92,8 @@ def _refuse_large(clues: WeightClues, exposed: bool) -> None:
         "row as that many, and shrink every error. Say what the weights are:\n"
         f"{as_exposure}"
         "- The number of repeated rows: set weight_kind='frequency'.\n"
-        "- Sampling weights of a survey: pass weights / weights.mean(), and set weight_kind='prior'. "
-        "Set cov_type='HC1' too, unless the model has random effects or smooths.\n"
+        "- Sampling weights of a survey: pass weights / weights.mean(), and set "
+        "weight_kind='prior'. Without random effects or smooths, set cov_type='HC1' too.\n"
         "- Precisions, as R's weights= are: set weight_kind='prior'."
     )
 

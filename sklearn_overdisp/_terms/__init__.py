@@ -1,1 +1,1 @@
-"""Formulas: from their text to a design."""
+"""The terms of a model: from a formula or from the columns of X, to a design."""

@@ -1,151 +1,193 @@
-"""Expand the operators of a formula into its terms, as R does."""
+"""Expand the operators of a formula into products of variables, as R does."""
 
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
-from .._data.survey import MAX_COEFFICIENTS
-from .expressions import Checker, Expression, identity_of, walk
+from .._data.scan import MAX_COEFFICIENTS
+from .checker import Checker
+from .expressions import Expression
 from .syntax import Node, chain
 
-# A term is a set of variables, held as the bits of an integer. The intercept is the empty set.
-Terms = dict[int, None]
+# A product is a set of variables, held as the bits of an integer. A dict keeps their order.
+Products = dict[int, None]
 _TOO_MANY = (
     f"The limit is {MAX_COEFFICIENTS:,} coefficients, and this formula has more terms than that."
 )
-_MOST_PRODUCTS = 2_000_000
+_MOST_CROSSINGS = 2_000_000
+_MOST_REMOVALS = 1_000
 
 
-def members(term: int) -> list[int]:
-    """Return the positions of a term's variables."""
+@dataclass
+class Expanded:
+    """One linear predictor as it was written, before anything is learnt from the rows."""
+
+    intercept: bool
+    products: list[tuple[Expression, ...]] = field(default_factory=list)
+    """The variables of each ordinary term."""
+    smooths: list[tuple[Expression, ...]] = field(default_factory=list)
+    """The basis of each smooth, and any ``by``."""
+    random: list[tuple["Expanded", list[Expression]]] = field(default_factory=list)
+    """Each random term's covariates, and the columns whose combinations are its groups."""
+    offsets: list[Expression] = field(default_factory=list)
+
+    def variables(self) -> list[Expression]:
+        """Return all that its terms multiply, with repeats."""
+        own = [each for term in (*self.products, *self.smooths) for each in term]
+        return own + [each for covariates, _ in self.random for each in covariates.variables()]
+
+
+def expand(node: Node, checker: Checker, dot: list[str], intercept: bool) -> Expanded:
+    """Expand one side of a formula. ``dot`` has the columns that a dot stands for."""
+    return _Expander(checker, dot, intercept).expand(node)
+
+
+def _members(product: int) -> list[int]:
+    """Return the positions of a product's variables."""
     found = []
-    while term:
-        found.append((term & -term).bit_length() - 1)
-        term &= term - 1
+    while product:
+        found.append((product & -product).bit_length() - 1)
+        product &= product - 1
     return found
 
 
-def _crossed(left: Terms, right: Terms) -> Terms:
-    result: Terms = {}
+def _crossed(left: Products, right: Products) -> Products:
+    result: Products = {}
     for first in left:
         result.update(dict.fromkeys(first | second for second in right))
-        if len(result) > MAX_COEFFICIENTS or len(left) * len(right) > _MOST_PRODUCTS:
+        if len(result) > MAX_COEFFICIENTS or len(left) * len(right) > _MOST_CROSSINGS:
             raise ValueError(_TOO_MANY)
     return result
 
 
-class Expansion:
-    """The terms, intercept and offsets of one linear predictor."""
+class _Expander:
+    """Each method handles one level of the grammar, from sums down to single variables."""
 
-    def __init__(self, node: Node, checker: Checker, dot: list[str], intercept: bool) -> None:
-        self._checker, self._dot, self._positions = checker, dot, dict[str, int]()
-        self.variables: list[Expression] = []
-        """In the order of their first appearance."""
-        self.offsets: list[Expression] = []
-        self.smooths: dict[str, tuple[Expression, Expression | None]] = {}
-        self.random: list[tuple[Expansion, list[Expression]]] = []
-        """Each random term's covariates, and the columns whose combinations are its groups."""
-        self.intercept = intercept
-        self.terms = sorted(self._sum(node, outermost=True), key=int.bit_count)
-        if len(self.terms) > MAX_COEFFICIENTS:
+    def __init__(self, checker: Checker, dot: list[str], intercept: bool) -> None:
+        self._checker = checker
+        self._dot = dot
+        self._result = Expanded(intercept)
+        self._variables: list[Expression] = []
+        self._positions: dict[str, int] = {}
+        self._n_removals = 0
+
+    def expand(self, node: Node) -> Expanded:
+        products = sorted(self._sum(node, outermost=True), key=int.bit_count)
+        if len(products) > MAX_COEFFICIENTS:
             raise ValueError(_TOO_MANY)
+        self._result.products = [tuple(self._variables[k] for k in _members(p)) for p in products]
+        return self._result
 
     def _variable(self, expression: Expression) -> int:
-        position = self._positions.setdefault(identity_of(expression), len(self.variables))
-        if position == len(self.variables):
-            self.variables.append(expression)
+        position = self._positions.setdefault(expression.identity, len(self._variables))
+        if position == len(self._variables):
+            self._variables.append(expression)
         return 1 << position
 
-    def _sum(self, node: Node, outermost: bool = False) -> Terms:
-        terms: Terms = {}
+    def _sum(self, node: Node, outermost: bool = False) -> Products:
+        products: Products = {}
         for op, operand in chain(node, "+-"):
-            adding = op != "-"
-            while operand["op"] in ("+", "-") and len(operand["args"]) == 1:
-                adding, operand = adding == (operand["op"] == "+"), operand["args"][0]
-            if operand["op"] == "number" and operand["value"] in (0, 1) and outermost:
-                self.intercept = adding == bool(operand["value"])
-            elif adding and outermost and self._takes_apart(operand):
-                continue
-            elif adding:
-                terms |= self._product(operand, outermost)
-            else:
-                removed = self._product(operand)
-                terms = {term: None for term in terms if term not in removed}
-        return terms
+            n_negations = 0
+            while operand.op in ("+", "-") and len(operand.args) == 1:
+                n_negations += operand.op == "-"
+                operand = operand.args[0]
+            if operand.op == "number" and operand.value in (0, 1) and outermost:
+                is_added = (n_negations + (op == "-")) % 2 == 0
+                self._result.intercept = is_added == bool(operand.value)
+            elif n_negations:  # R reads -x as nothing less x, so x + -x keeps x.
+                self._product(operand)
+            elif op == "-":
+                self._n_removals += 1
+                if self._n_removals > _MOST_REMOVALS:
+                    raise ValueError(f"The limit is {_MOST_REMOVALS:,} removals in a formula.")
+                for product in self._product(operand):
+                    products.pop(product, None)
+            elif not (outermost and self._sets_apart(operand)):
+                products |= self._product(operand, outermost)
+        return products
 
-    def _takes_apart(self, node: Node) -> bool:
-        """Keep a node if it is added to the predictor as no ordinary term, and tell if it is."""
-        if node["op"] == "(" and node["args"][0]["op"] == "|":
-            self._random_term(node, *node["args"][0]["args"])
-            return True
-        if (node["op"], node.get("value")) == ("call", "s"):
-            smooth = self._checker.smooth(node)
-            self.smooths.setdefault(identity_of(smooth[0]), smooth)
-            return True
-        if (node["op"], node.get("value")) != ("call", "offset"):
+    def _sets_apart(self, node: Node) -> bool:
+        """Keep a node if it is a random term, a smooth or an offset, and tell whether it is."""
+        if node.op == "(" and node.args[0].op == "|":
+            self._random_term(node, *node.args[0].args)
+        elif (node.op, node.value) == ("call", "s"):
+            self._smooth(node)
+        elif (node.op, node.value) == ("call", "offset"):
+            self._offset(node)
+        else:
             return False
-        if len(node["args"]) != 1 or node["keywords"]:
-            raise self._checker.error(node, "offset() takes one column or expression.")
-        self.offsets.append(self._checker.expression(node["args"][0], 1))
-        if any("options" in part for part in walk(self.offsets[-1])):
-            raise self._checker.error(node, "an offset cannot be centred or scaled by the data.")
         return True
 
-    def _random_term(self, node: Node, left: Node, right: Node) -> None:
-        covariates, groups = (Expansion(side, self._checker, [], True) for side in (left, right))
-        if any(each.offsets or each.smooths or each.random for each in (covariates, groups)):
-            raise self._checker.error(
-                node, "a random term cannot hold an offset, a smooth or another."
-            )
-        if not groups.terms or not (covariates.terms or covariates.intercept):
-            raise self._checker.error(
-                node, "a random term needs covariates and groups, as in (1 | g)."
-            )
-        if any("options" in part for each in groups.variables for part in walk(each)):
-            raise self._checker.error(right, "groups are labels, so they cannot be transformed.")
-        for term in groups.terms:
-            self.random.append((covariates, [groups.variables[k] for k in members(term)]))
+    def _offset(self, node: Node) -> None:
+        offset = self._checker.call(node).args[0]
+        if offset.transforms:
+            raise self._checker.error(node, "an offset cannot be centred or scaled by the data.")
+        if all(offset.identity != each.identity for each in self._result.offsets):
+            self._result.offsets.append(offset)
 
-    def _product(self, node: Node, outermost: bool = False) -> Terms:
+    def _smooth(self, node: Node) -> None:
+        if len(node.args) > 1 and node.args[1].op == "name":
+            problem = "a smooth has one column. For one in each level, use by=."
+            raise self._checker.error(node, problem)
+        keywords = dict(node.keywords)
+        by = [self._checker.expression(keywords.pop("by"))] if "by" in keywords else []
+        smooth = self._checker.call(replace(node, keywords=keywords)), *by
+        known = [[each.identity for each in other] for other in self._result.smooths]
+        if [each.identity for each in smooth] not in known:
+            self._result.smooths.append(smooth)
+
+    def _random_term(self, node: Node, left: Node, right: Node) -> None:
+        error = self._checker.error
+        covariates, groups = (expand(side, self._checker, [], True) for side in (left, right))
+        if any(each.offsets or each.smooths or each.random for each in (covariates, groups)):
+            raise error(node, "a random term cannot hold an offset, a smooth or another.")
+        if not groups.products or not (covariates.products or covariates.intercept):
+            raise error(node, "a random term needs covariates and groups, as in (1 | g).")
+        if any(each.transforms for each in groups.variables()):
+            raise error(right, "groups are labels, so they cannot be transformed.")
+        self._result.random += [(covariates, list(columns)) for columns in groups.products]
+
+    def _product(self, node: Node, outermost: bool = False) -> Products:
         (_, first), *rest = chain(node, "*/")
-        terms = self._interaction(first, outermost and not rest)
+        products = self._interaction(first, outermost and not rest)
         for op, operand in rest:
             right = self._interaction(operand)
             if op == "*":
-                terms = terms | right | _crossed(terms, right)
-            else:
-                terms = terms | _crossed({reduce(int.__or__, terms, 0): None}, right)
-        return terms
+                products = products | right | _crossed(products, right)
+            else:  # a / b nests b in all of a's variables together.
+                products = products | _crossed({reduce(int.__or__, products, 0): None}, right)
+        return products
 
-    def _interaction(self, node: Node, outermost: bool = False) -> Terms:
+    def _interaction(self, node: Node, outermost: bool = False) -> Products:
         operands = [operand for _, operand in chain(node, ":")]
-        return reduce(
-            _crossed, (self._operand(each, outermost and len(operands) == 1) for each in operands)
-        )
+        outermost = outermost and len(operands) == 1
+        return reduce(_crossed, (self._operand(each, outermost) for each in operands))
 
-    def _operand(self, node: Node, outermost: bool = False) -> Terms:
-        op, args, checker = node["op"], node["args"], self._checker
-        if op == "(":
-            return self._sum(args[0], outermost)
-        if op == "^":
-            order = args[1].get("value") if args[1]["op"] == "number" else 0
-            if order < 1 or order % 1:
-                raise checker.error(args[1], "the order of interactions must be a whole number.")
-            terms = base = self._operand(args[0])
-            if args[0]["op"] != "(" and len(base) == 1:
-                square = f"I({checker.source(node)})"
-                raise checker.error(node, f"^ crosses terms here. For a power, write {square}.")
-            for _ in range(int(min(order, len(base))) - 1):
-                terms = _crossed(base, terms)
-            return terms
-        if op == "name" and checker.source(node) == ".":
-            columns = ({"op": op, "args": [], "value": name, "text": name} for name in self._dot)
-            return dict.fromkeys(map(self._variable, columns))
-        if op in ("name", "call"):
+    def _operand(self, node: Node, outermost: bool = False) -> Products:
+        checker = self._checker
+        if node.op == "(":
+            return self._sum(node.args[0], outermost)
+        if node.op == "^":
+            return self._power(node, *node.args)
+        if node.op == "name" and checker.source(node) == ".":
+            return dict.fromkeys(self._variable(Expression.of_column(name)) for name in self._dot)
+        if node.op in ("name", "call"):
             return {self._variable(checker.expression(node)): None}
-        if op == "|":
-            raise checker.error(
-                node, "a random term is added to the others, in its own parentheses."
+        if node.op == "|":
+            problem = "a random term is added to the others, in its own parentheses."
+        else:
+            problem = (
+                f"{checker.source(node)} is not a term. Put arithmetic and comparisons inside I()."
             )
-        raise checker.error(
-            node,
-            f"{checker.source(node)} is not a term. Put arithmetic and comparisons inside I().",
-        )
+        raise checker.error(node, problem)
+
+    def _power(self, node: Node, operand: Node, exponent: Node) -> Products:
+        order = exponent.value if exponent.op == "number" else 0
+        if order < 1 or order % 1:
+            raise self._checker.error(exponent, "the order of interactions must be a whole number.")
+        products = base = self._operand(operand)
+        if operand.op != "(" and len(base) == 1:
+            square = f"I({self._checker.source(node)})"
+            raise self._checker.error(node, f"^ crosses terms here. For a power, write {square}.")
+        for _ in range(int(min(order, len(base))) - 1):
+            products = _crossed(base, products)
+        return products

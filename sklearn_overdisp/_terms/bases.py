@@ -1,7 +1,7 @@
 """Functions that learn from the training rows, or give several columns.
 
-Each has a ``learn``, which takes the column and the call's arguments and returns plain values, and
-an ``apply``, which takes a column and those values.
+Each has a ``learn``, which takes the column, how often each row is repeated, and the call's
+arguments, and returns plain values. Its ``apply`` takes a column and those values.
 """
 
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.interpolate import BSpline, CubicSpline
 
-from .._data.survey import MAX_COEFFICIENTS
+from .._data.scan import MAX_COEFFICIENTS
 from .._typing import Array
 
 Learnt = dict[str, Any]
@@ -26,21 +26,41 @@ def _whole(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
-def _learn_center(x: Array) -> Learnt:
-    return {"centre": float(x.mean()), "scale": 1.0}
+def _mean(x: Array, repeats: Array | None) -> float:
+    return float(np.average(x, weights=repeats))
 
 
-def _learn_scale(x: Array) -> Learnt:
+def _quantiles(x: Array, repeats: Array | None, chances: Array) -> Array:
+    """Return R's default quantiles of the values, each repeated so many times."""
+    if repeats is None:
+        return np.quantile(x, chances)
+    order = np.argsort(x)
+    ends = np.cumsum(repeats[order] / min(repeats.min(), 1.0))
+    ranks = (ends[-1] - 1) * chances
+    below, above = (
+        x[order][np.minimum(np.searchsorted(ends, np.floor(ranks) + step, "right"), len(x) - 1)]
+        for step in (0, 1)
+    )
+    return np.asarray(below + (above - below) * (ranks % 1))
+
+
+def _learn_center(x: Array, repeats: Array | None) -> Learnt:
+    return {"centre": _mean(x, repeats), "scale": 1.0}
+
+
+def _learn_scale(x: Array, repeats: Array | None) -> Learnt:
     if not np.ptp(x):
         raise ValueError("it is constant, so it cannot be scaled.")
-    return {"centre": float(x.mean()), "scale": float(x.std(ddof=1))}
+    centre = _mean(x, repeats)
+    n = len(x) if repeats is None else max(repeats.sum(), 2.0)
+    return {"centre": centre, "scale": (_mean((x - centre) ** 2, repeats) * n / (n - 1)) ** 0.5}
 
 
 def _standardise(x: Array, centre: float, scale: float) -> Array:
     return (x - centre) / scale
 
 
-def _learn_poly(x: Array, degree: float = 1, raw: float = False) -> Learnt:
+def _learn_poly(x: Array, repeats: Array | None, degree: float = 1, raw: float = False) -> Learnt:
     """Find the three-term recurrence of the polynomials that are orthonormal over the rows."""
     degree = _whole("degree", degree, 1)
     if raw:
@@ -49,12 +69,13 @@ def _learn_poly(x: Array, degree: float = 1, raw: float = False) -> Learnt:
         raise ValueError(
             f"degree must be below the number of distinct values, {len(np.unique(x))}."
         )
-    centres, norms = [], [np.sqrt(len(x))]
+    weight = np.ones(len(x)) if repeats is None else repeats
+    centres, norms = [], [np.sqrt(weight.sum())]
     before, last = np.zeros(len(x)), np.full(len(x), 1 / norms[0])
     for _ in range(degree):
-        centres.append(x @ last**2)
+        centres.append(weight @ (x * last**2))
         step = (x - centres[-1]) * last - norms[-1] * before
-        norms.append(np.linalg.norm(step))
+        norms.append(np.sqrt(weight @ step**2))
         before, last = last, step / norms[-1]
     return {"centres": np.array(centres), "norms": np.array(norms)}
 
@@ -68,17 +89,20 @@ def _poly(x: Array, centres: Array, norms: Array | None) -> Array:
     return np.column_stack(columns[2:])
 
 
-def _knots(x: Array, n_inner: int, knots: Any, boundary: Any, order: int) -> Array:
+def _knots(
+    x: Array, repeats: Array | None, n_inner: int, knots: Any, boundary: Any, order: int
+) -> Array:
     """Return the whole knot sequence. By default the inner knots are at quantiles, as in R."""
     ends = np.sort(np.ravel([x.min(), x.max()] if boundary is None else boundary))
     if len(ends) != 2 or not ends[0] < ends[1]:
         raise ValueError("it needs two different boundary knots, so the column must vary.")
     low, high = ends
     if knots is None:
-        inside = x[(x >= low) & (x <= high)]
-        inner = np.quantile(
-            inside if len(inside) else ends, np.arange(1, n_inner + 1) / (n_inner + 1)
-        )
+        inside = (x >= low) & (x <= high)
+        chances = np.arange(1, n_inner + 1) / (n_inner + 1)
+        inner = np.quantile(ends, chances)
+        if inside.any():
+            inner = _quantiles(x[inside], None if repeats is None else repeats[inside], chances)
         # Ties can put a quantile on the boundary. It moves an eighth of the way to the next knot.
         inner[inner == low] += (inner[inner > low].min(initial=high) - low) / 8
         inner[inner == high] -= (high - inner[inner < high].max(initial=low)) / 8
@@ -93,6 +117,7 @@ def _knots(x: Array, n_inner: int, knots: Any, boundary: Any, order: int) -> Arr
 
 def _learn_bs(
     x: Array,
+    repeats: Array | None,
     df: float | None = None,
     knots: Any = None,
     degree: float = 3,
@@ -100,7 +125,7 @@ def _learn_bs(
 ) -> Learnt:
     degree = _whole("degree", degree, 1)
     n_inner = 0 if df is None else _whole("df", df, degree) - degree
-    sequence = _knots(x, n_inner, knots, Boundary_knots, degree + 1)
+    sequence = _knots(x, repeats, n_inner, knots, Boundary_knots, degree + 1)
     return {"knots": sequence, "degree": degree, "coef": np.eye(len(sequence) - degree - 1)[:, 1:]}
 
 
@@ -109,10 +134,15 @@ def _bs(x: Array, knots: Array, degree: int, coef: Array) -> Array:
 
 
 def _learn_ns(
-    x: Array, df: float | None = None, knots: Any = None, Boundary_knots: Any = None
+    x: Array,
+    repeats: Array | None,
+    df: float | None = None,
+    knots: Any = None,
+    Boundary_knots: Any = None,
 ) -> Learnt:
     """Find the cubic splines whose second derivative is 0 at both boundary knots."""
-    sequence = _knots(x, 0 if df is None else _whole("df", df, 1) - 1, knots, Boundary_knots, 4)
+    n_inner = 0 if df is None else _whole("df", df, 1) - 1
+    sequence = _knots(x, repeats, n_inner, knots, Boundary_knots, 4)
     every = np.eye(len(sequence) - 4)[:, 1:]
     bends = BSpline(sequence, every, 3)(sequence[[0, -1]], nu=2)
     return {"knots": sequence, "coef": every @ np.linalg.qr(bends.T, mode="complete")[0][:, 2:]}
@@ -130,7 +160,7 @@ def _ns(x: Array, knots: Array, coef: Array) -> Array:
     return _with_straight_ends(BSpline(knots, coef, 3), x, knots)
 
 
-def _learn_harmonic(x: Array, period: float, k: float = 1) -> Learnt:
+def _learn_harmonic(x: Array, repeats: Array | None, period: float, k: float = 1) -> Learnt:
     if isinstance(period, list) or not 0 < period < np.inf:
         raise ValueError(f"period must be a positive number, not {period}.")
     return {"period": period, "k": _whole("k", k, 1)}
@@ -143,14 +173,16 @@ def _harmonic(x: Array, period: float, k: int) -> Array:
     return np.where(np.abs(waves) < 1e-12, 0.0, waves)
 
 
-def _learn_smooth(x: Array, k: float = 10, period: float | None = None) -> Learnt:
+def _learn_smooth(
+    x: Array, repeats: Array | None, k: float = 10, period: float | None = None
+) -> Learnt:
     """Find a centred cubic regression spline whose penalty, ∫f''², is a sum of squares.
 
     The penalised columns come first, scaled so that standard normal coefficients bend the curve by
     about 1. Unless it is cyclic, the last column is the straight line, which has no penalty.
     """
     if period is not None:
-        _learn_harmonic(x, period)
+        _learn_harmonic(x, repeats, period)
         x = x % period
     distinct = np.unique(x if period is None else np.append(x, [0, period]))
     if not np.ptp(x):
@@ -178,13 +210,13 @@ def _learn_smooth(x: Array, k: float = 10, period: float | None = None) -> Learn
     coef = vectors[:, n_flat:] / np.sqrt(sizes[n_flat:])
     coef = coef / max(np.linalg.norm(coef, axis=0).max(initial=0.0), 1e-300) * np.sqrt(len(knots))
     if period is None:
-        coef = np.column_stack([coef, (knots - x.mean()) / x.std()])
+        centre = _mean(x, repeats)
+        coef = np.column_stack([coef, (knots - centre) / _mean((x - centre) ** 2, repeats) ** 0.5])
     # The mean of each column over the rows, from the powers of x within each piece.
     piece = np.clip(np.searchsorted(knots, x, side="right") - 1, 0, len(knots) - 2)
     within = (x - knots[piece]) / np.ptp(knots)
-    moments = np.array(
-        [np.bincount(piece, within**power, len(widths)) for power in (3, 2, 1, 0)]
-    ) / len(x)
+    shares = 1 / len(x) if repeats is None else repeats / repeats.sum()
+    moments = [np.bincount(piece, shares * within**power, len(widths)) for power in (3, 2, 1, 0)]
     coef -= np.einsum("pi,pij->j", moments, spline.c) @ coef
     return {"knots": knots, "values": values @ coef, "cyclic": period is not None}
 
@@ -195,19 +227,38 @@ def _smooth(x: Array, knots: Array, values: Array, cyclic: bool) -> Array:
     return _with_straight_ends(CubicSpline(knots, values, bc_type="natural"), x, knots)
 
 
+def _smooth_penalties(learnt: Learnt) -> Array:
+    """Penalise every column alike, but for the straight line."""
+    penalties = np.ones((1, learnt["values"].shape[1]))
+    penalties[0, -1] = float(learnt["cyclic"])
+    return penalties
+
+
+def _numbered(key: str) -> Callable[[Learnt], list[str]]:
+    """Give a basis's columns numbers: as many as the last axis of something that it learnt."""
+    return lambda learnt: [f"[{n + 1}]" for n in range(learnt[key].shape[-1])]
+
+
+def _waves(learnt: Learnt) -> list[str]:
+    return [f"[{wave}{n + 1}]" for n in range(learnt["k"]) for wave in ("sin", "cos")]
+
+
 class Transform(NamedTuple):
-    """The two halves of a function."""
+    """The two halves of a function, and what its columns are."""
 
     learn: Callable[..., Learnt]
     apply: Callable[..., Array]
+    suffixes: Callable[[Learnt], list[str]] = lambda learnt: [""]
+    penalties: Any = None
+    """For a smooth's basis, a function that gives `Curve.penalties`."""
 
 
 TRANSFORMS = {
     "center": Transform(_learn_center, _standardise),
     "scale": Transform(_learn_scale, _standardise),
-    "poly": Transform(_learn_poly, _poly),
-    "bs": Transform(_learn_bs, _bs),
-    "ns": Transform(_learn_ns, _ns),
-    "harmonic": Transform(_learn_harmonic, _harmonic),
-    "s": Transform(_learn_smooth, _smooth),
+    "poly": Transform(_learn_poly, _poly, _numbered("centres")),
+    "bs": Transform(_learn_bs, _bs, _numbered("coef")),
+    "ns": Transform(_learn_ns, _ns, _numbered("coef")),
+    "harmonic": Transform(_learn_harmonic, _harmonic, _waves),
+    "s": Transform(_learn_smooth, _smooth, _numbered("values"), _smooth_penalties),
 }

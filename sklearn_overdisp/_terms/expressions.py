@@ -1,33 +1,32 @@
-"""Check and evaluate the variables of a formula: columns, and a few functions of them."""
+"""Expressions: columns, and the few functions of them that a formula may use."""
 
-import inspect
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Iterator
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
 
 from .._data.columns import Table
-from .._data.labels import as_factor, identity, nearest_level
+from .._data.labels import as_factor, identity
 from .._data.series import Coded, as_numbers
+from .._records import cached_property, record
 from .._typing import Array, Mask
 from .._warnings import counted
-from .bases import TRANSFORMS
-from .syntax import Node, syntax_error
+from .bases import TRANSFORMS, Learnt
+from .syntax import BINDING, COMPARISONS, PREFIX_BINDING
 
-Expression = dict[str, Any]
-"""A checked `Node`. It has its ``text``, and a transform has its ``options``, then ``learnt``."""
-
-_FUNCTIONS: dict[str, Any] = {
+FUNCTIONS: dict[str, Any] = {
     name: getattr(np, name) for name in ("log", "log1p", "log2", "log10", "exp", "sqrt", "abs")
 }
-_ARITHMETIC: dict[str, Any] = {
+ARITHMETIC: dict[str, Any] = {
     "+": np.add,
     "-": np.subtract,
     "*": np.multiply,
     "/": np.divide,
     "^": np.power,
 }
-_LOGIC: dict[str, Any] = {
+LOGIC: dict[str, Any] = {
     "<": np.less,
     "<=": np.less_equal,
     ">": np.greater,
@@ -38,192 +37,143 @@ _LOGIC: dict[str, Any] = {
     "|": np.logical_or,
     "!": np.logical_not,
 }
-_TRUTHS = {"TRUE": 1.0, "True": 1.0, "T": 1.0, "F": 0.0, "FALSE": 0.0, "False": 0.0}
-_KNOWN = [*_FUNCTIONS, "I", "C", *TRANSFORMS, "offset"]
-_SPELT_ELSEWHERE = {"factor": "C", "as.factor": "C", "cr": "ns", "ln": "log"}
-_DEEPEST = 200
 
 
-class Checker:
-    """Turns the nodes of one formula into expressions, or says what is wrong and where."""
+@record
+class Expression:
+    """A column, a constant, or an operator or function with its arguments."""
 
-    def __init__(self, text: str, names: list[str]) -> None:
-        self.text, self.names, self._known = text, names, set(names)
+    op: str
+    """"column", "number" or "text"; or else the operator, or the function's name."""
+    text: str
+    """How the user wrote it."""
+    value: Any = None
+    """The column's name, or the constant."""
+    args: tuple["Expression", ...] = ()
+    options: dict[str, Any] = field(default_factory=dict)
+    """A transform's constant arguments, such as a spline's ``df``."""
+    learnt: Learnt | None = None
+    """What a transform took from the training rows, such as a spline's knots."""
 
-    def error(self, node: Node, problem: str) -> ValueError:
-        """Return an error that points at a node."""
-        return syntax_error(self.text, node["span"][0], problem)
+    @staticmethod
+    def of_column(name: str) -> "Expression":
+        """Return a column as it stands."""
+        return Expression("column", name, name)
 
-    def source(self, node: Node) -> str:
-        """Return a node as it was typed."""
-        return " ".join(self.text[slice(*node["span"])].split())
+    def walk(self) -> Iterator["Expression"]:
+        """Yield the parts, each before whatever uses it."""
+        for each in self.args:
+            yield from each.walk()
+        yield self
 
-    def column(self, node: Node) -> str:
-        """Return the column that a name stands for."""
-        if (name := str(node["value"])) not in self._known:
-            nearest = f"; the nearest is {nearest_level(name, self.names)!r}" if self.names else ""
-            raise self.error(node, f"{name!r} is not a column of X{nearest}.")
-        return name
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the columns that it uses."""
+        return tuple(dict.fromkeys(part.value for part in self.walk() if part.op == "column"))
 
-    def expression(self, node: Node, depth: int = 0) -> Expression:
-        """Check a node."""
-        op, text = node["op"], self.source(node)
-        if depth > _DEEPEST:
-            raise self.error(node, "it is nested too deeply.")
-        if op == "name" and node["value"] in _TRUTHS and node["value"] not in self._known:
-            return {"op": "number", "args": [], "value": _TRUTHS[node["value"]], "text": text}
-        if op == "name":
-            return {"op": op, "args": [], "value": self.column(node), "text": node["value"]}
-        if op == "call":
-            return self._call(node, depth) | {"text": text}
-        if op not in (*_ARITHMETIC, *_LOGIC, "(", "number", "text"):
-            raise self.error(node, f"{text} is not arithmetic or a comparison.")
-        args = [self.expression(each, depth + 1) for each in node["args"]]
-        return (
-            args[0]
-            if op == "("
-            else {"op": op, "args": args, "value": node.get("value"), "text": text}
-        )
+    @property
+    def transforms(self) -> list["Expression"]:
+        """The parts that learn from the training rows."""
+        return [part for part in self.walk() if part.op in TRANSFORMS]
 
-    def smooth(self, node: Node) -> tuple[Expression, Expression | None]:
-        """Check a call of ``s``, which has to be a term of its own. Return it, and its ``by``."""
-        keywords = dict(node["keywords"])
-        by = keywords.pop("by", None)
-        if len(node["args"]) > 1 and node["args"][1]["op"] == "name":
-            raise self.error(node, "a smooth has one column. For one in each level, use by=.")
-        expression = self._call(node | {"keywords": keywords}, -1) | {"text": self.source(node)}
-        if by is None:
-            return expression, None
-        factor = self.expression(by)
-        return expression | {"by": factor["text"]}, factor
+    @property
+    def has_step(self) -> bool:
+        """Whether it makes a comparison, and so can jump."""
+        return any(part.op in LOGIC for part in self.walk())
 
-    def _call(self, node: Node, depth: int) -> Expression:
-        name, args = node["value"], node["args"]
-        if name.removeprefix("np.") in _FUNCTIONS:
-            name = name.removeprefix("np.")
-        if (
-            name == "offset"
-            or (name == "s" and depth != -1)
-            or (depth > 0 and name in ("C", "poly", "bs", "ns", "harmonic"))
-        ):
-            raise self.error(node, f"{name}() cannot be used inside another function or term.")
-        if name not in _KNOWN:
-            nearest = _SPELT_ELSEWHERE.get(name) or nearest_level(name, _KNOWN)
-            problem = (
-                f"{name!r} is not a function that a formula may use; the nearest is {nearest!r}."
-            )
-            raise self.error(node, f"{problem} They are {', '.join(_KNOWN)}.")
-        if not args or (name not in TRANSFORMS and (len(args) > 1 or node["keywords"])):
-            hint = " Choose its reference level with reference=." * (name == "C")
-            raise self.error(node, f"{name}() takes one column or expression.{hint}")
-        result = {
-            "op": "call",
-            "args": [self.expression(args[0], max(depth, 0) + 1)],
-            "value": name,
-        }
-        if name in TRANSFORMS:
-            result["options"] = self.options(node, TRANSFORMS[name].learn)
-        return result
+    @cached_property
+    def identity(self) -> str:
+        """Formula text that is the same for one expression, however it was spelt."""
+        if self.op == "column":
+            return self.value if re.fullmatch(r"[^\W\d]\w*", self.value) else f"`{self.value}`"
+        if self.op in ("number", "text"):
+            return _written(self.value)
+        if self.op not in BINDING | PREFIX_BINDING:
+            options = [f"{key}={_written(value)}" for key, value in sorted(self.options.items())]
+            return f"{self.op}({', '.join([each.identity for each in self.args] + options)})"
+        if len(self.args) == 1:
+            return self.op + self.args[0]._as_operand(self._binding)
+        # Operators group from the left, except for powers. Comparisons do not group at all.
+        left = self.args[0]._as_operand(self._binding + (self.op in ("^", *COMPARISONS)))
+        right = self.args[1]._as_operand(self._binding + (self.op != "^"))
+        return f"{left} {self.op} {right}"
 
-    def options(self, node: Node, function: Callable[..., Any]) -> dict[str, Any]:
-        """Match the constant arguments of a call, after its first, with a function's."""
-        signature = inspect.signature(function)
-        keywords = {key.replace(".", "_"): self._constant(v) for key, v in node["keywords"].items()}
+    @property
+    def _binding(self) -> float:
+        return (PREFIX_BINDING if len(self.args) == 1 else BINDING).get(self.op, np.inf)
+
+    def _as_operand(self, least_binding: float) -> str:
+        return self.identity if self._binding >= least_binding else f"({self.identity})"
+
+    def learning_from(self, table: Table, repeats: Array | None) -> "Expression":
+        """Return a copy whose transforms have learnt from some rows, each with its repeats."""
+        args = tuple(each.learning_from(table, repeats) for each in self.args)
+        if self.op not in TRANSFORMS:
+            return replace(self, args=args)
+        values = checked(args[0], table, None)
         try:
-            bound = signature.bind(None, *map(self._constant, node["args"][1:]), **keywords)
-        except TypeError as error:
-            known = ", ".join(signature.parameters).replace("_", ".")
-            raise self.error(node, f"{node['value']}() takes {known}: {error}.") from None
-        return dict(list(bound.arguments.items())[1:])
-
-    def _constant(self, node: Node) -> Any:
-        if node["op"] == "list" or (node["op"], node.get("value")) == ("call", "c"):
-            return np.ravel([self._constant(each) for each in node["args"]]).tolist()
-        expression = self.expression(node, 1)
-        if any(each["op"] in ("name", "text") or "options" in each for each in walk(expression)):
-            raise self.error(node, f"expected a number, but found {self.source(node)}.")
-        return float(numbers(expression, Table([], True, 1, columns=[]))[0])
-
-
-def walk(expression: Expression) -> Iterator[Expression]:
-    """Yield an expression's parts, each before whatever uses it."""
-    for each in expression["args"]:
-        yield from walk(each)
-    yield expression
-
-
-def columns_in(*expressions: Expression) -> list[str]:
-    """Return the names of the columns that some expressions use."""
-    parts = (part for each in expressions for part in walk(each))
-    return list(dict.fromkeys(part["value"] for part in parts if part["op"] == "name"))
-
-
-def identity_of(expression: Expression) -> str:
-    """Return text that is the same for one expression, however it is spelt."""
-    return repr(
-        [
-            (p["op"], len(p["args"]), p["value"], sorted(p.get("options", {}).items()), p.get("by"))
-            for p in walk(expression)
-        ]
-    )
-
-
-def has_step(expression: Expression) -> bool:
-    """Tell whether an expression makes a comparison, and so can jump."""
-    return any(part["op"] in _LOGIC for part in walk(expression))
-
-
-def learn(expression: Expression, table: Table) -> None:
-    """Let every transform in an expression learn from some rows, in place."""
-    for part in (each for each in walk(expression) if "options" in each):
-        values = checked(part["args"][0], table, None)
-        try:
-            part["learnt"] = TRANSFORMS[part["value"]].learn(values, **part["options"])
+            learnt = TRANSFORMS[self.op].learn(values, repeats, **self.options)
         except ValueError as error:
-            raise ValueError(f"In the formula's {part['text']}, {error}") from None
+            raise ValueError(f"In the formula's {self.text}, {error}") from None
+        return replace(self, args=args, learnt=learnt)
+
+    def knowing(self, learnt: Iterator[Learnt]) -> "Expression":
+        """Return a copy whose `transforms` have what they learnt before, in their order."""
+        args = tuple(each.knowing(learnt) for each in self.args)
+        return replace(self, args=args, learnt=next(learnt) if self.op in TRANSFORMS else None)
 
 
-def value_of(expression: Expression, table: Table) -> Any:
-    """Return a variable: a column of numbers, a matrix of them, or a `Coded` factor."""
-    op, args, value = expression["op"], expression["args"], expression["value"]
-    if op == "name":
-        return table.column(table.names.index(value))
+def _written(constant: Any) -> str:
+    if isinstance(constant, list):
+        return f"c({', '.join(map(_written, constant))})"
+    if isinstance(constant, str):
+        return f"'{constant}'" if '"' in constant else f'"{constant}"'
+    return repr(constant).replace("inf", "1e999")
+
+
+def evaluate(expression: Expression, table: Table) -> Any:
+    """Return a column of numbers, a matrix of them, or a `Coded` factor."""
+    op, args = expression.op, expression.args
+    if op == "column":
+        return table.column(table.positions[expression.value])
     if op == "number":
-        return np.full(table.n_rows, value)
+        return np.full(table.n_rows, expression.value)
     if op == "text":
-        return Coded(np.zeros(table.n_rows, np.intp), [value], "text")
-    if (op, value) == ("call", "I"):
-        return value_of(args[0], table)
-    if (op, value) == ("call", "C"):
-        return as_factor(value_of(args[0], table))
-    if op in ("==", "!=") and any(each["op"] == "text" for each in args):
+        return Coded(np.zeros(table.n_rows, np.intp), [expression.value], "text")
+    if op == "I":
+        return evaluate(args[0], table)
+    if op == "C":
+        return as_factor(evaluate(args[0], table))
+    if op in ("==", "!=") and any(each.op == "text" for each in args):
         return _compare_text(expression, table)
     values = [numbers(each, table) for each in args]
     with np.errstate(all="ignore"):
-        if op in _LOGIC:
+        if op in LOGIC:
             unknown = np.isnan(values).any(axis=0)
-            return Coded(np.where(unknown, -1, _LOGIC[op](*values)), [False, True], "boolean")
-        if op != "call":
-            return _ARITHMETIC[op](*[0.0, *values][-2:])
-        if value in _FUNCTIONS:
-            return _FUNCTIONS[value](values[0])
-        return TRANSFORMS[value].apply(
-            np.where(np.isinf(values[0]), np.nan, values[0]), **expression["learnt"]
-        )
+            return Coded(np.where(unknown, -1, LOGIC[op](*values)), [False, True], "boolean")
+        if op in ARITHMETIC:
+            return ARITHMETIC[op](*values) if len(values) == 2 else ARITHMETIC[op](0.0, values[0])
+        if op in FUNCTIONS:
+            return FUNCTIONS[op](values[0])
+        finite = np.where(np.isinf(values[0]), np.nan, values[0])
+        return TRANSFORMS[op].apply(finite, **(expression.learnt or {}))
 
 
 def _compare_text(expression: Expression, table: Table) -> Coded:
-    other, text = sorted(expression["args"], key=lambda each: each["op"] == "text")
-    column = as_factor(value_of(other, table))
-    same = np.array([identity(level) == identity(text["value"]) for level in column.levels], bool)
-    results = np.append(same == (expression["op"] == "=="), -1)
+    other, text = sorted(expression.args, key=lambda each: each.op == "text")
+    column = as_factor(evaluate(other, table))
+    wanted = identity(text.value)
+    if column.kind == "boolean":  # R writes these as TRUE and FALSE.
+        wanted = wanted.capitalize()
+    same = np.array([identity(level) == wanted for level in column.levels], bool)
+    results = np.append(same == (expression.op == "=="), -1)
     return Coded(results[column.codes], [False, True], "boolean")
 
 
 def numbers(expression: Expression, table: Table) -> Array:
     """Evaluate an expression that has to be numeric."""
-    label = f"In the formula, {expression['text']}"
-    return np.asarray(as_numbers(value_of(expression, table), label), dtype=np.float64)
+    label = f"In the formula, {expression.text}"
+    return np.asarray(as_numbers(evaluate(expression, table), label), dtype=np.float64)
 
 
 def checked(expression: Expression, table: Table, needed: Mask | None) -> Array:
@@ -235,26 +185,31 @@ def checked(expression: Expression, table: Table, needed: Mask | None) -> Array:
     return np.nan_to_num(values, posinf=0.0, neginf=0.0)
 
 
+def labelled(expression: Expression, table: Table, needed: Mask | None) -> Coded:
+    """Evaluate an expression as labels, and raise if it has none in a row that is needed."""
+    column = as_factor(evaluate(expression, table))
+    if expression.op != "column" and column.codes.min(initial=0) < 0:
+        refuse_undefined(expression, table, needed)
+    return column
+
+
 def refuse_undefined(expression: Expression, table: Table, needed: Mask | None) -> None:
     """Raise for the innermost part of an expression that has no finite value in a needed row."""
 
     def undefined(part: Expression) -> Mask:
-        values = value_of(part, table)
+        values = evaluate(part, table)
         bad = values.codes < 0 if isinstance(values, Coded) else ~np.isfinite(values.astype(float))
-        return np.asarray(
-            bad.reshape(table.n_rows, -1).any(axis=1) & (True if needed is None else needed)
-        )
+        return np.asarray(bad.reshape(table.n_rows, -1).any(axis=1))
 
-    matters = undefined(expression)
-    for part in walk(expression):
+    matters = undefined(expression) & (True if needed is None else needed)
+    for part in expression.walk():
         if (rows := undefined(part) & matters).any():
             remedy = "Drop or correct those rows."
-            if part["op"] == "call" and part["value"].startswith("log"):
+            if part.op.startswith("log"):
                 remedy = (
                     "The log of 0 or of a negative number does not exist. For zeros, use log1p."
                 )
             raise ValueError(
-                f"In the formula, {part['text']} is not finite in "
-                f"{counted(int(rows.sum()), 'row')}; "
+                f"In the formula, {part.text} is not finite in {counted(int(rows.sum()), 'row')}; "
                 f"the first is row {rows.argmax()} (counting from 0). {remedy}"
             )

@@ -1,433 +1,338 @@
-"""The schema of a model with a formula."""
+"""The schema: a model's terms, where their coefficients lie, and how new rows are read."""
 
 from dataclasses import replace
 from functools import reduce
-from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from .._backends.design import Design, Layout
-from .._backends.rows import Span, add
-from .._data.columns import Labelled, Table, is_dask, is_frame, names_of, read_table
+from .._backends.rows import add
+from .._data.columns import Labelled, Table, read_table, with_more_columns
 from .._data.frames import as_columns, header_of, named_columns
-from .._data.headers import Header, absent_column, match_columns
-from .._data.labels import check_levels, level_codes
-from .._data.schema import INTERCEPT, Factor, Schema, Smooth, Term
-from .._data.survey import Chunk, is_repeat
-from .._data.training import Source
+from .._data.headers import Header, check_header, find_column
 from .._records import cached_property, record
 from .._typing import Array, Data, Indices, Mask
 from .._warnings import listing
-from .coding import CodedTerm, Coding, Variable, is_smooth
-from .expressions import (
-    Expression,
-    checked,
-    columns_in,
-    has_step,
-    numbers,
-    refuse_undefined,
-    value_of,
-)
-from .groups import check_groups, group_codes, grouping_name
+from .checker import from_plain, to_plain
+from .expressions import Expression
+from .factor import FactorTerm
+from .numeric import NumericTerm
+from .offsets import Offsets
+from .random import RandomTerm
+from .term import INTERCEPT, Curve, Term
+from .variables import Factor, Number, Values, Variable
 
 
-def add_offsets(offsets: dict[str, list[Expression]], chunk: Chunk) -> Chunk:
-    """Add a formula's offsets to some rows.
+class Predictor(NamedTuple):
+    """The terms of one linear predictor, in R's order."""
 
-    The mean's is the offset of the whole model. A zero part has its own entries, which are added to
-    whatever its family takes from that.
-    """
-    if not any(offsets.values()):
-        return chunk
-    if offsets["mean"] and "offset" in chunk.vectors:
-        raise ValueError("The offset is given twice: in the formula and as offset=. Keep one.")
-    table, vectors, columns = chunk.table, dict(chunk.vectors), dict(chunk.columns)
-    for name in columns_in(*(each for part in offsets.values() for each in part)):
-        if name not in table.names:
-            raise ValueError(absent_column("offset", name))
-
-    def total(part: str) -> Array:
-        return np.sum([np.zeros(table.n_rows), *(numbers(e, table) for e in offsets[part])], axis=0)
-
-    if offsets["mean"]:
-        vectors["offset"] = total("mean")
-        columns["offset"] = " + ".join(each["text"] for each in offsets["mean"])
-    if offsets["zero"] or offsets["not zero"]:
-        with np.errstate(invalid="ignore"):
-            own = total("zero") - total("not zero")
-        vectors["zero_offset"] = np.where(np.isneginf(total("mean")), 0.0, own)
-    return replace(chunk, vectors=vectors, columns=columns)
-
-
-def refuse_repeated_exposure(
-    source: Source, offsets: dict[str, list[Expression]], zero_is_exposed: bool, weight_kind: str
-) -> None:
-    """Raise if one of a formula's offsets is the exposure that its part has already."""
-    suspects = offsets["mean"] + (offsets["zero"] if zero_is_exposed else [])
-    # Where the formula has offsets of the mean, the vector of offsets is their sum.
-    roles = ["exposure", *["offset"] * (not offsets["mean"])]
-    roles += ["sample_weight"] * (weight_kind == "exposure")
-    roles = [role for role in roles if role in source.head.vectors]
-    if not (suspects and roles):
-        return
-
-    def spans(chunk: Chunk) -> tuple[tuple[Span, Span], ...]:
-        found = []
-        for expression, role in product(suspects, roles):
-            given = chunk.of_kept(chunk.vectors[role])
-            logged = given if role == "offset" else np.log(given)
-            own = chunk.of_kept(numbers(expression, chunk.table))
-            found.append((Span.of(logged), Span.of(own - logged)))
-        return tuple(found)
-
-    for (expression, _), (logged, gap) in zip(
-        product(suspects, roles), source.sum(spans), strict=True
-    ):
-        if is_repeat(logged, gap):
-            raise ValueError(
-                f"The exposure is given twice: offset({expression['text']}) is its logarithm, "
-                "which that part of the model has already. Leave that offset out."
-            )
+    intercept: bool
+    terms: list[Term]
 
 
 @record
-class FormulaSchema(Schema):
-    """The terms are a formula's. ``names`` has only the columns that the model uses."""
+class Schema:
+    """All that a model knows of X. Slot 0 is the constant, and the terms have the others."""
 
-    variables: list[Variable]
-    parts: dict[str, dict[str, Any]]
-    """For each linear predictor: its ``intercept``, and the `Coding` of its ``terms``."""
-    offsets: dict[str, list[Expression]]
-    """Of the "mean", of the "zero" part, and those of the mean that are "not zero" part's."""
-    left_side: str | None
-    labels: list[str]
-    """The names of all X's columns, if it was an array: a pipeline's, or else x0, x1 and so on."""
-    random: list[dict[str, Any]]
-    """For each random term: its covariates, as a part has its terms, and its `Grouping`."""
+    header: Header
+    """The columns that the fit was given."""
+    by_name: bool
+    """Whether a later X may have other columns too, in any order, as it may under a formula."""
+    roles: dict[str, str]
+    """The columns that held y, the weights, the exposure, the offset and the clusters."""
+    response: str | None
+    """The column that stands for a y that is not given."""
+    parts: dict[str, Predictor]
+    """The "mean", and any "zero" part or "theta" with terms."""
+    random: list[RandomTerm]
+    offsets: Offsets
+    handle_unknown: str
+    single: list[str]
+    """The columns that came in single precision."""
+
+    def __post_init__(self) -> None:
+        """Give each term its slots: first those with numeric columns, and then those with codes."""
+        terms = self.parts["mean"].terms
+        if len(self.parts) > 1:  # A term that is in several parts is encoded once.
+            terms = list({term.storage: term for term in self.every_term}.values())
+        self.numeric_terms: list[Term]
+        self.coded_terms: list[Term]
+        self.layout: Layout
+        numeric = [term for term in terms if not term.shape.block_sizes]
+        coded = [term for term in terms if term.shape.block_sizes]
+        slot = 1
+        for term in numeric + coded:
+            term.start = slot
+            slot += term.shape.n_columns + sum(term.shape.block_sizes)
+        if len(self.parts) > 1:
+            starts = {term.storage: term.start for term in terms}
+            for term in self.every_term:
+                term.start = starts[term.storage]
+        blocks = [(size, term.shape.scaled) for term in coded for size in term.shape.block_sizes]
+        single = set(self.single)
+        layout = Layout(
+            sum(term.shape.n_columns for term in numeric),
+            tuple(size for size, _ in blocks),
+            tuple(slot for t in numeric if single and single & set(t.sources) for slot in t.slots),
+            tuple(k for k, (_, scaled) in enumerate(blocks) if scaled),
+        )
+        vars(self).update(numeric_terms=numeric, coded_terms=coded, layout=layout)
+
+    # What it holds.
+
+    def terms(self, part: str = "mean") -> list[Term]:
+        """Return the terms of one linear predictor."""
+        return self.parts[part].terms if part in self.parts else []
+
+    @property
+    def every_term(self) -> list[Term]:
+        """The terms of all the linear predictors."""
+        return [term for part in self.parts.values() for term in part.terms]
+
+    def slots(self, part: str = "mean") -> Indices:
+        """Return the slots of one linear predictor's intercept and coefficients."""
+        return self._slots[part]
 
     @cached_property
-    def _coded(self) -> tuple[dict[Coding, CodedTerm], Layout, dict[int, int]]:
-        """Every term with its slots; the layout; and which factor each main effect is there."""
-        codings = (coding for part in self.parts.values() for coding in part["terms"])
-        coded = {coding: CodedTerm(coding, self.variables) for coding in codings}
-        slot, single = 1, list[int]()
-        sizes: list[int] = []
-        scaled, mains, starts = [], dict[int, int](), dict[int, int]()
-        for term in (each for each in coded.values() if each.is_dense):
-            term.starts = [slot + n * term.n_cells for n in range(term.width)]
-            stop = slot + term.width * term.n_cells
-            if self.single and set(self._columns(term)) & set(self.single):
-                single += range(slot, stop)
-            slot = stop
-        n_numeric = slot - 1
-        for term in (each for each in coded.values() if not each.is_dense):
-            k = next(iter(term.kept))
-            if term.is_main_effect and k in mains:  # Both codings of a factor share its slots.
-                term.starts = [starts[k]]
-                continue
-            size = len(self.variables[k]["levels"]) if term.is_main_effect else term.n_cells
-            if term.is_main_effect:
-                mains[k], starts[k] = len(sizes), slot
-            for _ in range(term.width):
-                scaled += [len(sizes)] * bool(term.numbers)
-                term.starts.append(slot)
-                sizes.append(size + 1)
-                slot += size + 1
-        return coded, Layout(n_numeric, tuple(sizes), tuple(single), tuple(scaled)), mains
-
-    @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {name: j for j, name in enumerate(self.names)}
-
-    def _columns(self, term: CodedTerm) -> tuple[int, ...]:
-        used = columns_in(*(each["expression"] for each in term.variables.values()))
-        return tuple(self._positions[name] for name in used)
-
-    @cached_property
-    def _interacting(self) -> set[int]:
-        """The factors that are in some interaction."""
-        return {k for term in self._coded[0].values() if not term.is_main_effect for k in term.kept}
-
-    @cached_property
-    def layout(self) -> Layout:
-        """The slots."""
-        return self._coded[1]
-
-    @cached_property
-    def predictors(self) -> list[int]:
-        """The columns that have terms."""
-        labels = (each for term in self.random for each in term["columns"])
-        used = columns_in(*(each["expression"] for each in self.variables), *labels)
-        return sorted(self._positions[name] for name in used)
-
-    def quantities(self) -> list[int]:
-        """Return the columns that some term reads as a number, and not as a label."""
-        used = columns_in(*(each["expression"] for each in self.variables if "levels" not in each))
-        return [self._positions[name] for name in used]
-
-    def _random_covariates(self, term: dict[str, Any]) -> list[CodedTerm]:
-        return [CodedTerm(coding, self.variables) for coding in term["terms"]]
-
-    def random_terms(self) -> list[tuple[str, list[str]]]:
-        """Return the name of each random term's grouping, and those of its coefficients."""
-        return [
-            (
-                grouping_name(term),
-                [INTERCEPT] * term["intercept"]
-                + [n for each in self._random_covariates(term) for n in each.names()],
-            )
-            for term in self.random
-        ]
-
-    def n_groups(self) -> tuple[int, ...]:
-        """Return the number of groups in each random term."""
-        return tuple(len(term["keys"]) for term in self.random)
-
-    def smooths(self) -> list[Smooth]:
-        """Return the smooths, with one for each level of a ``by``."""
-        found = []
-        for term in (self._coded[0][coding] for coding in self.parts["mean"]["terms"]):
-            if term.is_smooth:
-                k, *by = term.variables
-                n_penalised = term.width - (not self.variables[k]["expression"]["learnt"]["cyclic"])
-                levels = [f"[{level}]" for level in self.variables[by[0]]["levels"]] if by else [""]
-                for level, slots in zip(
-                    levels, np.reshape(term.slots(), (len(levels), -1)), strict=True
-                ):
-                    found.append(Smooth(term.label + level, slots, slots[:n_penalised], k))
-        return found
-
-    def _beside(
-        self, table: Table, values: dict[int, Any], needed: Mask | None
-    ) -> dict[tuple[str, int], Any]:
-        """Return the rows' groups, their random terms' covariates, and the smooths' columns."""
-        found: dict[tuple[str, int], Any] = {}
-        for n, term in enumerate(self.random):
-            columns: list[Array] = [np.ones((table.n_rows, 1))] * term["intercept"]
-            columns += [each.dense(values, table.n_rows) for each in self._random_covariates(term)]
-            found["group", n], found["covariates", n] = group_codes(term, table), np.hstack(columns)
-        for k, each in enumerate(self.variables):
-            if is_smooth(each):
-                x, learnt = (
-                    checked(each["expression"]["args"][0], table, needed),
-                    each["expression"]["learnt"],
-                )
-                found["abscissa", k] = x % learnt["knots"][-1] if learnt["cyclic"] else x
-        return found
+    def _slots(self) -> dict[str, Indices]:
+        return {
+            name: np.array([0] * part.intercept + [s for t in part.terms for s in t.slots], np.intp)
+            for name, part in self.parts.items()
+        }
 
     @cached_property
     def slot_names(self) -> list[str]:
-        """The name of the coefficient in each slot."""
+        """The name of the coefficient in each slot, and of each reference level."""
         names = [INTERCEPT] + [""] * (self.layout.n_slots - 1)
-        for term in (each.in_full() for each in self._coded[0].values()):
-            for slot, name in zip(term.slots(), term.names(), strict=True):
-                names[slot] = name
+        for term in self.numeric_terms + self.coded_terms:
+            if isinstance(term, FactorTerm):
+                names[term.start : term.level_slots.stop] = term.level_names()
+            else:
+                for slot, name in zip(term.slots, term.names(), strict=True):
+                    names[slot] = name
         return names
 
-    def terms(self, part: str = "mean") -> list[Term]:
-        """Return the terms of one linear predictor, in R's order."""
-        terms = []
-        for coding in self.parts[part]["terms"] if part in self.parts else []:
-            term, factor = self._coded[0][coding], None
-            if term.is_main_effect:
-                (k, full), start = coding[0], term.starts[0]
-                levels, reference = self.variables[k]["levels"], self.variables[k]["reference"]
-                factor = Factor(levels, reference, range(start, start + len(levels)), full)
-            expressions = [each["expression"] for each in term.variables.values()]
-            numbers_ = [self.variables[k]["expression"] for k in term.numbers]
-            linear = tuple(self._positions[e["value"]] for e in numbers_ if e["op"] == "name")
-            factors = tuple(self.variables[k]["expression"]["text"] for k in term.kept)
-            labels = tuple(each["text"] for each in expressions)
-            terms.append(
-                Term(
-                    term.label,
-                    labels,
-                    self._columns(term),
-                    term.slots(),
-                    factor,
-                    linear,
-                    factors,
-                    term.is_smooth,
-                )
-            )
-        return terms
+    def coefficient_identities(self, part: str = "mean") -> dict[int, frozenset[str]]:
+        """Return, by slot, what is the same for a coefficient however its term was written."""
+        found = {0: frozenset[str]()}
+        for term in self.terms(part):
+            found.update(zip(term.slots, term.coefficient_identities(), strict=True))
+        return found
 
-    def slots(self, part: str = "mean") -> Indices:
-        """Return the slots of one linear predictor's intercept and terms."""
-        own = self.parts[part]
-        slots = [slot for coding in own["terms"] for slot in self._coded[0][coding].slots()]
-        return np.array([0] * own["intercept"] + slots, np.intp)
+    def names_in(self, slots: Any) -> list[str]:
+        """Return the names of the coefficients in some slots."""
+        names = self.slot_names
+        return [names[slot] for slot in slots]
+
+    @cached_property
+    def curves(self) -> list[Curve]:
+        """The mean's penalised coefficients, curve by curve."""
+        return [curve for term in self.terms() if term.is_smooth for curve in term.curves()]
+
+    @property
+    def is_latent(self) -> bool:
+        """Whether it has random effects or smooths, whose variances the fit estimates."""
+        return bool(self.random or self.curves)
+
+    @cached_property
+    def variables(self) -> list[Variable]:
+        """What the terms and the random terms' covariates multiply, with repeats."""
+        terms = self.every_term + [each for term in self.random for each in term.covariates]
+        return [each for term in terms for each in term.variables]
+
+    @cached_property
+    def factors(self) -> list[Factor]:
+        """Those of them that are labels, each once."""
+        factors = (each for each in self.variables if isinstance(each, Factor))
+        return list({each.expression.identity: each for each in factors}.values())
+
+    @cached_property
+    def predictors(self) -> list[str]:
+        """The columns of X that have terms."""
+        labels = [factor for term in self.random for factor in term.grouping.factors]
+        used = {name for each in (*self.variables, *labels) for name in each.expression.columns}
+        return [name for name in self.header.names if name in used]
+
+    @cached_property
+    def quantities(self) -> set[str]:
+        """The columns of X that some term reads as a number, and not as a label."""
+        return {n for v in self.variables if isinstance(v, Number) for n in v.expression.columns}
+
+    def predictor(self, key: Any, purpose: str) -> str:
+        """Return the predictor that the user names, or gives the position of."""
+        name = self.header.names[find_column(key, *self.header, purpose)]
+        if name not in self.predictors:
+            raise ValueError(f"{purpose} names {name!r}, which is not a predictor.")
+        return name
+
+    def main_effects(self, part: str = "mean") -> dict[str, FactorTerm]:
+        """Return the factors' own terms, by the name of their column if they have just one."""
+        terms = (term for term in self.terms(part) if isinstance(term, FactorTerm))
+        return {term.factor.column or term.label: term for term in terms}
+
+    def factor_of(self, column: str) -> Factor | None:
+        """Return the factor whose levels are a column's own values, if there is one."""
+        return next((each for each in self.factors if each.column == column), None)
+
+    def has_slope(self, column: str) -> bool:
+        """Tell whether the terms change without a jump as a numeric column does."""
+        using = (each for each in self.variables if column in each.expression.columns)
+        return not any(isinstance(each, Factor) or each.expression.has_step for each in using)
 
     def averaged(self) -> list[slice]:
-        """Return the factors that are in no interaction. The others are mixed term by term."""
-        return [
-            self.layout.factors[n] for k, n in self._coded[2].items() if k not in self._interacting
-        ]
+        """Return the slots of each factor whose unseen levels get the average rate."""
+        terms = (t for t in self.coded_terms if isinstance(t, FactorTerm) and not t.interacts)
+        return [slice(term.start, term.level_slots.stop + 1) for term in terms]
 
-    def response(self) -> str | None:
-        """Return the left side."""
-        return self.left_side
+    # New rows.
 
-    def _labelled(self, X: Data) -> Data:
-        """Name the columns of an array as the fit did. Only their number shows which is which."""
-        header = header_of(X)
-        if header.named or header.names != names_of(list(range(len(header.names)))) or is_dask(X):
+    def select(self, X: Data, given: dict[str, Data]) -> Data:
+        """Return a frame without the columns that neither a formula nor ``given`` names."""
+        if not (self.by_name and header_of(as_columns(X)).named):
             return X
-        optional = {
-            role: self.labels.index(self.names[j])
-            for role, j in self.roles.items()
-            if j not in self.predictors
-        }
-        if self.left_side in self.labels:
-            optional["y"] = self.labels.index(self.left_side)
-        positions = Header(names_of(list(range(len(self.labels)))), False)
-        at = match_columns(positions, header, optional)
-        names = [self.labels[j] for j in at]
-        return X.set_axis(names, axis=1) if is_frame(X) else Labelled(X, names)
+        return named_columns(X, self._wanted(given))
 
-    def view(self, X: Data, given: dict[str, Data]) -> Data:
-        """Return X without the columns that neither the model nor ``given`` names."""
-        if self.labels and not isinstance(X, Labelled):
-            X = self._labelled(as_columns(X))
-        roles = {j for role, j in self.roles.items() if role in ("y", "sample_weight")}
-        wanted = [
-            name for j, name in enumerate(self.names) if j in self.predictors or j not in roles
-        ]
-        return named_columns(
-            X, {*wanted, *(each for each in given.values() if isinstance(each, str))}
-        )
+    def _wanted(self, given: dict[str, Data]) -> set[str]:
+        roles = [name for role, name in self.roles.items() if role not in ("y", "sample_weight")]
+        named = [each for each in given.values() if isinstance(each, str)]
+        return {*self.predictors, *self.offsets.sources, *roles, *named}
 
-    def read(self, estimator: Any, X: Data, given: dict[str, Data]) -> Table:
-        """Read the columns that are needed, in whatever order X has them."""
-        table = read_table(self.view(X, given))
-        self.locate(table)
+    def read(self, X: Data, given: dict[str, Data], estimator: Any = None) -> Table:
+        """Read X's columns under the fit's names. Those that are no predictors may be absent.
+
+        With the ``estimator``, a mismatch gets scikit-learn's own errors and warnings.
+        """
+        X = X.X if isinstance(X, Labelled) else X
+        if not self.by_name:
+            table = read_table(X)
+            names = self._names_by_position(X, Header(table.names, table.named), estimator)
+            return table if names == table.names else replace(table, names=names)
+        X = as_columns(X)
+        if (header := header_of(X)).is_positional:
+            X = Labelled(X, self._names_by_position(X, header, estimator))
+        table = read_table(named_columns(X, self._wanted(given)))
+        if absent := [name for name in self.predictors if name not in table.positions]:
+            raise ValueError(f"X lacks {listing(absent)}, which the formula uses.")
         return table
 
-    def locate(self, table: Table) -> dict[int, int]:
-        """Find the training columns by name."""
-        at = {name: k for k, name in enumerate(table.names)}
-        if absent := [self.names[j] for j in self.predictors if self.names[j] not in at]:
-            raise ValueError(f"X lacks {listing(absent)}, which the formula uses.")
-        return {j: at[name] for j, name in enumerate(self.names) if name in at}
+    def names_of(self, X: Data) -> list[str]:
+        """Return the fit's name for each of X's columns."""
+        header = header_of(as_columns(X))
+        if self.by_name and not header.is_positional:
+            return header.names
+        return self._names_by_position(X, header, None)
 
-    def with_offsets(self, chunk: Chunk) -> Chunk:
-        """Add the formula's offsets to some rows."""
-        return add_offsets(self.offsets, chunk)
+    def _names_by_position(self, X: Data, header: Header, estimator: Any) -> list[str]:
+        names = self.header.names
+        roles = self.roles | ({"y": self.response} if self.response in names else {})
+        optional = {role: names.index(n) for role, n in roles.items() if n not in self.predictors}
+        return [names[j] for j in check_header(estimator, X, self.header, header, optional)]
 
-    def check_levels(self, table: Table, design: Design, needed: Mask | None = None) -> None:
-        """Report the levels that the fit did not see, in the rows that are ``needed``."""
-        for each in self.variables:
-            if "levels" in each:
-                column, name = value_of(each["expression"], table), each["expression"]["text"]
-                check_levels(column, each["levels"], needed, name, self.handle_unknown)
-        for n, term in enumerate(self.random):
-            check_groups(
-                term, table, design.beside["group", n], needed, self.handle_unknown == "average"
-            )
+    @cached_property
+    def _plain_columns(self) -> list[str]:
+        """The columns of X that the first numeric slots are, as they stand."""
+        names = []
+        for term in self.numeric_terms:
+            if not isinstance(term, NumericTerm) or term.column is None:
+                break
+            names.append(term.column)
+        return names
 
-    def _values(self, table: Table, needed: Mask | None) -> dict[int, Any]:
-        """Evaluate every variable: a factor as codes, with an unseen level after the known."""
-        values: dict[int, Any] = {}
-        for k, each in enumerate(self.variables):
-            expression = each["expression"]
-            if "levels" in each:
-                column = value_of(expression, table)
-                if (
-                    expression["op"] != "name"
-                    and getattr(column, "codes", np.zeros(0)).min(initial=0) < 0
-                ):
-                    refuse_undefined(expression, table, needed)
-                values[k] = level_codes(column, each["levels"])
-            else:
-                values[k] = checked(expression, table, needed)
-        return values
+    @property
+    def is_plain(self) -> bool:
+        """Whether the design is just some of X's columns, as they stand."""
+        return len(self._plain_columns) + 1 == self.layout.n_slots and not self.random
 
     def encode(self, table: Table, needed: Mask | None = None) -> Design:
-        """Build the design. Only the rows that are ``needed`` have to be finite."""
-        (coded, layout, _), values = self._coded, self._values(table, needed)
-        unseen = {k: values[k] == len(self.variables[k]["levels"]) for k in self._interacting}
-        numeric: list[Array] = []
-        codes: dict[int, Indices] = {}
-        scales, mixtures = dict[int, Array](), []
-        position = {span.start: n for n, span in enumerate(layout.factors)}
-        for term in (each.in_full() for each in coded.values()):
-            if term.is_main_effect and position[term.starts[0]] in codes:
-                continue
-            cells = values[next(iter(term.kept))] if term.is_main_effect else term.cells(values)
-            odd = np.flatnonzero(
-                reduce(np.logical_or, [unseen.get(k, False) for k in term.kept], False)
-            )
-            if needed is not None:
-                odd = odd[needed[odd]]
-            mixed = term.mixed_cells(values, odd) if len(odd) else None
-            for start, column in zip(term.starts, term.number_columns(values), strict=True):
-                if not term.is_dense:
-                    codes[position[start]] = cells
-                    scales |= {} if column is None else {position[start]: column}
-                elif not term.kept:
-                    numeric.append(np.asarray(column))
-                else:
-                    numeric += [
-                        (cells == n) * (1.0 if column is None else column)
-                        for n in range(term.n_cells)
-                    ]
-                if mixed is not None:
-                    rows, at, weights = sparse.find(mixed)
-                    weights = weights if column is None else weights * column[odd[rows]]
-                    shape = table.n_rows, layout.n_slots
-                    mixtures.append(sparse.csr_array((weights, (odd[rows], start + at)), shape))
-        columns = Table([""] * len(numeric), False, table.n_rows, columns=numeric)
+        """Build the design. Only the rows that are ``needed`` have to be sound."""
+        return self.design(Values(table, needed))
+
+    def design(self, values: Values) -> Design:
+        """Build the design, from the variables of some rows."""
+        table, plain = values.table, self._plain_columns
+        columns: list[Array] = []
+        blocks: list[tuple[Indices, Array | None]] = []
+        mixtures = []
+        for term in self.numeric_terms[len(plain) :] + self.coded_terms:
+            own = term.encode(values)
+            columns += own.columns
+            blocks += own.blocks
+            if own.mixture is not None:
+                mixtures.append(
+                    own.mixture
+                    @ sparse.eye_array(own.mixture.shape[1], self.layout.n_slots, k=term.start)
+                )
         return Design(
-            layout,
+            self.layout,
             table.n_rows,
-            columns.numeric(list(range(len(numeric)))),
-            tuple(codes[n] for n in range(len(codes))),
-            scales=scales,
-            mixture=reduce(add, mixtures, None),
-            beside=self._beside(table, values, needed),
+            with_more_columns(table.numeric([table.positions[name] for name in plain]), columns),
+            tuple(codes for codes, _ in blocks),
+            scales={k: scale for k, (_, scale) in enumerate(blocks) if scale is not None},
+            mixture=sparse.csr_array(reduce(add, mixtures)) if mixtures else None,
+            groups=tuple(term.encode(values) for term in self.random),
         )
 
-    def _as_factor(self, j: int) -> Variable:
-        """Return the variable that is a column's own levels, or one with no levels."""
-        for each in self.variables:
-            expression = each["expression"]
-            inner = (
-                expression["args"][0]
-                if (expression["op"], expression["value"]) == ("call", "C")
-                else expression
-            )
-            if "levels" in each and (inner["op"], inner["value"]) == ("name", self.names[j]):
-                return each
-        return {"levels": [], "reference": 0}
+    def encode_new(self, table: Table, needed: Mask | None) -> Design:
+        """Build the design, and report the levels and groups that the fit did not see."""
+        values = Values(table, needed)
+        design = self.design(values)
+        for factor in self.factors:
+            values.check_levels(factor, self.handle_unknown)
+        for term, groups in zip(self.random, design.groups, strict=True):
+            term.check_groups(values, groups.codes, trusts_text=self.handle_unknown == "average")
+        return design
 
-    def levels_of(self, j: int) -> list[Any]:
-        """Return a column's levels, or none if it is not a factor."""
-        return list(self._as_factor(j)["levels"])
+    # Other forms.
 
-    def reference_of(self, j: int) -> int:
-        """Return the position of a factor's reference among its levels."""
-        return int(self._as_factor(j)["reference"])
+    def renamed(self, names: list[str]) -> "Schema":
+        """Give an array's columns the names that a pipeline has for them, unless a formula has."""
+        if any(each.expression.op != "column" for each in self.variables) or self.by_name:
+            return self
+        new = dict(zip(self.header.names, names, strict=True))
 
-    def is_continuous(self, j: int) -> bool:
-        """Tell whether the terms change without a jump as a numeric column does."""
-        using = (each for each in self.variables if self.names[j] in columns_in(each["expression"]))
-        return not any("levels" in each or has_step(each["expression"]) for each in using)
+        def renamed_term(term: Term) -> Term:
+            columns = [Expression.of_column(new[each.expression.value]) for each in term.variables]
+            pairs = zip(term.variables, columns, strict=True)
+            variables = [replace(each, expression=column).plain() for each, column in pairs]
+            return Term.from_plain(term.plain() | {"variables": variables})
 
-    def encode_terms(self, table: Table, labels: list[str]) -> Array:
-        """Return dense rows, by slot, of some of the mean's terms, from just their columns."""
-        coded, rows = self._coded[0], np.zeros((table.n_rows, self.layout.n_slots))
-        for term in (coded[each] for each in self.parts["mean"]["terms"]):
-            if term.label not in labels:
-                continue
-            values: dict[int, Any] = {}
-            for k, each in term.variables.items():
-                if k in term.kept:
-                    column = value_of(each["expression"], table)
-                    check_levels(column, each["levels"], None, each["expression"]["text"], "error")
-                    values[k] = level_codes(column, each["levels"])
-                else:
-                    values[k] = checked(each["expression"], table, None)
-            rows[:, term.in_full().slots()] = term.in_full().dense(values, table.n_rows)
-        return rows
+        return replace(
+            self,
+            header=Header(names, True),
+            roles={role: new[name] for role, name in self.roles.items()},
+            parts={
+                k: Predictor(p.intercept, list(map(renamed_term, p.terms)))
+                for k, p in self.parts.items()
+            },
+            single=[new[name] for name in self.single],
+        )
+
+    def plain(self) -> dict[str, Any]:
+        """Return the saved form."""
+        return {
+            "header": list(self.header),
+            "by_name": self.by_name,
+            "roles": self.roles,
+            "response": self.response,
+            "parts": {
+                k: [p.intercept, [t.plain() for t in p.terms]] for k, p in self.parts.items()
+            },
+            "random": [term.plain() for term in self.random],
+            "offsets": [list(map(to_plain, part)) for part in self.offsets],
+            "handle_unknown": self.handle_unknown,
+            "single": self.single,
+        }
+
+    @staticmethod
+    def from_plain(plain: dict[str, Any]) -> "Schema":
+        """Rebuild a schema from its saved form."""
+        parts = plain["parts"].items()
+        rebuilt: dict[str, Any] = {
+            "header": Header(*plain["header"]),
+            "parts": {k: Predictor(own[0], list(map(Term.from_plain, own[1]))) for k, own in parts},
+            "random": list(map(RandomTerm.from_plain, plain["random"])),
+            "offsets": Offsets(*(list(map(from_plain, part)) for part in plain["offsets"])),
+        }
+        return Schema(**plain | rebuilt)

@@ -2,14 +2,28 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import field
 from typing import Any
 
-LONGEST = 20_000
+from .._records import record
+
+_LONGEST = 20_000
 _DEEPEST = 40
 
-Node = dict[str, Any]
-"""``op`` is an operator, or "name", "number", "text", "call", "list" or "(". ``args`` has the
-operands, ``value`` any name or literal, ``keywords`` a call's, and ``span`` its place."""
+
+@record
+class Node:
+    """A piece of a formula as it was typed."""
+
+    op: str
+    """An operator, or "name", "number", "text", "call", "list" or "("."""
+    span: tuple[int, int]
+    """Its place in the text."""
+    args: tuple["Node", ...] = ()
+    value: Any = None
+    """A name, a constant, or the function that is called."""
+    keywords: dict[str, "Node"] = field(default_factory=dict)
+
 
 _TOKEN = re.compile(
     r"""\s* (?: (?P<number> (?: \d+ \.? \d* | \. \d+ ) (?: [eE] [-+]? \d+ )? (?! [\w.] ) )
@@ -18,9 +32,10 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 # How tightly each operator binds. In front of an operand, minus binds between ":" and "^".
-_BINDING = {"~": 1, "|": 2, "&": 3, "+": 6, "-": 6, "*": 7, "/": 7, ":": 8, "^": 10}
-_BINDING |= dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], 5)
-_PREFIX = {"!": 4, "+": 9, "-": 9}
+BINDING = {"~": 1, "|": 2, "&": 3, "+": 6, "-": 6, "*": 7, "/": 7, ":": 8, "^": 10}
+COMPARISONS = "<", "<=", ">", ">=", "==", "!="
+BINDING |= dict.fromkeys(COMPARISONS, 5)
+PREFIX_BINDING = {"!": 4, "+": 9, "-": 9}
 
 
 def syntax_error(text: str, position: int, problem: str) -> ValueError:
@@ -64,14 +79,17 @@ class _Parser:
         return found
 
     def node(self, op: str, start: int, *args: Node, **more: Any) -> Node:
-        return {"op": op, "args": list(args), "span": (start, self.tokens[self.at - 1][3]), **more}
+        return Node(op, (start, self.tokens[self.at - 1][3]), args, **more)
 
     def expression(self, least: int = 1) -> Node:
         start, self.depth = self.tokens[self.at][2], self.depth + 1
         if self.depth > _DEEPEST:
             raise syntax_error(self.text, start, "it is nested too deeply.")
         left = self.operand()
-        while (binding := _BINDING.get(op := self.peek(), 0)) >= least:
+        while (binding := BINDING.get(op := self.peek(), 0)) >= least:
+            if op in COMPARISONS and left.op in COMPARISONS:
+                problem = "comparisons cannot be chained. Join them with &, as in 0 < x & x < 1."
+                raise syntax_error(self.text, self.tokens[self.at][2], problem)
             self.at += 1
             right = self.expression(binding + (op != "^"))
             left = self.node(op, start, left, right)
@@ -80,11 +98,11 @@ class _Parser:
 
     def operand(self) -> Node:
         (kind, value, start, _), op = self.tokens[self.at], self.peek()
-        if op not in (*_PREFIX, "(", "[", "name", "number", "text"):
+        if op not in (*PREFIX_BINDING, "(", "[", "name", "number", "text"):
             raise self.fail("a name or a number")
         self.at += 1
-        if op in _PREFIX:
-            return self.node(op, start, self.expression(_PREFIX[op]))
+        if op in PREFIX_BINDING:
+            return self.node(op, start, self.expression(PREFIX_BINDING[op]))
         if op == "(":
             inner = self.expression(2)
             if not self.accept(")"):
@@ -115,10 +133,10 @@ class _Parser:
 
 def parse(text: str) -> tuple[Node | None, Node]:
     """Return the two sides of a formula. The left side and the tilde are optional."""
-    if len(text) > LONGEST:
+    if len(text) > _LONGEST:
         raise ValueError(
             f"The formula is too long: it has {len(text):,} characters, and the limit is "
-            f"{LONGEST:,}. A dot stands for all the columns."
+            f"{_LONGEST:,}. A dot stands for all the columns."
         )
     parser, left = _Parser(text), None
     has_tilde = parser.accept("~")
@@ -130,10 +148,15 @@ def parse(text: str) -> tuple[Node | None, Node]:
     return left, right
 
 
+def parse_expression(text: str) -> Node:
+    """Parse text that is known to be one expression."""
+    return _Parser(text).expression()
+
+
 def chain(node: Node, ops: Collection[str]) -> list[tuple[str, Node]]:
     """Unroll ``a + b - c`` into its operands, each with the operator before it."""
     found = []
-    while node["op"] in ops and len(node["args"]) == 2:
-        found.append((node["op"], node["args"][1]))
-        node = node["args"][0]
+    while node.op in ops and len(node.args) == 2:
+        found.append((node.op, node.args[1]))
+        node = node.args[0]
     return [("", node), *reversed(found)]

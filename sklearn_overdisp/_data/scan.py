@@ -136,7 +136,9 @@ class Levels:
     """The levels of a column, in the order in which they are declared, with their row counts."""
 
     kind: str
-    rows: dict[Any, int]
+    rows: dict[Any, float]
+    weights: dict[Any, float]
+    precision: str | None
 
     @staticmethod
     def of(column: Coded, chunk: Chunk) -> "Levels":
@@ -145,25 +147,31 @@ class Levels:
         listed = np.arange(len(counts))
         if len(counts) > MAX_COEFFICIENTS:
             listed = np.flatnonzero(counts)[: MAX_COEFFICIENTS + 2]
-        return Levels(column.kind, {column.levels[k]: int(counts[k]) for k in listed})
+        rows = weights = {column.levels[k]: float(counts[k]) for k in listed}
+        if "sample_weight" in chunk.vectors:
+            own = chunk.of_kept(chunk.vectors["sample_weight"])
+            totals = np.bincount(chunk.of_kept(column.codes), own, len(counts))
+            weights = {column.levels[k]: float(totals[k]) for k in listed}
+        return Levels(column.kind, rows, weights, column.precision)
 
     def __add__(self, other: "Levels") -> "Levels":
         if sum(map(bool, self.rows.values())) > MAX_COEFFICIENTS + 1:
             return self
-        rows = {
-            key: self.rows.get(key, 0) + other.rows.get(key, 0) for key in self.rows | other.rows
-        }
+        rows, weights = (
+            {key: first.get(key, 0) + second.get(key, 0) for key in first | second}
+            for first, second in ((self.rows, other.rows), (self.weights, other.weights))
+        )
         agree = self.kind == other.kind and list(self.rows) == list(other.rows)
         # Partitions that declare different categories give them no common order.
         unordered = "unordered" in (self.kind, other.kind) or (
             self.kind == "category" and not agree
         )
-        return Levels("unordered" if unordered else self.kind, rows)
+        return Levels("unordered" if unordered else self.kind, rows, weights, self.precision)
 
 
 @record
-class Survey:
-    """What some training rows hold. Adding two surveys joins their rows, in order."""
+class Scan:
+    """What some training rows hold. Adding two scans joins their rows, in order."""
 
     faults: Faults
     n_kept: int = 0
@@ -183,8 +191,8 @@ class Survey:
     single: frozenset[int] = frozenset()
 
     @staticmethod
-    def of(chunk: Chunk) -> "Survey":
-        """Survey one chunk."""
+    def of(chunk: Chunk) -> "Scan":
+        """Scan one chunk."""
         table, vectors = (
             chunk.table,
             {j for role, j in chunk.roles.items() if role not in CLUSTER_ROLES},
@@ -194,7 +202,7 @@ class Survey:
         cleared = ranges.are_finite.tolist() if chunk.kept is None else [False] * len(table.names)
         faults = chunk.faults([j for j, ok in enumerate(cleared) if not (ok or j in vectors)])
         if faults.found or not table.n_rows:
-            return Survey(faults)
+            return Scan(faults)
         levels: list[Levels | None] = [None] * len(table.names)
         for j, column in enumerate(table.columns or []):
             if isinstance(column, Coded) and j not in chunk.roles.values():
@@ -223,14 +231,14 @@ class Survey:
             found["offset_less_exposure"] = Span.of(offset - np.log(kept["exposure"]))
         if "cluster" in chunk.roles:
             found["clusters"] = tuple(frozenset(each.unique()) for each in chunk.cluster_labels())
-        return Survey(faults, len(y), tuple(levels), **found)
+        return Scan(faults, len(y), tuple(levels), **found)
 
-    def __add__(self, later: "Survey") -> "Survey":
+    def __add__(self, later: "Scan") -> "Scan":
         names = [item.name for item in fields(self) if item.name not in ("clusters", "single")]
         joined = {name: add(getattr(self, name), getattr(later, name)) for name in names}
         pairs: Any = zip_longest(self.clusters, later.clusters, fillvalue=frozenset())
         clusters = tuple(first | second for first, second in pairs)
-        return Survey(**joined, clusters=clusters, single=self.single | later.single)
+        return Scan(**joined, clusters=clusters, single=self.single | later.single)
 
     def check(self, columns: dict[str, str]) -> None:
         """Raise a ValueError if no model can be fitted to these rows."""

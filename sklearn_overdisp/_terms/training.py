@@ -1,22 +1,22 @@
-"""Turn what ``fit`` was given into blocks of rows."""
+"""Turn what ``fit`` was given into a schema and blocks of rows."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._backends.design import TinyDesign
 from .._backends.rows import BLOCK_ROWS, Block, MemoryRows, Rows, cut, for_each
+from .._data.faults import Faults
+from .._data.scan import CLUSTER_ROLES, Chunk, Scan, log_exposure
+from .._data.sources import Source
+from .._data.weights import WeightClues, read_weights, refuse_twice
 from .._families.counts import Counts
 from .._records import record
-from .._typing import Data
-from .columns import read_table
-from .faults import Faults
-from .headers import find_roles
+from .formula import Formula
+from .learning import learn_schema
 from .schema import Schema
-from .survey import CLUSTER_ROLES, Chunk, Survey, log_exposure
-from .weights import WeightClues, read_weights, refuse_twice
 
 
 @record
@@ -66,44 +66,6 @@ class Encoder:
         return MemoryRows(design.layout, for_each(block, spans))
 
 
-Amend = Callable[[Chunk], Chunk]
-"""Adds the offsets of a formula."""
-
-
-class Source(Protocol):
-    """Training data that can be read more than once."""
-
-    head: Chunk
-    """Some rows or none, for the names and roles of the columns."""
-
-    most_gathered: float
-    """How many rows may be brought together in one place."""
-
-    def sum(self, function: Callable[[Chunk], Any]) -> Any:
-        """Apply a function to every chunk and `add` the results; None if there are none."""
-
-    def rows(self, encoder: Encoder, n_rows: int) -> Rows:
-        """Return the rows in blocks."""
-
-
-class MemorySource:
-    """Training data in memory."""
-
-    most_gathered = np.inf
-
-    def __init__(self, X: Data, keys: dict[str, Any], given: dict[str, Data], amend: Amend) -> None:
-        table = read_table(X)
-        self.head = amend(Chunk.read(table, find_roles(keys, table.names, table.named), given))
-
-    def sum(self, function: Callable[[Chunk], Any]) -> Any:
-        """Apply a function to the only chunk."""
-        return function(self.head)
-
-    def rows(self, encoder: Encoder, n_rows: int) -> Rows:
-        """Return the rows in blocks."""
-        return encoder(self.head)
-
-
 @record
 class Training:
     """Checked training data, and how it was read."""
@@ -117,8 +79,10 @@ class Training:
     clues: WeightClues | None
     doubt: str
     """A warning about the reading of the weights, if one is due."""
-    ranges: dict[int, tuple[float, float]]
+    ranges: dict[str, tuple[float, float]]
     """The least and the greatest value of each column that the terms read as a number."""
+    head: Chunk
+    """The rows as they were given, if they are in memory."""
 
     @property
     def n_obs(self) -> float:
@@ -132,30 +96,40 @@ def observations(rows: Rows, weight_kind: str) -> float:
 
 
 def prepare(
-    source: Source, weight_kind: str, build: Callable[[Source, Survey], Schema]
+    source: Source,
+    formula: Formula,
+    weight_kind: str,
+    reference: dict[Any, Any],
+    handle_unknown: str,
 ) -> Training:
-    """Check the data, settle how to read it, and cut it into blocks."""
-    head, survey = source.head, source.sum(Survey.of) or Survey(Faults(0))
-    survey.check(head.columns)
+    """Check the data, settle how to read it, learn the terms, and cut the rows into blocks."""
+    head = source.head
+    scan: Any = source.sum(Scan.of) or Scan(Faults(0))
+    scan.check(head.columns)
     given = {
         role: head.columns.get(role) for role in head.vectors if role not in ("y", "zero_offset")
     }
-    assert survey.y is not None
-    assert survey.ranges is not None
-    if weight_kind == "auto" and not survey.y.high:  # Zeros are fitted alike under any reading.
+    if weight_kind == "auto" and not scan.y.high:  # Zeros are fitted alike under any reading.
         weight_kind = "prior"
-    if weight_kind == "auto" and survey.log_weight and survey.log_weight_less_offset:
-        refuse_twice(survey.log_weight, survey.log_weight_less_offset)
-    exposed = "exposure" in given or "offset" in given
-    weight_kind, doubt = read_weights(weight_kind, survey.clues, exposed)
-    schema, clusters = build(source, survey), []
-    for role, labels in zip(CLUSTER_ROLES, survey.clusters, strict=False):
+    if weight_kind == "auto" and scan.log_weight and scan.log_weight_less_offset:
+        refuse_twice(scan.log_weight, scan.log_weight_less_offset)
+    weight_kind, doubt = read_weights(
+        weight_kind, scan.clues, "exposure" in given or "offset" in given
+    )
+    schema = learn_schema(
+        formula, source, scan, weight_kind == "frequency", reference, handle_unknown
+    )
+    clusters = []
+    for role, labels in zip(CLUSTER_ROLES, scan.clusters, strict=False):
         if len(labels) == 1:
-            name = schema.names[schema.roles[role]]
+            name = schema.roles[role]
             raise ValueError(f"The cluster column {name!r} has one value, and needs at least two.")
         clusters.append(pd.Index(sorted(labels, key=str)))
-    whole = survey.clues is not None and survey.clues.whole_products
-    rows = source.rows(Encoder(schema, weight_kind == "exposure", whole, clusters), survey.n_kept)
-    low, high = survey.ranges.low.tolist(), survey.ranges.high.tolist()
-    ranges = {j: (low[j], high[j]) for j in schema.quantities() if low[j] <= high[j]}
-    return Training(rows, schema, weight_kind, given, whole, survey.clues, doubt, ranges)
+    whole = scan.clues is not None and scan.clues.whole_products
+    encoder = Encoder(schema, weight_kind == "exposure", whole, clusters)
+    rows = source.rows(encoder, schema.layout, scan.n_kept)
+    limits = zip(head.table.names, scan.ranges.low.tolist(), scan.ranges.high.tolist(), strict=True)
+    ranges = {
+        name: (low, high) for name, low, high in limits if name in schema.quantities and low <= high
+    }
+    return Training(rows, schema, weight_kind, given, whole, scan.clues, doubt, ranges, head)

@@ -1,0 +1,268 @@
+"""Learn knots and levels from the training rows, and turn a formula into typed terms."""
+
+import math
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._data.columns import read_table
+from .._data.headers import find_column
+from .._data.labels import Labels
+from .._data.levels import choose_levels
+from .._data.scan import MAX_COEFFICIENTS, Chunk, Levels, Scan
+from .._data.series import Coded
+from .._data.sources import Source
+from .._warnings import listing
+from .algebra import Expanded
+from .expressions import Expression, checked, evaluate, labelled
+from .factor import FactorTerm
+from .formula import Formula
+from .interaction import InteractionTerm
+from .numeric import NumericTerm
+from .random import Grouping, RandomTerm
+from .schema import Predictor, Schema
+from .smooth import SmoothTerm
+from .term import Term
+from .variables import Factor, Number, Variable
+
+# The time of a fit grows with the cube of the number of variances that it estimates.
+_MOST_RANDOM_COEFFICIENTS = 12
+_MOST_CURVES = 60
+
+
+def learn_schema(
+    formula: Formula,
+    source: Source,
+    scan: Scan,
+    repeated: bool,
+    reference: dict[Any, Any],
+    handle_unknown: str,
+) -> Schema:
+    """Learn the variables, and code the terms. Under ``repeated``, a weight counts rows."""
+    written = [each for part in formula.parts.values() for each in part.variables()]
+    # Where one variable is spelt in two ways, the first spelling names it.
+    expressions = {each.identity: each for each in reversed(written)}
+    expressions = _learn_transforms(expressions, source, scan, repeated)
+    levels = _find_levels(expressions, source, scan)
+    variables: dict[str, Variable] = {key: Number(each) for key, each in expressions.items()}
+    for key, found in levels.items():
+        variables[key] = _factor(expressions[key], found, repeated)
+    _set_references(variables, reference, formula)
+    # So that each of a full set of dummies keeps one coefficient, a boolean column is not given
+    # both its levels in place of the intercept. A formula follows R, which does so.
+    dummies = {key for key in levels if levels[key].kind == "boolean" and not formula.is_written}
+    coder = _Coder(variables, dummies, formula)
+    parts = {name: coder.predictor(part) for name, part in formula.parts.items()}
+    random = [
+        RandomTerm(
+            Grouping.learn(columns, source.head),
+            *coder.predictor(covariates),
+            refuses_new=handle_unknown == "error",
+        )
+        for covariates, columns in formula.parts["mean"].random
+    ]
+    for part in parts.values():
+        _check_size(part)
+    _check_random(random)
+    single = [source.head.table.names[j] for j in sorted(scan.single)]
+    schema = Schema(
+        formula.header,
+        formula.is_written,
+        formula.roles,
+        formula.response,
+        parts,
+        random,
+        formula.offsets,
+        handle_unknown,
+        single,
+    )
+    for name in parts:
+        _refuse_repeats(schema.names_in(schema.slots(name).tolist()))
+    return schema
+
+
+def _learn_transforms(
+    expressions: dict[str, Expression], source: Source, scan: Scan, repeated: bool
+) -> dict[str, Expression]:
+    learners = {key: e for key, e in expressions.items() if e.op != "column" and e.transforms}
+    if not learners:
+        return expressions
+    arguments = [part.args[0] for each in learners.values() for part in each.transforms]
+    stride = max(math.ceil(scan.n_kept / source.most_gathered), 1)
+    frame = pd.concat(source.sum(partial(_draw, arguments, stride)))
+    table, repeats = read_table(frame), frame.index.to_numpy() if repeated else None
+    return expressions | {key: e.learning_from(table, repeats) for key, e in learners.items()}
+
+
+def _draw(arguments: list[Expression], stride: int, chunk: Chunk) -> list[pd.DataFrame]:
+    """Return one kept row in ``stride``, and each column's extremes, with the weights as index."""
+    table = chunk.table
+    for each in arguments:  # Only here are the rows still numbered as the user knows them.
+        if not each.transforms:
+            checked(each, table, chunk.kept)
+    names = dict.fromkeys(name for each in arguments for name in each.columns)
+    weights = chunk.of_kept(chunk.vectors.get("sample_weight", np.ones(table.n_rows)))
+    frame = pd.DataFrame({name: chunk.labels(table.positions[name]) for name in names}, weights)
+    if stride == 1 or not len(frame):
+        return [frame]
+    drawn = np.random.default_rng(len(frame)).random(len(frame)) < 1 / stride
+    for _, column in frame.select_dtypes("number").items():
+        drawn[[column.argmin(), column.argmax()]] = True
+    return [frame[drawn]]
+
+
+def _find_levels(
+    expressions: dict[str, Expression], source: Source, scan: Scan
+) -> dict[str, Levels]:
+    """Return the levels of the variables that are factors. The scan has those of plain columns."""
+    head, found, unknown = source.head, {}, {}
+    for key, each in expressions.items():
+        if each.op == "column" and head.table.positions[each.value] not in head.roles.values():
+            found[key] = (scan.levels or ())[head.table.positions[each.value]]
+        elif each.learnt is None:
+            unknown[key] = each
+
+    def count(chunk: Chunk) -> tuple[Levels | None, ...]:
+        return tuple(
+            Levels.of(labelled(each, chunk.table, chunk.kept), chunk)
+            if isinstance(evaluate(each, chunk.table), Coded)
+            else None
+            for each in unknown.values()
+        )
+
+    found |= zip(unknown, source.sum(count) if unknown else (), strict=True)
+    return {key: levels for key, levels in found.items() if levels is not None}
+
+
+def _factor(expression: Expression, found: Levels, repeated: bool) -> Factor:
+    levels = choose_levels(found, expression.text)
+    rows = np.array([(found.weights if repeated else found.rows)[level] for level in levels])
+    return Factor(expression, Labels(levels, found.precision), 0, rows / rows.sum())
+
+
+def _set_references(
+    variables: dict[str, Variable], reference: dict[Any, Any], formula: Formula
+) -> None:
+    factors = {key: each for key, each in variables.items() if isinstance(each, Factor)}
+    for name, level in reference.items():
+        if not (formula.is_written and isinstance(name, str)):
+            name = formula.header.names[find_column(name, *formula.header, "reference")]
+        named = {key: f for key, f in factors.items() if name in (f.column, f.expression.text)}
+        if not named and formula.is_written:
+            known = listing(each.expression.text for each in reversed(factors.values())) or "none"
+            raise ValueError(
+                f"reference names {name!r}, which is not a factor of the formula. Its factors are "
+                f"{known}."
+            )
+        if not named:
+            raise ValueError(
+                f"reference names {name!r}, which is not a factor. To make it one, give it a "
+                "categorical dtype."
+            )
+        for key, factor in named.items():
+            variables[key] = replace(factor, reference=factor.labels.find(level, name))
+
+
+class _Coder:
+    """Chooses each term's kind, and R's contrasts for its factors."""
+
+    def __init__(self, variables: dict[str, Variable], dummies: set[str], formula: Formula) -> None:
+        self._variables = variables
+        self._dummies = dummies
+        terms = [term for part in formula.parts.values() for term in part.products + part.smooths]
+        self._interacting = {each.identity for term in terms if len(term) > 1 for each in term}
+
+    def predictor(self, part: Expanded) -> Predictor:
+        """Give a factor contrasts if an earlier term spans the term without it, else all levels.
+
+        Without an intercept, the first factor gets all its levels in any case.
+        """
+        terms: list[Term] = []
+        earlier = {frozenset[str]()}
+        lacks_constant = not part.intercept
+        for product in part.products:
+            keys = [each.identity for each in product]
+            in_full = [False] * len(keys)
+            for k, key in enumerate(keys):
+                if isinstance(self._variables[key], Factor):
+                    rest = frozenset(keys) - {key}
+                    in_full[k] = rest not in earlier and not any(rest <= each for each in earlier)
+                    if lacks_constant and key not in self._dummies:
+                        in_full[k], lacks_constant = True, False
+            terms.append(self._term([self._variables[key] for key in keys], in_full))
+            earlier.add(frozenset(keys))
+        return Predictor(part.intercept, terms + [self._smooth(*each) for each in part.smooths])
+
+    def _term(self, variables: list[Variable], in_full: list[bool]) -> Term:
+        if len(variables) > 1:
+            return InteractionTerm(variables, in_full)
+        if isinstance(variables[0], Number):
+            return NumericTerm(variables, in_full)
+        return FactorTerm(variables, in_full, variables[0].expression.identity in self._interacting)
+
+    def _smooth(self, call: Expression, by: Expression | None = None) -> Term:
+        basis = Number(replace(self._variables[call.identity].expression, text=call.text))
+        if by is None:
+            return SmoothTerm([basis], [False])
+        if not isinstance(factor := self._variables[by.identity], Factor):
+            raise ValueError(f"In {call.text}, by must be a factor. Write by=C({by.text}).")
+        return SmoothTerm([basis, factor], [False, True])
+
+
+def _size(term: Term) -> int:
+    return math.prod(len(term.suffixes(k)) for k in range(len(term.variables)))
+
+
+def _check_size(part: Predictor) -> None:
+    sizes = list(map(_size, part.terms))
+    if not (sum(sizes) or part.intercept):
+        raise ValueError("The model, or a part of it, has no terms and no intercept.")
+    if sum(sizes) > MAX_COEFFICIENTS:
+        widest = part.terms[sizes.index(max(sizes))]
+        cause = f"It has {len(sizes):,} terms, of which the largest is {widest.label}. Use fewer."
+        if isinstance(widest, FactorTerm) and (n := len(widest.factor.levels)) > 2:
+            many = f"over {MAX_COEFFICIENTS:,}" if n > MAX_COEFFICIENTS + 1 else f"{n:,}"
+            cause = (
+                f"Column {widest.label!r} has {many} levels. If it is an identifier, drop it or "
+                "use it as cluster=; otherwise merge its rare levels."
+            )
+        raise ValueError(
+            f"The limit is {MAX_COEFFICIENTS:,} coefficients, and the model has at least "
+            f"{sum(sizes):,}. {cause}"
+        )
+    smooths = [term for term in part.terms if term.is_smooth]
+    if (n_curves := sum(len(term.curves()) for term in smooths)) > _MOST_CURVES:
+        raise ValueError(
+            f"The limit is {_MOST_CURVES} smooth curves, and the model has {n_curves:,}. Each "
+            f"level of by= has its own, as in {max(smooths, key=_size).label}. For many groups, "
+            "use one curve and a random slope, as in s(x) + (x | g)."
+        )
+
+
+def _check_random(terms: list[RandomTerm]) -> None:
+    for term in terms:
+        if (size := term.intercept + sum(map(_size, term.covariates))) > _MOST_RANDOM_COEFFICIENTS:
+            raise ValueError(
+                f"The limit is {_MOST_RANDOM_COEFFICIENTS} correlated coefficients in a random "
+                f"term, and that of {term.grouping.name} has {size:,}. For a factor's levels "
+                "within groups, write (1 | g) + (1 | g:factor)."
+            )
+    effects = [(t.grouping.identity, each) for t in terms for each in t.coefficient_identities()]
+    if len(set(effects)) < len(effects):
+        raise ValueError(
+            "One grouping has the same random coefficient twice. For a slope alone, write "
+            "(0 + x | g)."
+        )
+
+
+def _refuse_repeats(names: list[str]) -> None:
+    if len(set(names)) < len(names):
+        repeated = listing(name for name, count in Counter(names).items() if count > 1)
+        raise ValueError(
+            f"Two terms would be named {repeated}. Rename the column, or drop it if it is a "
+            "constant: the model has its own intercept unless fit_intercept is False."
+        )

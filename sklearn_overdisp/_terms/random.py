@@ -1,0 +1,152 @@
+"""A random term: coefficients that vary between groups, with a normal distribution."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._backends.design import Groups
+from .._data.labels import Labels
+from .._data.scan import Chunk
+from .._records import cached_property, record
+from .._typing import Indices
+from .expressions import Expression, labelled
+from .term import INTERCEPT, Term
+from .variables import Factor, Values, variable_from_plain
+
+
+@record
+class Grouping:
+    """The combinations of one or more columns' labels that have rows."""
+
+    factors: tuple[Factor, ...]
+    keys: Indices
+    """The combinations, as ascending numbers whose digits are the factors' levels."""
+
+    @staticmethod
+    def learn(expressions: list[Expression], chunk: Chunk) -> "Grouping":
+        """Find the groups of the rows that are kept."""
+        factors = []
+        for expression in expressions:
+            column = labelled(expression, chunk.table, None)
+            present = np.flatnonzero(np.bincount(chunk.of_kept(column.codes)))
+            levels = [column.levels[code] for code in present]
+            if column.kind != "category":
+                levels.sort(key=lambda level: (isinstance(level, str), level))
+            factors.append(Factor(expression, Labels(levels, column.precision)))
+        grouping = Grouping(tuple(factors), np.empty(0, np.int64))
+        if math.prod(len(each.levels) for each in factors) >= 2**63:
+            raise ValueError(f"{grouping.name} has too many combinations. Make one column of it.")
+        keys = np.sort(pd.unique(chunk.of_kept(grouping._keys_of(Values(chunk.table)))))
+        if len(keys) < 2:
+            raise ValueError(
+                f"{grouping.name!r} has one group, and a random term needs at least two."
+            )
+        return replace(grouping, keys=keys)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @property
+    def name(self) -> str:
+        """Its name for the reader, such as ``clinic`` or ``clinic:ward``."""
+        return ":".join(each.expression.text for each in self.factors)
+
+    @property
+    def identity(self) -> frozenset[str]:
+        """What is the same for one grouping, in whatever order it was written."""
+        return frozenset(each.expression.identity for each in self.factors)
+
+    @cached_property
+    def _index(self) -> "pd.Index[int]":
+        return pd.Index(self.keys)
+
+    def labels(self) -> "pd.Index[Any]":
+        """Return the label of each group."""
+        levels = [each.levels for each in self.factors]
+        codes: Any = np.unravel_index(self.keys, list(map(len, levels)))
+        index = pd.MultiIndex(levels, list(codes), names=[f.expression.text for f in self.factors])
+        return index if len(levels) > 1 else index.get_level_values(0)
+
+    def _keys_of(self, values: Values) -> Indices:
+        """Return each row's combination, or -1 if one of its labels is new."""
+        keys = np.zeros(values.table.n_rows, np.int64)
+        new = np.zeros(len(keys), bool)
+        for factor in self.factors:
+            keys = keys * len(factor.levels) + values.codes(factor)
+            new |= values.codes(factor) == len(factor.levels)
+        return np.where(new, -1, keys)
+
+    def codes(self, values: Values) -> Indices:
+        """Return each row's group. Those that the fit did not see are numbered -1, -2 and so on."""
+        codes = self._index.get_indexer(pd.Index(self._keys_of(values)))
+        if (new := codes < 0).any():
+            numbers = np.zeros(new.sum(), np.int64)
+            for factor in self.factors:
+                column = values.labels(factor)[0]
+                numbers = pd.factorize(numbers * len(column.levels) + column.codes[new])[0]
+            codes[new] = -1 - numbers
+        return codes.astype(np.int32)
+
+    def plain(self) -> dict[str, Any]:
+        """Return the saved form."""
+        return {"factors": [each.plain() for each in self.factors], "keys": self.keys}
+
+    @staticmethod
+    def from_plain(plain: dict[str, Any]) -> "Grouping":
+        """Rebuild a grouping from its saved form."""
+        return Grouping(tuple(map(variable_from_plain, plain["factors"])), plain["keys"])
+
+
+@record
+class RandomTerm:
+    """``(covariates | grouping)``. Its effects take no slots, since the fit integrates them out."""
+
+    grouping: Grouping
+    intercept: bool
+    covariates: list[Term]
+    refuses_new: bool
+    """Whether a group that the fit did not see is an error."""
+
+    def names(self) -> list[str]:
+        """Return the names of the coefficients that each group has."""
+        return [INTERCEPT] * self.intercept + [n for each in self.covariates for n in each.names()]
+
+    def coefficient_identities(self) -> list[frozenset[str]]:
+        """Return what is the same for each of those, however it was written."""
+        slopes = [n for each in self.covariates for n in each.coefficient_identities()]
+        return [frozenset[str]()] * self.intercept + slopes
+
+    def encode(self, values: Values) -> Groups:
+        """Return each row's group and covariates."""
+        constant = np.ones((values.table.n_rows, int(self.intercept)))
+        covariates = np.hstack([constant, *(each.matrix(values) for each in self.covariates)])
+        return Groups(self.grouping.codes(values), covariates)
+
+    def check_groups(self, values: Values, codes: Indices, trusts_text: bool) -> None:
+        """Raise for a label that only looks like a known one, and perhaps for any new group."""
+        for factor in self.grouping.factors:
+            values.unseen(factor, trusts_text)
+        new = codes < 0 if values.needed is None else (codes < 0) & values.needed
+        if self.refuses_new and new.any():
+            columns = [values.labels(factor)[0] for factor in self.grouping.factors]
+            label = ":".join(repr(each.levels[each.codes[new.argmax()]]) for each in columns)
+            raise ValueError(
+                f"{self.grouping.name!r} has the group {label}, which was not seen in fit. Correct "
+                "it, or set handle_unknown='warn', which quietly gives a new group the "
+                "population's prediction."
+            )
+
+    def plain(self) -> dict[str, Any]:
+        """Return the saved form."""
+        covariates = [each.plain() for each in self.covariates]
+        return vars(self) | {"grouping": self.grouping.plain(), "covariates": covariates}
+
+    @staticmethod
+    def from_plain(plain: dict[str, Any]) -> "RandomTerm":
+        """Rebuild a term from its saved form."""
+        grouping = Grouping.from_plain(plain["grouping"])
+        covariates = list(map(Term.from_plain, plain["covariates"]))
+        return RandomTerm(grouping, plain["intercept"], covariates, plain["refuses_new"])

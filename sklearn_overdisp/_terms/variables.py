@@ -1,0 +1,151 @@
+"""Variables, which are what terms multiply, and their values in some rows."""
+
+from typing import Any
+
+from .._data.columns import Table
+from .._data.labels import Labels, nearest_level
+from .._data.series import Coded
+from .._records import record
+from .._typing import Array, Indices, Mask
+from .._warnings import DataWarning, listing, warn
+from .bases import TRANSFORMS
+from .checker import from_plain, to_plain
+from .expressions import Expression, checked, labelled
+
+_LINES = "column", "center", "scale"
+
+
+@record
+class Number:
+    """A quantity: one column, or the several of a basis such as a spline."""
+
+    expression: Expression
+
+    @property
+    def suffixes(self) -> list[str]:
+        """What tells its columns apart in their names."""
+        learnt = self.expression.learnt
+        return [""] if learnt is None else TRANSFORMS[self.expression.op].suffixes(learnt)
+
+    def plain(self) -> Any:
+        """Return the saved form."""
+        return {"number": to_plain(self.expression)}
+
+
+@record
+class Factor:
+    """A variable whose values are labels."""
+
+    expression: Expression
+    labels: Labels
+    reference: int = 0
+    """The position of the level that the others are compared with."""
+    shares: Array | None = None
+    """Each level's share of the training rows."""
+
+    @property
+    def levels(self) -> list[Any]:
+        """The labels that the fit saw."""
+        return self.labels.known
+
+    @property
+    def column(self) -> str | None:
+        """The column whose own values are the levels, as in ``site`` or ``C(year)``."""
+        inner = self.expression.args[0] if self.expression.op == "C" else self.expression
+        return inner.value if inner.op == "column" else None
+
+    def plain(self) -> Any:
+        """Return the saved form."""
+        return {
+            "factor": to_plain(self.expression),
+            "levels": self.levels,
+            "precision": self.labels.precision,
+            "reference": self.reference,
+            "shares": self.shares,
+        }
+
+
+Variable = Number | Factor
+
+
+def variable_from_plain(plain: dict[str, Any]) -> Any:
+    """Rebuild a variable from its saved form."""
+    if "number" in plain:
+        return Number(from_plain(plain["number"]))
+    labels = Labels(plain["levels"], plain["precision"])
+    return Factor(from_plain(plain["factor"]), labels, plain["reference"], plain["shares"])
+
+
+def spans(large: Variable, small: Variable) -> bool:
+    """Tell whether one variable is known to span another, as a spline spans a line."""
+    outer, inner = large.expression, small.expression
+    if outer.identity == inner.identity:
+        return True
+    if isinstance(large, Factor):  # A level for each value spans every function of the column.
+        return inner.columns == (large.column,)
+    argument = outer.args[0] if outer.op in TRANSFORMS else outer
+    if argument.identity != (inner.args[0] if inner.op in TRANSFORMS else inner).identity:
+        return False
+    if inner.op == "poly" == outer.op:
+        return bool(outer.options.get("degree", 1) >= inner.options.get("degree", 1))
+    return (inner.op in _LINES or inner.op not in TRANSFORMS) and outer.op != "harmonic"
+
+
+class Values:
+    """The variables of some rows, each evaluated once. Only the ``needed`` rows must be sound."""
+
+    def __init__(self, table: Table, needed: Mask | None = None) -> None:
+        self.table = table
+        self.needed = needed
+        self._numbers: dict[str, Array] = {}
+        self._labels: dict[str, tuple[Coded, Indices]] = {}
+
+    def numbers(self, number: Number) -> Array:
+        """Return a matrix, with a column for each of the variable's."""
+        key = number.expression.identity
+        if key not in self._numbers:
+            values = checked(number.expression, self.table, self.needed)
+            self._numbers[key] = values[:, None] if values.ndim == 1 else values
+        return self._numbers[key]
+
+    def labels(self, factor: Factor) -> tuple[Coded, Indices]:
+        """Return the rows' own labels, and the result of `codes`."""
+        key = factor.expression.identity
+        if key not in self._labels:
+            column = labelled(factor.expression, self.table, self.needed)
+            self._labels[key] = column, factor.labels.codes(column)
+        return self._labels[key]
+
+    def codes(self, factor: Factor) -> Indices:
+        """Return each row's level. One that the fit did not see comes after the others."""
+        return self.labels(factor)[1]
+
+    def is_unseen(self, factor: Factor) -> Mask:
+        """Mark the needed rows whose level the fit did not see."""
+        unseen = self.codes(factor) == len(factor.levels)
+        return unseen if self.needed is None else unseen & self.needed
+
+    def unseen(self, factor: Factor, trusts_text: bool) -> list[Any]:
+        """Return the levels of those rows, and raise if one only looks like a known level."""
+        column, name = self.labels(factor)[0], factor.expression.text
+        return factor.labels.unseen(column, self.is_unseen(factor), name, trusts_text)
+
+    def check_levels(self, factor: Factor, handle_unknown: str) -> None:
+        """Raise or warn, as ``handle_unknown`` says, for levels that the fit did not see."""
+        # "error" refuses a misspelt level in its own words, and "average" accepts it.
+        unseen = self.unseen(factor, trusts_text=handle_unknown != "warn")
+        name, known = factor.expression.text, factor.levels
+        if unseen and handle_unknown == "error":
+            raise ValueError(
+                f"Column {name!r} has the level {unseen[0]!r}, which was not seen in fit; the "
+                f"nearest known level is {nearest_level(unseen[0], known)!r}. Correct it, or set "
+                "handle_unknown to 'warn' or 'average' to give unseen levels the average rate. "
+                "That is the choice for cross-validation, where a fold may lack a rare level."
+            )
+        if unseen and handle_unknown == "warn":
+            warn(
+                f"Column {name!r} has levels that were not seen in fit: {listing(unseen)}. They "
+                f"get the average rate of the known levels, which are {listing(known)}. Set "
+                "handle_unknown to 'average' to accept that quietly, or to 'error' to refuse them.",
+                DataWarning,
+            )
