@@ -28,7 +28,7 @@ def fit_model(
 ) -> Fit:
     """Fit a model, from an earlier fit if there is one."""
     if specification.latent:
-        return fit_latent(specification, rows, control)
+        return fit_latent(specification, rows, control, earlier)
     if is_wide(specification, rows):
         return fit_working_sets(specification, rows, control, earlier).described(
             specification, rows
@@ -51,7 +51,11 @@ def _information_weights(model: Model, params: Array, block: Block) -> Array:
 def _if_inexact(fit: Fit, solution: Solution, control: Control) -> Solution | None:
     """Climb on from a solution that the last pass shows to be inexact."""
     objective, model, params = solution.objective, solution.objective.model, solution.params
-    if not solution.converged or objective.penalty.l1_weights is not None or model.family.starts:
+    if (
+        not solution.converged
+        or objective.penalty.l1_weights is not None
+        or model.family.has_zero_part
+    ):
         return None
     rows, basis, information = objective.rows, model.bases[0], fit.information
     own = slice(len(basis))

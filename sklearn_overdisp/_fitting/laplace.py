@@ -1,14 +1,15 @@
 """Laplace's approximation to a likelihood with random effects and smooths, and its gradient.
 
 The mean's predictor is ``X b + Z Λ u``, where u is standard normal and Λ has a triangular factor
-for each random term. A smooth's penalised coefficients are its standard deviation times standard
-normal ones too. The *inner* values are integrated out about their mode::
+for each random term. A smooth's penalised coefficients are scaled standard normal ones too: each
+penalty S adds ``S / deviation²`` to their precision. The *inner* values are integrated out about
+their mode::
 
     L = loglike(mode) - |mode|² / 2 - log det(H) / 2
 
 Without smooths they are u alone, which is maximum likelihood as in glmmTMB. With smooths they take
 in all of b, with a flat prior where it has no other, which is REML as in mgcv. The *outer*
-parameters are the model's others, then the entries of each Λ, then each smooth's standard
+parameters are the model's others, then the entries of each Λ, then each penalty's standard
 deviation.
 """
 
@@ -39,6 +40,7 @@ from .specification import Latent
 _MODE_TOL = 1e-7
 # The step in the mean's predictor for third derivatives, by a forward difference.
 _NUDGE = 1e-6
+_LEAST_DEVIATION = 1e-30
 _MOST_STEPS = 100
 _UNWEIGHTED = Counts(np.empty(0))
 _LONGEST_STEP = 5.0
@@ -49,7 +51,7 @@ _LEAST_CURVATURE = 0.15
 _KEEP_LOADED = 12_000_000
 
 
-class RandomTerm(NamedTuple):
+class WhitenedTerm(NamedTuple):
     """One term's groups, and its covariates made orthonormal so that their units do not matter."""
 
     codes: Indices
@@ -70,11 +72,11 @@ class RandomTerm(NamedTuple):
         return 1.0 if self.covariates is None else self.covariates[:, k]
 
 
-def random_term(rows: MemoryRows, k: int, n_groups: int) -> RandomTerm:
+def _whitened(rows: MemoryRows, k: int, n_groups: int) -> WhitenedTerm:
     """Gather the k-th random term from the blocks."""
-    codes, covariates = rows.beside("group", k), rows.beside("covariates", k)
+    codes, covariates = rows.groups(k)
     if covariates.shape[1] == 1 and (covariates == 1).all():
-        return RandomTerm(codes.astype(np.intp), n_groups, None, np.eye(1))
+        return WhitenedTerm(codes.astype(np.intp), n_groups, None, np.eye(1))
     triangle = np.linalg.qr(covariates, mode="r") / np.sqrt(len(codes))
     if (
         len(triangle) < triangle.shape[1]
@@ -84,7 +86,7 @@ def random_term(rows: MemoryRows, k: int, n_groups: int) -> RandomTerm:
             "A random term has a covariate that its others determine, or that is always 0."
         )
     whitening = np.linalg.inv(triangle)
-    return RandomTerm(
+    return WhitenedTerm(
         codes.astype(np.intp), n_groups, np.asfortranarray(covariates @ whitening), whitening
     )
 
@@ -138,26 +140,32 @@ class Mode:
 class Laplace:
     """The approximation, as a function of the outer parameters."""
 
-    def __init__(self, objective: Objective, latent: Latent) -> None:
+    def __init__(self, objective: Objective, latent: Latent, repeated: bool) -> None:
         rows, model = objective.rows, objective.model
         assert isinstance(rows, MemoryRows)
         if rows.n_rows * rows.layout.n_numeric < _KEEP_LOADED:
             rows = rows.map(lambda block: replace(block, design=block.design.load()), rows.layout)
             rows.totals = objective.rows.totals
-        self.rows, self.latent, self.objective = rows, latent, replace(objective, rows=rows)
+        self.rows = rows
+        self.objective = replace(objective, rows=rows)
         self.spans = rows.spans
-        self.terms = [random_term(rows, k, size) for k, size in enumerate(latent.n_groups)]
+        self.terms = [_whitened(rows, k, size) for k, size in enumerate(latent.n_groups)]
         owners = [term for term in self.terms for _ in term.whitening]
         self.pattern = Pattern([term.codes for term in owners], [term.n_groups for term in owners])
         edges = list(accumulate((len(term.whitening) for term in self.terms), initial=0))
         self.effects = list(map(range, edges, edges[1:]))
         """The effects of each random term."""
         slots = model.bases[0].slots
-        self.n_inner_coef = len(slots) if latent.smooths else 0
-        self.smooths = [np.flatnonzero(np.isin(slots, each)) for each in latent.smooths]
-        self.prior = np.zeros(self.n_inner_coef)
-        for at in self.smooths:
-            self.prior[at] = 1.0
+        self.n_inner_coef = len(slots) if latent.curves else 0
+        self.penalties = np.zeros((0, self.n_inner_coef))
+        """The diagonal of each penalty matrix, over the mean's parameters."""
+        for curve in latent.curves:
+            by_slot = np.zeros((len(curve.penalties), rows.layout.n_slots))
+            by_slot[:, curve.slots] = curve.penalties
+            self.penalties = np.vstack([self.penalties, by_slot[:, slots]])
+        self.prior = self.penalties.any(axis=0).astype(float)
+        """The precision of each inner coefficient: 1 if it is penalised, and else 0."""
+        self.n_obs = rows.totals.weight if repeated else rows.n_rows
         self.guarded = False
         """Whether the determinant leaves out the rows whose curvature is negative."""
 
@@ -195,10 +203,18 @@ class Laplace:
             values += (
                 [factor[0, 0]] if term.covariates is None else list(factor.T @ term.covariates.T)
             )
-        scale = np.ones(self.n_inner_coef)
-        for columns, deviation in zip(self.smooths, outer[at:], strict=True):
-            scale[columns] = deviation
-        return factors, values, scale
+        precision = self._deviations(outer) ** -2 @ self.penalties
+        return factors, values, np.where(self.prior, precision, 1.0) ** -0.5
+
+    def _deviations(self, outer: Array) -> Array:
+        """Return the penalties' standard deviations, of which none is quite 0."""
+        own = outer[len(outer) - len(self.penalties) :]
+        return np.where(np.abs(own) < _LEAST_DEVIATION, _LEAST_DEVIATION, own)
+
+    def scale_slopes(self, mode: Mode) -> Array:
+        """Return the derivative of each coefficient's scale in each penalty's deviation."""
+        ratios = mode.scale / self._deviations(mode.outer)[:, None]
+        return np.asarray(self.penalties * np.where(self.penalties, ratios, 0.0) ** 3)
 
     def mean_dot(self, coef: Array) -> Array:
         """Return X times some values of the mean's parameters."""
@@ -364,12 +380,15 @@ class Laplace:
 
     def dispersion(self, mode: Mode) -> float:
         """Return REML's estimate of a quasi-likelihood's dispersion, and otherwise 1."""
-        return max(-2 * mode.value, 1e-300) / self._n_contrasts if self.latent.quasi else 1.0
+        return (
+            max(-2 * mode.value, 1e-300) / self._n_contrasts
+            if self.model.family.has_free_dispersion
+            else 1.0
+        )
 
     @property
     def _n_contrasts(self) -> float:
-        n_obs = self.rows.totals.weight if self.latent.repeated else self.rows.n_rows
-        return max(n_obs - self.n_inner_coef + self.prior.sum(), 1.0)
+        return max(self.n_obs - self.n_inner_coef + self.prior.sum(), 1.0)
 
     def curvatures(self, mode: Mode, shift: float = 0.0) -> tuple[list[Derivatives], list[Array]]:
         """Return each block's derivatives, and the rows' curvatures in the mean and each predictor.
@@ -478,13 +497,17 @@ class Laplace:
             gradient += [
                 (term.column(a) * by_effect[b]).sum() for a, b in zip(*term.entries, strict=True)
             ]
-        if self.smooths:
+        if self.n_inner_coef:
             traces = (information.complement.inverse() * mode.scale * information.gram).sum(axis=1)
             each = (
                 in_params[: self.n_inner_coef] * mode.inner[p.size :]
                 + self._mean_tdot(mode.score) * adjoint[p.size :]
                 - traces
             )
-            gradient += [each[at].sum() for at in self.smooths]
-        fit = -self._n_contrasts * math.log(dispersion) / 2 if self.latent.quasi else mode.value
+            gradient += list(self.scale_slopes(mode) @ each)
+        fit = (
+            -self._n_contrasts * math.log(dispersion) / 2
+            if self.model.family.has_free_dispersion
+            else mode.value
+        )
         return fit - information.logdet / 2 + pull @ mode.step - penalty, np.array(gradient)

@@ -30,41 +30,62 @@ from .outer import (
 from .peaks import evidence, peak_kind
 from .result import Fit, Integrated, describe
 from .separation import FAR
-from .specification import Latent, Specification
+from .specification import Earlier, Latent, Specification
 from .support import Support
-from .theta_limits import follow_theta
+from .theta_limits import ceiling, follow_theta
 from .theta_profile import climb_from
 
 # A standard deviation below this, on the scale of the linear predictor, may be a boundary.
 _NEGLIGIBLE = 0.01
 # Up to this many rows, a second start costs little, and a second peak is likeliest.
 _FEW_ROWS = 3_000
+# A climb that starts from a higher theta than this finds the profile too flat.
+_HIGHEST_START = 30.0
 
 
-def _start(
-    specification: Specification, rows: Rows, control: Control
-) -> tuple[Objective, Support, Array]:
-    """Return the objective with every column, its support, and parameters from the fixed terms."""
-    penalised = np.concatenate([np.empty(0, np.intp), *specification.latent.smooths])
+def _set_up(specification: Specification, rows: Rows) -> tuple[Objective, Support, Objective]:
+    """Return the objective of the unpenalised terms, its support, and the one with every column."""
+    curves = specification.latent.curves
+    penalised = [slot for curve in curves for slot in curve.slots[curve.penalties.any(axis=0)]]
     mean, *others = specification.terms
-    fixed = replace(
-        specification, terms=(mean[~np.isin(mean, penalised)], *others), latent=Latent()
-    )
-    objective, support = set_up(fixed, rows)
-    model, rough = objective.model, replace(control, tol=1e-2, report=None, max_iter=100)
-    if model.family.starts or model.n_linear > 1:
-        first = find_maximum(objective, support.sample, replace(rough, tol=control.tol), None)
-        objective = replace(objective, shrinkage=first.objective.shrinkage)
+    terms = mean[~np.isin(mean, penalised)], *others
+    fixed, support = set_up(replace(specification, terms=terms, latent=Latent()), rows)
+    basis, *other_bases = fixed.model.bases
+    basis = replace(basis, slots=np.append(basis.slots, np.array(penalised, np.intp)))
+    return fixed, support, replace(fixed, model=replace(fixed.model, bases=(basis, *other_bases)))
+
+
+def _fit_fixed(fixed: Objective, support: Support, control: Control) -> tuple[Solution, Array]:
+    """Fit the unpenalised terms roughly, and return parameters to start from."""
+    model, rough = fixed.model, replace(control, tol=1e-2, report=None, max_iter=100)
+    if model.n_linear > 1:
+        first = find_maximum(fixed, support.sample, replace(rough, tol=control.tol), None)
     else:
-        some = replace(objective, rows=support.sample or support.rows)
+        some = replace(fixed, rows=support.sample or support.rows)
         first = climb_from(some, some.origin, 1.0, rough)
-    params = first.coef
-    if model.constant_theta:  # The groups and curves will take up some of the dispersion.
-        params = np.append(params, math.log(np.clip(1.5 * first.theta, 0.1, 30.0)))
-    basis = model.bases[0]
-    basis, at = replace(basis, slots=np.append(basis.slots, penalised)), len(basis)
-    objective = replace(objective, model=replace(model, bases=(basis, *model.bases[1:])))
-    return objective, support, np.insert(params, at, np.zeros(len(penalised)))
+    if not model.constant_theta:
+        return first, first.coef
+    # The groups and curves will take up some of the dispersion.
+    return first, np.append(first.coef, math.log(np.clip(1.5 * first.theta, 0.1, _HIGHEST_START)))
+
+
+def _resume(laplace: Laplace, earlier: Earlier, control: Control) -> OuterSolution | None:
+    """Climb from an earlier fit. A variance of 0 has no gradient, so it starts a little above."""
+    params, theta = earlier.restated(laplace.model)
+    if laplace.model.constant_theta:
+        params = np.append(params, min(math.log(theta), ceiling(laplace.objective)))
+    variances = []
+    for term, loadings in zip(laplace.terms, earlier.loadings, strict=True):
+        root = np.linalg.solve(term.whitening, loadings)
+        factor = np.linalg.qr(root.T).R.T
+        factor[np.diag_indices(len(factor))] += _NEGLIGIBLE * (abs(factor.diagonal()) < _NEGLIGIBLE)
+        variances.append(factor[term.entries])
+    smoothing = np.maximum(np.abs(earlier.smoothing), _NEGLIGIBLE)
+    outer = np.concatenate([params[laplace.n_inner_coef :], *variances, smoothing])
+    if (point := outer_point(laplace, outer, params)) is None:
+        return None
+    climb = _climb(laplace, point, np.ones(len(outer), bool), control)
+    return _off_saddles(climb, control) if climb.status is Status.CONVERGED else None
 
 
 def _first_point(laplace: Laplace, params: Array, deviation: float) -> Outer | None:
@@ -74,7 +95,7 @@ def _first_point(laplace: Laplace, params: Array, deviation: float) -> Outer | N
     ]
     # A smooth's penalised columns are scaled so that a deviation of 1 bends it by about 1.
     outer = np.concatenate(
-        [params[laplace.n_inner_coef :], entries, np.full(len(laplace.smooths), deviation)]
+        [params[laplace.n_inner_coef :], entries, np.full(len(laplace.penalties), deviation)]
     )
     return outer_point(laplace, outer, params)
 
@@ -160,7 +181,7 @@ def _off_saddles(climb: OuterSolution, control: Control) -> OuterSolution:
     for _ in range(3):
         laplace, point = climb.laplace, climb.point
         variances = np.zeros(len(climb.free), bool)
-        variances[laplace.n_fixed : len(variances) - len(laplace.smooths)] = True
+        variances[laplace.n_fixed : len(variances) - len(laplace.penalties)] = True
         tiny = np.flatnonzero(variances & (np.abs(point.mode.outer) < _NEGLIGIBLE))
         if not np.isin(tiny, deviations(laplace)).any() or climb.status is not Status.CONVERGED:
             return climb
@@ -252,7 +273,9 @@ def _invert(matrix: Array, fit: Fit, n_params: int) -> Array:
 def _working_information(laplace: Laplace, mode: Mode) -> InnerInformation:
     """Return H with the expected information, as mgcv does, where the model is a GLM."""
     model = laplace.model
-    if not (laplace.smooths and model.is_glm and isinstance(family := model.family, CountFamily)):
+    if not (
+        laplace.n_inner_coef and model.is_glm and isinstance(family := model.family, CountFamily)
+    ):
         return mode.information
     weights = laplace.each(
         lambda k, b, _: b.counts.weigh(family.working_weight(mode.etas[k], np.exp(mode.etas[k][0])))
@@ -278,7 +301,7 @@ def _covariance(climb: OuterSolution, fit: Fit, inner: InnerInformation) -> Arra
     covariance = _invert(matrix, fit, n_params) * scale * scale[:, None]
     if not laplace.terms:
         return covariance
-    entries = slice(laplace.n_fixed, len(climb.free) - len(laplace.smooths))
+    entries = slice(laplace.n_fixed, len(climb.free) - len(laplace.penalties))
     outer = DenseInformation(exact_information(laplace, climb.point, climb.free)).inverse()
     return np.asarray(block_diag(covariance, outer[entries, entries]))
 
@@ -289,7 +312,7 @@ def _group_fields(climb: OuterSolution, inner: InnerInformation) -> dict[str, An
         return {}
     mode_sensitivity = (
         inner.mode_sensitivity
-        if laplace.smooths
+        if laplace.n_inner_coef
         else inner.grouped.solve(laplace.cross(mode.values, mode.weight, 0))
     )
     return {
@@ -302,10 +325,19 @@ def _group_fields(climb: OuterSolution, inner: InnerInformation) -> dict[str, An
     }
 
 
-def fit_latent(specification: Specification, rows: Rows, control: Control) -> Fit:
+def fit_latent(
+    specification: Specification, rows: Rows, control: Control, earlier: Earlier | None
+) -> Fit:
     """Fit a model that has random effects or smooths."""
-    objective, support, params = _start(specification, rows, control)
-    climb = _search(Laplace(objective, specification.latent), params, control)
+    fixed, support, objective = _set_up(specification, rows)
+    laplace = Laplace(objective, specification.latent, control.repeated)
+    climb = _resume(laplace, earlier, control) if earlier and support.rows is rows else None
+    if climb is None:
+        first, params = _fit_fixed(fixed, support, control)
+        n_fixed, n_coef = (len(each.model.bases[0]) for each in (fixed, objective))
+        params = np.insert(params, n_fixed, np.zeros(n_coef - n_fixed))
+        objective = replace(objective, shrinkage=first.objective.shrinkage)
+        climb = _search(laplace.with_objective(objective), params, control)
     laplace, mode = climb.laplace, climb.point.mode
     fit = describe(specification, rows, support, _conditional(climb))
     inner = _working_information(laplace, mode)
@@ -316,13 +348,14 @@ def fit_latent(specification: Specification, rows: Rows, control: Control) -> Fi
     theta_error = float(np.sqrt(covariance[dropped, dropped].sum())) or np.nan
     covariance = np.delete(np.delete(covariance, dropped, 0), dropped, 1)
     edf = np.ones(len(fit.parts[0].params))
-    if laplace.smooths:
+    if laplace.n_inner_coef:
         edf -= laplace.prior * inner.complement.inverse_diagonal()
     groups = _group_fields(climb, inner)
+    smoothing = mode.outer[len(mode.outer) - len(laplace.penalties) :]
     effects = mode.inner[: laplace.pattern.size]
     group_edf = float((1 - inner.grouped.inverse_diagonal()).sum())
     loglike = fit.sums.loglike - (effects @ effects + mode.information.grouped.logdet) / 2
-    if not laplace.smooths and not objective.shrinkage:
+    if not laplace.n_inner_coef and not objective.shrinkage:
         loglike = climb.point.value
     # The conditional fit has the groups' effects in its offsets, but they belong to the rates.
     spans = laplace.each(
@@ -331,5 +364,5 @@ def fit_latent(specification: Specification, rows: Rows, control: Control) -> Fi
     return replace(
         fit,
         sums=fit.sums._replace(log_rates=sum(spans, Span())),
-        integrated=Integrated(loglike, covariance, theta_error, edf, group_edf, groups),
+        integrated=Integrated(loglike, covariance, theta_error, edf, group_edf, groups, smoothing),
     )

@@ -22,8 +22,7 @@ def find_maximum(
     objective: Objective, sample: Rows | None, control: Control, start: tuple[Array, float] | None
 ) -> Solution:
     """Find the maximum, in the way that the family calls for."""
-    model = objective.model
-    if model.free_theta and not model.constant_theta:
-        return search_theta_terms(objective, sample, control)
-    method = search_peaks if model.family.starts else search_theta
+    method = search_peaks if objective.model.family.has_zero_part else search_theta
+    if objective.model.theta_has_terms:
+        method = search_theta_terms
     return method(objective, sample, control, start)

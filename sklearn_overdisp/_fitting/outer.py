@@ -96,9 +96,8 @@ def approximate_information(laplace: Laplace, point: Outer) -> Array:
     mode, n = point.mode, laplace.n_inner_coef
     matrix = profiled_information(laplace, mode)
     if n:  # A smooth's standard deviation multiplies its own columns, and b is profiled out.
-        directions = np.zeros((len(matrix), len(laplace.smooths)))
-        for k, at in enumerate(laplace.smooths):
-            directions[at, k] = mode.inner[laplace.pattern.size + at]
+        directions = np.zeros((len(matrix), len(laplace.penalties)))
+        directions[:n] = (laplace.scale_slopes(mode) * mode.inner[laplace.pattern.size :]).T
         directions = np.hstack([np.eye(len(matrix))[:, n:], directions])
         cross = mode.scale[:, None] * (matrix[:n] @ directions)
         matrix = directions.T @ matrix @ directions - cross.T @ mode.information.complement.solve(
@@ -122,7 +121,7 @@ def deviations(laplace: Laplace) -> Indices:
     marks = [False] * laplace.n_fixed + [
         a == b for term in laplace.terms for a, b in zip(*term.entries, strict=True)
     ]
-    return np.flatnonzero(marks + [True] * len(laplace.smooths))
+    return np.flatnonzero(marks + [True] * len(laplace.penalties))
 
 
 def _determinant_curvature(laplace: Laplace, mode: Mode) -> Array:
@@ -201,7 +200,7 @@ def _spreads(laplace: Laplace) -> Array:
         second_moments(laplace.rows, b).diagonal() if b.slots.tolist() != [0] else [1.0]
         for b in bases
     ]
-    n_variances = sum(len(term.entries[0]) for term in laplace.terms) + len(laplace.smooths)
+    n_variances = sum(len(term.entries[0]) for term in laplace.terms) + len(laplace.penalties)
     return np.asarray(1 / np.sqrt(np.concatenate([*moments, np.ones(n_variances)])))
 
 
@@ -256,7 +255,7 @@ def climb_outer(
     The exact information takes over if that is slow, as it is towards a boundary.
     """
     tol = control.tol * min(laplace.rows.totals.unit, 1.0)
-    if laplace.smooths:  # The curves hardly move with the last digits of their smoothness.
+    if laplace.n_inner_coef:  # The curves hardly move with the last digits of their smoothness.
         tol *= 100
     spreads = _spreads(laplace)
     matrix: Array | None = approximate_information(laplace, point)

@@ -76,7 +76,7 @@ def follow_path(
     for number, alpha in enumerate(alphas, 1):
         control.say(f"alpha {alpha:.4g} ({number} of {len(alphas)})")
         objective = replace(objective, shrinkage=replace(weakest, alpha=float(alpha)))
-        if fit is None or objective.model.family.starts:
+        if fit is None or objective.model.family.has_zero_part:
             fit = find_maximum(objective, support.sample, quiet, fit and (fit.coef, fit.theta))
         else:
             guess = None if weakest.ridge else fit.information

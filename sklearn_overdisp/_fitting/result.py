@@ -1,5 +1,6 @@
 """Describe a solution: its boundaries, its estimates, and the sums that inference needs."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,6 +24,11 @@ from .support import PartSupport, Support, with_separation
 from .theta_limits import LEAST_LOG_THETA
 
 
+def count_estimable(parts: Sequence[Estimates], boundaries: list[str]) -> int:
+    """Count the terms that earlier ones do not determine. With no zeros, a zero part has none."""
+    return sum(part.rank for part in (parts[:1] if "no zeros" in boundaries else parts))
+
+
 class Integrated(NamedTuple):
     """What a fit with random effects or smooths has besides."""
 
@@ -37,6 +43,8 @@ class Integrated(NamedTuple):
     group_edf: float
     groups: dict[str, Any]
     """The fields of a `GroupEffects`; none without random terms."""
+    smoothing: Array
+    """The standard deviation that goes with each penalty of each curve."""
 
 
 @record
@@ -71,8 +79,8 @@ class Fit:
 
     @property
     def rank(self) -> int:
-        """The number of terms, other than a constant theta, that earlier ones do not determine."""
-        return sum(part.rank for part in self.parts[: self.objective.model.n_linear])
+        """See `count_estimable`."""
+        return count_estimable(self.parts[: self.objective.model.n_linear], self.boundaries)
 
     def bread(self) -> Array:
         """Return the inverse of the information, with whatever diverges held."""
@@ -100,7 +108,7 @@ def describe(specification: Specification, rows: Rows, support: Support, solutio
     objective, theta, boundaries = solution.objective, solution.theta, []
     params, diverging = _at_boundaries(solution)
     model, family = objective.model, objective.model.family
-    if model.constant_theta and family.starts and params[-1] <= LEAST_LOG_THETA + 4:
+    if model.constant_theta and family.has_zero_part and params[-1] <= LEAST_LOG_THETA + 4:
         boundaries.append("theta zero")
     apart = model.constant_theta and model.is_glm
     if apart or boundaries:

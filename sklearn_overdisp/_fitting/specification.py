@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data.survey import MAX_COEFFICIENTS
+from .._data.scan import MAX_COEFFICIENTS
 from .._families.base import Family
 from .._optimize.basis import Basis
 from .._optimize.model import Model
 from .._optimize.penalties import ElasticNet
 from .._records import record
+from .._terms.schema import Schema
+from .._terms.term import Curve
 from .._typing import Array, Indices
 
 INTERCEPT_ONLY: Indices = np.zeros(1, np.intp)
@@ -26,15 +28,15 @@ class Latent(NamedTuple):
 
     n_groups: tuple[int, ...] = ()
     """For each random term."""
-    smooths: tuple[Indices, ...] = ()
-    """The penalised slots of each smooth."""
-    quasi: bool = False
-    """Whether the likelihood has a dispersion, which bears on how smooth a curve should be."""
-    repeated: bool = False
-    """Whether the weights count rows, which bears on that dispersion."""
+    curves: Sequence[Curve] = ()
+
+    @staticmethod
+    def of(schema: Schema) -> "Latent":
+        """Return those of a schema."""
+        return Latent(tuple(len(term.grouping) for term in schema.random), schema.curves)
 
     def __bool__(self) -> bool:
-        return bool(self.n_groups or self.smooths)
+        return bool(self.n_groups or self.curves)
 
 
 _NO_LATENT = Latent()
@@ -58,12 +60,13 @@ class Specification:
         *terms: Indices,
         theta: float | None = None,
         penalty: ElasticNet = _NO_PENALTY,
+        latent: Latent = _NO_LATENT,
     ) -> "Specification":
         """Specify a model whose theta, unless it is given or has terms, is a constant."""
         if theta == np.inf:
             family, theta = family.limit, None
         wanted = len(family.parts) - (theta is not None)
-        return Specification(family, (*terms, INTERCEPT_ONLY)[:wanted], theta, penalty)
+        return Specification(family, (*terms, INTERCEPT_ONLY)[:wanted], theta, penalty, latent)
 
     @property
     def estimates_theta(self) -> bool:
@@ -71,9 +74,14 @@ class Specification:
         return self.family.has_theta and self.theta is None
 
     @property
+    def theta_has_terms(self) -> bool:
+        """Whether theta has a linear predictor that is more than a constant."""
+        return self.estimates_theta and self.terms[-1].tolist() != [0]
+
+    @property
     def n_linear(self) -> int:
         """The number of parameters other than a constant theta."""
-        return len(self.terms) - (self.estimates_theta and self.terms[-1].tolist() == [0])
+        return len(self.terms) - (self.estimates_theta and not self.theta_has_terms)
 
     def check_size(self, robust: bool) -> None:
         """Refuse a model whose fit could need more than 8 GB for its matrices."""
@@ -95,14 +103,19 @@ class Specification:
         if len(bases) < len(self.terms):
             bases = [*bases, Basis.plain(INTERCEPT_ONLY, len(bases[0].recipes))]
         held = () if self.theta is None else (math.log(self.theta),)
-        return Model(self.family, tuple(bases), held)
+        return Model(self.family, tuple(bases), held, self.theta_has_terms)
 
 
 class Earlier(NamedTuple):
-    """The coefficients of each linear predictor by slot, and theta."""
+    """The estimates of an earlier fit."""
 
     coefs: Sequence[Array]
+    """Each linear predictor's, by slot."""
     theta: float
+    loadings: Sequence[Array] = ()
+    """For each random term, a square root of the covariance of its coefficients."""
+    smoothing: Sequence[float] = ()
+    """The standard deviation that goes with each penalty of each curve."""
 
     def restated(self, model: Model) -> tuple[Array, float]:
         """Return the coefficients as a model's parameters, and theta."""

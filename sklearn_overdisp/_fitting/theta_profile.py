@@ -181,11 +181,16 @@ def search_theta(
     return fit
 
 
-def search_theta_terms(objective: Objective, sample: Rows | None, control: Control) -> Solution:
+def search_theta_terms(
+    objective: Objective, sample: Rows | None, control: Control, start: tuple[Array, float] | None
+) -> Solution:
     """Fit a theta that has terms, from the best constant theta and from a moderate one."""
+    exact = replace(control, reuse=False)
+    if start is not None:
+        return maximise(objective, start[0], exact)
     model, basis = objective.model, objective.model.bases[-1]
-    constant = replace(
-        model, bases=(model.bases[0], Basis.plain(INTERCEPT_ONLY, len(basis.recipes)))
+    constant = Model(
+        model.family, (model.bases[0], Basis.plain(INTERCEPT_ONLY, len(basis.recipes)))
     )
     first = search_theta(replace(objective, model=constant), sample, control, None)
     # The least-squares fit of a constant, which needs no intercept among the terms.
@@ -197,6 +202,5 @@ def search_theta_terms(objective: Objective, sample: Rows | None, control: Contr
     one = DenseInformation(moments).solve(means / objective.rows.totals.weight)
     levels = [min(math.log(first.theta), ceiling(objective))]
     levels += [0.0] if levels[0] > math.log(10) else []
-    exact = replace(control, reuse=False)
     fits = [maximise(objective, np.append(first.coef, level * one), exact) for level in levels]
     return max(fits, key=lambda fit: fit.value)

@@ -32,7 +32,7 @@ _WEAKENING = 0.2
 def is_wide(specification: Specification, rows: Rows) -> bool:
     """Tell whether a fit is better done on working sets."""
     width, lasso = rows.layout.n_numeric, specification.penalty.lasso
-    alone = specification.n_linear == 1 and not specification.family.starts
+    alone = specification.n_linear == 1 and not specification.family.has_zero_part
     return bool(
         lasso and alone and width > _MANY_COLUMNS and rows.n_rows < _FEW_ROWS_A_COLUMN * width
     )

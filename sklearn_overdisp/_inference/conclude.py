@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from .._backends.rows import Block, Rows
-from .._data.survey import CLUSTER_ROLES
-from .._data.training import Training, observations
+from .._data.scan import CLUSTER_ROLES
 from .._fitting.estimates import Estimates
 from .._fitting.null import null_loglike
 from .._fitting.rank import judge_rank
 from .._fitting.result import Fit
+from .._terms.factor import FactorTerm
+from .._terms.training import Training, observations
 from .._typing import Array
 from .covariance import Covariance, Sampling, combine
 from .fitted import Fitted
@@ -69,9 +70,9 @@ def _has_constant(training: Training) -> bool:
     A factor that has a term for every level does not count, as in R.
     """
     schema, rows = training.schema, training.rows
-    if schema.intercept:
+    if schema.parts["mean"].intercept:
         return True
-    whole = [term for term in schema.terms() if not (term.factor and term.factor.in_full)]
+    whole = [t for t in schema.terms() if not (isinstance(t, FactorTerm) and t.in_full[0])]
     slots = np.array([slot for term in whole for slot in term.slots] + [0])
     return all(0 in judge_rank(each, slots).dropped for each in (rows.sample, rows) if each)
 
@@ -103,11 +104,13 @@ def _null_deviance(training: Training, fit: Fit) -> float:
     return 2 * (sums.best_loglike - null)
 
 
-def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None, quasi: bool) -> Fitted:
-    """Record a fit. With ``quasi``, its errors are scaled by the dispersion."""
+def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> Fitted:
+    """Record a fit."""
     specification, objective, sums = fit.specification, fit.objective, fit.sums
     estimated, penalty = specification.estimates_theta, specification.penalty
     n_coef, integrated = effective_parameters(fit), fit.integrated
+    if "no zeros" in fit.boundaries and not penalty:
+        n_coef -= len(fit.parts[1].params)
     n_params = n_coef if penalty else fit.rank
     if integrated is not None:
         shrunk = float((1 - integrated.edf).sum())
@@ -124,6 +127,7 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None, quas
         sampling = sampling._replace(ways=ways, lags=lags)
     if cov_type == "HAC" and sampling.repeated:
         raise ValueError("cov_type='HAC' needs each row to be one time, so not frequency weights.")
+    quasi = specification.family.has_free_dispersion
     covariance = estimate_covariance(
         fit, training.rows, sampling, sampling.dispersion if quasi else 1.0
     )
@@ -135,11 +139,12 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None, quas
     trusted = trusted and not (groups and sampling.dispersion < 1)
     return Fitted(
         specified=specification.family,
-        is_quasi=quasi,
         schema=training.schema,
         parts=with_averages(training, *fit.parts),
         covariance=covariance,
-        theta=fit.theta,
+        theta=np.nan
+        if objective.model.theta_has_terms and 0 not in fit.parts[-1].terms
+        else fit.theta,
         theta_estimated=estimated,
         theta_bse=_theta_error(fit, covariance),
         loglike=training.rows.totals.saturated
@@ -168,5 +173,6 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None, quas
         between_df=between_df(objective.rows, training.schema, fit.parts[0].slots, integrated.edf)
         if groups and integrated
         else None,
-        smooths=describe_smooths(fit, training.schema, covariance),
+        smooths=describe_smooths(fit, training, covariance),
+        smoothing=[] if integrated is None else integrated.smoothing.tolist(),
     )

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from .._backends.dask import Opaque, total
-from .._data.columns import read_table
 from .._data.faults import Faults
 from .._data.partitions import CHANGED, Partitions
 from .._typing import Data
@@ -19,14 +18,14 @@ from .scores import Deviances, chunk_deviances
 
 def _checked(estimator: Any, fitted: Fitted, X: Data, given: dict[str, Data]) -> Partitions:
     """Raise now, and not when the result is computed, for what the columns alone show."""
-    partitions = Partitions(fitted.schema.view(X, given), given)
+    partitions = Partitions(fitted.schema.select(X, given), given)
     part, vectors = partitions.empty()
-    predictions.read_chunk(fitted, fitted.schema.read(estimator, part, vectors), vectors)
+    predictions.read_chunk(fitted, fitted.schema.read(part, vectors, estimator), vectors)
     return partitions
 
 
 def _predict_part(fitted: Fitted, X: Data, given: dict[str, Data]) -> Data:
-    chunk = predictions.read_chunk(fitted, read_table(X), given)
+    chunk = predictions.read_chunk(fitted, fitted.schema.read(X, given), given)
     return predictions.expected_counts(fitted, chunk, " of its partition")
 
 
@@ -59,7 +58,7 @@ def predict(estimator: Any, fitted: Fitted, X: Data, given: dict[str, Data]) -> 
 
 
 def _score_part(fitted: Fitted, X: Data, given: dict[str, Data]) -> tuple[Any, ...]:
-    chunk = predictions.read_chunk(fitted, read_table(X), given)
+    chunk = predictions.read_chunk(fitted, fitted.schema.read(X, given), given)
     faults = predictions.find_faults(fitted, chunk)
     return faults, None if faults.found else chunk_deviances(fitted, chunk)
 

@@ -13,16 +13,9 @@ from .results import critical_value
 
 def distribution(fitted: Fitted, etas: list[Array]) -> Any:
     """Return the frozen distribution of each row's count, at the estimates."""
-    if fitted.is_quasi:
-        raise ValueError(
-            "A quasi-Poisson model has no distribution: it states only a mean and a variance. "
-            "NegBinRegressor(variance='linear'), which is NB1, has the same variance and a "
-            "distribution. predict_interval gives an approximate range."
-        )
     # Training rows come without the variance of new groups.
-    return (fitted.outcome if len(etas) > len(fitted.family.parts) else fitted.family).distribution(
-        etas
-    )
+    has_variance = len(etas) > len(fitted.family.parts)
+    return (fitted.outcome if has_variance else fitted.family).distribution(etas)
 
 
 def sample(fitted: Fitted, rows: NewRows, n_samples: int, random_state: Any) -> Array:

@@ -15,13 +15,13 @@ from scipy import stats
 
 from .._backends.design import Layout
 from .._backends.rows import Block, Rows
-from .._data.training import Training, observations
 from .._families.counts import Counts
 from .._families.negbin import NegativeBinomial
 from .._families.special import TINY
 from .._fitting.driver import fit_model
 from .._fitting.specification import Specification
 from .._optimize.convergence import Control, Status
+from .._terms.training import Training, observations
 from .._typing import Array, Indices
 from .._warnings import DataWarning, warn
 from .conclude import sampling_of

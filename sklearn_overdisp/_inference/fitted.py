@@ -1,6 +1,5 @@
 """A fitted model, and its linear predictors for new rows."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,14 +8,15 @@ import numpy as np
 from .._backends.design import Design
 from .._backends.rows import cut, for_each
 from .._backends.threads import all_cores
-from .._data.schema import Schema
 from .._families.base import Family
 from .._families.lognormal import Lognormal
 from .._fitting.estimates import Estimates
+from .._fitting.specification import Earlier, Specification
 from .._optimize.convergence import Status
-from .._optimize.model import Model
+from .._optimize.model import Model, linear_predictors
 from .._optimize.penalties import ElasticNet
 from .._records import cached_property, record
+from .._terms.schema import Schema
 from .._typing import Array, Indices
 from .covariance import Covariance
 from .groups import GroupEffects
@@ -37,8 +37,6 @@ class Fitted:
 
     specified: Family
     """The family that was asked for. See `family`."""
-    is_quasi: bool
-    """Whether the model has a variance but no likelihood."""
     schema: Schema
     parts: tuple[Estimates, ...]
     """One for each of the family's parameters, but none for a theta that the covariance holds."""
@@ -75,18 +73,25 @@ class Fitted:
     """Which limits of the parameter space the estimates of a two-part model reached."""
     log_rates: tuple[float, float] | None
     """The logarithms of the lowest and the highest fitted rate, if they were kept."""
-    ranges: dict[int, tuple[float, float]]
+    ranges: dict[str, tuple[float, float]]
     """The least and the greatest value of each column that the terms read as a number."""
     groups: GroupEffects | None = None
     between_df: Array | None = None
     """With groups, the degrees of freedom of each slot's test."""
     smooths: Sequence[dict[str, Any]] = ()
     """What `describe_smooths` found."""
+    smoothing: Sequence[float] = ()
+    """The standard deviation that goes with each penalty of each curve, if it was kept."""
 
     @property
     def is_latent(self) -> bool:
         """Whether the model has random effects or smooths."""
-        return self.groups is not None or bool(self.smooths)
+        return self.schema.is_latent
+
+    @property
+    def is_quasi(self) -> bool:
+        """Whether the model has a variance but no likelihood."""
+        return self.specified.has_free_dispersion
 
     @property
     def converged(self) -> bool:
@@ -108,9 +113,7 @@ class Fitted:
         terms = self.parts[k].terms
         if not self.smooths:
             return terms
-        return terms[
-            ~np.isin(terms, np.concatenate([each.slots for each in self.schema.smooths()]))
-        ]
+        return terms[~np.isin(terms, np.concatenate([each.slots for each in self.schema.curves]))]
 
     def df_of(self, slots: Any, k: int = 0) -> float:
         """Return the degrees of freedom for a function of some of a part's coefficients."""
@@ -150,7 +153,8 @@ class Fitted:
         """The linear predictors, with theta free if the covariance includes it."""
         bases = tuple(part.basis for part in self.parts)
         if len(bases) == len(self.specified.parts):
-            return Model(self.specified, bases)
+            theta_has_terms = self.specified.has_theta and self.parts[-1].terms.tolist() != [0]
+            return Model(self.specified, bases, theta_has_terms=theta_has_terms)
         return Model.holding(self.specified, bases, self.theta)
 
     @property
@@ -163,6 +167,22 @@ class Fitted:
         """The estimates, as parameters of `model`."""
         return np.concatenate([part.params for part in self.parts])
 
+    def as_start(self, schema: Schema, specification: Specification) -> Earlier | None:
+        """Return the estimates as a start for a fit, if they are finite and of the same terms."""
+        parts = self.linear_parts
+        random = [[term.names() for term in each.random] for each in (self.schema, schema)]
+        is_alike = (
+            self.schema.slot_names == schema.slot_names
+            and random[0] == random[1]
+            and len(parts) == specification.n_linear
+            and len(self.smoothing) == sum(len(curve.penalties) for curve in schema.curves)
+        )
+        if not is_alike or any(part.flat.size for part in parts):
+            return None
+        groups = self.groups
+        loadings = [] if groups is None else list(map(groups.loadings, range(len(schema.random))))
+        return Earlier([part.coef for part in parts], self.theta, loadings, self.smoothing)
+
     def part_covariance(self, k: int) -> Covariance:
         """Return the covariance of one part's parameters."""
         return self.covariance.part(self.model.spans[k])
@@ -171,13 +191,11 @@ class Fitted:
         self, design: Design, offset: Array | None, zero_offset: Array | None
     ) -> list[Any]:
         """Return the linear predictors on a loaded design."""
-        etas = [design.dot(part.coef) for part in self.linear_parts]
-        for eta, part in zip(etas, self.specified.parts, strict=False):
-            if offset is not None or zero_offset is not None:
-                eta += part.offset(offset, zero_offset)
+        coefs = [part.coef for part in self.linear_parts]
+        etas = linear_predictors(self.family, design, coefs, offset, zero_offset, self.theta)
         if self.groups is not None:
             etas[0] += self.groups.known(design)
-        return etas if len(etas) == len(self.family.parts) else [*etas, math.log(self.theta)]
+        return etas
 
     def with_variance(self, design: Design, etas: list[Any]) -> list[Any]:
         """Add to the linear predictors what `outcome` needs besides: the variance of new groups."""

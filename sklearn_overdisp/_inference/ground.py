@@ -19,7 +19,7 @@ _ABSURD = math.log(100)
 _TO_BLAME = math.log(2)
 # The blame is judged on this many of the worst rows, among this many of their furthest columns.
 _MOST_ROWS, _MOST_COLUMNS = 200, 30
-# A log rate this far below the lowest fitted one is a separated row's, whatever the other terms are.
+# A log rate this far below the lowest fitted one is a separated row's, whatever else it has.
 _VANISHED = 15.0
 
 
@@ -40,14 +40,14 @@ def _log_rates(fitted: Fitted, table: Table) -> Array:
         return fitted.log_mean(NewRows(fitted.schema.encode(table), None))
 
 
-def _beyond_range(fitted: Fitted, table: Table) -> dict[int, Array]:
+def _beyond_range(fitted: Fitted, table: Table) -> dict[str, Array]:
     """Return, for the numeric columns that leave their range, how many ranges away each row is."""
-    at, found = fitted.schema.locate(table), {}
-    for j, (low, high) in fitted.ranges.items():
-        values = as_numbers(table.column(at[j]), f"Column {table.names[at[j]]!r}")
+    found = {}
+    for name, (low, high) in fitted.ranges.items():
+        values = as_numbers(table.column(table.positions[name]), f"Column {name!r}")
         distance = np.maximum(np.maximum(values - high, low - values), 0.0)
         if distance.any():
-            found[j] = distance / (high - low or 1.0)
+            found[name] = distance / (high - low or 1.0)
     return found
 
 
@@ -60,14 +60,15 @@ def warn_of_extrapolation(fitted: Fitted, table: Table, excess: Array, within: s
         return
     rows = rows[sum(distances.values()) > 0]
     worst = rows[np.argsort(-excess[rows], kind="stable")[:_MOST_ROWS]]
-    table, at = table.take(worst), fitted.schema.locate(table)
-    suspects = sorted(distances, key=lambda j: -distances[j].max())[:_MOST_COLUMNS]
+    table = table.take(worst)
+    at = table.positions
+    suspects = sorted(distances, key=lambda name: -distances[name].max())[:_MOST_COLUMNS]
     rates, shifts = _log_rates(fitted, table), []
     way = np.where(rates > np.mean(fitted.log_rates), 1.0, -1.0)
-    for j in suspects:
-        held = np.clip(as_numbers(table.column(at[j]), "").astype(float), *fitted.ranges[j])
+    for name in suspects:
+        held = np.clip(as_numbers(table.column(at[name]), "").astype(float), *fitted.ranges[name])
         try:
-            shifts.append(way * (rates - _log_rates(fitted, table.with_column(at[j], held))))
+            shifts.append(way * (rates - _log_rates(fitted, table.with_column(at[name], held))))
         except ValueError:  # As where the formula has log(a - b), and a is now below b.
             shifts.append(np.zeros(len(rates)))
     moves = np.nan_to_num(shifts, nan=np.inf)
@@ -75,11 +76,11 @@ def warn_of_extrapolation(fitted: Fitted, table: Table, excess: Array, within: s
     if not len(blamed):
         return
     columns = [suspects[k] for k in moves.argmax(axis=0)[blamed]]
-    row, j = blamed[0], columns[0]
-    names = [fitted.schema.names[each] for each in dict.fromkeys(columns)]
+    row, name = blamed[0], columns[0]
+    names = list(dict.fromkeys(columns))
     with np.errstate(over="ignore"):
         rate, least, most = (rounded(each, 3) for each in np.exp([rates[row], *fitted.log_rates]))
-    value, low, high = (rounded(v, 4) for v in (table.column(at[j])[row], *fitted.ranges[j]))
+    value, low, high = (rounded(v, 4) for v in (table.column(at[name])[row], *fitted.ranges[name]))
     warn(
         f"Some predictions are absurd, because they extrapolate in {listing(names)}. In row "
         f"{worst[row]}{within} (counting from 0), {names[0]!r} is {value} and the rate {rate}. The "
@@ -90,8 +91,7 @@ def warn_of_extrapolation(fitted: Fitted, table: Table, excess: Array, within: s
 
 
 def _involves_a_factor(fitted: Fitted, slots: Any) -> bool:
-    terms = (term for part in fitted.specified.parts for term in fitted.schema.terms(part.name))
-    return any((t.factor or t.factor_labels) and np.isin(t.slots, slots).any() for t in terms)
+    return any(t.factors and np.isin(t.slots, slots).any() for t in fitted.schema.every_term)
 
 
 def check_estimable(
@@ -120,7 +120,7 @@ def check_estimable(
             f"The training rows do not determine the prediction in "
             f"{counted(int(matters.sum()), 'row')}; the first is row {rows[matters][0]}{within} "
             "(counting from 0). The fit never saw such a combination of values, and so left out "
-            f"{listing(fitted.schema.named_terms(slots))}. Another reference level or order of "
+            f"{listing(fitted.schema.names_in(slots))}. Another reference level or order of "
             "columns would predict another number. Merge levels or drop the term, or set "
             "handle_unknown='average' to accept that."
         )

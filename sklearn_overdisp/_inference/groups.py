@@ -9,10 +9,10 @@ from scipy.special import exprel
 
 from .._backends.design import Design, indicator
 from .._backends.rows import MemoryRows, Rows
-from .._data.schema import INTERCEPT, Schema
 from .._fitting.rank import column_moments
 from .._optimize.grouped import inverse_form
 from .._records import record
+from .._terms.schema import Schema
 from .._typing import Array, Indices, Mask, Sparse
 from .._warnings import DataWarning, warn
 
@@ -33,7 +33,7 @@ class GroupEffects:
     covariances: list[list[Any]]
     """Pairs of effects, each with their covariance given the data, by the first one's group."""
     elimination: dict[str, Any] | None
-    """Their whole information, factored. A model that 0.2.0 saved does not have it."""
+    """Their whole information, factored. A saved model may lack it."""
 
     def loadings(self, k: int) -> Array:
         """Return the matrix that turns a term's u into its coefficients."""
@@ -48,8 +48,8 @@ class GroupEffects:
         """Return each effect's group, which is negative if it is new, and its value, by row."""
         codes, values = [], []
         for k, factor in enumerate(self.factors):
-            codes += [design.beside["group", k]] * len(factor)
-            values += list((design.beside["covariates", k] @ self.loadings(k)).T)
+            codes += [design.groups[k].codes] * len(factor)
+            values += list((design.groups[k].covariates @ self.loadings(k)).T)
         return codes, values
 
     def known(self, design: Design) -> Array:
@@ -74,8 +74,8 @@ class GroupEffects:
         """Return the gradient of a weighted sum of `variance`, in the entries of every Λ."""
         pieces = []
         for k, factor in enumerate(self.factors):
-            covariates = design.beside["covariates", k] @ self.whitenings[k]
-            moments = (covariates.T * weights * (design.beside["group", k] < 0)) @ covariates
+            covariates = design.groups[k].covariates @ self.whitenings[k]
+            moments = (covariates.T * weights * (design.groups[k].codes < 0)) @ covariates
             pieces.append((2 * moments @ factor)[np.tril_indices(len(factor))])
         return np.concatenate(pieces)
 
@@ -104,8 +104,8 @@ class GroupEffects:
         codes, values = self._rows(design)
         if len(self.covariances) < len(codes) * (len(codes) + 1) // 2:
             warn(
-                "This model was saved by 0.2.0, without the covariance of its crossed groupings, "
-                "so intervals for known groups are too wide. Fit it again.",
+                "This model was saved without the covariance of its crossed groupings, so "
+                "intervals for known groups are too wide. Fit it again.",
                 DataWarning,
             )
         values = [own * (groups >= 0) for groups, own in zip(codes, values, strict=True)]
@@ -148,10 +148,8 @@ class GroupEffects:
 
 def in_new_groups(design: Design) -> Design:
     """Return rows as members of groups that the fit did not see, which stand for the population."""
-    beside = {
-        key: np.full(len(v), -1) if key[0] == "group" else v for key, v in design.beside.items()
-    }
-    return replace(design, beside=beside)
+    groups = tuple(each._replace(codes=np.full(design.n_rows, -1)) for each in design.groups)
+    return replace(design, groups=groups)
 
 
 def _between(rows: MemoryRows, codes: Indices, covariate: Array, lengths: Array) -> Mask:
@@ -177,14 +175,15 @@ def between_df(rows: Rows, schema: Schema, slots: Indices, edf: Array) -> Array:
     """
     assert isinstance(rows, MemoryRows)
     df, lengths = np.full(rows.layout.n_slots, np.inf), np.sqrt(rows.sum(column_moments)[1])
-    for k, (_, names) in enumerate(schema.random_terms()):
-        codes, covariates = rows.beside("group", k), rows.beside("covariates", k)
+    for k, term in enumerate(schema.random):
+        codes, covariates = rows.groups(k)
         n_groups, columns = int(np.count_nonzero(np.bincount(codes))), list(covariates.T)
-        if INTERCEPT not in names and len(names) > 1:  # A factor's levels add up to an intercept.
+        if not term.intercept and len(columns) > 1:  # A factor's levels add up to an intercept.
             columns.append(np.ones(len(codes)))
         for covariate in columns:
             own = _between(rows, codes, covariate, lengths)[slots]
             df[slots[own]] = np.minimum(df[slots[own]], max(n_groups - edf[own].sum(), 1))
-        sloped = [slot for slot in slots if slot and schema.slot_names[slot] in names]
+        slopes = set(term.coefficient_identities()) - {frozenset()}
+        sloped = [slot for slot, own in schema.coefficient_identities().items() if own in slopes]
         df[sloped] = np.minimum(df[sloped], max(n_groups - 1, 1))
     return df

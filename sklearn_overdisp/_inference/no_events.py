@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from .._data.training import Training
 from .._fitting.estimates import Estimates
 from .._fitting.separation import FAR
 from .._fitting.specification import Specification
 from .._optimize.basis import Basis
 from .._optimize.convergence import Status
+from .._terms.training import Training
 from .._typing import Indices
 from .conclude import fingerprint
 from .covariance import Covariance
@@ -31,10 +31,10 @@ def _without_estimates(training: Training, terms: Indices, falls: bool) -> Estim
 
 def _without_variance(training: Training) -> GroupEffects | None:
     """Return random effects that are all 0."""
-    widths = [len(names) for _, names in training.schema.random_terms()]
+    widths = [len(term.names()) for term in training.schema.random]
     if not widths:
         return None
-    sizes = np.repeat(training.schema.n_groups(), widths)
+    sizes = np.repeat([len(term.grouping) for term in training.schema.random], widths)
     return GroupEffects(
         whitenings=[np.eye(width) for width in widths],
         factors=[np.zeros((width, width)) for width in widths],
@@ -45,7 +45,7 @@ def _without_variance(training: Training) -> GroupEffects | None:
     )
 
 
-def fit_without_events(training: Training, specification: Specification, quasi: bool) -> Fitted:
+def fit_without_events(training: Training, specification: Specification) -> Fitted:
     """Record the limit that every model reaches where y has only zeros."""
     roles = specification.family.parts
     parts = tuple(
@@ -57,7 +57,6 @@ def fit_without_events(training: Training, specification: Specification, quasi: 
     untested = {"edf": 0.0, "statistic": np.nan, "df": np.nan, "k_too_small": False}
     return Fitted(
         specified=specification.family,
-        is_quasi=quasi,
         schema=training.schema,
         parts=parts,
         covariance=Covariance(np.full((n_variances,) * 2, np.nan), np.empty((n_variances, 0))),
@@ -86,5 +85,5 @@ def fit_without_events(training: Training, specification: Specification, quasi: 
         log_rates=None,
         ranges={},
         groups=groups,
-        smooths=[untested] * len(training.schema.smooths()),
+        smooths=[untested] * len(training.schema.curves),
     )

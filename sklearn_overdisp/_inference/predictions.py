@@ -8,7 +8,7 @@ from .._backends.rows import cut, for_each
 from .._data.columns import Table
 from .._data.faults import Faults
 from .._data.headers import absent_column, find_column
-from .._data.survey import Chunk, log_exposure
+from .._data.scan import Chunk, log_exposure
 from .._typing import Array, Data
 from .fitted import Fitted, NewRows
 from .ground import check_estimable, log_rate_excess, warn_of_extrapolation
@@ -17,25 +17,24 @@ from .ground import check_estimable, log_rate_excess, warn_of_extrapolation
 def read_chunk(fitted: Fitted, table: Table, given: dict[str, Data]) -> Chunk:
     """Gather the vectors. If ``given`` is empty, the rows are read at an exposure of 1."""
     schema = fitted.schema
-    at, roles = schema.locate(table), {}
+    roles = {}
     for role, values in given.items():
         if role in ("y", "sample_weight"):
             if isinstance(values, str):
                 roles[role] = find_column(values, table.names, table.named, role)
-        elif schema.roles.get(role) in at:
-            roles[role] = at[schema.roles[role]]
+        elif schema.roles.get(role) in table.positions:
+            roles[role] = table.positions[schema.roles[role]]
     given = {role: None if role in roles and isinstance(v, str) else v for role, v in given.items()}
     chunk = Chunk.read(table, roles, given)
     if given:
-        chunk = schema.with_offsets(chunk)
+        chunk = schema.offsets.add_to(chunk)
         _check_route(fitted, [role for role in ("exposure", "offset") if role in chunk.vectors])
     return chunk
 
 
 def find_faults(fitted: Fitted, chunk: Chunk) -> Faults:
     """Look for bad values in what a prediction or a score will use."""
-    at = fitted.schema.locate(chunk.table)
-    return chunk.faults([at[j] for j in fitted.schema.predictors])
+    return chunk.faults([chunk.table.positions[name] for name in fitted.schema.predictors])
 
 
 def _check_route(fitted: Fitted, now: list[str]) -> None:
@@ -54,7 +53,7 @@ def _check_route(fitted: Fitted, now: list[str]) -> None:
         )
     role = next(role for role in then if role not in now)
     if role in schema.roles:
-        raise ValueError(absent_column(role, schema.names[schema.roles[role]]))
+        raise ValueError(absent_column(role, schema.roles[role]))
     raise ValueError(
         f"The model was fitted with {role}=, so this call needs {role}= too; predict_rate gives "
         "the rate per unit. Cross-validation and searches do not pass it on. For those, keep it "
@@ -65,8 +64,7 @@ def _check_route(fitted: Fitted, now: list[str]) -> None:
 
 def new_rows(fitted: Fitted, chunk: Chunk) -> NewRows:
     """Encode rows for prediction. A row without exposure may have any level."""
-    design = fitted.schema.encode(chunk.table, chunk.kept)
-    fitted.schema.check_levels(chunk.table, design, chunk.kept)
+    design = fitted.schema.encode_new(chunk.table, chunk.kept)
     check_estimable(fitted, design, chunk.kept)
     exposed = "exposure" in chunk.vectors or "offset" in chunk.vectors
     offset = log_exposure(chunk.vectors, slice(None), design.n_rows) if exposed else None
@@ -87,11 +85,10 @@ def expected_counts(fitted: Fitted, chunk: Chunk, within: str = "") -> Array:
     """Check the rows and return their expected counts, reading a matrix only once."""
     table, vectors = chunk.table, dict(chunk.vectors)
     # Unless a coefficient is zero, a bad value in a matrix shows in the linear predictor.
-    numbers = table.columns is None and not fitted.schema.layout.sizes
+    numbers = table.columns is None and fitted.schema.is_plain
     shows = numbers and fitted.parts[0].coef[fitted.schema.layout.numeric].all()
     (chunk.faults([]) if shows else find_faults(fitted, chunk)).raise_first(within)
-    design, result = fitted.schema.encode(table, chunk.kept), np.empty(table.n_rows)
-    fitted.schema.check_levels(table, design, chunk.kept)
+    design, result = fitted.schema.encode_new(table, chunk.kept), np.empty(table.n_rows)
     factor = vectors.pop("exposure", None) if fitted.model.is_glm else None
     spans, excess = cut(design), np.zeros(table.n_rows)
     overflow: Any = "warn" if fitted.log_rates is None else "ignore"  # Ours names the column.

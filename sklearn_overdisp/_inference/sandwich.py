@@ -15,7 +15,7 @@ from .._fitting.result import Fit
 from .._fitting.separation import FAR
 from .._optimize.cholesky import cholesky, square_root
 from .._optimize.information import DenseInformation
-from .._optimize.model import Model
+from .._optimize.model import Model, linear_predictors
 from .._optimize.objective import Objective
 from .._typing import Array
 from .covariance import CLUSTERED, FULL_LEVERAGE, ROUNDING, Covariance, Sampling
@@ -143,11 +143,9 @@ def _lagged_scores(
     model: Model, coefs: list[Array], theta: float, lags: int, block: Block
 ) -> Lagged:
     """Return the `Lagged` sums of a block. Separated rows keep their places, with no score."""
-    design, counts, parts = block.design.load(), block.counts, model.family.parts
-    etas = [
-        design.dot(coef) + block.offset_of(part) for coef, part in zip(coefs, parts, strict=False)
-    ]
-    etas += [np.full(design.n_rows, np.log(theta))] * (len(parts) - len(etas))
+    design, counts = block.design.load(), block.counts
+    etas = linear_predictors(model.family, design, coefs, block.offset, block.zero_offset, theta)
+    etas = [np.broadcast_to(eta, design.n_rows) for eta in etas]  # Theta's scores are by row too.
     scores = model.family.derivatives(counts, etas, model.free_theta, False).scores
     matrix = block.design.load(model.recipes).to_sparse()
     pairs = zip(scores, model.indices, strict=True)

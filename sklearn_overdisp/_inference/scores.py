@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._data.survey import Chunk
+from .._data.scan import Chunk
 from .._families.special import half_deviance
 from .._records import record
 from .._typing import Array

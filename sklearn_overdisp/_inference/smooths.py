@@ -7,11 +7,16 @@ import numpy as np
 from scipy import stats
 
 from .._backends.rows import Block, MemoryRows
-from .._data.schema import Schema, Smooth
 from .._fitting.result import Fit
 from .._optimize.information import DenseInformation
+from .._optimize.model import linear_predictors
+from .._terms.smooth import SmoothTerm
+from .._terms.term import Curve
+from .._terms.training import Training
+from .._terms.variables import Values
 from .._typing import Array
 from .covariance import Covariance
+from .groups import GroupEffects
 
 # The residuals are summed in this many bands for each column of the basis.
 _BANDS = 3
@@ -26,15 +31,13 @@ def _test(coef: Array, covariance: Array, moments: Array, rank: float) -> tuple[
     return float(((coef @ root @ vectors[:, kept]) ** 2 / values[kept]).sum()), len(kept)
 
 
-def _lack_of_fit(fit: Fit, smooth: Smooth, scores: Array, edf: float) -> float:
+def _lack_of_fit(values: Values, smooth: Curve, scores: Array, edf: float) -> float:
     """Return the p-value of any pattern that is left in the scores, along a smooth's column."""
-    rows = fit.objective.rows
-    assert isinstance(rows, MemoryRows)
-    x = rows.beside("abscissa", smooth.variable)
-    # One level's share of a smooth by a factor has slots that alternate with the other levels'.
-    if not np.array_equal(np.diff(smooth.slots), np.ones(len(smooth.slots) - 1)):
-        probe = np.isin(np.arange(rows.layout.n_slots), smooth.slots[0]).astype(float)
-        own = np.concatenate(rows.each(lambda block: block.design.load().dot(probe))) != 0
+    assert isinstance(smooth.term, SmoothTerm)
+    kept = slice(None) if values.needed is None else values.needed
+    x = smooth.term.abscissa(values)[kept]
+    if smooth.level is not None:
+        own = values.codes(smooth.term.factors[0])[kept] == smooth.level
         x, scores = x[own], scores[own]
     count = min(_BANDS * len(smooth.slots), len(x) // 5)
     if count < 2:
@@ -51,20 +54,35 @@ def _lack_of_fit(fit: Fit, smooth: Smooth, scores: Array, edf: float) -> float:
     )
 
 
-def describe_smooths(fit: Fit, schema: Schema, covariance: Covariance) -> list[dict[str, Any]]:
-    """Return, for each smooth, its ``edf``, its ``statistic`` on ``df``, and ``k_too_small``."""
-    if fit.integrated is None or not (smooths := schema.smooths()):
-        return []
-    part, model, rows = fit.parts[0], fit.objective.model, fit.objective.rows
-    assert isinstance(rows, MemoryRows)
+def _scores(fit: Fit, training: Training) -> Array:
+    """Return each training row's score in the mean's predictor."""
+    assert isinstance(training.rows, MemoryRows)
+    model = fit.objective.model
+    groups = (
+        GroupEffects(**fit.integrated.groups) if fit.integrated and fit.integrated.groups else None
+    )
 
     def block_scores(block: Block) -> Array:
-        etas = model.load(block, fit.params)[1]
-        return block.counts.weigh(
-            model.family.derivatives(block.counts, etas, False, False).scores[0]
+        design, coefs = block.design.load(), [part.coef for part in fit.parts[: model.n_linear]]
+        etas = linear_predictors(
+            model.family, design, coefs, block.offset, block.zero_offset, fit.theta
         )
+        if groups is not None:
+            etas[0] += groups.known(design)
+        with np.errstate(all="ignore"):
+            found = model.family.derivatives(block.counts, etas, False, False)
+        return block.counts.weigh(found.scores[0])
 
-    scores, found = np.concatenate(rows.each(block_scores)), []
+    return np.concatenate(training.rows.each(block_scores))
+
+
+def describe_smooths(fit: Fit, training: Training, covariance: Covariance) -> list[dict[str, Any]]:
+    """Return, for each smooth, its ``edf``, its ``statistic`` on ``df``, and ``k_too_small``."""
+    if fit.integrated is None or not (smooths := training.schema.curves):
+        return []
+    part, found = fit.parts[0], []
+    values = Values(training.head.table, training.head.kept)
+    scores = _scores(fit, training)
     for smooth in smooths:
         at = np.flatnonzero(np.isin(part.slots, smooth.slots))
         edf, square = fit.integrated.edf[at], np.ix_(at, at)
@@ -79,7 +97,7 @@ def describe_smooths(fit: Fit, schema: Schema, covariance: Covariance) -> list[d
             statistic, df = _test(
                 part.params[at], covariance.matrix[square], fit.sums.information[square], rank
             )
-            p_value = _lack_of_fit(fit, smooth, scores, edf.sum())
+            p_value = _lack_of_fit(values, smooth, scores, edf.sum())
             small = p_value < 0.001 or (p_value < 0.05 and edf.sum() > 0.8 * len(smooth.slots))
             row |= {"statistic": statistic, "df": max(df, 1), "k_too_small": bool(small)}
         found.append(row)

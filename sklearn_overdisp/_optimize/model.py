@@ -20,23 +20,45 @@ Pairs = dict[tuple[int, int], Any]
 """Row weights for pairs of predictors, as in `Derivatives.curvatures`."""
 
 
+def linear_predictors(
+    family: Family,
+    design: Design,
+    coefs: Sequence[Array] | Array,
+    offset: Array | None,
+    zero_offset: Array | None,
+    theta: float | None = None,
+) -> list[Any]:
+    """Return each part's X times its coefficients, plus its offset; then any constant log theta."""
+    etas: list[Any] = [design.dot(coef) for coef in coefs]
+    for eta, part in zip(etas, family.parts, strict=False):
+        if part.exposed and offset is not None:
+            eta += offset
+        if part.name == "zero" and zero_offset is not None:
+            eta += zero_offset
+    if theta is not None and len(etas) < len(family.parts):
+        etas.append(math.log(theta))
+    return etas
+
+
 @dataclass
 class Model:
     """A family and its linear predictors. It holds no rows, so it can travel to them.
 
     A parameter vector lists the parameters of each basis in turn. A theta that is held has none.
-    The other attributes follow from the three fields, so change a model only by ``replace``.
+    The other attributes follow from the fields, so change a model only by ``replace``.
     """
 
     family: Family
     bases: tuple[Basis, ...]
     held: tuple[Any, ...] = ()
     """The logarithm of theta if that is held, or else its held coefficients by slot."""
+    theta_has_terms: bool = False
+    """Whether theta has a linear predictor, even if only its intercept could be estimated."""
 
     def __post_init__(self) -> None:
         # Whether theta has parameters; and whether only an intercept, which then comes last.
         self.free_theta = not self.held and self.family.has_theta
-        self.constant_theta = self.free_theta and self.bases[-1].slots.tolist() == [0]
+        self.constant_theta = self.free_theta and not self.theta_has_terms
         # Where each predictor's parameters are.
         self.spans: list[slice] = []
         stop = 0
@@ -72,12 +94,11 @@ class Model:
 
     def load(self, block: Block, params: Array) -> tuple[Design, list[Any]]:
         """Return a block's design, loaded with the recipes, and the linear predictors."""
-        design, etas = block.design.load(self.recipes), []
+        design = block.design.load(self.recipes)
+        coefs = np.zeros((self.n_linear, sum(self.recipes.shape)))
         for k in range(self.n_linear):
-            coef = np.zeros(sum(self.recipes.shape))
-            coef[self.indices[k]] = params[self.spans[k]]
-            etas.append(design.dot(coef))
-            etas[k] += block.offset_of(self.family.parts[k])
+            coefs[k][self.indices[k]] = params[self.spans[k]]
+        etas = linear_predictors(self.family, design, coefs, block.offset, block.zero_offset)
         if self.constant_theta:
             etas.append(params[-1])
         for each in self.held:
