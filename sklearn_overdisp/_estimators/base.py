@@ -1,8 +1,6 @@
 """What every estimator does: read the data, keep the fit, predict and score."""
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
-from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -14,14 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 from .._backends.threads import all_cores
 from .._data.columns import Labelled, is_dask
 from .._data.frames import as_columns, header_of, named_columns
-from .._data.schema import Schema, build_schema
-from .._data.survey import CLUSTER_ROLES, Chunk
-from .._data.training import Amend, MemorySource, Source, Training, prepare
+from .._data.headers import Header
+from .._data.scan import CLUSTER_ROLES, Chunk
+from .._data.sources import Amend, MemorySource, Source
 from .._data.weights import WEIGHT_KINDS
 from .._families.base import Family
 from .._fitting.driver import fit_model
 from .._fitting.result import Fit
-from .._fitting.specification import Earlier, Latent, Specification
+from .._fitting.specification import Latent, Specification
 from .._inference import distributions, predictions
 from .._inference.conclude import conclude
 from .._inference.covariance import CLUSTERED, COV_TYPES, term_covariance
@@ -34,12 +32,14 @@ from .._optimize.convergence import Control
 from .._optimize.penalties import ElasticNet
 from .._reporting.explain import problems
 from .._reporting.summary import criteria
-from .._terms.formula import Formula
-from .._terms.schema import FormulaSchema, add_offsets, refuse_repeated_exposure
+from .._terms.formula import Formula, formula_of_columns, read_formula
+from .._terms.offsets import Offsets
+from .._terms.schema import Schema
+from .._terms.training import Training, prepare
 from .._typing import Array, Data
 from .._warnings import warn
 from .reporting import ReportingMixin
-from .saved import SavedMixin, from_state, to_state
+from .saved import SavedMixin
 
 _BOOLEANS = bool, np.bool_
 _MANY_ENTRIES = 20_000
@@ -57,22 +57,16 @@ def check_number(name: str, value: Any, low: float, high: float, kind: type = Re
         raise ValueError(f"{name} must be {what} {span}, not {value!r}.")
 
 
-def latent_of(schema: Schema, quasi: bool = False, weight_kind: str | None = None) -> Latent:
-    """Return the random terms and the penalised coefficients that a schema has."""
-    smooths = tuple(each.penalised for each in schema.smooths())
-    return Latent(schema.n_groups(), smooths, quasi, weight_kind == "frequency")
-
-
 def refuse_latent(schema: Schema) -> None:
     """Raise unless a model can follow a path of penalties."""
-    if latent_of(schema):
+    if schema.is_latent:
         raise ValueError(NO_ELASTIC_NET)
 
 
 def forget_fit(estimator: Any) -> None:
     """Remove everything that a fit left on an estimator."""
     for name in list(vars(estimator)):
-        if name == "_state" or (name.endswith("_") and not name.startswith("_")):
+        if name == "_fit" or (name.endswith("_") and not name.startswith("_")):
             delattr(estimator, name)
 
 
@@ -92,13 +86,12 @@ def is_large_model(schema: Schema, n_rows: int) -> bool:
     """Tell whether the terms make a fit worth that, however small X is."""
     layout = schema.layout
     width = layout.n_numeric + sum(layout.sizes) / 10  # A level costs far less than a column.
-    return n_rows * width > _MANY_ENTRIES or bool(latent_of(schema))
+    return n_rows * width > _MANY_ENTRIES or schema.is_latent
 
 
 class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC):  # type: ignore[misc]
     """The base of all five regressors."""
 
-    _quasi = False
     formula: str | None
     alpha: float
     l1_ratio: float
@@ -122,12 +115,12 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_state" in vars(self)
+        return "_fit" in vars(self)
 
     def _fitted(self) -> Fitted:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        return from_state(self._state)
+        return self._fit
 
     def _check_parameters(self) -> None:
         check_choice("weight_kind", self.weight_kind, WEIGHT_KINDS)
@@ -169,37 +162,43 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         for role in ("y", "sample_weight"):
             if isinstance(given[role], str) or (role == "y" and given[role] is None):
                 keys[role], given = given[role], {**given, role: None}
-        settings: dict[str, Any] = {
-            "reference": self.reference,
-            "handle_unknown": self.handle_unknown,
-        }
-        build: Any = partial(build_schema, intercept=bool(self.fit_intercept), **settings)
-        offsets: dict[str, list[Any]] = {}
-        if self.formula is not None or self._theta_formula() is not None:
-            X, text = as_columns(X), "." if self.formula is None else self.formula
-            formula = Formula(
-                text, self._theta_formula(), self._family(), X, keys, bool(self.fit_intercept)
+        family, intercept = self._family(), bool(self.fit_intercept)
+        formula = None
+        if self.formula is not None:
+            X = as_columns(X)
+            formula = read_formula(
+                self.formula, header_of(X), keys, intercept, family, self._theta_formula()
             )
             self._refuse_with_latent(formula, is_dask(X))
-            X, keys, offsets = named_columns(X, formula.columns), formula.keys, formula.offsets
-            build = partial(formula.build_schema, **settings)
+            X, keys = named_columns(X, {*formula.sources, *formula.roles.values()}), formula.roles
         if given["y"] is None and keys.get("y") is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        source = self._source(X, keys, given, partial(add_offsets, offsets))
-        training = prepare(source, self.weight_kind, build)
-        if offsets:
-            zero_is_exposed = any(part.exposed for part in self._family().parts[1:])
-            refuse_repeated_exposure(source, offsets, zero_is_exposed, training.weight_kind)
+        offsets = Offsets() if formula is None else formula.offsets
+        source = self._source(X, keys, given, offsets.add_to)
+        if formula is None:
+            header = Header(source.head.table.names, source.head.table.named)
+            roles = {role: header.names[j] for role, j in source.head.roles.items()}
+            zero_features = getattr(self, "zero_features", None)
+            formula = formula_of_columns(
+                header, roles, intercept, family, zero_features, self._theta_formula()
+            )
+        training = prepare(
+            source, formula, self.weight_kind, self.reference or {}, self.handle_unknown
+        )
+        if any(offsets):
+            zero_is_exposed = any(part.exposed for part in family.parts[1:])
+            offsets.refuse_repeats(source, zero_is_exposed, training.weight_kind)
         return training
 
     def _refuse_with_latent(self, formula: Formula, on_dask: bool) -> None:
         """Raise for what cannot be combined with random effects or smooths."""
-        if not (formula.random or formula.smooths):
+        mean = formula.parts["mean"]
+        if not (mean.random or mean.smooths):
             return
-        what = "Random effects" if formula.random else "Smooths"
-        if formula.random and self._quasi:
+        what = "Random effects" if mean.random else "Smooths"
+        if mean.random and self._family().has_free_dispersion:
             raise ValueError(
                 "Random effects need a likelihood, and quasi-Poisson has none. NB1 has its "
                 "variance: use NegBinRegressor(variance='linear')."
@@ -211,7 +210,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         if self.cov_type != "model":
             other = (
                 "leave the random terms out, and cluster by their groups"
-                if formula.random
+                if mean.random
                 else "use ns() for the curve"
             )
             raise ValueError(f"{what} have no robust covariance. Use cov_type='model', or {other}.")
@@ -223,36 +222,35 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         repeated = weight_kind == "frequency"
         return Control(self.tol, self.max_iter, report if self.verbose else None, repeated=repeated)
 
-    def _penalty(self) -> ElasticNet:
-        return ElasticNet(float(self.alpha), float(self.l1_ratio))
-
     @abstractmethod
     def _family(self) -> Family:
         """Return the family that the parameters ask for."""
 
-    @abstractmethod
+    def _given_theta(self) -> float | None:
+        return None
+
     def _specification(self, schema: Schema) -> Specification:
-        """Say what the parameters ask for, in terms of the columns that X has."""
+        """Say what the parameters ask for, in terms of the schema's slots."""
+        return Specification.of(
+            self._family(),
+            *map(schema.slots, schema.parts),
+            theta=self._given_theta(),
+            penalty=ElasticNet(float(self.alpha), float(self.l1_ratio)),
+            latent=Latent.of(schema),
+        )
 
     def _solve(self, training: Training, earlier: Fitted | None) -> Fitted:
-        """Fit the model, from an earlier fit if that had the same terms and finite estimates."""
+        """Fit the model, from an earlier fit if that can serve as a start."""
         specification = self._specification(training.schema)
-        if latent := latent_of(training.schema, self._quasi, training.weight_kind):
-            specification = replace(specification, latent=latent)
         specification.check_size(robust=self.cov_type != "model")
         if not training.rows.totals.events:
-            return fit_without_events(training, specification, self._quasi)
-        start = None
-        if earlier is not None and earlier.schema.slot_names == training.schema.slot_names:
-            parts = earlier.linear_parts
-            if len(parts) == specification.n_linear and not any(part.flat.size for part in parts):
-                start = Earlier([part.coef for part in parts], earlier.theta)
-        control = self._control(training.weight_kind)
-        fit = fit_model(specification, training.rows, control, start)
+            return fit_without_events(training, specification)
+        start = None if earlier is None else earlier.as_start(training.schema, specification)
+        fit = fit_model(specification, training.rows, self._control(training.weight_kind), start)
         return self._conclude(training, fit)
 
     def _conclude(self, training: Training, fit: Fit) -> Fitted:
-        return conclude(training, fit, self.cov_type, getattr(self, "lags", None), self._quasi)
+        return conclude(training, fit, self.cov_type, getattr(self, "lags", None))
 
     def fit(
         self,
@@ -300,14 +298,12 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
 
     def _keep(self, fitted: Fitted, X: Data) -> Self:
         attributes = self._attributes(fitted)
-        names, named = fitted.schema.names, fitted.schema.named
-        if isinstance(fitted.schema, FormulaSchema):  # It has only the columns that it uses.
-            names, named = header_of(as_columns(X))
+        names, named = fitted.schema.header
         attributes["n_features_in_"] = len(names)
         if named and not isinstance(X, Labelled):
             attributes["feature_names_in_"] = np.array(names, dtype=object)
         self.__dict__.update(attributes)
-        self._state = to_state(fitted)
+        self._fit = fitted
         return self
 
     def _attributes(self, fitted: Fitted) -> dict[str, Any]:
@@ -331,7 +327,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
 
     def _chunk(self, X: Data, given: dict[str, Data]) -> tuple[Fitted, Chunk]:
         fitted = self._fitted()
-        table = fitted.schema.read(self, X, given)
+        table = fitted.schema.read(X, given, self)
         return fitted, predictions.read_chunk(fitted, table, given)
 
     def _read(self, X: Data, given: dict[str, Data]) -> tuple[Fitted, Chunk]:
@@ -421,7 +417,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             1 for a perfect fit, 0 for the baseline, and less for worse. It is 0 too where the
             baseline itself is perfect, as for a single row.
         """
-        y = self._fitted().schema.response() if y is None else y
+        y = self._fitted().schema.response if y is None else y
         if y is None:
             raise ValueError("score requires y to be passed, but the target y is None.")
         given = {"y": y, "sample_weight": sample_weight, "exposure": exposure, "offset": offset}
@@ -557,7 +553,7 @@ def part_attributes(fitted: Fitted, k: int) -> dict[str, Any]:
     return {
         "coef_": part.coef[terms[first:]],
         "bse_": errors[first:],
-        "coef_names_": np.array(fitted.schema.named_terms(terms[first:].tolist()), dtype=object),
+        "coef_names_": np.array(fitted.schema.names_in(terms[first:].tolist()), dtype=object),
         "intercept_": float(part.coef[0]),
         "intercept_bse_": float(errors[0]) if first else np.nan,
         "covariance_": covariance,

@@ -9,11 +9,10 @@ import pandas as pd
 
 from .._data.columns import is_dask
 from .._data.partitions import DaskSource
-from .._data.schema import Schema
-from .._data.training import Amend, Source
+from .._data.sources import Amend, Source
 from .._families.base import Family
 from .._families.names import COUNT_FAMILIES
-from .._fitting.specification import Specification
+from .._families.poisson import QuasiPoisson
 from .._inference import dask_predictions
 from .._inference.results import check_choice
 from .._reporting.tables import ratio_table
@@ -95,9 +94,6 @@ class LogLinearModel(CountModel):
             else super()._score(X, given)
         )
 
-    def _specification(self, schema: Schema) -> Specification:
-        return Specification.of(self._family(), schema.slots(), penalty=self._penalty())
-
 
 @shared_docs
 class PoissonCountRegressor(LogLinearModel):
@@ -151,7 +147,8 @@ class QuasiPoissonRegressor(LogLinearModel):
     8.0
     """
 
-    _quasi = True
+    def _family(self) -> Family:
+        return QuasiPoisson()
 
 
 @shared_docs
@@ -252,13 +249,8 @@ class NegBinRegressor(LogLinearModel):
     def _theta_formula(self) -> str | None:
         return self.theta if isinstance(self.theta, str) else None
 
-    def _specification(self, schema: Schema) -> Specification:
-        terms, theta = [schema.slots()], None
-        if isinstance(self.theta, str):
-            terms.append(schema.slots("theta"))
-        elif self.theta is not None:
-            theta = float(self.theta)
-        return Specification.of(self._family(), *terms, theta=theta, penalty=self._penalty())
+    def _given_theta(self) -> float | None:
+        return None if isinstance(self.theta, str | None) else float(self.theta)
 
     def theta_table(self, confidence: float = 0.95) -> pd.DataFrame:
         """Tabulate the terms of a theta that has a formula, with Wald intervals.

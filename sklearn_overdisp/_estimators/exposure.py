@@ -1,9 +1,6 @@
 """A wrapper that carries the exposure past the steps of a pipeline, to any regressor."""
 
-import inspect
-from collections.abc import Callable
-from functools import wraps
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin, clone
@@ -11,7 +8,6 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
-from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.columns import Labelled, is_frame
@@ -22,14 +18,13 @@ from .._data.headers import (
     check_header,
     find_column,
     find_roles,
-    match_columns,
 )
 from .._data.rates import as_rates, checked_vectors, total_exposure
 from .._inference.scores import Deviances
 from .._typing import Array, Data
 from .._warnings import listing
 from .base import CountModel, forget_fit
-from .counts import NegBinRegressor
+from .forwarding import ForwardingMixin, forwarded
 from .requests import WEIGHT, requested, requested_name, routing_is_on
 from .routing import (
     fit_to_rates,
@@ -38,41 +33,15 @@ from .routing import (
 )
 from .saved import SavedMixin
 from .search import PenaltySearchCV
-from .steps import last_step, nested, output_names, responses, unwrap
 from .two_part import TwoPartModel
 from .validation import with_validation_as_rates
-
-
-def _forwarded(method: Callable[..., Any], rows: bool = False) -> Any:
-    """Offer a method of the last step, where that is one of our regressors and has it.
-
-    If the method takes ``rows``, they pass through the steps, and the exposure comes from them.
-    """
-    name = method.__name__
-
-    def is_offered(wrapper: Any) -> bool:
-        last = last_step(vars(wrapper).get("estimator_", wrapper.estimator))
-        return isinstance(last, CountModel | PenaltySearchCV) and hasattr(last, name)
-
-    def on_rows(self: Any, X: Data, *args: Any, **kwargs: Any) -> Any:
-        last, inner, vectors = self._inner(X)
-        return getattr(last, name)(inner, *args, **kwargs, **vectors)
-
-    def on_fit(self: Any, *args: Any, **kwargs: Any) -> Any:
-        check_is_fitted(self)
-        return getattr(last_step(self.estimator_), name)(*args, **kwargs)
-
-    forward: Any = wraps(method)(on_rows if rows else on_fit)
-    if rows:
-        forward.__doc__ = f"Call the last step's ``{name}``, with the exposure from X."
-        own = inspect.signature(method)
-        positional = [each for each in own.parameters.values() if each.kind != each.KEYWORD_ONLY]
-        forward.__signature__ = own.replace(parameters=positional)
-    return available_if(is_offered)(forward)
+from .wrapping import TakesExposure, Unwrapped, nested, output_names, responses, unwrap
 
 
 class ExposureRegressor(
     SavedMixin,
+    ForwardingMixin,
+    TakesExposure,
     MetaEstimatorMixin,  # type: ignore[misc]
     RegressorMixin,  # type: ignore[misc]
     BaseEstimator,  # type: ignore[misc]
@@ -119,6 +88,8 @@ class ExposureRegressor(
     ['Intercept', 'age']
     """
 
+    _own_attributes = ("feature_names_in_",)
+
     def __init__(
         self, estimator: Any, *, exposure: str | int | None = None, offset: str | int | None = None
     ) -> None:
@@ -135,11 +106,8 @@ class ExposureRegressor(
     def __sklearn_is_fitted__(self) -> bool:
         return "estimator_" in vars(self)
 
-    def __getattr__(self, name: str) -> Any:
-        forwarded = name.endswith("_") and not name.startswith("_") and name != "feature_names_in_"
-        if forwarded and self.__sklearn_is_fitted__():
-            return getattr(last_step(self.estimator_), name)
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+    def _wrapped(self) -> Any:
+        return unwrap(vars(self).get("estimator_", self.estimator), into_fits=False).model
 
     def get_metadata_routing(self) -> Any:
         """Pass on the wrapped estimator's requests, unless this one has been given its own.
@@ -197,19 +165,19 @@ class ExposureRegressor(
         inner, vectors = take_out(X, roles, hidden)
         rates, exposure = as_rates(y, vectors, X.shape[0])
         metadata = params if sample_weight is None else params | {WEIGHT: sample_weight}
-        inner_names, last = _inner_names(header, roles, hidden), estimator
+        columns = _Columns(header, roles, hidden)
+        inner_names, last = columns.inner_names(), estimator
         while isinstance(last, Pipeline):
             inner, last = fit_transformers(last, inner, rates, exposure, metadata), last[-1]
+        inside = unwrap(estimator)
 
         def as_training(X: Data) -> tuple[Data, dict[str, Data]]:
-            X, vectors = _split(None, X, header, roles, hidden, {}, per_unit=False)
-            for step in unwrap(estimator)[0]:
-                X = step.transform(X)
-            return X, vectors
+            X, vectors = columns.split(X, inside)
+            return inside.inner(X)[0], vectors
 
         if isinstance(last, CountModel | PenaltySearchCV):
             if not is_frame(inner):
-                labels = output_names(unwrap(estimator)[0], inner_names, np.shape(inner)[1])
+                labels = output_names(inside.steps, inner_names, np.shape(inner)[1])
                 inner = inner if labels is None else Labelled(inner, labels)
             name = requested_name(last, "fit", metadata)
             others = requested(last, "fit", params) if routing_is_on() else params
@@ -245,25 +213,15 @@ class ExposureRegressor(
     def _split(self, X: Data, per_unit: bool = False) -> tuple[Data, dict[str, Data]]:
         """Check X's columns; return the wrapped estimator's input, and the exposure's keywords."""
         check_is_fitted(self)
-        fitted = Header(self._names, "feature_names_in_" in vars(self))
-        clusters, (steps, last) = {}, unwrap(self.estimator_)
-        if isinstance(last, CountModel) and last.cluster is not None:
-            taken = {*self._roles.values(), *self._hidden}
-            others = [j for j in range(len(fitted.names)) if j not in taken]
-            for role, key in last._cluster_keys().items():
-                if key in fitted.names:
-                    clusters[role] = fitted.names.index(key)
-                elif not steps and not isinstance(key, str):
-                    clusters[role] = others[key]
-        return _split(self, X, fitted, self._roles, self._hidden, clusters, per_unit)
+        header = Header(self._names, "feature_names_in_" in vars(self))
+        columns = _Columns(header, self._roles, self._hidden)
+        return columns.split(X, unwrap(self.estimator_), self, per_unit)
 
     def _inner(self, X: Data, per_unit: bool = False) -> tuple[Any, Data, dict[str, Data]]:
         """Return the regressor, its input, and the exposure's keywords."""
         X, vectors = self._split(X, per_unit)
-        steps, last = unwrap(self.estimator_)
-        for step in steps:
-            X = step.transform(X)
-        return last, X, vectors
+        inside = unwrap(self.estimator_)
+        return inside.model, inside.inner(X)[0], vectors
 
     def predict(self, X: Data) -> Array:
         """Predict the expected counts.
@@ -322,63 +280,68 @@ class ExposureRegressor(
         predictions = self.predict(X)
         metadata = params if sample_weight is None else params | {WEIGHT: sample_weight}
         # The fitted copy's requests have been set to carry the exposure, so ask the original.
-        last = last_step(self.estimator)
+        last = unwrap(self.estimator, into_fits=False).model
         name = requested_name(next(iter(regressors_in(last)), last), "score", metadata)
         given = {"y": y, WEIGHT: None if name is None else metadata[name]}
         vectors = checked_vectors(given, len(predictions))
         return Deviances.of(vectors["y"], predictions, vectors.get(WEIGHT)).explained()
 
-    predict_interval = _forwarded(CountModel.predict_interval, rows=True)
-    predict_distribution = _forwarded(CountModel.predict_distribution, rows=True)
-    predict_zero_probability = _forwarded(TwoPartModel.predict_zero_probability, rows=True)
-    predict_quantile = _forwarded(CountModel.predict_quantile, rows=True)
-    sample = _forwarded(CountModel.sample, rows=True)
-    irr_table = _forwarded(CountModel.irr_table)
-    odds_ratio_table = _forwarded(TwoPartModel.odds_ratio_table)
-    theta_table = _forwarded(NegBinRegressor.theta_table)
-    variance_components = _forwarded(CountModel.variance_components)
-    random_effects = _forwarded(CountModel.random_effects)
-    smooth_table = _forwarded(CountModel.smooth_table)
-    summary = _forwarded(CountModel.summary)
-    contrast = _forwarded(CountModel.contrast)
-    pairwise = _forwarded(CountModel.pairwise)
-    wald_test = _forwarded(CountModel.wald_test)
+    predict_interval = forwarded(CountModel.predict_interval, through_steps=True)
+    predict_distribution = forwarded(CountModel.predict_distribution, through_steps=True)
+    predict_zero_probability = forwarded(TwoPartModel.predict_zero_probability, through_steps=True)
+    predict_quantile = forwarded(CountModel.predict_quantile, through_steps=True)
+    sample = forwarded(CountModel.sample, through_steps=True)
+    variance_components = forwarded(CountModel.variance_components)
+    random_effects = forwarded(CountModel.random_effects)
+    smooth_table = forwarded(CountModel.smooth_table)
 
 
-def _inner_names(header: Header, roles: dict[str, int], hidden: list[int]) -> list[str] | None:
-    """Name the columns that the steps get. An array's are counted without the exposure's."""
-    others = [j for j in range(len(header.names)) if j not in roles.values()]
-    if not header.named and hidden and max(hidden) > min(roles.values()):
-        raise ValueError(
-            f"The formula's response, {header.names[max(hidden)]}, is ambiguous: X has no column "
-            "names, and the steps count its columns without the exposure's. Use a data frame."
-        )
-    names = [header.names[j] if header.named else f"x{k}" for k, j in enumerate(others)]
-    kept = [name for name, j in zip(names, others, strict=True) if j not in hidden]
-    return kept if header.named or hidden else None
+class _Columns(NamedTuple):
+    """The columns of the fit's X, and the positions of those that the steps do not get."""
 
+    header: Header
+    roles: dict[str, int]
+    responses: list[int]
 
-def _split(
-    wrapper: ExposureRegressor | None,
-    X: Data,
-    fitted: Header,
-    roles: dict[str, int],
-    hidden: list[int],
-    clusters: dict[str, int],
-    per_unit: bool,
-) -> tuple[Data, dict[str, Data]]:
-    """Check X against the fit's columns, and take out the exposure and any response."""
-    X = as_matrix(X)
-    optional = roles | clusters | {f"response {fitted.names[j]}": j for j in hidden}
-    if wrapper is None:
-        at = match_columns(fitted, header_of(X), optional)
-    else:
-        at = check_header(wrapper, X, fitted, header_of(X), optional)
-    for role, j in roles.items():
-        if j not in at and not per_unit:
-            raise ValueError(absent_column(role, fitted.names[j]))
-    present = {role: at[j] for role, j in roles.items() if j in at}
-    return take_out(X, present, [at[j] for j in hidden if j in at])
+    def inner_names(self) -> list[str] | None:
+        """Name the columns that the steps get. An array's are counted without the exposure's."""
+        (names, named), roles, responses = self
+        others = [j for j in range(len(names)) if j not in roles.values()]
+        if not named and responses and max(responses) > min(roles.values()):
+            raise ValueError(
+                f"The formula's response, {names[max(responses)]}, is ambiguous: X has no column "
+                "names, and the steps count its columns without the exposure's. Use a data frame."
+            )
+        kept = [names[j] if named else f"x{k}" for k, j in enumerate(others) if j not in responses]
+        return kept if named or responses else None
+
+    def clusters(self, inside: Unwrapped) -> dict[str, int]:
+        """Locate the regressor's cluster columns, which a later X need not have."""
+        if not isinstance(inside.model, CountModel) or inside.model.cluster is None:
+            return {}
+        names, taken = self.header.names, {*self.roles.values(), *self.responses}
+        others = [j for j in range(len(names)) if j not in taken]
+        found = {}
+        for role, key in inside.model._cluster_keys().items():
+            if key in names:
+                found[role] = names.index(key)
+            elif not inside.steps and not isinstance(key, str):
+                found[role] = others[key]
+        return found
+
+    def split(
+        self, X: Data, inside: Unwrapped, wrapper: Any = None, per_unit: bool = False
+    ) -> tuple[Data, dict[str, Data]]:
+        """Check X against these, and take out the exposure and any response."""
+        X, names = as_matrix(X), self.header.names
+        responses = {f"response {names[j]}": j for j in self.responses}
+        optional = self.roles | self.clusters(inside) | responses
+        at = check_header(wrapper, X, self.header, header_of(X), optional)
+        for role, j in self.roles.items():
+            if j not in at and not per_unit:
+                raise ValueError(absent_column(role, names[j]))
+        present = {role: at[j] for role, j in self.roles.items() if j in at}
+        return take_out(X, present, [at[j] for j in self.responses if j in at])
 
 
 def _check_wrapped(estimator: Any) -> None:

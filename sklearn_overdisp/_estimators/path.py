@@ -131,6 +131,6 @@ def regularization_path(
             ConvergenceWarning,
         )
     coefs, slots = np.array([coef for coef, _ in found]), terms[terms > 0]
-    names = np.array(training.schema.named_terms(slots), dtype=object)
+    names = np.array(training.schema.names_in(slots), dtype=object)
     thetas = np.array([theta for _, theta in found])
     return RegularizationPath(alphas, coefs[:, slots], coefs[:, 0], thetas, names)

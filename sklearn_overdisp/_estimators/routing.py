@@ -21,8 +21,8 @@ from .._warnings import DataWarning, warn
 from .base import CountModel
 from .requests import WEIGHT, requested, requested_name, routing_is_on
 from .search import PenaltySearchCV
-from .steps import nested, transformers, unwrap
 from .validation import VALIDATION_WEIGHTS
+from .wrapping import nested, transformers, unwrap
 
 # The name under which a scaler gets the user's weights, while regressors get the exposure.
 _ROW_WEIGHT = "row_weight"
@@ -106,7 +106,7 @@ def fit_to_rates(
         fit = estimator.fit if last else estimator.fit_transform
         result = fit(X, rates, **others, sample_weight=exposure)
     rate = np.average(rates, weights=exposure)
-    if rate < _SMALL_RATE and np.array_equal(getattr(unwrap(estimator)[1], "n_iter_", 1), 0):
+    if rate < _SMALL_RATE and np.array_equal(getattr(unwrap(estimator).model, "n_iter_", 1), 0):
         warn(
             f"{type(estimator).__name__} took no step, since rates of about {rate:.1g} are within "
             "its tolerance from the start. Lower its tol, or state the exposure in a larger unit.",

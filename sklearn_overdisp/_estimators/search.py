@@ -1,9 +1,7 @@
 """Choose a penalty by cross-validation along warm-started paths."""
 
 import inspect
-from collections.abc import Callable
 from dataclasses import replace
-from functools import wraps
 from numbers import Integral
 from typing import Any, Self
 
@@ -17,26 +15,26 @@ from sklearn.metrics import check_scoring, get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
-from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._backends.threads import all_cores
 from .._data.columns import Labelled, is_frame
 from .._data.frames import as_matrix, column_of, header_of, select
 from .._data.headers import find_column
-from .._data.training import Training
 from .._fitting.estimates import Estimates
 from .._fitting.path import follow_path, strongest_penalty
 from .._inference.conclude import with_averages
 from .._inference.predictions import new_rows
 from .._inference.results import check_choice
 from .._inference.scores import Deviances
+from .._optimize.model import linear_predictors
 from .._optimize.newton import Solution
 from .._optimize.penalties import ElasticNet
+from .._terms.training import Training
 from .._typing import Array, Data, Indices
 from .._warnings import DataWarning, counted, listing, warn
 from .base import CountModel, check_number, forget_fit, is_large, refuse_latent
-from .counts import NegBinRegressor
+from .forwarding import ForwardingMixin, forwarded
 from .path import listed_alphas
 from .requests import WEIGHT, requested, routed
 from .saved import SavedMixin
@@ -86,19 +84,13 @@ def _rows_of(values: Data, rows: Indices) -> Data:
     )
 
 
-def _delegated(method: Callable[..., Any]) -> Any:
-    """Offer a method of the best estimator, if the estimator has it."""
-    name = method.__name__
-
-    @wraps(method)
-    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        check_is_fitted(self)
-        return getattr(self.best_estimator_, name)(*args, **kwargs)
-
-    return available_if(lambda search: hasattr(search.estimator, name))(call)
-
-
-class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+class PenaltySearchCV(
+    SavedMixin,
+    ForwardingMixin,
+    MetaEstimatorMixin,  # type: ignore[misc]
+    RegressorMixin,  # type: ignore[misc]
+    BaseEstimator,  # type: ignore[misc]
+):
     """Choose ``alpha`` and ``l1_ratio`` by cross-validation, as R's ``cv.glmnet`` does.
 
     Each fold follows a path from the strongest penalty to the weakest, which is much quicker than a
@@ -172,10 +164,8 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
     def __sklearn_is_fitted__(self) -> bool:
         return "best_estimator_" in vars(self)
 
-    def __getattr__(self, name: str) -> Any:
-        if name.endswith("_") and not name.startswith("_") and self.__sklearn_is_fitted__():
-            return getattr(self.best_estimator_, name)
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+    def _wrapped(self) -> Any:
+        return vars(self).get("best_estimator_", self.estimator)
 
     @property
     def scorer_(self) -> Any:
@@ -242,7 +232,7 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
             grids = [self._grid(model, whole) for model in models]
             # Every fold reads the weights as the whole data does.
             models = [clone(model).set_params(weight_kind=whole.weight_kind) for model in models]
-            counts = whole.schema.response() if y is None else y
+            counts = whole.schema.response if y is None else y
             if isinstance(counts, str):
                 counts = column_of(matrix, find_column(counts, *header_of(X), "y"))
             splits = splitter.split(matrix, counts, routed(splitter, "split", metadata, "groups"))
@@ -351,7 +341,7 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
         weight = routed(self.scorer_, "score", metadata, WEIGHT)
         if self.scoring is None:
             return float(model.score(X, y, weight, exposure=exposure, offset=offset))
-        y = model._fitted().schema.response() if y is None else y
+        y = model._fitted().schema.response if y is None else y
         if y is None:
             raise ValueError("score requires y to be passed, but the target y is None.")
         given = {"y": y, WEIGHT: weight, "exposure": exposure, "offset": offset}
@@ -383,7 +373,7 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
             for rows in fold
         )
         training, scores, failed = models[0]._prepare(X_train, train), [], 0
-        test["y"] = training.schema.response() if test["y"] is None else test["y"]
+        test["y"] = training.schema.response if test["y"] is None else test["y"]
         test[WEIGHT] = _rows_of(score_weight, fold[1])
         scorer = check_scoring(self.estimator, self.scoring)
         if not training.rows.totals.events:  # Every penalty predicts 0.
@@ -419,20 +409,13 @@ class PenaltySearchCV(SavedMixin, MetaEstimatorMixin, RegressorMixin, BaseEstima
             )
         return scores
 
-    predict = _delegated(CountModel.predict)
-    predict_rate = _delegated(CountModel.predict_rate)
-    predict_interval = _delegated(CountModel.predict_interval)
-    predict_distribution = _delegated(CountModel.predict_distribution)
-    predict_quantile = _delegated(CountModel.predict_quantile)
-    sample = _delegated(CountModel.sample)
-    irr_table = _delegated(CountModel.irr_table)
-    summary = _delegated(CountModel.summary)
-    contrast = _delegated(CountModel.contrast)
-    pairwise = _delegated(CountModel.pairwise)
-    wald_test = _delegated(CountModel.wald_test)
-    predict_zero_probability = _delegated(TwoPartModel.predict_zero_probability)
-    odds_ratio_table = _delegated(TwoPartModel.odds_ratio_table)
-    theta_table = _delegated(NegBinRegressor.theta_table)
+    predict = forwarded(CountModel.predict)
+    predict_rate = forwarded(CountModel.predict_rate)
+    predict_interval = forwarded(CountModel.predict_interval)
+    predict_distribution = forwarded(CountModel.predict_distribution)
+    predict_quantile = forwarded(CountModel.predict_quantile)
+    predict_zero_probability = forwarded(TwoPartModel.predict_zero_probability)
+    sample = forwarded(CountModel.sample)
 
 
 class _HeldOut:
@@ -462,11 +445,11 @@ class _HeldOut:
         parts = [
             Estimates.of(basis, solution.params[span], basis.slots, None) for basis, span in bases
         ]
-        etas = [
-            self._design.dot(part.coef) + role.offset(offset, self._rows.zero_offset)
-            for part, role in zip(with_averages(training, *parts), model.family.parts, strict=False)
-        ]
-        etas += [np.log(solution.theta)] * (len(model.family.parts) - len(etas))
+        coefs = [part.coef for part in with_averages(training, *parts)]
+        zero_offset = self._rows.zero_offset
+        etas = linear_predictors(
+            model.family, self._design, coefs, offset, zero_offset, solution.theta
+        )
         with np.errstate(over="ignore"):
             found = Deviances.of(y, np.exp(model.family.log_mean(etas)), weight)
         return -2 * found.predicted / (found.weight if self._weight is None else self._weight.sum())

@@ -1,23 +1,20 @@
 """The zero-inflated and hurdle estimators."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._backends.rows import Block
-from .._data.schema import ColumnSchema, Schema
-from .._data.training import Training
 from .._families.base import CountFamily, Family
 from .._families.names import COUNT_FAMILIES
 from .._families.zero_modified import Hurdle, ZeroInflated
-from .._fitting.specification import Specification
 from .._inference.fitted import Fitted
 from .._inference.results import check_choice
 from .._reporting.tables import ratio_table
-from .._typing import Array, Data, Indices
+from .._terms.training import Training
+from .._typing import Array, Data
 from .base import CountModel, part_attributes
 from .docs import shared_docs
 
@@ -86,17 +83,6 @@ class TwoPartModel(CountModel):
                 "not have. Use 'HC0', 'HC1', 'cluster' or 'CR1'."
             )
 
-    def _zero_terms(self, schema: Schema) -> Indices:
-        """Return the zero part's slots. Without a formula, it always has an intercept."""
-        if not isinstance(schema, ColumnSchema):
-            return schema.slots("zero")
-        columns, keys = schema.predictors, self.zero_features
-        if keys is not None:
-            listed = [keys] if isinstance(keys, str | int) else keys
-            columns = sorted({schema.predictor(key, "zero_features") for key in listed})
-        slots = replace(schema, in_full=None).column_slots
-        return np.array([0, *(slot for j in columns for slot in slots[j])], np.intp)
-
     def _prepare(self, X: Data, given: dict[str, Data]) -> Training:
         training = super()._prepare(X, given)
         if training.rows.totals.fractions:
@@ -111,10 +97,6 @@ class TwoPartModel(CountModel):
 
     def _family(self) -> Family:
         return type(self)._wrapper(COUNT_FAMILIES[self.family])
-
-    def _specification(self, schema: Schema) -> Specification:
-        terms = schema.slots(), self._zero_terms(schema)
-        return Specification.of(self._family(), *terms, penalty=self._penalty())
 
     def _attributes(self, fitted: Fitted) -> dict[str, Any]:
         zero = {f"zero_{name}": value for name, value in part_attributes(fitted, 1).items()}

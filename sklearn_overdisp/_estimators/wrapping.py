@@ -1,13 +1,15 @@
 """Look inside pipelines, searches and other meta-estimators."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from sklearn.feature_selection import RFE
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from .._terms.syntax import parse
+from .._typing import Data
 
 
 def transformers(pipeline: Any) -> list[Any]:
@@ -25,29 +27,59 @@ def output_names(steps: list[Any], names: Any, width: int) -> list[str] | None:
     return [str(name) for name in names] if names is not None and len(names) == width else None
 
 
-def last_step(estimator: Any) -> Any:
-    """Return the last step of a pipeline, which may be nested or frozen; else the estimator."""
-    while isinstance(estimator, Pipeline | FrozenEstimator):
-        estimator = estimator[-1] if isinstance(estimator, Pipeline) else estimator.estimator
-    return estimator
+class TakesExposure(ABC):
+    """A wrapper that takes the exposure out of X before its estimator sees it."""
+
+    estimator_: Any
+
+    @abstractmethod
+    def _split(self, X: Data, per_unit: bool = False) -> tuple[Data, dict[str, Data]]:
+        """Return the wrapped estimator's input, and the exposure's keywords."""
 
 
-def unwrap(estimator: Any) -> tuple[list[Any], Any]:
-    """Return the transformers and the regressor that make a fitted estimator's predictions."""
+class Unwrapped(NamedTuple):
+    """The estimator that makes a model's predictions, and what X passes on its way there."""
+
+    steps: list[Any]
+    """Transformers, and any `ExposureRegressor`."""
+    model: Any
+
+    @property
+    def transforms(self) -> list[Any]:
+        """The steps that give the estimator other columns than the user's."""
+        return [step for step in self.steps if not isinstance(step, TakesExposure)]
+
+    def inner(self, X: Data) -> tuple[Data, dict[str, Data]]:
+        """Return the estimator's input, and the exposure that was taken out on the way."""
+        vectors: dict[str, Data] = {}
+        for step in self.steps:
+            if isinstance(step, TakesExposure):
+                X, vectors = step._split(X)
+            else:
+                X = step.transform(X)
+        return X, vectors
+
+
+def unwrap(estimator: Any, into_fits: bool = True) -> Unwrapped:
+    """Look inside pipelines and frozen estimators.
+
+    With ``into_fits``, go on into the copy that a search, RFE or `ExposureRegressor` has fitted.
+    """
     steps = []
     while True:
+        fitted = getattr(estimator, "__dict__", {}) if into_fits else {}
         if isinstance(estimator, Pipeline):
             steps += transformers(estimator)
             estimator = estimator[-1]
         elif isinstance(estimator, FrozenEstimator):
             estimator = estimator.estimator
-        elif isinstance(estimator, RFE) and hasattr(estimator, "estimator_"):
+        elif isinstance(estimator, RFE | TakesExposure) and "estimator_" in fitted:
             steps.append(estimator)
             estimator = estimator.estimator_
-        elif "best_estimator_" in getattr(estimator, "__dict__", ()):
+        elif "best_estimator_" in fitted:
             estimator = estimator.best_estimator_
         else:
-            return steps, estimator
+            return Unwrapped(steps, estimator)
 
 
 def nested(value: Any) -> Iterator[Any]:
@@ -69,10 +101,10 @@ def nested(value: Any) -> Iterator[Any]:
 def responses(estimator: Any) -> list[str]:
     """Return the left sides of the formulas in an estimator, and in a search's candidates."""
     formulas = []
-    for each in (*nested(estimator), last_step(estimator)):
+    for each in (*nested(estimator), unwrap(estimator, into_fits=False).model):
         formulas.append(getattr(each, "formula", None))
         grids = getattr(each, "param_grid", None) or getattr(each, "param_distributions", [])
         for grid in [grids] if isinstance(grids, Mapping) else grids:
             formulas += [text for key in grid if key.endswith("formula") for text in grid[key]]
     sides = (parse(text)[0] for text in formulas if isinstance(text, str) and "~" in text)
-    return list(dict.fromkeys(side["value"] for side in sides if side and side["op"] == "name"))
+    return list(dict.fromkeys(side.value for side in sides if side and side.op == "name"))
