@@ -52,7 +52,7 @@ class _Scorer:
         if (
             y is None
             and isinstance(model, CountModel)
-            and (name := model._fitted().schema.response())
+            and (name := model._fitted().schema.response)
         ):
             y = column_of(X, find_column(name, *header_of(X), "The formula"))
         y, weight = read_outcomes(X, y, sample_weight)

@@ -15,6 +15,7 @@ CODES = np.arange(240) % 12
 Y = np.random.default_rng(0).poisson(np.exp(1 + np.sin(CODES)))
 NUMBERS = pd.Series(CODES)
 DAYS = pd.Timestamp("2024-03-01") + pd.to_timedelta(NUMBERS, "D")
+MONTHS = pd.Series(pd.period_range("2024-01", periods=12, freq="M")[CODES])
 TERMS = pytest.mark.parametrize("term", ["C(g)", "(1 | g)", "(1 | g:half)"])
 
 
@@ -50,6 +51,14 @@ ALIKE = {
     "long from float32": ((NUMBERS * 64 + 10**9 + 1).astype("float32"), NUMBERS * 64 + 10**9 + 1),
     "longer in float64": (NUMBERS + 2**60, (NUMBERS + 2**60).astype(float)),
     "zone lost": (DAYS.dt.tz_localize("Asia/Tokyo"), DAYS),
+    "zone converted": (DAYS.dt.tz_localize("Asia/Tokyo"), DAYS - pd.Timedelta(hours=9)),
+    "months": (MONTHS, MONTHS.dt.to_timestamp()),
+    "months as numbers": (MONTHS, MONTHS.map(lambda month: month.ordinal)),
+    "as Excel writes them": (
+        DAYS.dt.strftime("%d/%m/%Y"),
+        NUMBERS.map(lambda k: f"{k + 1}/3/2024"),
+    ),
+    "as SAS writes them": (DAYS, DAYS.dt.strftime("%d%b%Y")),
     "day first": (DAYS, DAYS.dt.strftime("%d/%m/%Y")),
     "date as a number": (DAYS, DAYS.dt.strftime("%Y%m%d").astype(int)),
 }
@@ -92,6 +101,10 @@ def test_dates_between_polars_and_pandas():
     [
         (NUMBERS, "new"),
         (NUMBERS + 10**9 + 1, 10**9),
+        (NUMBERS * 64 + 10**9, 10**9 + 1),
+        (NUMBERS.map("1.{}0".format), "1.1"),
+        (NUMBERS.map("6e8727{}".format), "66e95726"),
+        (DAYS, "new"),
         (NUMBERS / 7, 2.5),
         (DAYS, pd.Timestamp("2025-01-01")),
         (DAYS, pd.Timestamp("2024-03-01 12:00")),

@@ -179,7 +179,9 @@ def test_a_plain_callable_beside_weights_and_a_keyword_exposure(data):
     rest, years = X.drop(columns="exposure"), X["exposure"]
     named.fit(X, y, weights), keyword.fit(rest, y, weights, exposure=years)
     assert_allclose(keyword.best_score_, named.best_score_)
-    assert_allclose(keyword.score(rest, y, exposure=years), plain_callable(named, X, y))
+    assert_allclose(
+        keyword.score(rest, y, exposure=years), plain_callable(named.best_estimator_, X, y)
+    )
 
 
 @pytest.mark.parametrize(("to_fit", "to_score"), [(True, True), ("a", "b"), (True, False)])

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.InconsistentVersionWarning",
     "ignore::sklearn_overdisp.SeparationWarning",
     "ignore::sklearn_overdisp.RankWarning",
-    "ignore:This model was saved by 0.2.0",
+    "ignore:This model was saved without the covariance",
 )
 FILES = ["format-1", "format-1-more", "format-2"]
 CASES = cases() | format_2_cases()

@@ -10,14 +10,14 @@ import pandas as pd
 from .._backends.design import Design
 from .._backends.rows import Block, MemoryRows
 from .._backends.threads import all_cores
-from .._data.columns import Table, read_table
+from .._data.columns import Table
 from .._data.faults import Faults
 from .._data.frames import as_matrix, column_of, header_of, select
 from .._data.rates import as_rates
-from .._data.survey import CLUSTER_ROLES, Chunk, log_exposure
-from .._data.training import Encoder
-from .._estimators.base import is_large, is_large_model, latent_of
-from .._estimators.chain import Chain
+from .._data.scan import CLUSTER_ROLES, Chunk, log_exposure
+from .._estimators.base import is_large, is_large_model
+from .._estimators.inside import fit_of
+from .._estimators.wrapping import unwrap
 from .._families.base import CountFamily, Family
 from .._families.negbin import NegativeBinomial
 from .._families.special import TINY
@@ -25,7 +25,7 @@ from .._fitting.driver import fit_model
 from .._fitting.estimates import Estimates
 from .._fitting.rank import has_events, judge_rank
 from .._fitting.result import Fit
-from .._fitting.specification import Specification
+from .._fitting.specification import Latent, Specification
 from .._inference.conclude import fingerprint, same_moments
 from .._inference.delta import diverging_rows
 from .._inference.fitted import Fitted, NewRows, join_predictors
@@ -34,6 +34,8 @@ from .._inference.predictions import find_faults, read_chunk
 from .._optimize.convergence import Control
 from .._optimize.objective import Objective
 from .._records import cached_property
+from .._terms.training import Encoder
+from .._terms.variables import Values
 from .._typing import Array, Data, Indices, Mask
 
 
@@ -41,33 +43,31 @@ class Bound:
     """A fit and its training rows. The arrays leave out rows with no weight or no exposure."""
 
     def __init__(self, model: Any, X: Data, given: dict[str, Data]) -> None:
-        self.chain = chain = Chain.of(model)
-        self.fitted = fitted = chain.fitted
+        self.fitted = fitted = fit_of(model)
+        self.chain = chain = unwrap(model)
         if not fitted.has_events:
             raise ValueError("y was all zeros, so the fit has no estimates to analyse.")
         X = as_matrix(X)
         inner, vectors = chain.inner(X)
         if any(given[role] is not None for role in ("exposure", "offset")) and vectors:
             raise ValueError("The exposure is given twice: ExposureRegressor takes it from X.")
-        own = chain.last._fitted()
-        given = given | {"y": own.schema.response() if given["y"] is None else given["y"]}
+        own = chain.model._fitted()
+        given = given | {"y": own.schema.response if given["y"] is None else given["y"]}
         header = header_of(X)
-        if chain.stages and isinstance(given["y"], str) and given["y"] in header.names:
+        if chain.steps and isinstance(given["y"], str) and given["y"] in header.names:
             given["y"] = column_of(X, header.names.index(given["y"]))  # The steps do not pass it.
         if given["y"] is None:
             raise ValueError("analyze needs y, as it was passed to fit.")
         if vectors and own.weight_kind == "exposure":  # The wrapper fitted it to rates.
             rates, exposure = as_rates(given["y"], vectors, X.shape[0])
             given, vectors = given | {"y": rates, "sample_weight": exposure}, {}
-        chunk = read_chunk(own, own.schema.read(chain.last, inner, given), given | vectors)
+        chunk = read_chunk(own, own.schema.read(inner, given, chain.model), given | vectors)
         find_faults(own, chunk).raise_first()
         if "sample_weight" in fitted.given and "sample_weight" not in chunk.vectors:
             raise ValueError("These are not the training data: the fit had sample_weight too.")
         self.large = is_large(inner) or is_large_model(own.schema, chunk.table.n_rows)
-        at = own.schema.locate(chunk.table)
-        found = {
-            role: at[j] for role, j in own.schema.roles.items() if role in CLUSTER_ROLES and j in at
-        }
+        at, roles = chunk.table.positions, own.schema.roles
+        found = {role: at[roles[role]] for role in CLUSTER_ROLES if roles.get(role) in at}
         chunk = replace(chunk, roles=chunk.roles | found)
         chunk.faults(list(found.values())).raise_first()
         clusters = [labels.unique() for labels in chunk.cluster_labels()]
@@ -124,7 +124,7 @@ class Bound:
         pearson = self.weight @ ((self.y - mean) ** 2 / variance)
         moments = self.rows.sum(lambda b: b.design.load().numeric_tdot(b.counts.weighted))
         slack = 1e-6 * self.rows.totals.unit
-        error = 1e-7 if fitted.last_step else max(self.chain.last.tol, 1e-8) ** 0.5
+        error = 1e-7 if fitted.last_step else max(self.chain.model.tol, 1e-8) ** 0.5
         same = np.isclose(pearson, fitted.pearson_chi2, rtol=error, atol=slack, equal_nan=True)
         if not same or not same_moments(moments, fitted.event_moments, self.rows.totals.events):
             cause = "X differs from the fit's, or its rows do not match those of y"
@@ -180,27 +180,29 @@ class Bound:
         fitted = self.fitted
         theta = fitted.theta if fitted.specified.has_theta and not fitted.theta_estimated else None
         terms = (part.terms for part in fitted.parts)
-        own = Specification.of(fitted.specified, *terms, theta=theta, penalty=fitted.penalty)
-        return replace(own, latent=latent_of(fitted.schema, fitted.is_quasi, fitted.weight_kind))
+        latent = Latent.of(fitted.schema)
+        return Specification.of(
+            fitted.specified, *terms, theta=theta, penalty=fitted.penalty, latent=latent
+        )
 
     @property
     def control(self) -> Control:
         """Settings for a refit; it reports through `say`, not step by step."""
         return Control(
-            max_iter=max(self.chain.last.max_iter, 100),
+            max_iter=max(self.chain.model.max_iter, 100),
             repeated=self.fitted.weight_kind == "frequency",
         )
 
     def say(self, message: str) -> None:
         """Report progress, if the estimator is verbose."""
-        self.chain.last._control().say(message)
+        self.chain.model._control().say(message)
 
     def refit(self, family: Family) -> Fit:
         """Fit the count part's terms alone, under the same penalty, with another family."""
         if family not in self._refits:
             fitted = self.fitted
             specification = Specification.of(family, fitted.parts[0].terms, penalty=fitted.penalty)
-            specification = replace(specification, latent=latent_of(fitted.schema))
+            specification = replace(specification, latent=Latent.of(fitted.schema))
             with all_cores(self.large):
                 self._refits[family] = fit_model(specification, self.rows, self.control)
         return self._refits[family]
@@ -219,7 +221,7 @@ class Bound:
 
     def table(self, X: Data) -> Table:
         """Read the columns that reach the regressor, from rows like those of ``X``."""
-        return read_table(self.fitted.schema.view(self.chain.inner(X)[0], {}))
+        return self.fitted.schema.read(self.chain.inner(X)[0], {})
 
     def design(self, X: Data) -> Design:
         """Encode some rows like those of ``X``, without checking their values."""
@@ -227,13 +229,13 @@ class Bound:
 
     def _column_offsets(self, table: Table) -> dict[str, Array]:
         """Return the offsets that come from a formula, or from columns that have terms too."""
-        schema, at = self.fitted.schema, self.fitted.schema.locate(table)
+        schema = self.fitted.schema
         roles = {
-            role: at[j]
-            for role, j in schema.roles.items()
-            if role in ("exposure", "offset") and j in schema.predictors
+            role: table.positions[name]
+            for role, name in schema.roles.items()
+            if role in ("exposure", "offset") and name in schema.predictors
         }
-        chunk = schema.with_offsets(Chunk.read(table, roles, dict.fromkeys(roles)))
+        chunk = schema.offsets.add_to(Chunk.read(table, roles, dict.fromkeys(roles)))
         chunk.faults([]).raise_first()
         return chunk.vectors | {"offset": log_exposure(chunk.vectors, slice(None), table.n_rows)}
 
@@ -245,16 +247,13 @@ class Bound:
     def encode(self, X: Data) -> NewRows:
         """Encode an altered copy of ``X``, with the training exposure, and in new groups."""
         schema, table = self.fitted.schema, self.table(X)
-        faults, at = Faults(table.n_rows), schema.locate(table)
-        faults.check_columns(table, [at[j] for j in schema.predictors])
+        faults = Faults(table.n_rows)
+        faults.check_columns(table, [table.positions[name] for name in schema.predictors])
         faults.raise_first()
-        design, own = schema.encode(table), self._column_offsets(table)
-        if schema.handle_unknown != "average":
-            # The rows are about to be put in new groups, so their own do not matter.
-            known = {key: np.zeros_like(values) for key, values in design.beside.items()}
-            replace(schema, handle_unknown="error").check_levels(
-                table, replace(design, beside=known)
-            )
+        values = Values(table)
+        design, own = schema.design(values), self._column_offsets(table)
+        for factor in schema.factors if schema.handle_unknown != "average" else ():
+            values.check_levels(factor, "error")
         offset = self._given_offset + own["offset"] if own["offset"].any() else self._given_offset
         return NewRows(in_new_groups(design), offset, own.get("zero_offset"))
 

@@ -300,7 +300,8 @@ def fit_statistics(bound: Bound) -> "pd.Series[float]":
     gain = fitted.null_deviance - fitted.deviance
     null = loglike - gain / 2
     if not fitted.family.has_deviance or fitted.groups is not None:
-        bare = Specification.of(fitted.specified, *[INTERCEPT_ONLY] * len(fitted.specified.parts))
+        intercepts = [INTERCEPT_ONLY] * len(fitted.specified.parts)
+        bare = Specification.of(fitted.specified, *intercepts, theta=bound.specification.theta)
         null = bound.rows.totals.saturated + fit_model(bare, bound.rows, bound.control).sums.loglike
     with np.errstate(divide="ignore", invalid="ignore"):
         nagelkerke = np.expm1(-gain / n) / np.expm1(-fitted.null_deviance / n)

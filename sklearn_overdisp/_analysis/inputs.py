@@ -11,13 +11,12 @@ import pandas as pd
 from .._data.columns import Table, is_frame, read_table, read_vector
 from .._data.frames import header_of, read_column, select, with_column, with_rows_of
 from .._data.headers import find_column
-from .._data.labels import find_level
+from .._data.labels import Labels
 from .._data.series import Coded
 from .._inference.fitted import NewRows
 from .._inference.results import check_at
 from .._records import cached_property
-from .._reporting.tables import interactions_of, part_terms
-from .._terms.schema import FormulaSchema
+from .._reporting.tables import part_terms
 from .._typing import Array, Data, Indices, Mask
 from .binding import Bound
 from .derived import derived_columns
@@ -42,8 +41,9 @@ class Inputs:
     """The columns of the user's X, and the terms that each one reaches."""
 
     def __init__(self, bound: Bound) -> None:
-        self.bound, self._has_formula = bound, isinstance(bound.fitted.schema, FormulaSchema)
-        X = bound.X
+        self.bound = bound
+        X, schema = bound.X, bound.fitted.schema
+        self._has_formula = schema.by_name or bound.fitted.model.theta_has_terms
         if self._has_formula and is_frame(X):  # X may have columns that cannot be read.
             self.table = Table(*header_of(X), X.shape[0], columns=_ReadOnDemand(X))
         else:
@@ -54,17 +54,12 @@ class Inputs:
     def slots(self) -> dict[int, list[int]]:
         """The slots that depend on each column, for the columns that have any."""
         bound, schema = self.bound, self.bound.fitted.schema
-        if self._has_formula and not bound.chain.transforms:
-            by_name: dict[int, list[int]] = {}
-            for term in (
-                t for part in bound.fitted.specified.parts for t in schema.terms(part.name)
-            ):
-                for j in term.columns if term.slots else ():
-                    by_name.setdefault(self._position(schema.names[j]), []).extend(term.slots)
-            return {j: sorted(set(by_name[j])) for j in sorted(by_name)}
-        if not bound.chain.stages:
-            at = schema.locate(self.table)
-            return {at[term.columns[0]]: term.slots for term in schema.terms() if term.slots}
+        if not bound.chain.transforms:
+            found: dict[int, list[int]] = {}
+            for term in schema.every_term:
+                for name in term.sources if term.slots else ():
+                    found.setdefault(self._position(name), []).extend(term.slots)
+            return {j: sorted(set(found[j])) for j in sorted(found)}
         every = dict.fromkeys(slot for part in bound.fitted.parts for slot in part.terms.tolist())
         # Steps do not say which columns they use, but shuffling a column shows it.
         rng, found = np.random.default_rng(0), {}
@@ -81,11 +76,31 @@ class Inputs:
 
     def _position(self, name: str) -> int:
         """Return where a column of the model is in X, which may have an exposure besides."""
-        chain = self.bound.chain
-        if self.table.named or not chain.stages:
+        if self.table.named and self.bound.fitted.schema.header.named:
             return self.names.index(name)
-        taken = chain.stages[0]._roles.values()
-        return [j for j in range(len(self.names)) if j not in taken][int(name[1:])]
+        taken = [
+            j for step in self.bound.chain.steps for j in (*step._roles.values(), *step._hidden)
+        ]
+        others = [j for j in range(len(self.names)) if j not in taken]
+        inner = self.bound.chain.inner(self.bound.X)[0]
+        return others[self.bound.fitted.schema.names_of(inner).index(name)]
+
+    def _droppable_terms(self) -> dict[str, list[list[int]]]:
+        """Return each term that no other contains, as its slots in each linear predictor."""
+        fitted = self.bound.fitted
+        parts = range(len(fitted.linear_parts))
+        found: dict[Any, tuple[str, list[list[int]]]] = {}
+        contained = set()
+        for k in parts:
+            terms = [term for term in part_terms(fitted, k) if term.slots]
+            higher = [term for term in terms if len(term.variables) > 1]
+            prefix = "theta: " if fitted.specified.parts[k].name == "theta" else ""
+            for term in terms:
+                key = prefix, term.identity
+                found.setdefault(key, (prefix + term.label, [[] for _ in parts]))[1][k] = term.slots
+                if any(other.contains(term) for other in higher):
+                    contained.add(key)
+        return dict(each for key, each in found.items() if key not in contained)
 
     def droppable(self) -> dict[str, list[list[int]]]:
         """Return what can be tested by leaving it out, as its slots in each linear predictor.
@@ -96,19 +111,7 @@ class Inputs:
         fitted = self.bound.fitted
         parts = range(len(fitted.linear_parts))
         if self._has_formula:
-            found: dict[Any, tuple[str, list[list[int]]]] = {}
-            contained = set()
-            for k in parts:
-                terms, of_theta = part_terms(fitted, k), fitted.specified.parts[k].name == "theta"
-                higher = [term for term in terms if len(term.variables) > 1]
-                for term in (each for each in terms if each.slots):
-                    key, label = (
-                        (frozenset(term.variables), of_theta),
-                        "theta: " * of_theta + term.label,
-                    )
-                    found.setdefault(key, (label, [[] for _ in parts]))[1][k] = term.slots
-                    contained |= {key} if interactions_of(term, higher) else set()
-            return dict(each for key, each in found.items() if key not in contained)
+            return self._droppable_terms()
         uses = Counter(slot for slots in self.slots.values() for slot in slots)
         groups = {
             self.names[j]: s for j, s in self.slots.items() if max(map(uses.__getitem__, s)) == 1
@@ -198,12 +201,8 @@ class Inputs:
 
     def _known_levels(self, j: int) -> list[Any]:
         """Return the model's levels for the column of the same name, if it has any."""
-        schema = self.bound.fitted.schema
-        return (
-            schema.levels_of(schema.names.index(self.names[j]))
-            if self.names[j] in schema.names
-            else []
-        )
+        factor = self.bound.fitted.schema.factor_of(self.names[j])
+        return [] if factor is None else factor.levels
 
     def levels(self, j: int) -> tuple[list[Any], Indices]:
         """Return a column's distinct values in order, and each row's position among them."""
@@ -227,12 +226,8 @@ class Inputs:
 
     def reference(self, j: int, levels: list[Any]) -> int:
         """Return the position of the level that the others are compared with."""
-        schema = self.bound.fitted.schema
-        return (
-            schema.reference_of(schema.names.index(self.names[j]))
-            if self._known_levels(j) == levels
-            else 0
-        )
+        factor = self.bound.fitted.schema.factor_of(self.names[j])
+        return factor.reference if factor is not None and factor.levels == levels else 0
 
     def default_values(self, j: int) -> Any:
         """Return a column's levels, or some numbers across its range."""
@@ -256,7 +251,7 @@ class Inputs:
             return
         levels, codes = self.levels(j)
         wanted = values if pd.api.types.is_list_like(values) else [values]
-        for k in (find_level(level, levels, self.names[j]) for level in wanted):
+        for k in (Labels(levels).find(level, self.names[j]) for level in wanted):
             yield levels[k], with_rows_of(X, j, np.full(n_rows, np.argmax(codes == k)))
 
     def grid(
@@ -277,11 +272,10 @@ class Inputs:
     def slope(self, X: Data, j: int) -> list[tuple[NewRows, Array]]:
         """Return the rows and the factors of a central difference in a column."""
         schema, step, name = self.bound.fitted.schema, self._step(j), self.names[j]
-        if name in schema.names and not schema.is_continuous(schema.names.index(name)):
+        if not schema.has_slope(name):
             raise ValueError(
                 f"The formula jumps as {name!r} changes, so it has no slope. Use ratio=True for "
-                "the "
-                "effect of one unit more, or adjusted_predictions."
+                "the effect of one unit more, or adjusted_predictions."
             )
         try:
             return [(self.shifted(X, j, way * step), way / (2 * step)) for way in (1, -1)]

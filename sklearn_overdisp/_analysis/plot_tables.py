@@ -85,7 +85,7 @@ def variance_table(bound: Bound, n_bins: int | None) -> pd.DataFrame:
     mu, repeats = bound.mean[at], bound.repeats[at]
     bins = _equal_bins(mu, n_bins or int(np.clip(len(mu) // 25, 3, 20)))
     dispersion, theta = fitted.dispersion, bound.quadratic_theta
-    if fitted.specified != Poisson():
+    if not isinstance(fitted.specified, Poisson):
         fit = bound.refit(Poisson())
         df_resid = fitted.df_resid if fitted.model.is_glm else fitted.n_obs - fit.rank
         dispersion = fit.sums.pearson / df_resid if df_resid > 0 else np.nan

@@ -8,6 +8,7 @@ from scipy.optimize import brentq
 
 from .._fitting.driver import fit_model
 from .._fitting.rank import judge_rank
+from .._fitting.result import count_estimable
 from .._fitting.specification import Specification
 from .._inference.fitted import Fitted
 from .._inference.results import chi2_or_f, critical_value, noted
@@ -166,7 +167,7 @@ def _without(bound: Bound, slots: list[list[int]]) -> tuple[float, int]:
     smaller = replace(Specification.of(full.family, *terms, theta=theta), latent=full.latent)
     fit = fit_model(smaller, bound.rows, bound.control)
     rise = 2 * (fitted.loglike - bound.rows.totals.saturated - (fit.integrated or fit.sums).loglike)
-    return max(rise, 0.0), sum(part.rank for part in fitted.linear_parts) - fit.rank
+    return max(rise, 0.0), count_estimable(fitted.linear_parts, fitted.boundaries) - fit.rank
 
 
 def _holds_theta(fitted: Fitted) -> bool:
@@ -216,7 +217,7 @@ def drop1(bound: Bound, groups: dict[str, list[list[int]]]) -> pd.DataFrame:
             if df and robust and not slots[0]:
                 reasons.append(f"{name} has no test. See theta_table() for its robust errors.")
             elif df and robust:
-                statistic, p_value = test = wald_test(fitted, fitted.schema.named_terms(slots[0]))
+                statistic, p_value = test = wald_test(fitted, fitted.schema.names_in(slots[0]))
                 reasons += [f"{name} has no test. {test.note}"] if np.isnan(p_value) else []
             elif df and fitted.scale > 0:
                 test = chi2_or_f(rise / fitted.scale, df, fitted.test_df, "Likelihood-ratio")

@@ -17,6 +17,7 @@ from .._inference.results import critical_value, noted
 from .._inference.sandwich import estimate_covariance
 from .._reporting.explain import cautions
 from .._reporting.tables import ratio_table
+from .._terms.factor import FactorTerm
 from .._typing import Array, Indices
 from .binding import Bound
 from .effects import marginal_effects
@@ -36,11 +37,13 @@ def _crude(bound: Bound, codes: Indices, n_levels: int, reference: int, confiden
             bound.rows.blocks, (codes[span] for span in bound.rows.spans), strict=True
         )
     ]
-    kind = fitted.cov_type if fitted.cov_type != "model" or fitted.specified == Poisson() else "HC3"
+    is_poisson = isinstance(fitted.specified, Poisson)
+    kind = fitted.cov_type if fitted.cov_type != "model" or is_poisson else "HC3"
     if fitted.groups is not None:  # The crude rates are clustered by the coarsest grouping.
-        kind, key = "cluster", ("group", int(np.argmin(fitted.schema.n_groups())))
+        kind = "cluster"
+        coarsest = np.argmin([len(term.grouping) for term in fitted.schema.random])
         blocks = [
-            replace(new, clusters=old.design.beside[key][:, None].astype(np.intp))
+            replace(new, clusters=old.design.groups[coarsest].codes[:, None].astype(np.intp))
             for new, old in zip(blocks, bound.rows.blocks, strict=True)
         ]
     rows = MemoryRows(layout, blocks)
@@ -67,17 +70,13 @@ def _adjusted(inputs: Inputs, j: int, names: list[str], confidence: float) -> Ar
     """Return the ratios of the standardised rates. Those of a lone main effect are in its table."""
     fitted = inputs.bound.fitted
     own = [term for term in fitted.schema.terms() if set(term.slots) & set(inputs.slots[j])]
-    lone = len(own) == 1 and own[0].factor and not own[0].factor.in_full
-    if (
-        lone
-        and fitted.family.has_deviance
-        and j not in inputs.tied
-        and not inputs.bound.chain.transforms
-    ):
-        table = ratio_table(fitted, confidence, None, False).loc[
-            fitted.schema.named_terms(own[0].slots)
-        ]
-        if len(table) == len(names) and own[0].label in (inputs.names[j], f"C({inputs.names[j]})"):
+    term = own[0] if len(own) == 1 else None
+    is_direct = (
+        fitted.family.has_deviance and j not in inputs.tied and not inputs.bound.chain.transforms
+    )
+    if is_direct and isinstance(term, FactorTerm) and not term.in_full[0]:
+        table = ratio_table(fitted, confidence, None, False).loc[term.names()]
+        if len(table) == len(names) and term.factor.column == inputs.names[j]:
             return table[["irr", "ci_lower", "ci_upper"]].to_numpy()
     if j in inputs.tied:
         return np.full((len(names), 3), np.nan)

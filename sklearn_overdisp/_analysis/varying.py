@@ -9,6 +9,7 @@ import pandas as pd
 from .._inference.results import noted
 from .._reporting.report import Varying
 from .._reporting.tables import part_terms
+from .._terms.factor import FactorTerm
 from .effects import adjusted_predictions, marginal_effects
 from .inputs import Inputs
 
@@ -33,27 +34,23 @@ def varying_effects(inputs: Inputs, confidence: float) -> list[Varying]:
     """Describe each column that is in an interaction, or has a curve."""
     fitted, found = inputs.bound.fitted, []
     terms, done = part_terms(fitted), set[int]()
-    for k in dict.fromkeys(k for term in terms for k in term.columns):
-        own = [term for term in terms if k in term.columns]
-        numbers = [term for term in own if not term.factor]
+    for name in dict.fromkeys(name for term in terms for name in term.sources):
+        own = [term for term in terms if name in term.sources]
+        others = [term for term in own if not isinstance(term, FactorTerm)]
         plain = all(len(term.variables) == 1 and not term.is_smooth for term in own)
-        if plain and sum(len(term.slots) for term in numbers) <= 1:  # A line, steps, or both.
+        if plain and sum(len(term.slots) for term in others) <= 1:  # A line, steps, or both.
             continue
         slots = [slot for term in own for slot in term.slots]
-        bent = [term for term in numbers if k not in term.linear and not fitted.schema.levels_of(k)]
-        basis = [
-            slot
-            for term in bent
-            if len(term.slots) > 1 and len(term.factor_labels) < len(term.variables)
-            for slot in term.slots
-        ]
+        is_factor = fitted.schema.factor_of(name) is not None
+        bent = [term for term in others if not (is_factor or term.is_proportional_to(name))]
+        basis = [slot for t in bent if len(t.slots) > 1 and t.numbers for slot in t.slots]
         # Steps may have renamed the column, so it is known by the coefficients that it moves.
         reaching = [j for j, moved in inputs.slots.items() if not set(moved).isdisjoint(slots)]
         whole = [j for j in reaching if set(slots) <= set(inputs.slots[j])]
-        named = [j for j in whole if inputs.names[j] == fitted.schema.names[k]]
+        named = [j for j in whole if inputs.names[j] == name]
         for j in named or [j for j in whole if j not in done][:1]:
             done.add(j)
-            is_curve = inputs.is_continuous(j) and (bool(bent) or any(term.factor for term in own))
+            is_curve = inputs.is_continuous(j) and (bool(bent) or len(others) < len(own))
             found.append(
                 Varying(
                     inputs.names[j],

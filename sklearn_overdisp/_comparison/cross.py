@@ -15,7 +15,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from .._data.frames import as_matrix, header_of, select, with_column
 from .._estimators.requests import routing_is_on
-from .._estimators.steps import nested, responses, unwrap
+from .._estimators.wrapping import nested, responses, unwrap
 from .._inference.results import noted
 from .._inference.scores import unit_deviances
 from .._typing import Array, Data, Indices
@@ -43,7 +43,7 @@ def _keyword(model: Any, name: str) -> str:
 
 
 def _splits_by_group(model: Any) -> bool:
-    last = (model, unwrap(model)[1], unwrap(getattr(model, "estimator", model))[1])
+    last = model, unwrap(model).model, unwrap(getattr(model, "estimator", model)).model
     return any("Group" in type(getattr(each, "cv", None)).__name__ for each in last)
 
 
@@ -99,7 +99,7 @@ def _paired(differences: Array, weight: Array, units: Indices | None) -> tuple[f
     if units is None:
         n_units, squares = weight.sum(), weight @ (differences - mean) ** 2
     else:
-        sums = np.bincount(units, weight * (differences - mean))
+        sums: Array = np.bincount(units, weight * (differences - mean)).astype(float)
         n_units, squares = len(np.unique(units)), sums @ sums
     variance = n_units / (n_units - 1) * squares if n_units > 1 else np.nan
     return float(mean), float(np.sqrt(variance) / weight.sum())

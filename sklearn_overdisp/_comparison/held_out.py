@@ -9,9 +9,8 @@ from .._data.frames import as_matrix, column_of, header_of, take_out
 from .._data.headers import find_column
 from .._data.rates import checked_vectors, total_exposure
 from .._estimators.base import CountModel
-from .._estimators.exposure import ExposureRegressor
 from .._estimators.search import WithExposure
-from .._estimators.steps import unwrap
+from .._estimators.wrapping import unwrap
 from .._families.crps import crps
 from .._inference.scores import unit_deviances
 from .._typing import Array, Data
@@ -30,20 +29,22 @@ class Predictor(NamedTuple):
     @staticmethod
     def of(model: Any, X: Data) -> "Predictor":
         """Pass X through the pipelines, searches and exposure wrappers around a model."""
-        steps, model = unwrap(model)
-        for step in steps:
-            X = step.transform(X)
-        if not isinstance(model, ExposureRegressor):
-            return Predictor(model, X, {})
-        last, inner, vectors = model._inner(X)
-        if not isinstance(last, CountModel) or last.weight_kind_ == "exposure":
+        found = unwrap(model)
+        inner, vectors = found.inner(X)
+        knows_offsets = (
+            isinstance(found.model, CountModel)
+            and vectors
+            and found.model.weight_kind_ != "exposure"
+        )
+        if vectors and not knows_offsets:
             vectors = {"exposure": total_exposure(vectors, np.shape(X)[0])}
-        return Predictor(last, inner, vectors)
+        return Predictor(found.model, inner, vectors)
 
     @property
     def has_distribution(self) -> bool:
         """Whether the model gives each count a probability."""
-        return isinstance(self.model, CountModel | WithExposure) and not self.model._quasi
+        is_ours = isinstance(self.model, CountModel | WithExposure)
+        return is_ours and not self.model._fitted().is_quasi
 
     @property
     def weight_kind(self) -> str:

@@ -1,8 +1,8 @@
 """Compare models that were fitted to the same rows."""
 
 import math
-import re
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ import pandas as pd
 from scipy import stats
 
 from .._estimators.base import check_number
-from .._estimators.chain import Chain, name_models
+from .._estimators.inside import fit_of, name_models
+from .._estimators.wrapping import unwrap
 from .._families.poisson import Poisson
 from .._inference.conclude import same_moments
 from .._inference.fitted import Fitted
@@ -18,37 +19,41 @@ from .._inference.results import HypothesisTest, chi2_or_f, noted
 from .._reporting.latent import smooth_table, variance_components
 from .._reporting.summary import criteria, title
 from .._reporting.tables import part_terms, ratio_table
+from .._terms.numeric import NumericTerm
+from .._terms.term import Term
+from .._terms.variables import spans
 from .._warnings import DataWarning, listing, warn
 
 
-def _event_moments(chain: Chain) -> dict[str, float]:
+def _event_moments(model: Any, fitted: Fitted) -> dict[str, float]:
     """Return the sum over the events of each of the user's named, numeric columns."""
-    schema = chain.fitted.schema
-    if chain.transforms or not schema.named:
+    if unwrap(model).transforms or not fitted.schema.header.named:
         return {}
-    plain = [term for term in schema.terms() if term.linear and len(term.variables) == 1]
-    return {term.label: chain.fitted.event_moments[term.slots[0] - 1] for term in plain}
+    numeric = [term for term in fitted.schema.terms() if isinstance(term, NumericTerm)]
+    return {term.column: fitted.event_moments[term.start - 1] for term in numeric if term.column}
 
 
 def _on_same_rows(models: tuple[Any, ...]) -> dict[str, Fitted]:
-    chains = {name: Chain.of(model) for name, model in name_models(models).items()}
-    (first_name, first), *others = chains.items()
-    moments, marks = _event_moments(first), first.fitted.fingerprint
-    for name, chain in others:
+    named = name_models(models)
+    fits = {name: fit_of(model) for name, model in named.items()}
+    first_name, first = next(iter(fits.items()))
+    moments: dict[str, float] = {}
+    for name, fitted in fits.items():
         cause = ""
-        if not np.allclose(chain.fitted.fingerprint[:3], marks[:3], rtol=1e-9, atol=0):
-            sizes = first.fitted.n_obs, chain.fitted.n_obs
-            cause = "they have {:,.10g} and {:,.10g} observations".format(*sizes)
-            cause = cause if sizes[0] != sizes[1] else "their counts or weights differ"
-        for column, moment in _event_moments(chain).items():
-            if not cause and not same_moments(moment, moments.setdefault(column, moment), marks[1]):
+        if not np.allclose(fitted.fingerprint[:3], first.fingerprint[:3], rtol=1e-9, atol=0):
+            cause = "their counts or weights differ"
+            if first.n_obs != fitted.n_obs:
+                cause = f"they have {first.n_obs:,.10g} and {fitted.n_obs:,.10g} observations"
+        for column, moment in _event_moments(named[name], fitted).items():
+            earlier = moments.setdefault(column, moment)
+            if not (cause or same_moments(moment, earlier, first.fingerprint[1])):
                 cause = f"the column {column!r} differs, or is matched with other counts"
         if cause:
             raise ValueError(
                 f"{first_name!r} and {name!r} were fitted to different rows: {cause}. Refit them "
                 "to the same data."
             )
-    return {name: chain.fitted for name, chain in chains.items()}
+    return fits
 
 
 def _qaic(fits: Mapping[str, Fitted], dispersion: float | None) -> "pd.Series[float]":
@@ -81,7 +86,7 @@ def qaic(*models: Any, dispersion: float | None = None) -> "pd.Series[float]":
     fits = _on_same_rows(models)
     if dispersion is not None:
         check_number("dispersion", dispersion, 1e-300, 1e300)
-    if others := [name for name, fit in fits.items() if fit.specified != Poisson()]:
+    if others := [name for name, fit in fits.items() if not isinstance(fit.specified, Poisson)]:
         raise ValueError(
             f"QAIC is for Poisson and quasi-Poisson models, not {listing(others)}. Compare models "
             "that have a likelihood by AIC, and the two kinds by cross-validation."
@@ -117,10 +122,15 @@ def compare_models(*models: Any) -> pd.DataFrame:
     fits = _on_same_rows(models)
     quasi = {name: fit for name, fit in fits.items() if fit.is_quasi}
     sections: dict[str, dict[str, Any]] = {}
+    spellings: dict[frozenset[str], str] = {}  # The first model to have a coefficient names it.
     for name, fit in fits.items():
         for k, part in enumerate(fit.specified.parts[: len(fit.linear_parts)]):
             prefix = f"{part.name}_" if k else ""
             table = ratio_table(fit, 0.95, None, False, k)
+            identities = fit.schema.coefficient_identities(part.name)
+            rows = zip(fit.shown(k), table.index, strict=True)
+            labels = [spellings.setdefault(identities[slot], label) for slot, label in rows]
+            table = table.set_axis(pd.Index(labels, name=table.index.name))
             for column in ("coef", "std_err"):
                 sections.setdefault(prefix + column, {})[name] = table[column]
     for name, fit in fits.items():
@@ -159,46 +169,23 @@ def compare_models(*models: Any) -> pd.DataFrame:
     )
 
 
-def _spans(large: str, small: str) -> bool:
-    """Tell whether one variable is known to span another, as a spline spans a line."""
-    call = re.compile(r"(\w+)\((.+?)(?:,\D*(\d+).*)?\)")
-    (outer, inner, degree), (other, column, lower) = (
-        found.groups() if (found := call.fullmatch(each)) else ("", each, None)
-        for each in (large, small)
-    )
-    if outer == other == "poly" and inner == column:
-        return int(degree or 1) >= int(lower or 1)
-    linear = other in ("", "center", "scale") and outer in (
-        "",
-        "center",
-        "scale",
-        "poly",
-        "ns",
-        "bs",
-    )
-    return large.replace(" ", "") == small.replace(" ", "") or (
-        inner == column and (linear or outer == "C")
-    )
-
-
 def _lacking(small: Fitted, large: Fitted, k: int) -> list[str]:
     """Return the smaller model's terms in one part that no term of the larger plainly spans."""
-    theirs = part_terms(large, k)
-    return [
-        term.label
-        for term in part_terms(small, k)
-        if term.slots
-        and not any(
-            all(any(_spans(w, v) for w in other.variables) for v in term.variables)
-            for other in theirs
-        )
-    ]
+
+    def is_spanned(term: Term, other: Term) -> bool:
+        return all(any(spans(theirs, own) for theirs in other.variables) for own in term.variables)
+
+    terms, others = part_terms(small, k), part_terms(large, k)
+    return [t.label for t in terms if t.slots and not any(is_spanned(t, o) for o in others)]
 
 
-def _covariances(fitted: Fitted) -> set[tuple[frozenset[str], str, str]]:
-    """Return the pairs of random coefficients that have a covariance, each with its grouping."""
-    terms = fitted.schema.random_terms()
-    return {(frozenset(name.split(":")), a, b) for name, own in terms for a in own for b in own}
+def _covariances(fitted: Fitted) -> set[tuple[frozenset[str], ...]]:
+    """Return the pairs of random coefficients that have a covariance, each after its grouping."""
+    return {
+        (term.grouping.identity, *pair)
+        for term in fitted.schema.random
+        for pair in product(term.coefficient_identities(), repeat=2)
+    }
 
 
 def _check_nested(small: Fitted, large: Fitted) -> None:
@@ -225,7 +212,7 @@ def _check_nested(small: Fitted, large: Fitted) -> None:
         small.specified in (large.specified, large.specified.limit)
         or small.specified.limit == large.specified
     )
-    if not related or small.is_quasi != large.is_quasi:
+    if not related:
         quasi = small.is_quasi or large.is_quasi
         remedy = "cross-validation" if quasi else "AIC, with compare_models"
         raise ValueError(
@@ -251,16 +238,14 @@ def _check_nested(small: Fitted, large: Fitted) -> None:
         if all(exposed):
             raise ValueError("The models were fitted to different rows: their exposures differ.")
         doubts.append("only one has an exposure")
-    if small.schema.named and large.schema.named:
+    if small.schema.header.named and large.schema.header.named:
         for k in range(min(len(small.linear_parts), len(large.linear_parts))):
             if missing := _lacking(small, large, k):
                 where = f" {large.specified.parts[k].label}" if k else ""
                 doubts.append(f"the larger{where} lacks {listing(missing)}")
-    own = [
-        [each["text"] for each in getattr(f.schema, "offsets", {}).get("zero", [])]
-        for f in (small, large)
-    ]
-    doubts += ["their zero parts have different offsets"] * (own[0] != own[1])
+    zero_offsets = [{each.identity for each in f.schema.offsets.zero} for f in (small, large)]
+    if zero_offsets[0] != zero_offsets[1]:
+        doubts.append("their zero parts have different offsets")
     if doubts:
         warn(
             f"The test holds only if the models are nested, but {' and '.join(doubts)}.",

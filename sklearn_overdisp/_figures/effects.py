@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from .._estimators.chain import Chain, name_models
+from .._estimators.inside import fit_of, name_models
 from .._inference.results import check_choice, critical_value
 from .._reporting.latent import random_effects
 from .._reporting.tables import ratio_table
@@ -26,7 +26,7 @@ def _ratio_tables(
             return model
         if hasattr(model, "irr_table"):
             return model.irr_table(confidence, per, references)
-        return ratio_table(Chain.of(model).fitted, confidence, per, references)
+        return ratio_table(fit_of(model), confidence, per, references)
 
     if isinstance(models, list | tuple):
         estimators = all(hasattr(model, "fit") for model in models)
@@ -284,7 +284,7 @@ def caterpillar(
     matplotlib Axes
         The axes. Up to 60 groups are named. Of over 2,000, evenly spaced ranks are drawn.
     """
-    table = random_effects(Chain.of(model).fitted, grouping)
+    table = random_effects(fit_of(model), grouping)
     terms = tuple(table.columns[: len(table.columns) // 2])
     term = terms[0] if term is None else term
     check_choice("term", term, terms)

@@ -60,7 +60,7 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
             f"its estimates are not the maximum. {remedy}"
         )
         found.append((message, ConvergenceWarning))
-    constant = schema.constant_factors()
+    constant = [term.label for term in schema.main_effects().values() if not term.slots]
     if constant and not fitted.penalty:
         found.append(
             (f"Only one level has rows in {listing(constant)}: it is left out.", RankWarning)
@@ -79,7 +79,7 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
         if len(part.aliased):
             among = ", among the rows with events," if role.events_only else ""
             message = (
-                f"{where}{listing(schema.named_terms(part.aliased))} left out: earlier columns"
+                f"{where}{listing(schema.names_in(part.aliased))} left out: earlier columns"
                 f"{among} determine each one, as with a constant, a duplicate or a full set of "
                 "dummies. The coefficient is 0 and its error NaN; the other estimates stand."
             )
@@ -104,7 +104,7 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
 
 def _separation(fitted: Fitted, k: int) -> str:
     part, schema, role = fitted.parts[k], fitted.schema, fitted.specified.parts[k]
-    terms = schema.named_terms(part.terms[part.flat[part.terms].any(axis=1)])
+    terms = schema.names_in(part.terms[part.flat[part.terms].any(axis=1)])
     rows = counted(part.n_separated, "row")
     how = f"the model predicts {rows} with certainty"
     if not role.label:
@@ -113,19 +113,19 @@ def _separation(fitted: Fitted, k: int) -> str:
         f"Separation: {how}, so there is no finite estimate of {listing(terms, 20)}. The table "
         "shows their limits. The other estimates are those of the fit without these rows."
     )
-    for name, (levels, reference, own, in_full) in schema.factors().items():
-        slots = [slot for slot in own if slot != own[reference]]
+    for name, term in schema.main_effects().items():
+        slots, reference = term.slots, term.factor.levels[term.factor.reference]
         # The reference has only zeros if the intercept falls while all other levels make up for it.
         alone = np.zeros(len(part.coef))
         alone[0], alone[slots] = 1.0, -1.0
         alone[part.aliased] = 0.0
-        if k or in_full or not slots or not part.flat[0].any():
+        if k or term.in_full[0] or not slots or not part.flat[0].any():
             continue
         flat = part.flat / np.abs(part.flat).max(axis=0)
         if np.allclose(flat @ np.linalg.lstsq(flat, alone, rcond=None)[0], alone, atol=1e-7):
             what = "no count above 1" if role.events_only else "only zeros"
             message += (
-                f" The reference level {levels[reference]!r} of {name!r} has {what}, "
+                f" The reference level {reference!r} of {name!r} has {what}, "
                 "which makes every ratio to it infinite. Choose another with "
                 f"reference={{{name!r}: ...}}."
             )

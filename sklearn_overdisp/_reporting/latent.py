@@ -8,8 +8,7 @@ import pandas as pd
 from .._inference.fitted import Fitted
 from .._inference.groups import GroupEffects
 from .._inference.results import chi2_or_f, critical_value, noted
-from .._terms.groups import group_labels
-from .._terms.schema import FormulaSchema
+from .._terms.random import Grouping
 from .._typing import Array, Mask
 from .._warnings import listing
 
@@ -36,10 +35,10 @@ def _vanishes(groups: GroupEffects, k: int) -> Mask:
 def boundary_remarks(fitted: Fitted) -> list[str]:
     """Explain the variances that are 0 or huge, and the correlations that are perfect."""
     remarks = []
-    for k, (name, terms) in enumerate(fitted.schema.random_terms()):
-        groups = _groups(fitted)
+    for k, random in enumerate(fitted.schema.random):
+        groups, name = _groups(fitted), random.grouping.name
         zero = _vanishes(groups, k)
-        for term in np.array(terms)[zero]:
+        for term in np.array(random.names())[zero]:
             remarks.append(
                 f"The variance of {term} between the groups of {name} is 0: they differ no more "
                 "than chance would make them. The other estimates are those without that effect."
@@ -62,7 +61,8 @@ def variance_components(fitted: Fitted, confidence: float) -> pd.DataFrame:
     """Return a row for each grouping and coefficient."""
     groups, tables, critical = _groups(fitted), [], critical_value(confidence, np.inf)
     at = len(fitted.params)
-    for k, (name, terms) in enumerate(fitted.schema.random_terms()):
+    for k, random in enumerate(fitted.schema.random):
+        name, terms = random.grouping.name, random.names()
         loadings, entries = groups.loadings(k), np.tril_indices(len(terms))
         span, at = slice(at, at + len(entries[0])), at + len(entries[0])
         deviations = np.where(_vanishes(groups, k), np.nan, np.linalg.norm(loadings, axis=1))
@@ -75,7 +75,7 @@ def variance_components(fitted: Fitted, confidence: float) -> pd.DataFrame:
             "std_dev": np.nan_to_num(deviations),
             "ci_lower": deviations / factor,
             "ci_upper": deviations * factor,
-            "n_groups": fitted.schema.n_groups()[k],
+            "n_groups": len(random.grouping),
         }
         if len(terms) > 1:
             correlations = np.clip(loadings @ loadings.T / deviations / deviations[:, None], -1, 1)
@@ -88,49 +88,48 @@ def variance_components(fitted: Fitted, confidence: float) -> pd.DataFrame:
     return noted(pd.concat(tables), *boundary_remarks(fitted))
 
 
-def random_effects(fitted: Fitted, grouping: str | None) -> pd.DataFrame:
-    """Return a row for each group of one grouping."""
-    groups, schema, terms = _groups(fitted), fitted.schema, fitted.schema.random_terms()
-    assert isinstance(schema, FormulaSchema)
-    known = list(dict.fromkeys(name for name, _ in terms))
-    wanted = sorted(
-        re.split(r"\s*[:/]\s*", str(known[0] if grouping is None and len(known) == 1 else grouping))
-    )
-    own = [
-        k
-        for k, (name, _) in enumerate(terms)
-        if name == grouping or sorted(name.split(":")) == wanted
-    ]
+def _find_grouping(fitted: Fitted, name: str | None) -> Grouping:
+    """Return the grouping that the user names, with its columns in any order."""
+    known = {term.grouping.name: term.grouping for term in fitted.schema.random}
+    if name is None and len(known) == 1:
+        return next(iter(known.values()))
+    if name in known:
+        return known[name]
+    wanted = sorted(re.split(r"\s*[:/]\s*", str(name)))
+    columns = {key: [f.expression.text for f in each.factors] for key, each in known.items()}
+    found = [key for key in known if sorted(columns[key]) == wanted]
     # The inner grouping of a / b may go by its own column's name.
-    own = own or [k for k, (name, _) in enumerate(terms) if name.split(":")[-1] == grouping]
-    if not own:
-        raise ValueError(
-            f"{grouping!r} is not a grouping of the model. Name one of {listing(known)}."
-        )
-    modes, errors = dict[str, Array](), dict[str, Array]()
-    for k in (k for k in own if terms[k][0] == terms[own[0]][0]):
+    found += [key for key in known if columns[key][-1] == name]
+    if not found:
+        raise ValueError(f"{name!r} is not a grouping of the model. Name one of {listing(known)}.")
+    return known[found[0]]
+
+
+def random_effects(fitted: Fitted, name: str | None) -> pd.DataFrame:
+    """Return a row for each group of one grouping."""
+    groups, grouping = _groups(fitted), _find_grouping(fitted, name)
+    modes: dict[str, Array] = {}
+    errors: dict[str, Array] = {}
+    for k, term in enumerate(fitted.schema.random):
+        if term.grouping.name != grouping.name:
+            continue
         effects, loadings = groups.effects_of(k), groups.loadings(k)
-        variances = sum(
-            np.outer(
-                (1 + (e != f)) * loadings[:, e - effects.start] * loadings[:, f - effects.start],
-                each,
-            )
-            for e, f, each in groups.covariances
-            if e in effects and f in effects
-        )
-        modes |= dict(zip(terms[k][1], loadings @ [groups.modes[e] for e in effects], strict=True))
-        errors |= {
-            f"std_err[{t}]": each
-            for t, each in zip(terms[k][1], np.sqrt(np.maximum(variances, 0)), strict=True)
-        }
-    return noted(pd.DataFrame(modes | errors, group_labels(schema.random[own[0]])))
+        variances = np.zeros((len(effects), len(grouping)))
+        for e, f, covariance in groups.covariances:
+            if e in effects and f in effects:
+                products = loadings[:, e - effects.start] * loadings[:, f - effects.start]
+                variances += (1 + (e != f)) * np.outer(products, covariance)
+        modes |= zip(term.names(), loadings @ [groups.modes[e] for e in effects], strict=True)
+        headings = [f"std_err[{each}]" for each in term.names()]
+        errors |= zip(headings, np.sqrt(np.maximum(variances, 0)), strict=True)
+    return noted(pd.DataFrame(modes | errors, grouping.labels()))
 
 
 def smooth_table(fitted: Fitted) -> pd.DataFrame:
     """Return a row for each smooth."""
     if not fitted.smooths:
         raise ValueError("The model has no smooths. Add a term such as s(age) to its formula.")
-    smooths = fitted.schema.smooths()
+    smooths = fitted.schema.curves
     found = pd.DataFrame(
         list(fitted.smooths), pd.Index([each.label for each in smooths], name="term")
     )

@@ -13,25 +13,26 @@ from .._inference.covariance import combine, known_errors
 from .._inference.fitted import Fitted
 from .._inference.results import check_at, check_choice, critical_value, noted
 from .._inference.tukey import range_tail
-from .._terms.schema import FormulaSchema
+from .._terms.variables import Values
 from .._typing import Array, Indices
 from .._warnings import listing
-from .tables import interactions_of, part_terms, ratio_frame, table_notes
+from .tables import part_terms, ratio_frame, table_notes
 
 
 def _level_rows(fitted: Fitted, column: Any, at: Mapping[Any, Any]) -> tuple[str, list[Any], Array]:
     """Return a factor's name and levels, and for each the weights of its coefficients, by slot."""
     schema, every = fitted.schema, part_terms(fitted)
-    made = next(
-        (t for t in every if t.label == column and t.factor and column not in schema.names), None
-    )
-    if made is not None and made.factor and not interactions_of(made, every):
-        levels, start = made.factor.levels, made.factor.slots.start
-        return made.label, levels, np.eye(len(levels), schema.layout.n_slots, start)
-    j = schema.predictor(column, "pairwise")
-    name, terms = schema.names[j], [term for term in every if j in term.columns]
-    others = dict.fromkeys(schema.names[k] for term in terms for k in term.columns if k != j)
-    levels, factor = schema.levels_of(j), schema.factors().get(name)
+    main_effects, n_slots = schema.main_effects(), schema.layout.n_slots
+    for made in main_effects.values():  # A factor that the formula makes, such as I(age > 65).
+        is_alone = not any(other.contains(made) for other in every)
+        if made.label == column and column not in schema.header.names and is_alone:
+            levels = made.factor.levels
+            return made.label, levels, np.eye(len(levels), n_slots, made.start)
+    name = schema.predictor(column, "pairwise")
+    terms = [term for term in every if name in term.sources]
+    others = dict.fromkeys(other for term in terms for other in term.sources if other != name)
+    factor = schema.factor_of(name)
+    levels = [] if factor is None else factor.levels
     if len(levels) < 2:
         raise ValueError(f"Column {name!r} is not a factor with two levels or more.")
     if not terms:
@@ -40,24 +41,26 @@ def _level_rows(fitted: Fitted, column: Any, at: Mapping[Any, Any]) -> tuple[str
             "analyze(...).marginal_effects(ratio=True)."
         )
     settings = {
-        key if isinstance(key, str) else schema.names[schema.predictor(key, "at")]: v
-        for key, v in at.items()
+        key if isinstance(key, str) else schema.predictor(key, "at"): v for key, v in at.items()
     }
     if idle := [key for key in settings if key not in others]:
         raise ValueError(
             f"at names {listing(idle)}, with which {name!r} does not interact. Leave that out."
         )
-    if factor is not None and len(terms) == 1:
-        return name, levels, np.eye(len(levels), schema.layout.n_slots, factor.slots.start)
+    if name in main_effects and len(terms) == 1:
+        return name, levels, np.eye(len(levels), n_slots, main_effects[name].start)
     if missing := [other for other in others if other not in settings]:
         raise ValueError(
             f"The ratios between the levels of {name!r} depend on {listing(missing)}, with which "
-            "it "
-            f"interacts. Say where to compare them: at={{{missing[0]!r}: value}}."
+            f"it interacts. Say where to compare them: at={{{missing[0]!r}: value}}."
         )
-    assert isinstance(schema, FormulaSchema)
     frame = pd.DataFrame({name: pd.Categorical(levels, levels), **{k: settings[k] for k in others}})
-    return name, levels, schema.encode_terms(read_table(frame), [term.label for term in terms])
+    values, rows = Values(read_table(frame)), np.zeros((len(levels), n_slots))
+    for term in terms:
+        for each in term.factors:
+            values.check_levels(each, "error")
+        rows[:, term.slots] = term.matrix(values)
+    return name, levels, rows
 
 
 def _differences(

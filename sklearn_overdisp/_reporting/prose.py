@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._inference.fitted import Fitted
+from .._terms.factor import FactorTerm
 from .._warnings import listing
 from .tables import part_terms, units
 
@@ -65,15 +66,16 @@ def effects(
     slots = fitted.parts[0].terms
     if fitted.penalty.lasso and len(zeros := slots[fitted.parts[0].coef[slots] == 0]):
         skipped = skipped | set(zeros.tolist())
-        yield f"The lasso sets these to 0: {listing(schema.named_terms(zeros))}."
+        yield f"The lasso sets these to 0: {listing(schema.names_in(zeros))}."
     for term in (each for each in part_terms(fitted) if not each.is_smooth):
-        name, factor = term.label, term.factor
+        name = term.label
         for slot in (each for each in term.slots if each not in skipped):
             row = rows[schema.slot_names[slot]]
             size = "unit" if sizes[slot] == 1 else f"{sizes[slot]:,.10g} units"
             start, than = f"For each additional {size} of {name}", ""
-            if factor is not None:
-                start = f"Where {name} is {factor.levels[slot - factor.slots.start]}"
+            if isinstance(term, FactorTerm):
+                factor = term.factor
+                start = f"Where {name} is {factor.levels[slot - term.start]}"
                 than = f" than where it is {factor.levels[factor.reference]}"
             change, way = row["pct_change"], "higher" if row["pct_change"] > 0 else "lower"
             ratio, interval = ratio_and_interval(row["irr"], row["ci_lower"], row["ci_upper"])
@@ -82,7 +84,7 @@ def effects(
                 yield tied[slot]
             elif np.isnan(change) or fitted.parts[0].ties[slot].any():
                 yield f"{start}, the data do not determine {subject}."
-            elif factor is not None and factor.in_full:
+            elif isinstance(term, FactorTerm) and term.in_full[0]:
                 yield f"{start}, {subject} at baseline is {ratio}{detail and f' ({detail})'}."
             else:
                 effect = f"{_percent(change)} {way}{than}" if change else "unchanged"

@@ -206,7 +206,7 @@ def render(
         if profiled
         else ratio_table(fitted, confidence, per, False)
     )
-    named = fitted.schema.named_terms
+    named = fitted.schema.names_in
     table = table.drop(
         index=named({slot for each in varying for slot in each.basis}), errors="ignore"
     )
@@ -225,7 +225,7 @@ def render(
     body += [f"<h2>{ratio}s</h2>", _ratio_table(table, ratio, confidence, notices)]
     if (fitted.is_latent or not profiled) and fitted.cov_type == "model" and not fitted.penalty:
         body.append(_paragraph("Wald intervals."))
-    if fitted.schema.intercept:
+    if fitted.schema.parts["mean"].intercept:
         body.append(_paragraph(f"The intercept is the {measure} where every other term is 0."))
     body.append("<p>Each effect is an association, with the other terms held fixed.</p><ul>")
     sentences = prose.effects(fitted, table, confidence, per, measure, tied, involved)

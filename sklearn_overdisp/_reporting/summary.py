@@ -35,7 +35,7 @@ class Summary(str):
 
 def title(fitted: Fitted) -> str:
     """Name the model."""
-    return "Quasi-" * fitted.is_quasi + fitted.specified.title
+    return fitted.specified.title
 
 
 def criteria(fitted: Fitted) -> tuple[float, float, float]:
@@ -72,10 +72,8 @@ def facts(fitted: Fitted, digits: int = 6) -> dict[str, str]:
             *(f"{each:,.{places}f}" for each in criteria(fitted))
         )
     if fitted.groups is not None:
-        sizes = zip(fitted.schema.random_terms(), fitted.schema.n_groups(), strict=True)
-        found["Groups"] = ", ".join(
-            dict.fromkeys(f"{size:,} of {name}" for (name, _), size in sizes)
-        )
+        sizes = {term.grouping.name: len(term.grouping) for term in fitted.schema.random}
+        found["Groups"] = ", ".join(f"{size:,} of {name}" for name, size in sizes.items())
     if fitted.is_latent:
         found["Method"] = (
             "REML" if fitted.smooths else "maximum likelihood, by Laplace's approximation"

@@ -11,10 +11,12 @@ import pandas as pd
 from scipy import stats
 
 from .._data.labels import nearest_level
-from .._data.schema import Term
 from .._inference.covariance import CLUSTERED, combine, term_covariance
 from .._inference.fitted import Fitted
 from .._inference.results import HypothesisTest, chi2_or_f, critical_value, noted
+from .._terms.factor import FactorTerm
+from .._terms.term import Term
+from .._terms.variables import Factor, Variable
 from .._typing import Array
 from .._warnings import counted, listing
 from .explain import cautions
@@ -41,45 +43,42 @@ def part_terms(fitted: Fitted, k: int = 0) -> list[Term]:
     return [term for term in terms if present.intersection(term.slots) or not (k or term.slots)]
 
 
-def interactions_of(term: Term, terms: list[Term]) -> list[Term]:
-    """Return the terms that contain a term."""
-    own = set(term.variables)
-    return [
-        other
-        for other in terms
-        if len(other.variables) > len(own) and own <= set(other.variables) and not other.is_smooth
-    ]
+def _baseline(term: Term, interactions: list[Term], main_effects: set[str]) -> str:
+    """Say at which values of the variables that it interacts with a term's own ratio holds."""
+    others: dict[str, Variable] = {
+        each.expression.identity: each for other in interactions for each in other.variables
+    }
+    states = []
+    for key, each in others.items():
+        if key not in term.identity and not isinstance(each, Factor):
+            states.append(f"{each.expression.text} is 0")
+        elif key not in term.identity and key in main_effects and isinstance(each, Factor):
+            states.append(f"{each.expression.text} is {each.levels[each.reference]}")
+    return f"only where {' and '.join(states)}" if states else "only in some of its cells"
 
 
 def _conditions(fitted: Fitted, k: int, slots: Any) -> list[str]:
     """Say where the coefficients in some slots hold, if their terms are in interactions."""
-    terms, notes, shown = part_terms(fitted, k), [], set(slots)
-    factors = {term.label: term.factor for term in terms if term.factor}
-    higher = [term for term in terms if len(term.variables) > 1 and not term.is_smooth]
+    terms, shown = part_terms(fitted, k), set(slots)
+    main_effects = {t.factor.expression.identity for t in terms if isinstance(t, FactorTerm)}
+    higher = [term for term in terms if len(term.variables) > 1]
+    notes = []
     for term in terms if higher else []:
-        above = interactions_of(term, higher)
-        others = dict.fromkeys(
-            v for each in above for v in each.variables if v not in term.variables
-        )
-        states = [
-            f"{v} is {factors[v].levels[factors[v].reference]}" if v in factors else f"{v} is 0"
-            for v in others
-            if v in factors or not any(v in each.factor_labels for each in above)
-        ]
+        above = [other for other in higher if other.contains(term)]
         if above and shown.intersection(term.slots):
-            where = f"only where {' and '.join(states)}" if states else "only in some of its cells"
+            where = _baseline(term, above, main_effects)
             if any(np.isin(each.slots, fitted.parts[k].aliased).any() for each in above):
                 where = "only in some of its cells, which depend on the terms that were left out"
             notes.append(f"{term.label} is in an interaction, so its own ratio holds {where}.")
         if len(notes) == _MOST_NOTES:
             notes.append("The same goes for every other term that is in an interaction.")
             break
-    for term in (each for each in terms if each.is_smooth and shown):
+    for term in (each for each in higher if each.is_smooth and shown):
         notes += [
-            f"{by} has a curve for each level in {term.label}, so its own ratio is an average "
-            "over that."
-            for by in term.factor_labels
-            if by in factors
+            f"{by.expression.text} has a curve for each level in {term.label}, so its own ratio is "
+            "an average over that."
+            for by in term.factors
+            if by.expression.identity in main_effects
         ]
     if notes and not k:
         notes.append(
@@ -134,16 +133,16 @@ def units(fitted: Fitted, per: Mapping[Any, float] | None) -> tuple[Array, str]:
     if per is not None and not isinstance(per, Mapping):
         raise ValueError(f"per must map columns to units, as {{'age': 10}} does, not {per!r}.")
     for key, size in (per or {}).items():
-        j = schema.predictor(key, "per")
-        terms = [term for part in fitted.specified.parts for term in schema.terms(part.name)]
-        slots = list({slot for term in terms if j in term.linear for slot in term.slots})
+        name = schema.predictor(key, "per")
+        terms = [term for term in schema.every_term if term.is_proportional_to(name)]
+        slots = list({slot for term in terms for slot in term.slots})
         if not slots:
-            what = "a factor" if schema.names[j] in schema.factors() else "a transformed column"
-            raise ValueError(f"per names {schema.names[j]!r}, {what}, which has no units.")
+            what = "a factor" if schema.factor_of(name) else "a transformed column"
+            raise ValueError(f"per names {name!r}, {what}, which has no units.")
         if not isinstance(size, Real) or not 0 < float(size) < np.inf:
             raise ValueError(f"per[{key!r}] must be a positive number, not {size!r}.")
         sizes[slots] *= size
-        said.append(f"{schema.names[j]} is per {size:,.10g} units")
+        said.append(f"{name} is per {size:,.10g} units")
     return sizes, "; ".join(said) + "." if said else ""
 
 
@@ -166,7 +165,7 @@ def ratio_table(
     df = [fitted.df_of([slot], k) for slot in slots]
     table = ratio_frame(
         fitted,
-        pd.Index(schema.named_terms(slots), name="term"),
+        pd.Index(schema.names_in(slots), name="term"),
         coef,
         error,
         _reach(error, confidence, df),
@@ -184,14 +183,14 @@ def ratio_table(
     if role.label:
         table.attrs["part"] = role.label
     if reference_rows:
-        table.attrs["references"] = schema.named_terms(np.setdiff1d(slots, part.terms).astype(int))
+        table.attrs["references"] = schema.names_in(np.setdiff1d(slots, part.terms).astype(int))
     return table
 
 
 def _with_references(fitted: Fitted, k: int) -> list[int]:
     slots = [0] if 0 in fitted.parts[k].terms else []
     for term in (each for each in part_terms(fitted, k) if not each.is_smooth):
-        slots += term.factor.slots if term.factor else term.slots
+        slots += term.level_slots if isinstance(term, FactorTerm) else term.slots
     return slots
 
 
@@ -203,12 +202,12 @@ def _spelling(name: str) -> tuple[str, ...]:
 def _slots(fitted: Fitted, names: Iterable[Any], whole_terms: bool = False) -> list[int]:
     """Find coefficients by name, and perhaps whole terms and columns. A reference level is 0."""
     schema, slots = fitted.schema, _with_references(fitted, 0)
-    known = {name: [slot] for name, slot in zip(schema.named_terms(slots), slots, strict=True)}
+    known = {name: [slot] for name, slot in zip(schema.names_in(slots), slots, strict=True)}
     if whole_terms:
         columns: dict[str, list[int]] = {}
         for term in (terms := part_terms(fitted)):
-            for j in term.columns:
-                columns.setdefault(schema.names[j], []).extend(term.slots)
+            for name in term.sources:
+                columns.setdefault(name, []).extend(term.slots)
         known = columns | known | {term.label: term.slots for term in terms}
     found = []
     for name in names:
@@ -278,10 +277,9 @@ def _unaware(fitted: Fitted, weights: Array) -> set[int]:
 
 def _test_of_smooths(fitted: Fitted, chosen: list[int], slots: list[int]) -> HypothesisTest:
     """Return the test of a smooth, or the sum of those of its levels, which share no rows."""
-    smooths = fitted.schema.smooths()
-    if len({smooths[k].variable for k in chosen}) > 1 or len(set(slots)) > sum(
-        len(smooths[k].slots) for k in chosen
-    ):
+    smooths = fitted.schema.curves
+    n_terms = len({smooths[k].term for k in chosen})
+    if n_terms > 1 or len(set(slots)) > sum(len(smooths[k].slots) for k in chosen):
         raise ValueError("A smooth can be tested only on its own. See smooth_table().")
     statistic, df = (sum(fitted.smooths[k][key] for k in chosen) for key in ("statistic", "df"))
     return chi2_or_f(statistic, df, fitted.test_df, "Approximate Wald")
@@ -294,7 +292,7 @@ def wald_test(fitted: Fitted, terms: Any) -> HypothesisTest:
     if all(isinstance(name, str) for name in names):
         wanted = _slots(fitted, names, whole_terms=True)
         if smooths := [
-            k for k, each in enumerate(schema.smooths()) if np.isin(each.slots, wanted).any()
+            k for k, each in enumerate(schema.curves) if np.isin(each.slots, wanted).any()
         ]:
             return _test_of_smooths(fitted, smooths, wanted)
         slots = np.intersect1d(wanted, np.setdiff1d(part.terms, part.aliased)).astype(int)
