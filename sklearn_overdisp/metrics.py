@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from ._comparison.held_out import Predictor, read_outcomes
+from ._comparison.held_out import Forecaster, read_outcomes
 from ._data.columns import Labelled
 from ._data.frames import as_matrix, column_of, header_of
 from ._data.headers import find_column
@@ -47,8 +47,11 @@ class _Scorer:
     def __call__(
         self, estimator: Any, X: Data, y: Data = None, sample_weight: Data = None
     ) -> float:
-        X, predictor = as_matrix(X.X if isinstance(X, Labelled) else X), Predictor.of(estimator, X)
-        model = predictor.model
+        X, forecaster = (
+            as_matrix(X.X if isinstance(X, Labelled) else X),
+            Forecaster.of(estimator, X),
+        )
+        model = forecaster.model
         if (
             y is None
             and isinstance(model, CountModel)
@@ -56,11 +59,11 @@ class _Scorer:
         ):
             y = column_of(X, find_column(name, *header_of(X), "The formula"))
         y, weight = read_outcomes(X, y, sample_weight)
-        if predictor.weight_kind == "exposure" and sample_weight is not None:
+        if forecaster.weight_kind == "exposure" and sample_weight is not None:
             # The model was fitted to rates, with the exposure as their weight.
-            predictor, y = predictor._replace(keywords={"exposure": weight}), y * weight
+            forecaster, y = forecaster._replace(keywords={"exposure": weight}), y * weight
             y, weight = np.where(np.isclose(y, np.round(y)), np.round(y), y), 1.0 * (weight > 0)
-        distribution = predictor.distribution()
+        distribution = forecaster.distribution()
         if (y % 1).any():
             raise ValueError(f"{self} needs whole counts, and y has fractions.")
         return float(

@@ -3,8 +3,7 @@
 They need matplotlib, which the ``plot`` extra installs.
 """
 
-from ._figures.comparison import calibration, comparison, lorenz, penalty_search, pit
-from ._figures.diagnostics import (
+from ._figures.checks import (
     autocorrelation,
     influence,
     qq,
@@ -13,7 +12,8 @@ from ._figures.diagnostics import (
     squared_residuals,
     variance_vs_mean,
 )
-from ._figures.effects import caterpillar, coefficient_path, effect_curves, irr_forest
+from ._figures.comparison import calibration, comparison, lorenz, penalty_search, pit
+from ._figures.ratios import caterpillar, coefficient_path, effect_curves, irr_forest
 
 __all__ = [
     "autocorrelation",

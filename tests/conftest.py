@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -65,3 +66,19 @@ def visits():
 @pytest.fixture
 def data():
     return make_count_data(400, random_state=1)
+
+
+@pytest.fixture
+def study():
+    """Two numbers, a factor, a flag, 20 groups, an exposure and overdispersed counts."""
+    rng, n = np.random.default_rng(5), 400
+    columns = {
+        "x": rng.normal(size=n),
+        "z": rng.uniform(0.05, 1, n),
+        "f": rng.choice(["a", "b", "c"], n),
+        "flag": rng.random(n) < 0.4,
+        "g": np.arange(n) % 20,
+        "e": rng.uniform(1, 3, n),
+    }
+    eta = 0.3 * columns["x"] + rng.normal(0, 0.5, 20)[columns["g"]]
+    return pd.DataFrame(columns).assign(y=rng.poisson(rng.gamma(2, columns["e"] * np.exp(eta) / 2)))

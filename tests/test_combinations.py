@@ -53,7 +53,7 @@ FAMILIES = {
 TERMS = {
     "columns": None,
     "interaction": "f * x",
-    "basis": "f + poly(x, 2) + log(z) + C(k)",
+    "basis": "f + poly(x, 2) + ns(log(z), 2) + C(k)",
     "smooth": "f + s(x, k=5)",
     "groups": "f + x + (1 | g)",
     "crossed": "f + x + (1 | g) + (1 | k)",

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import gammaln
 
-from sklearn_overdisp._families.counts import Counts
 from sklearn_overdisp._families.names import COUNT_FAMILIES, FAMILIES
+from sklearn_overdisp._families.response import Counts
 from sklearn_overdisp._families.special import poisson_saturated
 
 from .support import jacobian

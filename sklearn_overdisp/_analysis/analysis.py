@@ -17,11 +17,11 @@ from .._records import cached_property
 from .._reporting import report, tables
 from .._reporting.summary import title
 from .._typing import Array, Data
-from . import diagnostics, effects, plot_tables, profiles, rates
-from .binding import Bound
+from . import diagnostics, effects, plot_tables, profiles, rate_table
 from .diagnostics import GoodnessOfFit, ZeroTest
 from .figures import draw_figures
 from .inputs import Inputs
+from .study import Study
 from .varying import varying_effects
 
 
@@ -32,16 +32,16 @@ class Analysis:
     frequency weights they describe one of a row's repeats.
     """
 
-    def __init__(self, bound: Bound) -> None:
-        self._bound = bound
+    def __init__(self, study: Study) -> None:
+        self._study = study
         self._limits: dict[float, Array] = {}
 
     def __repr__(self) -> str:
-        return f"<Analysis: {title(self._bound.fitted)} model, {self._bound.fitted.n_rows:,} rows>"
+        return f"<Analysis: {title(self._study.fitted)} model, {self._study.fitted.n_rows:,} rows>"
 
     @cached_property
     def _inputs(self) -> Inputs:
-        return Inputs(self._bound)
+        return Inputs(self._study)
 
     def irr_table(
         self,
@@ -64,20 +64,20 @@ class Analysis:
         DataFrame
             With the same columns as the estimator's. The statistics and p-values are Wald's.
         """
-        fitted = self._bound.fitted
+        fitted = self._study.fitted
         wald = tables.ratio_table(fitted, confidence, per, reference_rows)
         if (
             fitted.is_latent
             or fitted.penalty
             or fitted.cov_type != "model"
-            or any(p.steadied for p in fitted.parts)
+            or any(p.regularised for p in fitted.parts)
         ):
             return wald
         if not fitted.converged:
             raise ValueError("Profile intervals need a fit that converged.")
         if confidence not in self._limits:
-            with all_cores(self._bound.large), np.errstate(all="ignore"):
-                self._limits[confidence] = profiles.profile_limits(self._bound, confidence)
+            with all_cores(self._study.large), np.errstate(all="ignore"):
+                self._limits[confidence] = profiles.profile_limits(self._study, confidence)
         return tables.ratio_table(
             fitted, confidence, per, reference_rows, 0, self._limits[confidence]
         )
@@ -98,7 +98,7 @@ class Analysis:
         Series
             A residual for each row.
         """
-        return self._bound.by_row({kind: diagnostics.residuals(self._bound, kind, random_state)})[
+        return self._study.by_row({kind: diagnostics.residuals(self._study, kind, random_state)})[
             kind
         ]
 
@@ -117,8 +117,8 @@ class Analysis:
             With ``leverage``, ``cooks_distance`` and ``std_residual``: R's ``hatvalues``,
             ``cooks.distance`` and ``rstandard``. The last two are NaN at a leverage of 1.
         """
-        with all_cores(self._bound.large):
-            table = diagnostics.influence(self._bound)
+        with all_cores(self._study.large):
+            table = diagnostics.influence(self._study)
         if top is None:
             return table
         check_number("top", top, 1, np.inf, Integral)
@@ -139,7 +139,7 @@ class Analysis:
         HypothesisTest
             A one-sided z test.
         """
-        return diagnostics.dispersion_test(self._bound, kind)
+        return diagnostics.dispersion_test(self._study, kind)
 
     def exposure_test(self) -> HypothesisTest:
         """Test that the counts are proportional to the exposure, as an offset assumes.
@@ -153,8 +153,8 @@ class Analysis:
             A two-sided t test, whose error allows for overdispersion of any form. Its
             ``estimate`` is the exponent.
         """
-        with all_cores(self._bound.large):
-            return diagnostics.exposure_test(self._bound)
+        with all_cores(self._study.large):
+            return diagnostics.exposure_test(self._study)
 
     def zero_test(self) -> ZeroTest:
         """Test whether y has as many zeros as a Poisson or negative binomial model expects.
@@ -165,7 +165,7 @@ class Analysis:
             A two-sided z test, whose variance allows for the estimates. With fewer than 10
             expected zeros the p-value comes from the Poisson distribution.
         """
-        return diagnostics.zero_test(self._bound)
+        return diagnostics.zero_test(self._study)
 
     def goodness_of_fit(self) -> GoodnessOfFit:
         """Test the fit by Pearson's statistic, with the deviance test beside it.
@@ -177,7 +177,7 @@ class Analysis:
         GoodnessOfFit
             For quasi-Poisson neither test means anything, and the p-values are NaN.
         """
-        return diagnostics.goodness_of_fit(self._bound)
+        return diagnostics.goodness_of_fit(self._study)
 
     def drop1(self) -> pd.DataFrame:
         """Test each term by refitting without it. A factor or a spline is one term.
@@ -194,8 +194,8 @@ class Analysis:
             For each term: ``df``, the ``deviance`` and ``aic`` without it, ``statistic`` and
             ``p_value``.
         """
-        with all_cores(self._bound.large):
-            return profiles.drop1(self._bound, self._inputs.droppable())
+        with all_cores(self._study.large):
+            return profiles.drop1(self._study, self._inputs.droppable())
 
     def marginal_effects(
         self,
@@ -300,7 +300,7 @@ class Analysis:
             errors, or with HC3's where the model has a theta or a zero part.
         """
         check_number("per", per, 1e-300, 1e300)
-        return rates.rate_table(self._inputs, columns, per, confidence)
+        return rate_table.rate_table(self._inputs, columns, per, confidence)
 
     def autocorrelation_test(self, lags: int | None = None) -> HypothesisTest:
         """Test whether the Pearson residuals are correlated in row order, by Ljung and Box's test.
@@ -315,7 +315,7 @@ class Analysis:
         HypothesisTest
             A chi-squared test. Its ``estimate`` is the autocorrelation at lag 1.
         """
-        return diagnostics.autocorrelation_test(self._bound, lags)
+        return diagnostics.autocorrelation_test(self._study, lags)
 
     def autocorrelation_table(self, lags: int | None = None) -> pd.DataFrame:
         """Tabulate the autocorrelations of the Pearson residuals, in row order.
@@ -331,9 +331,9 @@ class Analysis:
             Indexed by lag, with ``autocorrelation`` and the ``limit`` that independent rows exceed
             one time in twenty.
         """
-        n = len(self._bound.y)
+        n = len(self._study.y)
         lags = max(min(int(10 * np.log10(n)), n - 2), 1) if lags is None else lags
-        return diagnostics.autocorrelations(self._bound, lags)
+        return diagnostics.autocorrelations(self._study, lags)
 
     def fit_statistics(self) -> "pd.Series[float]":
         """Return measures of fit on the training rows.
@@ -346,7 +346,7 @@ class Analysis:
             that need a likelihood are NaN for quasi-Poisson. ``d2_rate`` is the share of the
             Poisson deviance that is explained beyond the exposure times the pooled rate.
         """
-        return diagnostics.fit_statistics(self._bound)
+        return diagnostics.fit_statistics(self._study)
 
     def residual_table(self, kind: str = "pearson", random_state: Any = 0) -> pd.DataFrame:
         """Tabulate the residuals against the fitted means, with local linear smoothers.
@@ -362,7 +362,7 @@ class Analysis:
             With ``observed``, ``fitted``, ``residual``, ``smooth``, ``squared_pearson`` and
             ``squared_smooth``.
         """
-        return plot_tables.residual_table(self._bound, kind, random_state)
+        return plot_tables.residual_table(self._study, kind, random_state)
 
     def qq_table(self, kind: str | None = None, random_state: Any = 0) -> pd.DataFrame:
         """Tabulate the sorted residuals against normal quantiles.
@@ -380,8 +380,8 @@ class Analysis:
         DataFrame
             With ``theoretical`` and ``residual``; ``attrs["kind"]`` has the kind.
         """
-        kind = kind or plot_tables.default_residual(self._bound)
-        table = plot_tables.qq_table(self._bound, kind, random_state)
+        kind = kind or plot_tables.default_residual(self._study)
+        table = plot_tables.qq_table(self._study, kind, random_state)
         table.attrs["kind"] = kind
         return table
 
@@ -401,7 +401,7 @@ class Analysis:
         """
         if n_bins is not None:
             check_number("n_bins", n_bins, 1, np.inf, Integral)
-        return plot_tables.variance_table(self._bound, n_bins)
+        return plot_tables.variance_table(self._study, n_bins)
 
     def rootogram_table(self, max_count: int | None = None) -> pd.DataFrame:
         """Tabulate the observed and the expected frequency of each count.
@@ -420,7 +420,7 @@ class Analysis:
         """
         if max_count is not None:
             check_number("max_count", max_count, 0, 10_000, Integral)
-        return plot_tables.rootogram_table(self._bound, max_count)
+        return plot_tables.rootogram_table(self._study, max_count)
 
     def to_html(
         self,
@@ -450,13 +450,13 @@ class Analysis:
         Path
             The file.
         """
-        bound, inputs = self._bound, self._inputs
-        serial = bound.fitted.cov_type == "HAC" if autocorrelation is None else autocorrelation
+        study, inputs = self._study, self._inputs
+        serial = study.fitted.cov_type == "HAC" if autocorrelation is None else autocorrelation
         varying = varying_effects(inputs, confidence)
         subject = report.Subject(
-            bound.fitted,
-            binary=bool(np.isin(bound.y, (0, 1)).all()),
-            exposed=bool(np.ptp(bound.offset)),
+            study.fitted,
+            binary=bool(np.isin(study.y, (0, 1)).all()),
+            exposed=bool(np.ptp(study.offset)),
             serial=serial,
             tied={slot: inputs.tied[j] for j in inputs.tied for slot in inputs.slots[j]},
             varying=varying,
@@ -502,4 +502,4 @@ def analyze(
     True
     """
     given = {"y": y, "sample_weight": sample_weight, "exposure": exposure, "offset": offset}
-    return Analysis(Bound(model, X, given))
+    return Analysis(Study(model, X, given))

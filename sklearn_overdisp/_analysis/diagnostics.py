@@ -13,17 +13,17 @@ from sklearn.utils import check_random_state
 
 from .._backends.rows import Block
 from .._estimators.base import check_number
-from .._families.base import CountFamily
-from .._families.counts import Counts
+from .._families.family import CountFamily
 from .._families.poisson import Poisson
+from .._families.response import Counts
 from .._families.special import TINY
 from .._fitting.driver import fit_model
 from .._fitting.specification import INTERCEPT_ONLY, Specification
 from .._inference.covariance import CLUSTERED, FULL_LEVERAGE
 from .._inference.delta import log_mean_error
-from .._inference.distributions import distribution
 from .._inference.exponent import estimate_exponent, exposure_as_size
 from .._inference.fitted import NewRows
+from .._inference.new_counts import distribution
 from .._inference.pearson import farrington, with_free_theta
 from .._inference.results import HypothesisTest, check_choice
 from .._inference.sandwich import hat_form
@@ -32,7 +32,7 @@ from .._optimize.information import DenseInformation
 from .._optimize.model import Model
 from .._reporting.summary import criteria
 from .._typing import Array
-from .binding import Bound
+from .study import Study
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,23 +77,23 @@ def _untested(method: str, **fields: Any) -> dict[str, Any]:
     return {"statistic": np.nan, "p_value": np.nan, "method": method, "note": _GROUPED, **fields}
 
 
-def residuals(bound: Bound, kind: str, random_state: Any = 0) -> Array:
+def residuals(study: Study, kind: str, random_state: Any = 0) -> Array:
     """Return one kind of residual."""
     check_choice("kind", kind, ("response", "pearson", "deviance", "quantile"))
-    y, raw = bound.y, bound.y - bound.mean
+    y, raw = study.y, study.y - study.mean
     if kind == "response":
         return raw
     if kind == "pearson":
-        return raw * np.sqrt(bound.precision / bound.variance)
+        return raw * np.sqrt(study.precision / study.variance)
     if kind == "deviance":
-        family = bound.count_family("A deviance residual", "use 'pearson' or 'quantile'")
+        family = study.count_family("A deviance residual", "use 'pearson' or 'quantile'")
         # The score says on which side the count's likeliest mean lies.
-        side = np.sign(family.derivatives(Counts(y), bound.etas, False, False).scores[0])
-        return np.asarray(side * np.sqrt(2 * bound.precision * family.half_deviance(y, bound.etas)))
-    bound.need_distribution("A quantile residual")
+        side = np.sign(family.derivatives(Counts(y), study.etas, False, False).scores[0])
+        return np.asarray(side * np.sqrt(2 * study.precision * family.half_deviance(y, study.etas)))
+    study.need_distribution("A quantile residual")
     if not isinstance(random_state, np.random.Generator):
         random_state = check_random_state(random_state)
-    counts, share = distribution(bound.fitted, bound.etas), random_state.uniform(size=len(y))
+    counts, share = distribution(study.fitted, study.etas), random_state.uniform(size=len(y))
     mass = counts.pmf(y)
     tail = counts.cdf(y - 1) + share * mass
     # Near 1 that has lost its digits, so there the upper tail takes its place.
@@ -103,42 +103,42 @@ def residuals(bound: Bound, kind: str, random_state: Any = 0) -> Array:
     return np.where(far, -1, 1) * ndtri(np.maximum(tail, 1e-300))
 
 
-def influence(bound: Bound) -> pd.DataFrame:
+def influence(study: Study) -> pd.DataFrame:
     """Return R's ``hatvalues``, ``cooks.distance`` and ``rstandard``."""
-    family, fitted = bound.count_family("influence", "it has no hat matrix"), bound.fitted
+    family, fitted = study.count_family("influence", "it has no hat matrix"), study.fitted
     if fitted.is_latent:  # The variance of the fitted log mean has the penalties in it.
-        rows = (NewRows(block.design, block.offset) for block in bound.rows.blocks)
+        rows = (NewRows(block.design, block.offset) for block in study.rows.blocks)
         spreads = [np.nan_to_num(log_mean_error(fitted, each)) ** 2 / fitted.scale for each in rows]
     else:
-        form, recipes = hat_form(bound.objective, fitted.params), fitted.model.recipes
-        spreads = bound.rows.each(lambda block: block.design.load(recipes).quadratic(form))
-    working = family.working_weight(bound.etas, bound.mean) * bound.finite
-    leverage = np.clip(np.concatenate(spreads) * working * bound.precision, 0.0, 1.0)
+        form, recipes = hat_form(study.objective, fitted.params), fitted.model.recipes
+        spreads = study.rows.each(lambda block: block.design.load(recipes).quadratic(form))
+    working = family.working_weight(study.etas, study.mean) * study.finite
+    leverage = np.clip(np.concatenate(spreads) * working * study.precision, 0.0, 1.0)
     rest = np.where(leverage > FULL_LEVERAGE, np.nan, 1 - leverage)
-    scale, rank = fitted.scale or np.nan, leverage @ bound.repeats
+    scale, rank = fitted.scale or np.nan, leverage @ study.repeats
     columns = {
         "leverage": leverage,
-        "cooks_distance": (residuals(bound, "pearson") / rest) ** 2 * leverage / (scale * rank),
-        "std_residual": residuals(bound, "deviance") / np.sqrt(scale * rest),
+        "cooks_distance": (residuals(study, "pearson") / rest) ** 2 * leverage / (scale * rank),
+        "std_residual": residuals(study, "deviance") / np.sqrt(scale * rest),
     }
-    return bound.by_row(columns)
+    return study.by_row(columns)
 
 
-def dispersion_test(bound: Bound, kind: str) -> HypothesisTest:
+def dispersion_test(study: Study, kind: str) -> HypothesisTest:
     """Test the Poisson fit of the model's terms against a larger variance."""
     check_choice("kind", kind, ("linear", "quadratic"))
-    bound.count_family("dispersion_test", "compare its two families with lr_test")
-    if bound.fitted.groups is not None:
+    study.count_family("dispersion_test", "compare its two families with lr_test")
+    if study.fitted.groups is not None:
         return HypothesisTest(**_untested("Test for overdispersion"))
-    is_poisson, at = np.isinf(bound.fitted.theta), bound.finite
-    mu = (bound.mean if is_poisson else bound.mean_under(bound.refit(Poisson()).parts[0].coef))[at]
-    y, repeats = bound.y[at], bound.repeats[at]
-    excess = (bound.precision[at] * (y - mu) ** 2 - y) / np.maximum(mu, TINY)
+    is_poisson, at = np.isinf(study.fitted.theta), study.finite
+    mu = (study.mean if is_poisson else study.mean_under(study.refit(Poisson()).parts[0].coef))[at]
+    y, repeats = study.y[at], study.repeats[at]
+    excess = (study.precision[at] * (y - mu) ** 2 - y) / np.maximum(mu, TINY)
     x = np.ones(len(y)) if kind == "linear" else mu
     slope = repeats @ (x * excess) / (repeats @ x**2)
     with np.errstate(divide="ignore", invalid="ignore"):
         spread = repeats @ (excess - slope * x) ** 2 / (repeats.sum() - 1)
-        statistic = slope / np.sqrt(spread / (repeats @ x**2)) if bound.fitted.df_resid else np.nan
+        statistic = slope / np.sqrt(spread / (repeats @ x**2)) if study.fitted.df_resid else np.nan
     form = "estimate * mu" if kind == "linear" else "mu + estimate * mu^2"
     note = f"It tests the Poisson fit of these terms, one-sided, against the variance {form}."
     if statistic < 1.645 and slope * np.average(x, weights=repeats) > 1:
@@ -154,9 +154,9 @@ def dispersion_test(bound: Bound, kind: str) -> HypothesisTest:
     )
 
 
-def exposure_test(bound: Bound) -> HypothesisTest:
+def exposure_test(study: Study) -> HypothesisTest:
     """Test that the counts are proportional to the exposure."""
-    fitted, offsets = bound.fitted, bound.rows.totals.offsets
+    fitted, offsets = study.fitted, study.rows.totals.offsets
     if offsets.high == offsets.low:
         raise ValueError("exposure_test needs an exposure or an offset that differs between rows.")
     if fitted.groups is not None:
@@ -165,12 +165,12 @@ def exposure_test(bound: Bound) -> HypothesisTest:
         )
         return HypothesisTest(**_untested("Test of proportion to the exposure", note=note))
     clustered = fitted.cov_type in CLUSTERED
-    if clustered and bound.rows.blocks[0].clusters is None:
+    if clustered and study.rows.blocks[0].clusters is None:
         raise ValueError("exposure_test needs the cluster column in X, as fit had it.")
     # Weighing rows as the negative binomial does keeps a few large exposures from deciding.
-    theta = bound.quadratic_theta
+    theta = study.quadratic_theta
     found = estimate_exponent(
-        bound.rows, fitted.parts[0].terms, exposure_as_size, fitted.weight_kind, theta, clustered
+        study.rows, fitted.parts[0].terms, exposure_as_size, fitted.weight_kind, theta, clustered
     )
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = float(np.divide(found.estimate - 1, found.error))
@@ -210,23 +210,23 @@ def _zero_moments(model: Model, params: Array, repeated: bool, block: Block) -> 
     )
 
 
-def zero_test(bound: Bound) -> ZeroTest:
+def zero_test(study: Study) -> ZeroTest:
     """Compare the number of zeros with the model's, allowing for the estimation."""
     family, fitted = (
-        bound.count_family("zero_test", "that part is fitted to the zeros"),
-        bound.fitted,
+        study.count_family("zero_test", "that part is fitted to the zeros"),
+        study.fitted,
     )
-    bound.need_distribution("zero_test")
+    study.need_distribution("zero_test")
     if fitted.penalty:
         raise ValueError(fitted.penalty.refusal)
-    chance = np.exp(family.log_zero(bound.etas, False).loglike)
-    observed, expected = float(bound.weight @ (bound.y == 0)), float(bound.weight @ chance)
+    chance = np.exp(family.log_zero(study.etas, False).loglike)
+    observed, expected = float(study.weight @ (study.y == 0)), float(study.weight @ chance)
     if fitted.groups is not None:
         return ZeroTest(
             **_untested("Test of the number of zeros", observed=observed, expected=expected)
         )
-    estimated = fitted.theta_estimated and fitted.theta < 1e6 * bound.mean.max()
-    objective, params = with_free_theta(bound.objective, fitted.params, estimated)
+    estimated = fitted.theta_estimated and fitted.theta < 1e6 * study.mean.max()
+    objective, params = with_free_theta(study.objective, fitted.params, estimated)
     rows, model, repeated = objective.rows, objective.model, fitted.weight_kind == "frequency"
     spread, slopes, covariance, *grams = rows.sum(partial(_zero_moments, model, params, repeated))
     information, meat = (model.matrix(rows.layout, each) for each in grams)
@@ -235,8 +235,8 @@ def zero_test(bound: Bound) -> ZeroTest:
     spread += shift @ (meat @ shift - 2 * covariance)
     statistic = (observed - expected) / np.sqrt(spread) if spread > 0 else 0.0
     p_value = 2 * stats.norm.sf(abs(statistic))
-    if (few := bound.repeats @ (chance * bound.finite)) < 10:  # Too few for the normal curve.
-        seen, tails = bound.repeats @ ((bound.y == 0) & bound.finite), stats.poisson(few)
+    if (few := study.repeats @ (chance * study.finite)) < 10:  # Too few for the normal curve.
+        seen, tails = study.repeats @ ((study.y == 0) & study.finite), stats.poisson(few)
         p_value = min(1.0, 2 * tails.cdf(seen), 2 * tails.sf(seen - 1))
     return ZeroTest(
         statistic=float(statistic),
@@ -249,9 +249,9 @@ def zero_test(bound: Bound) -> ZeroTest:
     )
 
 
-def goodness_of_fit(bound: Bound) -> GoodnessOfFit:
+def goodness_of_fit(study: Study) -> GoodnessOfFit:
     """Test the fit by Farrington's form of Pearson's statistic, and by the deviance."""
-    fitted, repeats = bound.fitted, bound.repeats * bound.finite
+    fitted, repeats = study.fitted, study.repeats * study.finite
     if fitted.groups is not None:
         deviance = {
             "deviance": fitted.deviance,
@@ -266,10 +266,10 @@ def goodness_of_fit(bound: Bound) -> GoodnessOfFit:
                 **deviance,
             )
         )
-    at = with_free_theta(bound.objective, fitted.params, fitted.theta_estimated)
+    at = with_free_theta(study.objective, fitted.params, fitted.theta_estimated)
     found = farrington(*at, fitted.weight_kind == "frequency", fitted.df_resid)
     p_value, deviance_p = found.tails()[1], stats.chi2.sf(fitted.deviance, fitted.df_resid)
-    reliable = repeats @ (bound.mean < 5) <= repeats.sum() / 5
+    reliable = repeats @ (study.mean < 5) <= repeats.sum() / 5
     note = f"The deviance is {fitted.deviance:.6g}, p = {deviance_p:.3g}."
     if fitted.is_quasi:
         p_value, deviance_p, reliable = np.nan, np.nan, False
@@ -293,19 +293,19 @@ def goodness_of_fit(bound: Bound) -> GoodnessOfFit:
     )
 
 
-def fit_statistics(bound: Bound) -> "pd.Series[float]":
+def fit_statistics(study: Study) -> "pd.Series[float]":
     """Return information criteria, pseudo-R² and measures of error on the training rows."""
-    fitted, n, k = bound.fitted, bound.fitted.n_obs, bound.fitted.n_params
+    fitted, n, k = study.fitted, study.fitted.n_obs, study.fitted.n_params
     loglike, aic, bic = criteria(fitted)
     gain = fitted.null_deviance - fitted.deviance
     null = loglike - gain / 2
     if not fitted.family.has_deviance or fitted.groups is not None:
         intercepts = [INTERCEPT_ONLY] * len(fitted.specified.parts)
-        bare = Specification.of(fitted.specified, *intercepts, theta=bound.specification.theta)
-        null = bound.rows.totals.saturated + fit_model(bare, bound.rows, bound.control).sums.loglike
+        bare = Specification.of(fitted.specified, *intercepts, theta=study.specification.theta)
+        null = study.rows.totals.saturated + fit_model(bare, study.rows, study.control).sums.loglike
     with np.errstate(divide="ignore", invalid="ignore"):
         nagelkerke = np.expm1(-gain / n) / np.expm1(-fitted.null_deviance / n)
-    exposure = np.exp(bound.offset - bound.offset.max())
+    exposure = np.exp(study.offset - study.offset.max())
     values = {
         "loglike": loglike,
         "aic": aic,
@@ -313,25 +313,25 @@ def fit_statistics(bound: Bound) -> "pd.Series[float]":
         "bic": bic,
         "mcfadden_r2": 1 - loglike / null,
         "nagelkerke_r2": nagelkerke
-        if fitted.null_deviance > 1e-12 * bound.weight.sum()
+        if fitted.null_deviance > 1e-12 * study.weight.sum()
         else np.nan,
         "d2_rate": Deviances.of(
-            bound.y / exposure, bound.mean / exposure, bound.weight * exposure
+            study.y / exposure, study.mean / exposure, study.weight * exposure
         ).explained(),
-        "rmse": np.sqrt(np.average((bound.y - bound.mean) ** 2, weights=bound.weight)),
-        "log_score": loglike / bound.weight.sum(),
+        "rmse": np.sqrt(np.average((study.y - study.mean) ** 2, weights=study.weight)),
+        "log_score": loglike / study.weight.sum(),
     }
     return pd.Series(values, dtype=float)
 
 
-def autocorrelations(bound: Bound, lags: int | None) -> pd.DataFrame:
+def autocorrelations(study: Study, lags: int | None) -> pd.DataFrame:
     """Return the autocorrelations of the Pearson residuals, with the 95% limits of white noise."""
-    n = len(bound.y)
+    n = len(study.y)
     lags = max(min(10, n // 5), 1) if lags is None else lags
     check_number("lags", lags, 1, max(n - 2, 1), Integral)
-    if (bound.repeats != 1).any():
+    if (study.repeats != 1).any():
         raise ValueError("Autocorrelation needs each row to be one time, so not frequency weights.")
-    values = residuals(bound, "pearson")
+    values = residuals(study, "pearson")
     values -= values.mean()
     with np.errstate(invalid="ignore"):
         found = [values[k:] @ values[:-k] / (values @ values) for k in range(1, lags + 1)]
@@ -339,9 +339,9 @@ def autocorrelations(bound: Bound, lags: int | None) -> pd.DataFrame:
     return pd.DataFrame(table, pd.RangeIndex(1, lags + 1, name="lag"))
 
 
-def autocorrelation_test(bound: Bound, lags: int | None) -> HypothesisTest:
+def autocorrelation_test(study: Study, lags: int | None) -> HypothesisTest:
     """Return Ljung and Box's test of the Pearson residuals."""
-    found, n = autocorrelations(bound, lags)["autocorrelation"], len(bound.y)
+    found, n = autocorrelations(study, lags)["autocorrelation"], len(study.y)
     statistic = float(n * (n + 2) * (found**2 / (n - found.index)).sum(skipna=False))
     return HypothesisTest(
         statistic=statistic,

@@ -30,18 +30,18 @@ class Averager:
     """
 
     def __init__(self, inputs: Inputs, rate: bool, by: int | None = None) -> None:
-        self.bound = bound = inputs.bound
-        weights = {None: bound.weight}
+        self.study = study = inputs.study
+        weights = {None: study.weight}
         if by is not None:
             levels, codes = inputs.levels(by)
-            weights = {level: bound.weight * (codes == k) for k, level in enumerate(levels)}
+            weights = {level: study.weight * (codes == k) for k, level in enumerate(levels)}
         self.shares = {group: weight / weight.sum() for group, weight in weights.items()}
         self._rate = rate
-        self._training = bound.design(bound.X)
+        self._training = study.design(study.X)
 
     def __call__(self, rows: NewRows, factor: Any = 1.0) -> Array:
         """Return a row for each group: the average over altered rows, and then its gradient."""
-        fitted = self.bound.fitted
+        fitted = self.study.fitted
         with np.errstate(over="ignore", invalid="ignore"):
             size = np.exp(rows.offset) if self._rate and rows.offset is not None else None
             beyond = moved_beyond_the_data(fitted, self._training, rows)
@@ -57,7 +57,7 @@ class Averager:
 
     def unknown(self) -> Array:
         """Return the result for a column that has no effect to state."""
-        return np.full((len(self.shares), 1 + len(self.bound.fitted.covariance.matrix)), np.nan)
+        return np.full((len(self.shares), 1 + len(self.study.fitted.covariance.matrix)), np.nan)
 
 
 def _estimates(
@@ -93,15 +93,15 @@ def _effects_of(
     inputs: Inputs, j: int, average: Averager, X: Data, ratio: bool
 ) -> dict[str, Array]:
     """Return one column's effects, by name."""
-    bound, name = inputs.bound, inputs.names[j]
+    study, name = inputs.study, inputs.names[j]
     if j in inputs.tied:
         raise ValueError(inputs.tied[j])
     if not inputs.is_continuous(j):
-        at = {level: average(bound.encode(Z)) for level, Z in inputs.settings(X, j)}
+        at = {level: average(study.encode(Z)) for level, Z in inputs.settings(X, j)}
         base = at.pop(list(at)[inputs.reference(j, list(at))])
         return {f"{name}[{level}]": _compared(each, base, ratio) for level, each in at.items()}
     if inputs.is_indicator(j):
-        low, high = (average(bound.encode(Z)) for _, Z in inputs.settings(X, j, [0, 1]))
+        low, high = (average(study.encode(Z)) for _, Z in inputs.settings(X, j, [0, 1]))
     elif ratio:
         low, high = (average(inputs.shifted(X, j, step)) for step in (0.0, 1.0))
     else:
@@ -119,7 +119,7 @@ def marginal_effects(
     inputs: Inputs, columns: Any, by: Any, confidence: float, rate: bool, ratio: bool, at: Any
 ) -> pd.DataFrame:
     """Average each column's effect on the expected count, over all rows or within groups."""
-    bound, fitted, (fixed, grid) = inputs.bound, inputs.bound.fitted, inputs.grid(at)
+    study, fitted, (fixed, grid) = inputs.study, inputs.study.fitted, inputs.grid(at)
     keys = [columns] if isinstance(columns, str | int | np.integer) else columns
     # A number has an effect at each of its own values, but a level has none.
     stuck = [j for j in fixed if not inputs.is_continuous(j) or inputs.is_indicator(j)]
@@ -134,7 +134,7 @@ def marginal_effects(
     dfs: dict[str, float] = {}
     for j, (values, X) in ((j, each) for j in chosen for each in grid()):
         name = inputs.names[j]
-        bound.say(f"marginal effect of {name}")
+        study.say(f"marginal effect of {name}")
         try:
             effects = _effects_of(inputs, j, average, X, ratio)
             undetermined |= any(np.isnan(each[:, 0]).any() for each in effects.values())
@@ -183,7 +183,7 @@ def adjusted_predictions(
     inputs: Inputs, column: Any, values: Any, by: Any, confidence: float, rate: bool, at: Any
 ) -> pd.DataFrame:
     """Average the expected count over all rows, with some columns set to each value."""
-    bound, fitted, average = inputs.bound, inputs.bound.fitted, Averager(inputs, rate)
+    study, fitted, average = inputs.study, inputs.study.fitted, Averager(inputs, rate)
     column, by = (by, None) if column is None else (column, by)
     settings = dict(check_at(at))
     varied = [inputs.find(key, "at") for key in settings]
@@ -197,10 +197,10 @@ def adjusted_predictions(
     keys, results = [], []
     for key, X in inputs.grid(settings)[1]():
         keys.append(key)
-        rows = bound.encode(X)
+        rows = study.encode(X)
         results.append(average(rows))
         if not np.isnan(results[-1][0, 0]):
-            check_range(fitted, bound.table(X), rows)
+            check_range(fitted, study.table(X), rows)
     index = _index(keys, [inputs.names[j] for j in varied]) if varied else pd.Index(["all rows"])
     mean, error, reach = _estimates(fitted, results, confidence, fitted.df_of(slice(None)))
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):

@@ -18,8 +18,8 @@ from .._inference.results import check_at
 from .._records import cached_property
 from .._reporting.tables import part_terms
 from .._typing import Array, Data, Indices, Mask
-from .binding import Bound
 from .derived import derived_columns
+from .study import Study
 
 _MOST_VALUES = 50
 
@@ -40,10 +40,10 @@ class _ReadOnDemand(list[Any]):
 class Inputs:
     """The columns of the user's X, and the terms that each one reaches."""
 
-    def __init__(self, bound: Bound) -> None:
-        self.bound = bound
-        X, schema = bound.X, bound.fitted.schema
-        self._has_formula = schema.by_name or bound.fitted.model.theta_has_terms
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        X, schema = study.X, study.fitted.schema
+        self._has_formula = schema.by_name or study.fitted.model.theta_has_terms
         if self._has_formula and is_frame(X):  # X may have columns that cannot be read.
             self.table = Table(*header_of(X), X.shape[0], columns=_ReadOnDemand(X))
         else:
@@ -53,22 +53,22 @@ class Inputs:
     @cached_property
     def slots(self) -> dict[int, list[int]]:
         """The slots that depend on each column, for the columns that have any."""
-        bound, schema = self.bound, self.bound.fitted.schema
-        if not bound.chain.transforms:
+        study, schema = self.study, self.study.fitted.schema
+        if not study.wrapping.transforms:
             found: dict[int, list[int]] = {}
             for term in schema.every_term:
                 for name in term.sources if term.slots else ():
                     found.setdefault(self._position(name), []).extend(term.slots)
             return {j: sorted(set(found[j])) for j in sorted(found)}
-        every = dict.fromkeys(slot for part in bound.fitted.parts for slot in part.terms.tolist())
+        every = dict.fromkeys(slot for part in study.fitted.parts for slot in part.terms.tolist())
         # Steps do not say which columns they use, but shuffling a column shows it.
         rng, found = np.random.default_rng(0), {}
-        probe, order = rng.uniform(1, 2, len(bound.y)), rng.permutation(len(bound.y))
+        probe, order = rng.uniform(1, 2, len(study.y)), rng.permutation(len(study.y))
         rolled = np.empty_like(order)
         rolled[order] = np.roll(order, 1)
-        before = bound.encode(bound.X).design.load().tdot(probe)
+        before = study.encode(study.X).design.load().tdot(probe)
         for j in range(len(self.names)):
-            after = bound.encode(with_rows_of(bound.X, j, rolled)).design.load().tdot(probe)
+            after = study.encode(with_rows_of(study.X, j, rolled)).design.load().tdot(probe)
             moved = ~np.isclose(after, before, rtol=1e-13, atol=0)
             if slots := [slot for slot in every if moved[slot]]:
                 found[j] = slots
@@ -76,18 +76,18 @@ class Inputs:
 
     def _position(self, name: str) -> int:
         """Return where a column of the model is in X, which may have an exposure besides."""
-        if self.table.named and self.bound.fitted.schema.header.named:
+        if self.table.named and self.study.fitted.schema.header.named:
             return self.names.index(name)
         taken = [
-            j for step in self.bound.chain.steps for j in (*step._roles.values(), *step._hidden)
+            j for step in self.study.wrapping.steps for j in (*step._roles.values(), *step._hidden)
         ]
         others = [j for j in range(len(self.names)) if j not in taken]
-        inner = self.bound.chain.inner(self.bound.X)[0]
-        return others[self.bound.fitted.schema.names_of(inner).index(name)]
+        inner = self.study.wrapping.inner(self.study.X)[0]
+        return others[self.study.fitted.schema.names_of(inner).index(name)]
 
     def _droppable_terms(self) -> dict[str, list[list[int]]]:
         """Return each term that no other contains, as its slots in each linear predictor."""
-        fitted = self.bound.fitted
+        fitted = self.study.fitted
         parts = range(len(fitted.linear_parts))
         found: dict[Any, tuple[str, list[list[int]]]] = {}
         contained = set()
@@ -108,7 +108,7 @@ class Inputs:
         That is each term of a formula that no other contains. Otherwise it is each column of X,
         but where steps mix columns it is each of the columns that they make.
         """
-        fitted = self.bound.fitted
+        fitted = self.study.fitted
         parts = range(len(fitted.linear_parts))
         if self._has_formula:
             return self._droppable_terms()
@@ -136,7 +136,7 @@ class Inputs:
         """Return a small change for each row: smaller near zero, if a step may take logs."""
         column = self.table.column(j).astype(float)
         size = np.full(len(column), np.nanstd(column) or 1.0)
-        if (self.bound.chain.transforms or self._has_formula) and np.nanmin(
+        if (self.study.wrapping.transforms or self._has_formula) and np.nanmin(
             column
         ) >= 0 < np.nanmax(column):
             size = np.fmin(size, np.maximum(column, column[column > 0].min()))
@@ -145,13 +145,13 @@ class Inputs:
     def shifted(self, X: Data, j: int, by: Any) -> NewRows:
         """Encode a copy of X with something added to one column."""
         values = read_column(X, j).astype(float) + by
-        return self.bound.encode(with_column(X, j, values))
+        return self.study.encode(with_column(X, j, values))
 
     @cached_property
     def tied(self) -> dict[int, str]:
         """The columns that cannot be varied on their own, each with the reason."""
         found = derived_columns(self.table, list(self.slots))
-        if self.bound.chain.transforms:
+        if self.study.wrapping.transforms:
             unstable = self._unstable_slots()
             for j in (j for j, slots in self.slots.items() if unstable[slots].any()):
                 found[j] = (
@@ -163,14 +163,14 @@ class Inputs:
 
     def _unstable_slots(self) -> Mask:
         """Mark the slots whose value in a row depends on which rows are transformed with it."""
-        bound, rng = self.bound, np.random.default_rng(0)
-        whole, n_rows = bound.design(bound.X), len(bound.y)
+        study, rng = self.study, np.random.default_rng(0)
+        whole, n_rows = study.design(study.X), len(study.y)
         unstable = np.zeros(whole.layout.n_slots, bool)
         for size in (1, 2, 3, min(n_rows // 2, 2_000)):
             rows = np.sort(rng.permutation(n_rows)[: max(size, 1)])
             try:
                 with np.errstate(all="ignore"):
-                    alone = bound.design(select(bound.X, rows)).load().to_sparse()
+                    alone = study.design(select(study.X, rows)).load().to_sparse()
             except (ValueError, KeyError, IndexError):  # The step cannot work on so few rows.
                 continue
             within = whole.take(rows).load().to_sparse()
@@ -186,13 +186,13 @@ class Inputs:
         """Tell whether a column is a quantity, rather than levels or numbers that a step bins."""
         if isinstance(self.table.column(j), Coded):
             return False
-        if not self.bound.chain.transforms:
+        if not self.study.wrapping.transforms:
             return not (self._has_formula and self._known_levels(j))
-        probe = np.random.default_rng(0).uniform(1, 2, self.bound.rows.layout.n_slots)
+        probe = np.random.default_rng(0).uniform(1, 2, self.study.rows.layout.n_slots)
         probe[np.setdiff1d(np.arange(len(probe)), self.slots[j])] = 0.0
         try:
             a, b, c = (
-                self.shifted(self.bound.X, j, k * self._step(j)).design.load().dot(probe)
+                self.shifted(self.study.X, j, k * self._step(j)).design.load().dot(probe)
                 for k in range(3)
             )
         except ValueError:  # An encoder that knows only the training values.
@@ -201,7 +201,7 @@ class Inputs:
 
     def _known_levels(self, j: int) -> list[Any]:
         """Return the model's levels for the column of the same name, if it has any."""
-        factor = self.bound.fitted.schema.factor_of(self.names[j])
+        factor = self.study.fitted.schema.factor_of(self.names[j])
         return [] if factor is None else factor.levels
 
     def levels(self, j: int) -> tuple[list[Any], Indices]:
@@ -226,7 +226,7 @@ class Inputs:
 
     def reference(self, j: int, levels: list[Any]) -> int:
         """Return the position of the level that the others are compared with."""
-        factor = self.bound.fitted.schema.factor_of(self.names[j])
+        factor = self.study.fitted.schema.factor_of(self.names[j])
         return factor.reference if factor is not None and factor.levels == levels else 0
 
     def default_values(self, j: int) -> Any:
@@ -239,7 +239,7 @@ class Inputs:
 
     def settings(self, X: Data, j: int, values: Any = None) -> Iterator[tuple[Any, Data]]:
         """Yield values of a column, each with a copy of X that has it in every row."""
-        column, n_rows = self.table.column(j), len(self.bound.y)
+        column, n_rows = self.table.column(j), len(self.study.y)
         values = self.default_values(j) if values is None else values
         as_levels = isinstance(column, Coded) or (self._has_formula and self._known_levels(j))
         # A step that bins numbers may still be given others, but an encoder needs its own type.
@@ -267,11 +267,11 @@ class Inputs:
             for value, changed in self.settings(X, columns[0], fixed[columns[0]]):
                 yield from (((value, *key), Z) for key, Z in combinations(changed, columns[1:]))
 
-        return list(fixed), partial(combinations, self.bound.X, list(fixed))
+        return list(fixed), partial(combinations, self.study.X, list(fixed))
 
     def slope(self, X: Data, j: int) -> list[tuple[NewRows, Array]]:
         """Return the rows and the factors of a central difference in a column."""
-        schema, step, name = self.bound.fitted.schema, self._step(j), self.names[j]
+        schema, step, name = self.study.fitted.schema, self._step(j), self.names[j]
         if not schema.has_slope(name):
             raise ValueError(
                 f"The formula jumps as {name!r} changes, so it has no slope. Use ratio=True for "

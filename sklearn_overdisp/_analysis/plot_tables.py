@@ -7,11 +7,11 @@ import pandas as pd
 from scipy.special import ndtri
 
 from .._families.poisson import Poisson
-from .._inference.distributions import distribution
+from .._inference.new_counts import distribution
 from .._inference.results import noted
 from .._typing import Array, Indices
-from .binding import Bound
 from .diagnostics import residuals
+from .study import Study
 
 
 def _equal_bins(x: Array, count: int) -> Indices:
@@ -44,74 +44,74 @@ def _smooth(x: Array, y: Array, weight: Array) -> Array:
     return np.interp(x, at, kernel @ means - slope * centre[:, 0])
 
 
-def residual_table(bound: Bound, kind: str, random_state: Any) -> pd.DataFrame:
+def residual_table(study: Study, kind: str, random_state: Any) -> pd.DataFrame:
     """Return residuals and squared Pearson residuals, each with a smoother over the log mean."""
-    values, squares = residuals(bound, kind, random_state), residuals(bound, "pearson") ** 2
-    at = bound.finite & (bound.mean > 1e-10 * bound.mean.mean())
+    values, squares = residuals(study, kind, random_state), residuals(study, "pearson") ** 2
+    at = study.finite & (study.mean > 1e-10 * study.mean.mean())
     smooths = np.full((2, len(at)), np.nan)
     for row, each in zip(smooths, (values, squares), strict=True):
-        row[at] = _smooth(np.log(bound.mean[at]), each[at], bound.repeats[at])
+        row[at] = _smooth(np.log(study.mean[at]), each[at], study.repeats[at])
     columns = {
-        "observed": bound.y,
-        "fitted": bound.mean,
+        "observed": study.y,
+        "fitted": study.mean,
         "residual": values,
         "smooth": smooths[0],
         "squared_pearson": squares,
         "squared_smooth": np.maximum(smooths[1], 0.0),
     }
-    return bound.by_row(columns)
+    return study.by_row(columns)
 
 
-def default_residual(bound: Bound) -> str:
+def default_residual(study: Study) -> str:
     """Return the kind of residual that is nearest to normal under the model."""
-    return "deviance" if bound.fitted.is_quasi or (bound.y % 1).any() else "quantile"
+    return "deviance" if study.fitted.is_quasi or (study.y % 1).any() else "quantile"
 
 
-def qq_table(bound: Bound, kind: str, random_state: Any) -> pd.DataFrame:
+def qq_table(study: Study, kind: str, random_state: Any) -> pd.DataFrame:
     """Return the sorted residuals beside the normal quantiles."""
-    values = residuals(bound, kind, random_state)[bound.finite]
-    if kind != "response" and bound.fitted.scale > 0:
-        values = values / np.sqrt(bound.fitted.scale)
+    values = residuals(study, kind, random_state)[study.finite]
+    if kind != "response" and study.fitted.scale > 0:
+        values = values / np.sqrt(study.fitted.scale)
     order = np.argsort(values)
-    repeats = bound.repeats[bound.finite][order]
+    repeats = study.repeats[study.finite][order]
     expected = ndtri((np.cumsum(repeats) - repeats / 2) / repeats.sum())
-    index = (bound.index if bound.kept is None else bound.index[bound.kept])[bound.finite][order]
+    index = (study.index if study.kept is None else study.index[study.kept])[study.finite][order]
     return pd.DataFrame({"theoretical": expected, "residual": values[order]}, index)
 
 
-def variance_table(bound: Bound, n_bins: int | None) -> pd.DataFrame:
+def variance_table(study: Study, n_bins: int | None) -> pd.DataFrame:
     """Return the mean squared residual in bins of the fitted mean, and what three models expect."""
-    fitted, at = bound.fitted, bound.finite
-    mu, repeats = bound.mean[at], bound.repeats[at]
+    fitted, at = study.fitted, study.finite
+    mu, repeats = study.mean[at], study.repeats[at]
     bins = _equal_bins(mu, n_bins or int(np.clip(len(mu) // 25, 3, 20)))
-    dispersion, theta = fitted.dispersion, bound.quadratic_theta
+    dispersion, theta = fitted.dispersion, study.quadratic_theta
     if not isinstance(fitted.specified, Poisson):
-        fit = bound.refit(Poisson())
+        fit = study.refit(Poisson())
         df_resid = fitted.df_resid if fitted.model.is_glm else fitted.n_obs - fit.rank
         dispersion = fit.sums.pearson / df_resid if df_resid > 0 else np.nan
     values = {
         "mean": mu,
-        "variance": (bound.precision * (bound.y - bound.mean) ** 2)[at],
+        "variance": (study.precision * (study.y - study.mean) ** 2)[at],
         "poisson": mu,
         "quasi_poisson": dispersion * mu,
         "negbin": mu * (1 + mu / theta),
     }
     if not fitted.model.is_glm:
-        values["model"] = bound.variance[at]
+        values["model"] = study.variance[at]
     means = {name: _bin_means(bins, each, repeats) for name, each in values.items()}
     table = pd.DataFrame({"n": np.bincount(bins, repeats), **means}).rename_axis("bin")
     return noted(table, f"The dispersion is {dispersion:.4g} and theta is {theta:.4g}.")
 
 
-def rootogram_table(bound: Bound, max_count: int | None) -> pd.DataFrame:
+def rootogram_table(study: Study, max_count: int | None) -> pd.DataFrame:
     """Return the observed and the expected frequency of each count, or of bands of counts."""
-    bound.need_distribution("A rootogram")
-    top = max(int(np.quantile(bound.y, 0.99)), 5) if max_count is None else max_count
+    study.need_distribution("A rootogram")
+    top = max(int(np.quantile(study.y, 0.99)), 5) if max_count is None else max_count
     width = top // 60 + 1 if max_count is None else 1
     lower = np.arange(0, top + width + 1, width)
     upper = np.append(lower[1:] - 1.0, np.inf)
-    observed = np.bincount(np.searchsorted(upper, bound.y), bound.weight, len(upper))
-    etas, weight = list(np.broadcast_arrays(*bound.etas)), bound.weight
+    observed = np.bincount(np.searchsorted(upper, study.y), study.weight, len(upper))
+    etas, weight = list(np.broadcast_arrays(*study.etas)), study.weight
     if len(weight) > 50_000:  # Rows whose predictors agree to 1% have nearly one distribution.
         groups = (
             pd.DataFrame(np.round(100 * np.column_stack(etas)))
@@ -123,7 +123,7 @@ def rootogram_table(bound: Bound, max_count: int | None) -> pd.DataFrame:
             [_bin_means(groups, eta, weight) for eta in etas],
             np.bincount(groups, weight).astype(float),
         )
-    counts = distribution(bound.fitted, etas)
+    counts = distribution(study.fitted, etas)
     above = np.array([weight.sum(), *(weight @ counts.sf(k) for k in upper[:-1]), 0.0])
     table = {"up_to": upper, "observed": observed, "expected": np.maximum(-np.diff(above), 0.0)}
     return pd.DataFrame(table, pd.Index(lower, name="count"))

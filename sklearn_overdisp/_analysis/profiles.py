@@ -19,7 +19,7 @@ from .._optimize.newton import Solution, maximise
 from .._optimize.objective import Objective, Point
 from .._reporting.tables import covariance_name, wald_test
 from .._typing import Array
-from .binding import Bound
+from .study import Study
 
 _COLUMNS = ["df", "deviance", "aic", "statistic", "p_value"]
 _MOST_STRIDES = 300
@@ -30,9 +30,9 @@ _STEEP = 3.0
 class _Profile:
     """The likelihood along one coefficient, with the others refitted."""
 
-    def __init__(self, bound: Bound, objective: Objective, params: Array, cutoff: float) -> None:
+    def __init__(self, study: Study, objective: Objective, params: Array, cutoff: float) -> None:
         self.objective, self.params, self.cutoff = objective, params, cutoff
-        self.control, self.scale = bound.control, bound.fitted.scale
+        self.control, self.scale = study.control, study.fitted.scale
         point = objective(params)
         assert point.information is not None
         self.best, self.information = point.value, point.information.matrix
@@ -127,30 +127,30 @@ class _Profile:
         return params, self.objective.information(params).matrix
 
 
-def profile_limits(bound: Bound, confidence: float) -> Array:
+def profile_limits(study: Study, confidence: float) -> Array:
     """Return the count part's limits by slot, as R's ``confint`` defines them."""
-    fitted, part = bound.fitted, bound.fitted.parts[0]
+    fitted, part = study.fitted, study.fitted.parts[0]
     limits, cutoff = np.full((len(part.coef), 2), np.nan), critical_value(confidence, np.inf)
     if not fitted.scale > 0:
         return limits
-    profile = _Profile(bound, bound.objective, bound.fitted.params, cutoff)
+    profile = _Profile(study, study.objective, study.fitted.params, cutoff)
     finite = part.terms[~part.undefined[part.terms]]
     for number, slot in enumerate(finite, 1):
-        bound.say(f"profiling {fitted.schema.slot_names[slot]} ({number} of {len(finite)})")
+        study.say(f"profiling {fitted.schema.slot_names[slot]} ({number} of {len(finite)})")
         limits[slot] = profile.both(slot)
     diverging = np.flatnonzero(np.isinf(part.limits)).tolist()
     if len(diverging) and fitted.family.has_deviance:
-        basis = judge_rank(bound.rows, part.terms).basis
+        basis = judge_rank(study.rows, part.terms).basis
         objective = Objective(
-            bound.rows, replace(fitted.model, bases=(basis, *fitted.model.bases[1:]))
+            study.rows, replace(fitted.model, bases=(basis, *fitted.model.bases[1:]))
         )
         rest = fitted.params[len(part.params) :]
-        profile = _Profile(bound, objective, np.append(basis.reduce(part.coef), rest), cutoff)
+        profile = _Profile(study, objective, np.append(basis.reduce(part.coef), rest), cutoff)
         direction = np.append(basis.reduce(part.coef - part.basis.expand(part.params)), 0 * rest)
         params, information = profile.retreat(direction)
         there = DenseInformation(information[: profile.n_coef, : profile.n_coef])
         for slot in diverging:
-            bound.say(f"profiling {fitted.schema.slot_names[slot]} (one side)")
+            study.say(f"profiling {fitted.schema.slot_names[slot]} (one side)")
             way, held = -int(np.sign(part.limits[slot])), profile.weights(slot)
             reach = float(held @ there.solve(held)) ** 0.5
             reach = min(reach, abs(float(held @ direction[: len(held)])) / 30)
@@ -159,14 +159,14 @@ def profile_limits(bound: Bound, confidence: float) -> Array:
     return limits
 
 
-def _without(bound: Bound, slots: list[list[int]]) -> tuple[float, int]:
+def _without(study: Study, slots: list[list[int]]) -> tuple[float, int]:
     """Refit without some terms; return the rise in the deviance and the fall in the rank."""
-    fitted, full = bound.fitted, bound.specification
+    fitted, full = study.fitted, study.specification
     terms = [each[~np.isin(each, gone)] for each, gone in zip(full.terms, slots, strict=False)]
     theta = fitted.theta if _holds_theta(fitted) else full.theta
     smaller = replace(Specification.of(full.family, *terms, theta=theta), latent=full.latent)
-    fit = fit_model(smaller, bound.rows, bound.control)
-    rise = 2 * (fitted.loglike - bound.rows.totals.saturated - (fit.integrated or fit.sums).loglike)
+    fit = fit_model(smaller, study.rows, study.control)
+    rise = 2 * (fitted.loglike - study.rows.totals.saturated - (fit.integrated or fit.sums).loglike)
     return max(rise, 0.0), count_estimable(fitted.linear_parts, fitted.boundaries) - fit.rank
 
 
@@ -199,21 +199,21 @@ def _wald_tests(fitted: Fitted, groups: dict[str, list[list[int]]]) -> pd.DataFr
     )
 
 
-def drop1(bound: Bound, groups: dict[str, list[list[int]]]) -> pd.DataFrame:
+def drop1(study: Study, groups: dict[str, list[list[int]]]) -> pd.DataFrame:
     """Test each group of slots by leaving it out."""
-    fitted, robust = bound.fitted, bound.fitted.cov_type != "model"
+    fitted, robust = study.fitted, study.fitted.cov_type != "model"
     if fitted.penalty:
         raise ValueError(fitted.penalty.refusal)
     if fitted.smooths:
         return _wald_tests(fitted, groups)
     if robust:
-        bound.count_family("drop1 under a robust covariance", "use wald_test for the count part")
+        study.count_family("drop1 under a robust covariance", "use wald_test for the count part")
     results, method, reasons = {}, "", []
     for number, (name, slots) in enumerate(groups.items(), 1):
-        bound.say(f"dropping {name} ({number} of {len(groups)})")
+        study.say(f"dropping {name} ({number} of {len(groups)})")
         rise = df = statistic = p_value = np.nan
         try:
-            rise, df = _without(bound, slots)
+            rise, df = _without(study, slots)
             if df and robust and not slots[0]:
                 reasons.append(f"{name} has no test. See theta_table() for its robust errors.")
             elif df and robust:

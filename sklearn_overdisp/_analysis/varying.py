@@ -32,7 +32,7 @@ def _representative(inputs: Inputs, j: int, chances: list[float]) -> list[Any]:
 
 def varying_effects(inputs: Inputs, confidence: float) -> list[Varying]:
     """Describe each column that is in an interaction, or has a curve."""
-    fitted, found = inputs.bound.fitted, []
+    fitted, found = inputs.study.fitted, []
     terms, done = part_terms(fitted), set[int]()
     for name in dict.fromkeys(name for term in terms for name in term.sources):
         own = [term for term in terms if name in term.sources]

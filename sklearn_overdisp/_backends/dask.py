@@ -3,6 +3,7 @@
 Dask is imported only inside the functions here, which run only when X is one of its collections.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from operator import itemgetter
@@ -11,10 +12,10 @@ from typing import Any
 from .._records import record
 from .._typing import Array
 from .design import Layout
-from .rows import Block, MemoryRows, Rows, Totals, add, block_totals, deal, gather
+from .rows import Block, MemoryRows, Rows, Totals, add, block_totals, gather, shuffle_by_cluster
 
 _FAN_IN = 16
-_HAND_ROWS = 250_000
+_SHUFFLED_ROWS = 250_000
 
 
 class Opaque:
@@ -103,12 +104,12 @@ class DaskRows(Rows):
         """Do as `sum` does, after shuffling the rows among the workers by cluster."""
         from dask import bag, delayed
 
-        n_hands = -(-self.n_rows // _HAND_ROWS)
-        dealt = self._tasks(partial(_deal, n_hands))
-        cards = bag.from_delayed([delayed(_cards, pure=False)(each) for each in dealt])
-        hands = cards.groupby(itemgetter(0), shuffle="tasks").to_delayed()
-        play = delayed(Opaque(partial(_play, function)), pure=False)
-        return self._compute([play(each) for each in hands])
+        n_targets = math.ceil(self.n_rows / _SHUFFLED_ROWS)
+        split = self._tasks(partial(_split_by_cluster, n_targets))
+        pieces = bag.from_delayed([delayed(_with_signature, pure=False)(each) for each in split])
+        targets = pieces.groupby(itemgetter(0), shuffle="tasks").to_delayed()
+        apply = delayed(Opaque(partial(_apply_to_targets, function)), pure=False)
+        return self._compute([apply(each) for each in targets])
 
     def thin(self, stride: int) -> "DaskRows":
         """Draw a subsample, which stays with the workers. The same pass finds the totals."""
@@ -127,23 +128,27 @@ class DaskRows(Rows):
         return DaskRows(self.layout, self.n_rows // stride, tasks, total)
 
 
-def _deal(n_hands: int, rows: MemoryRows) -> list[tuple[int, Any]]:
-    return [(k, b.take(at)) for b in rows.blocks for k, at in deal(n_hands, b).items()]
+def _split_by_cluster(n_targets: int, rows: MemoryRows) -> list[tuple[int, Block]]:
+    return [
+        (target, block.take(at))
+        for block in rows.blocks
+        for target, at in shuffle_by_cluster(n_targets, block).items()
+    ]
 
 
-def _cards(dealt: Any) -> list[tuple[int, Any]]:
-    """List a partition's pieces by hand. Its signature travels with them, as a hand of its own."""
-    pieces, signature = dealt or ([], None)
+def _with_signature(split: Any) -> list[tuple[int, Any]]:
+    """List a partition's pieces by target. Its signature travels with them, to a target of -1."""
+    pieces, signature = split or ([], None)
     return [*pieces, (-1, signature)]
 
 
-def _play(function: Callable[[Block], Any], hands: Iterable[tuple[int, list[Any]]]) -> Any:
+def _apply_to_targets(function: Callable[[Block], Any], targets: Iterable[Any]) -> Any:
     result = signature = None
-    for hand, cards in hands:
-        if hand < 0:
-            signature = _add_all(*(each for _, each in cards))
+    for target, pieces in targets:
+        if target < 0:
+            signature = _add_all(*(each for _, each in pieces))
         else:
-            result = add(result, function(gather([(block, slice(None)) for _, block in cards])))
+            result = add(result, function(gather([(block, slice(None)) for _, block in pieces])))
     return result, signature
 
 

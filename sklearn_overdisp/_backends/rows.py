@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .._families.base import Part
-from .._families.counts import MODERATE, Counts
+from .._families.family import Part
+from .._families.response import MODERATE, Counts
 from .._families.special import poisson_saturated
 from .._records import cached_property, record
 from .._typing import Array, Indices, Mask
@@ -245,12 +245,12 @@ class MemoryRows(Rows):
 
     def sum_by_cluster(self, function: Callable[[Block], Any]) -> Any:
         """Do as `sum` does, on blocks that are regrouped so that no cluster is in two."""
-        dealt = self.each(partial(deal, len(self.blocks)))
+        shuffled = self.each(partial(shuffle_by_cluster, len(self.blocks)))
 
-        def work(hands: Sequence[int]) -> Any:
+        def work(targets: Sequence[int]) -> Any:
             picks = (
-                [(b, each[k]) for b, each in zip(self.blocks, dealt, strict=True) if k in each]
-                for k in hands
+                [(b, each[k]) for b, each in zip(self.blocks, shuffled, strict=True) if k in each]
+                for k in targets
             )
             return reduce(add, (function(gather(each)) for each in picks if each), None)
 
@@ -270,12 +270,12 @@ class MemoryRows(Rows):
         return MemoryRows(self.layout, for_each(gather, groups))
 
 
-def deal(n_hands: int, block: Block) -> dict[int, Indices]:
-    """Deal clusters out like cards, and return the rows of each hand that gets any."""
+def shuffle_by_cluster(n_targets: int, block: Block) -> dict[int, Indices]:
+    """Send each cluster to one of some new blocks, and return the rows that go to each."""
     assert block.clusters is not None
-    hands = block.clusters % n_hands
-    order = np.argsort(hands, kind="stable")
-    present, starts = np.unique(hands[order], return_index=True)
+    targets = block.clusters % n_targets
+    order = np.argsort(targets, kind="stable")
+    present, starts = np.unique(targets[order], return_index=True)
     return dict(zip(present.tolist(), np.split(order, starts[1:]), strict=True))
 
 

@@ -21,7 +21,7 @@ from .._inference.scores import unit_deviances
 from .._typing import Array, Data, Indices
 from .._warnings import RankWarning, listing
 from .held_out import (
-    Predictor,
+    Forecaster,
     named_exposure,
     pooled_scores,
     predict_mean,
@@ -70,8 +70,8 @@ def _one_fold(
             model = clone(model).fit(select(X, train), y[train], **given)
         X_test = select(X, test)
         mean = predict_mean(model, X_test, len(test))
-        rows = predict_rows(Predictor.of(model, X_test), mean, y[test])
-        return rows, None if number else Predictor.of(model, X).exposure()
+        rows = predict_rows(Forecaster.of(model, X_test), mean, y[test])
+        return rows, None if number else Forecaster.of(model, X).exposure()
     except Exception as error:
         error.add_note(f"This happened to the model {name!r}, in fold {number + 1}.")
         raise

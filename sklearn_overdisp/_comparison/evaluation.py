@@ -16,7 +16,7 @@ from .._records import cached_property
 from .._typing import Array, Data, Indices
 from .calibration import HeldOutRows, calibration_table, column_values, in_bands
 from .held_out import (
-    Predictor,
+    Forecaster,
     named_exposure,
     pooled_scores,
     predict_mean,
@@ -37,8 +37,8 @@ class Evaluation:
     ) -> None:
         self._groups = groups
         # A copy, since the user may fit the model again before asking for a table.
-        predictor = Predictor.of(model, X)
-        self._predictor = predictor._replace(model=copy(predictor.model))
+        forecaster = Forecaster.of(model, X)
+        self._forecaster = forecaster._replace(model=copy(forecaster.model))
         self._model, self._X, self._y, self._weight, self._exposure = model, X, y, weight, exposure
         self._mean, self._kept = predict_mean(model, X, len(y)), (weight > 0) & (exposure > 0)
         self._rates = self._mean[self._kept] / exposure[self._kept]
@@ -51,7 +51,7 @@ class Evaluation:
 
     @cached_property
     def _rows(self) -> dict[str, Array]:
-        return predict_rows(self._predictor, self._mean, self._y)
+        return predict_rows(self._forecaster, self._mean, self._y)
 
     def scores(self) -> "pd.Series[float]":
         """Return the scores of `cross_compare`, and the Gini index.
@@ -102,11 +102,11 @@ class Evaluation:
 
     def _held_out(self) -> HeldOutRows:
         """Gather what calibration needs of the rows that have weight and exposure."""
-        (model, X, _), kept = self._predictor, self._kept
+        (model, X, _), kept = self._forecaster, self._kept
         y, mean, exposure, weight = (
             each[kept] for each in (self._y, self._mean, self._exposure, self._weight)
         )
-        kind, random_effects = self._predictor.weight_kind, None
+        kind, random_effects = self._forecaster.weight_kind, None
         if kind == "exposure":  # y holds rates, and the events are what varies as a count does.
             y, mean, exposure, weight = y * weight, mean * weight, weight, np.ones(len(y))
         if isinstance(model, CountModel) and (effects := model._fitted().groups) is not None:
@@ -152,14 +152,14 @@ class Evaluation:
             With each bin's ``lower`` and ``upper`` end, and its ``density``.
         """
         check_number("n_bins", n_bins, 1, np.inf, Integral)
-        distribution, y = self._predictor.distribution(), self._y
+        distribution, y = self._forecaster.distribution(), self._y
         if (y % 1).any():
             raise ValueError("The PIT needs whole counts, and y has fractions.")
         if not isinstance(random_state, np.random.Generator):
             random_state = check_random_state(random_state)
         below, own = distribution.cdf(y - 1), distribution.pmf(y)
         weight, edges = self._weight * self._kept, np.linspace(0, 1, n_bins + 1)
-        if self._predictor.weight_kind == "frequency":
+        if self._forecaster.weight_kind == "frequency":
             # A row's repeats spread evenly over its count's probability, not to one random place.
             inner = [
                 weight @ np.clip((edge - below) / (own + 1e-300), 0, 1) for edge in edges[1:-1]
@@ -208,7 +208,7 @@ def evaluate(
     """
     X = as_matrix(X)
     y, weight = read_outcomes(X, y, sample_weight)
-    sizes = Predictor.of(model, X).exposure() if exposure is None else named_exposure(X, exposure)
+    sizes = Forecaster.of(model, X).exposure() if exposure is None else named_exposure(X, exposure)
     sizes = np.ones(len(y)) if sizes is None else sizes
     codes = None if groups is None else pd.factorize(read_groups(X, groups))[0]
     return Evaluation(model, X, y, weight, sizes, codes)

@@ -19,7 +19,7 @@ from .._warnings import counted
 COVERAGE = 0.95
 
 
-class Predictor(NamedTuple):
+class Forecaster(NamedTuple):
     """The model inside whatever wraps it, with the input and keywords that reach it."""
 
     model: Any
@@ -27,7 +27,7 @@ class Predictor(NamedTuple):
     keywords: dict[str, Data]
 
     @staticmethod
-    def of(model: Any, X: Data) -> "Predictor":
+    def of(model: Any, X: Data) -> "Forecaster":
         """Pass X through the pipelines, searches and exposure wrappers around a model."""
         found = unwrap(model)
         inner, vectors = found.inner(X)
@@ -38,7 +38,7 @@ class Predictor(NamedTuple):
         )
         if vectors and not knows_offsets:
             vectors = {"exposure": total_exposure(vectors, np.shape(X)[0])}
-        return Predictor(found.model, inner, vectors)
+        return Forecaster(found.model, inner, vectors)
 
     @property
     def has_distribution(self) -> bool:
@@ -111,15 +111,15 @@ def predict_mean(model: Any, X: Data, n_rows: int) -> Array:
     return mean
 
 
-def predict_rows(predictor: Predictor, mean: Array, y: Array) -> dict[str, Array]:
+def predict_rows(forecaster: Forecaster, mean: Array, y: Array) -> dict[str, Array]:
     """Return each row's mean; and with a distribution, what its count scores under that."""
     rows = dict.fromkeys(["log_score", "crps", "coverage"], np.full(len(y), np.nan)) | {
         "mean": mean
     }
-    if predictor.has_distribution and not (y % 1).any():
-        distribution = predictor.distribution()
-        ends = predictor.model.predict_interval(
-            predictor.X, "count", COVERAGE, **predictor.keywords
+    if forecaster.has_distribution and not (y % 1).any():
+        distribution = forecaster.distribution()
+        ends = forecaster.model.predict_interval(
+            forecaster.X, "count", COVERAGE, **forecaster.keywords
         ).T
         if np.isnan(ends).any():  # Where the mean has no error, the estimates stand as they are.
             ends = np.where(np.isnan(ends), distribution.interval(COVERAGE), ends)

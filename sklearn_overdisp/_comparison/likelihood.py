@@ -16,7 +16,7 @@ from .._families.poisson import Poisson
 from .._inference.conclude import same_moments
 from .._inference.fitted import Fitted
 from .._inference.results import HypothesisTest, chi2_or_f, noted
-from .._reporting.latent import smooth_table, variance_components
+from .._reporting.latent_tables import smooth_table, variance_components
 from .._reporting.summary import criteria, title
 from .._reporting.tables import part_terms, ratio_table
 from .._terms.numeric import NumericTerm
@@ -202,9 +202,9 @@ def _check_nested(small: Fitted, large: Fitted) -> None:
             "The models are not nested: the smaller has random effects, or correlations of them, "
             "that the larger lacks."
         )
-    if any(part.steadied for part in (*small.parts, *large.parts)):
+    if any(part.regularised for part in (*small.parts, *large.parts)):
         raise ValueError(
-            "A likelihood-ratio test needs maxima, and one of these fits was steadied."
+            "A likelihood-ratio test needs maxima, and one of these fits was regularised."
         )
     if not (small.converged and large.converged):
         raise ValueError("A likelihood-ratio test needs fits that converged.")

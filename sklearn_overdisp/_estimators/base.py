@@ -16,11 +16,11 @@ from .._data.headers import Header
 from .._data.scan import CLUSTER_ROLES, Chunk
 from .._data.sources import Amend, MemorySource, Source
 from .._data.weights import WEIGHT_KINDS
-from .._families.base import Family
+from .._families.family import Family
 from .._fitting.driver import fit_model
 from .._fitting.result import Fit
 from .._fitting.specification import Latent, Specification
-from .._inference import distributions, predictions
+from .._inference import new_counts, predictions
 from .._inference.conclude import conclude
 from .._inference.covariance import CLUSTERED, COV_TYPES, term_covariance
 from .._inference.exponent import check_exponents
@@ -457,7 +457,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         """
         check_choice("kind", kind, ("mean", "count"))
         fitted, rows = self._rows(X, {"exposure": exposure, "offset": offset}, kind == "count")
-        interval = distributions.count_interval if kind == "count" else distributions.mean_interval
+        interval = new_counts.count_interval if kind == "count" else new_counts.mean_interval
         return interval(fitted, rows, confidence)
 
     def predict_distribution(self, X: Data, *, exposure: Data = None, offset: Data = None) -> Any:
@@ -474,7 +474,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             With one set of parameters for each row, and ``pmf``, ``cdf``, ``ppf`` and so on.
         """
         fitted, rows = self._rows(X, {"exposure": exposure, "offset": offset}, True)
-        return distributions.distribution(fitted, fitted.etas(rows))
+        return new_counts.distribution(fitted, fitted.etas(rows))
 
     def predict_quantile(
         self, X: Data, quantiles: Any, *, exposure: Data = None, offset: Data = None
@@ -538,7 +538,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         if not isinstance(random_state, np.random.Generator):
             random_state = check_random_state(random_state)
         fitted, rows = self._rows(X, {"exposure": exposure, "offset": offset}, True)
-        draws = distributions.sample(fitted, rows, n_samples or 1, random_state)
+        draws = new_counts.sample(fitted, rows, n_samples or 1, random_state)
         return draws[:, 0] if n_samples is None else draws
 
 

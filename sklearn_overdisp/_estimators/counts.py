@@ -10,7 +10,7 @@ import pandas as pd
 from .._data.columns import is_dask
 from .._data.partitions import DaskSource
 from .._data.sources import Amend, Source
-from .._families.base import Family
+from .._families.family import Family
 from .._families.names import COUNT_FAMILIES
 from .._families.poisson import QuasiPoisson
 from .._inference import dask_predictions

@@ -11,6 +11,7 @@ from .._terms.checker import to_plain
 from .._terms.expressions import Expression
 
 Saved = dict[str, Any]
+_RENAMED = {"flat": "separating_directions", "ties": "alias_directions", "steadied": "regularised"}
 
 
 def _positional(saved: Saved) -> list[str]:
@@ -95,6 +96,9 @@ def from_format_2(saved: Saved) -> Saved:
     state |= {"log_rates": None, "ranges": {}, "last_step": None, "smoothing": []}
     if state.pop("is_quasi"):
         state["family"] = "quasi_poisson"
+    state["parts"] = [
+        {_RENAMED.get(key, key): part[key] for key in part} for part in state["parts"]
+    ]
     if state["groups"]:
         state["groups"] = state["groups"] | {"elimination": None}
         state["groups"]["mode_sensitivity"] = state["groups"].pop("follow")

@@ -8,7 +8,7 @@ import pandas as pd
 from .._inference.fitted import Fitted
 from .._inference.results import HypothesisTest
 from .._reporting import tables
-from .._reporting.latent import random_effects, smooth_table, variance_components
+from .._reporting.latent_tables import random_effects, smooth_table, variance_components
 from .._reporting.pairwise import pairwise_table
 from .._reporting.summary import Summary, summarise
 

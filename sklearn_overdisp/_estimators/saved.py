@@ -26,7 +26,8 @@ df_resid n_obs n_rows n_params weight_kind given round_counts fingerprint event_
 boundaries last_step between_df smooths smoothing log_rates ranges
 """
 _PART = """
-coef terms slots replaced recipes params aliased ties flat limits n_separated level_shares steadied
+coef terms slots replaced recipes params aliased alias_directions separating_directions limits
+n_separated level_shares regularised
 """
 _COVARIANCE = "matrix unknown kind n_clusters fell_back ways one_way_stands_in lags df"
 _GROUPS = "whitenings factors modes mode_sensitivity covariances elimination"

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._backends.rows import Block
-from .._families.base import CountFamily, Family
+from .._families.family import CountFamily, Family
 from .._families.names import COUNT_FAMILIES
 from .._families.zero_modified import Hurdle, ZeroInflated
 from .._inference.fitted import Fitted

@@ -8,8 +8,8 @@ from scipy import stats
 from .._records import record
 from .._typing import Array
 from . import special
-from .base import CountFamily, Etas
 from .distributions import negative_binomial, negbin_cumulants
+from .family import CountFamily, Etas
 
 
 @record

@@ -13,8 +13,8 @@ from scipy.special import logsumexp, softmax
 
 from .._records import record
 from .._typing import Array, Mask
-from .base import LOG_LIMIT, Etas, Family
 from .distributions import CountDistribution
+from .family import LOG_LIMIT, Etas, Family
 
 # The trapezoid rule for a standard normal. It reaches further up, where large means weigh in.
 _NODES = np.arange(-8.0, 12.01, 0.25)

@@ -1,6 +1,6 @@
 """The families by name, as parameters and saved models call them."""
 
-from .base import CountFamily, Family
+from .family import CountFamily, Family
 from .negbin import NegativeBinomial
 from .negbin1 import LinearNegativeBinomial
 from .poisson import Poisson, QuasiPoisson

@@ -6,10 +6,10 @@ import numpy as np
 
 from .._records import record
 from . import special
-from .base import Derivatives, Etas
-from .counts import Counts
+from .family import Derivatives, Etas
 from .gamma_poisson import GammaPoisson
 from .poisson import Poisson
+from .response import Counts
 
 # Below this theta the short form of the deviance loses its digits.
 _SMALL_THETA = 1e-6

@@ -10,11 +10,11 @@ import numpy as np
 from .._records import record
 from .._typing import Array
 from . import special
-from .base import LOG_LIMIT, Derivatives, Etas
-from .counts import Counts
+from .family import LOG_LIMIT, Derivatives, Etas
 from .gamma_poisson import GammaPoisson
 from .negbin import NegativeBinomial
 from .poisson import Poisson
+from .response import Counts
 
 _QUADRATIC = NegativeBinomial()
 

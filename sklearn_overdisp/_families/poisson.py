@@ -7,10 +7,10 @@ import numpy as np
 from .._records import record
 from .._typing import Array
 from . import special
-from .base import MEAN, Derivatives, Etas
-from .counts import Counts
 from .distributions import poisson
+from .family import MEAN, Derivatives, Etas
 from .gamma_poisson import GammaPoisson
+from .response import Counts
 
 
 @record

@@ -6,8 +6,8 @@ import numpy as np
 
 from .._records import record
 from .._typing import Array
-from .base import CountFamily, Derivatives, Etas
-from .counts import Counts
+from .family import CountFamily, Derivatives, Etas
+from .response import Counts
 
 
 def chain_rule(zero: Derivatives, slope: Array, bend: Array) -> Derivatives:

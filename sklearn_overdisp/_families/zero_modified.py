@@ -11,7 +11,8 @@ from scipy.special import expit, log_expit
 
 from .._records import cached_property, record
 from .._typing import Array, Mask
-from .base import (
+from .distributions import zero_modified
+from .family import (
     CERTAIN,
     LOG_LIMIT,
     MEAN,
@@ -23,8 +24,7 @@ from .base import (
     Part,
     Start,
 )
-from .counts import Counts
-from .distributions import zero_modified
+from .response import Counts
 from .truncated import Truncated, chain_rule
 
 # A logit this high rules out any event.
@@ -187,7 +187,7 @@ class ZeroInflated(ZeroModified):
             return ""
         return "no excess zeros" if everywhere else "no excess zeros in some rows"
 
-    def overreach(self, edge: Edge) -> float:
+    def extrapolation(self, edge: Edge) -> float:
         """Judge how surely new rows at the edge of the data would be called excess zeros."""
         # A skewed column gives high logits too, but then many rows in doubt hold the slope.
         allowance = min(max(edge.overlap / _AMPLE_OVERLAP, 1.0), 3.0)
@@ -262,6 +262,6 @@ class Hurdle(ZeroModified):
         # As its mean falls, a truncated count ends as a sure 1 or a logarithmic series.
         return y > 0, -1.0 * ((y > 0) & (self.log_mean_slopes(etas)[0] < CERTAIN))
 
-    def overreach(self, edge: Edge) -> float:
+    def extrapolation(self, edge: Edge) -> float:
         """Judge the count part, which the zeros do nothing to hold down."""
         return edge.tail / _STEEP_LOG_MEAN

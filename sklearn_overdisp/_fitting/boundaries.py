@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends.rows import Block, Rows, Span
-from .._families.base import Part
+from .._families.family import Part
 from .._optimize.basis import Basis
 from .._optimize.model import Model
 from .._optimize.objective import Objective
@@ -23,7 +23,7 @@ from .separation import FAR, find_cone
 class Divergence(NamedTuple):
     """What diverges in one linear predictor."""
 
-    flat: Array
+    separating_directions: Array
     """Columns of coefficients that change only the rows that the fit is certain of."""
     limits: Array
     """As in `Estimates`."""
@@ -106,7 +106,13 @@ def _everywhere(
     """Describe a predictor that goes one way in every row. Its intercept alone can do that."""
     offsets, n_slots = rows.totals.offsets, rows.layout.n_slots
     against = max(-side * offsets.low, -side * offsets.high, 0.0) * part.exposed
-    coef, limits, flat = np.zeros(n_slots), np.zeros(n_slots), np.zeros((n_slots, len(open_slots)))
+    coef, limits, separating_directions = (
+        np.zeros(n_slots),
+        np.zeros(n_slots),
+        np.zeros((n_slots, len(open_slots))),
+    )
     coef[0], limits[0] = side * (2 * FAR + against), side * np.inf
-    flat[open_slots, np.arange(len(open_slots))] = 1.0
-    return Divergence(flat, limits, n_rows, side, np.empty((len(basis), 0)), basis.reduce(coef))
+    separating_directions[open_slots, np.arange(len(open_slots))] = 1.0
+    return Divergence(
+        separating_directions, limits, n_rows, side, np.empty((len(basis), 0)), basis.reduce(coef)
+    )

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from .._backends.rows import Block, Rows
-from .._families.base import CountFamily
+from .._families.family import CountFamily
 from .._optimize.cholesky import has_weak_pivot
 from .._optimize.convergence import Control, prediction_held
 from .._optimize.model import Model
@@ -16,7 +16,7 @@ from .latent import fit_latent
 from .maximum import find_maximum, set_up
 from .rank import judge_rank
 from .result import Fit, describe
-from .specification import Earlier, Specification
+from .specification import Specification, WarmStart
 from .working_set import fit_working_sets, is_wide
 
 # A pivot below this share of its diagonal entry has lost too many digits.
@@ -24,7 +24,7 @@ _WEAK_PIVOT = 1e-9
 
 
 def fit_model(
-    specification: Specification, rows: Rows, control: Control, earlier: Earlier | None = None
+    specification: Specification, rows: Rows, control: Control, earlier: WarmStart | None = None
 ) -> Fit:
     """Fit a model, from an earlier fit if there is one."""
     if specification.latent:

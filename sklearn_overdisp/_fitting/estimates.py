@@ -24,16 +24,16 @@ class Estimates:
     """The estimates in the basis that the last three fields define."""
     aliased: Indices
     """The slots of the terms that earlier ones determine."""
-    ties: Array
+    alias_directions: Array
     """For each of those, a column of coefficients that changes none of the training rows."""
-    flat: Array
+    separating_directions: Array
     """Columns of coefficients that change only the separated rows."""
     limits: Array
     """For each slot: infinite or NaN if its coefficient diverges, and otherwise 0."""
     n_separated: int = 0
     level_shares: Array = field(default_factory=lambda: np.empty(0))
     """If unseen levels are averaged: each level's share of that average, by slot."""
-    steadied: bool = False
+    regularised: bool = False
     """Whether a weak penalty was added, because the data do not determine these terms."""
 
     @staticmethod
@@ -42,8 +42,10 @@ class Estimates:
         coef = basis.expand(params)
         state = basis.slots, basis.replaced, basis.recipes, params
         none = np.empty((len(coef), 0))
-        aliased, ties = (terms[:0], none) if dropped is None else (dropped.dropped, dropped.null)
-        return Estimates(coef, terms, *state, aliased, ties, none, np.zeros(len(coef)))
+        aliased, alias_directions = (
+            (terms[:0], none) if dropped is None else (dropped.dropped, dropped.null)
+        )
+        return Estimates(coef, terms, *state, aliased, alias_directions, none, np.zeros(len(coef)))
 
     @cached_property
     def basis(self) -> Basis:
@@ -62,12 +64,12 @@ class Estimates:
         """The number of terms that earlier ones do not determine."""
         return len(self.terms) - len(self.aliased)
 
-    def diverging(self, flat: Array, limits: Array, n_rows: int) -> "Estimates":
+    def diverging(self, separating_directions: Array, limits: Array, n_rows: int) -> "Estimates":
         """Add some directions that the data do not fix, with the limits that are known."""
-        limits = np.where(flat.any(axis=1) & (limits == 0), np.nan, limits)
+        limits = np.where(separating_directions.any(axis=1) & (limits == 0), np.nan, limits)
         return replace(
             self,
-            flat=np.hstack([self.flat, flat]),
+            separating_directions=np.hstack([self.separating_directions, separating_directions]),
             limits=np.where(self.limits != 0, self.limits, limits),
             n_separated=self.n_separated + n_rows,
         )

@@ -26,8 +26,8 @@ from scipy import sparse
 
 from .._backends.design import Design, sum_by
 from .._backends.rows import Block, MemoryRows, add, for_each
-from .._families.base import Derivatives
-from .._families.counts import Counts
+from .._families.family import Derivatives
+from .._families.response import Counts
 from .._optimize.grouped import GroupedInformation, Pattern
 from .._optimize.information import BorderedInformation
 from .._optimize.line_search import line_search

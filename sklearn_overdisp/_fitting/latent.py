@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from .._backends.rows import Block, MemoryRows, Rows, Span, add
-from .._families.base import CountFamily
+from .._families.family import CountFamily
 from .._optimize.convergence import Control, Status
 from .._optimize.information import DenseInformation
 from .._optimize.newton import Solution, solution_at
@@ -30,7 +30,7 @@ from .outer import (
 from .peaks import evidence, peak_kind
 from .result import Fit, Integrated, describe
 from .separation import FAR
-from .specification import Earlier, Latent, Specification
+from .specification import Latent, Specification, WarmStart
 from .support import Support
 from .theta_limits import ceiling, follow_theta
 from .theta_profile import climb_from
@@ -69,7 +69,7 @@ def _fit_fixed(fixed: Objective, support: Support, control: Control) -> tuple[So
     return first, np.append(first.coef, math.log(np.clip(1.5 * first.theta, 0.1, _HIGHEST_START)))
 
 
-def _resume(laplace: Laplace, earlier: Earlier, control: Control) -> OuterSolution | None:
+def _resume(laplace: Laplace, earlier: WarmStart, control: Control) -> OuterSolution | None:
     """Climb from an earlier fit. A variance of 0 has no gradient, so it starts a little above."""
     params, theta = earlier.restated(laplace.model)
     if laplace.model.constant_theta:
@@ -326,7 +326,7 @@ def _group_fields(climb: OuterSolution, inner: InnerInformation) -> dict[str, An
 
 
 def fit_latent(
-    specification: Specification, rows: Rows, control: Control, earlier: Earlier | None
+    specification: Specification, rows: Rows, control: Control, earlier: WarmStart | None
 ) -> Fit:
     """Fit a model that has random effects or smooths."""
     fixed, support, objective = _set_up(specification, rows)

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._backends.design import sum_by
 from .._backends.rows import Block, add
-from .._families.counts import Counts
+from .._families.response import Counts
 from .._optimize.convergence import Control, Status
 from .._optimize.directions import Secants, Step
 from .._optimize.information import DenseInformation

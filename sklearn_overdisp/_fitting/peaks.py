@@ -1,4 +1,4 @@
-"""Choose among the peaks of a two-part likelihood the highest that is not a freak.
+"""Choose among the peaks of a two-part likelihood the highest that is not spurious.
 
 Some plane always cuts a few zeros off the edge of the data, and a zero part that calls them certain
 gains likelihood by chance alone. Likewise a hurdle's count part can rest on a handful of counts
@@ -6,6 +6,7 @@ above 1. Such peaks predict absurdly, so they are kept only on overwhelming evid
 """
 
 from dataclasses import replace
+from enum import IntEnum
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -14,14 +15,14 @@ import numpy as np
 from scipy.special import chdtri, expit
 
 from .._backends.rows import Block, Rows, Span
-from .._families.base import Edge
+from .._families.family import Edge
 from .._optimize.basis import Basis
 from .._optimize.convergence import Control, Status
 from .._optimize.information import DenseInformation
 from .._optimize.model import Model
 from .._optimize.newton import Solution, solution_at
 from .._optimize.objective import Objective
-from .._optimize.penalties import ElasticNet, Steadying
+from .._optimize.penalties import ElasticNet, Regularisation
 from .._typing import Array
 from .separation import FAR
 from .starts import ROUGH, second_moments, starting_points
@@ -30,13 +31,13 @@ from .theta_profile import search_theta
 
 # How many of the highest linear predictors make up the tail.
 _TAIL_ROWS = 10
-# A fit that overreaches by this much is on its way to infinity.
+# A fit whose extrapolation scores this much is on its way to infinity.
 _DIVERGING = 5.0
 # So is a climb that takes this many steps.
 _ENDLESS = 300
 # A mean this far above the largest count, on the log scale, is absurd.
 _TOO_HIGH = float(np.log(10))
-# A steadied fit is to overreach by no more than this.
+# A regularised fit's extrapolation is to score no more than this.
 _CALM = 0.6
 # The precisions of the priors that are tried, on the spread of a linear predictor.
 _STRENGTHS = 0.04 * 4.0 ** np.arange(8)
@@ -56,7 +57,7 @@ def _extremes(model: Model, params: Array, repeated: bool, block: Block) -> tupl
     return highest.tolist(), Span.of(model.family.log_mean(etas)), near_zero
 
 
-def _overreach(fit: Solution, control: Control) -> tuple[float, float]:
+def _extrapolation(fit: Solution, control: Control) -> tuple[float, float]:
     """Say how wildly a fit predicts, for new rows and for its own. Above 1 is too wildly."""
     rows, model = fit.objective.rows, fit.objective.model
     highest, means, near_zero = rows.sum(partial(_extremes, model, fit.params, control.repeated))
@@ -64,13 +65,27 @@ def _overreach(fit: Solution, control: Control) -> tuple[float, float]:
     highest = sorted(highest)[-min(_TAIL_ROWS, int(n_obs // 4) + 1) :]
     overlap = near_zero / max(len(model.bases[_fragile_part(model)]), 1)
     edge = Edge(highest[-1], highest[-1] - highest[0], overlap)
-    return model.family.overreach(edge), (means.high - np.log(rows.totals.counts.high)) / _TOO_HIGH
+    return model.family.extrapolation(edge), (
+        means.high - np.log(rows.totals.counts.high)
+    ) / _TOO_HIGH
 
 
-def peak_kind(fit: Solution, control: Control) -> int:
-    """Return 0 for a regular peak, 1 for a steep one, and 2 for one that diverges or is absurd."""
-    new, own = _overreach(fit, control)
-    return 2 if own > 1 or new > _DIVERGING or fit.n_iter >= _ENDLESS else int(new > 1)
+class PeakKind(IntEnum):
+    """How far a peak can be trusted, from most to least."""
+
+    REGULAR = 0
+    STEEP = 1
+    """It would predict wildly for new rows at the edge of the data."""
+    ABSURD = 2
+    """It diverges, or predicts wildly even for its own rows."""
+
+
+def peak_kind(fit: Solution, control: Control) -> PeakKind:
+    """Judge a peak by its predictions."""
+    new, own = _extrapolation(fit, control)
+    if own > 1 or new > _DIVERGING or fit.n_iter >= _ENDLESS:
+        return PeakKind.ABSURD
+    return PeakKind.STEEP if new > 1 else PeakKind.REGULAR
 
 
 def _row_worth(rows: Rows, control: Control) -> float:
@@ -150,7 +165,7 @@ def _variance_form(rows: Rows, basis: Basis) -> Array:
     return moments - np.outer(moments[0], moments[0]) if 0 in basis.slots else moments
 
 
-def _steadied(objective: Objective, control: Control, floor: float) -> Solution | None:
+def _regularised(objective: Objective, control: Control, floor: float) -> Solution | None:
     """Penalise the fragile part's variance over the rows, as weakly as will calm the fit.
 
     The count part joins it if the means stay absurd. Returns None if no fit is calm enough while
@@ -163,14 +178,17 @@ def _steadied(objective: Objective, control: Control, floor: float) -> Solution 
     starts = first
     for strength in _STRENGTHS * _row_worth(rows, control) / rows.totals.weight:
         held = replace(
-            objective, shrinkage=Steadying(base, {k: strength * forms[k] for k in forms})
+            objective, shrinkage=Regularisation(base, {k: strength * forms[k] for k in forms})
         )
         fit = max(
             (nearest_peak(held, *each, control) for each in starts), key=lambda each: each.value
         )
         if replace(fit.objective, shrinkage=base)(fit.params, second=False).value < floor:
             break
-        starts, (new, own) = [(fit.coef, min(max(fit.theta, 0.01), 1e3))], _overreach(fit, control)
+        starts, (new, own) = (
+            [(fit.coef, min(max(fit.theta, 0.01), 1e3))],
+            _extrapolation(fit, control),
+        )
         found = fit if max(new, own) <= 1 and fit.converged else found
         if found is fit and max(new, own) <= _CALM:
             break
@@ -182,9 +200,9 @@ def _steadied(objective: Objective, control: Control, floor: float) -> Solution 
 def search_peaks(
     objective: Objective, sample: Rows | None, control: Control, start: tuple[Array, float] | None
 ) -> Solution:
-    """Return the highest regular peak or boundary, a steadied fit, or a well-attested freak."""
+    """Return the highest regular peak or boundary, unless another has overwhelming evidence."""
     control, tie = replace(control, reuse=False), 1e-6 * objective.rows.totals.unit
-    best: dict[int, Solution] = {}  # The highest of each kind.
+    best: dict[PeakKind, Solution] = {}  # The highest of each kind.
     for peak in _peaks(objective, sample, control, start):
         kind = peak_kind(peak, control)
         if kind not in best or peak.value > best[kind].value + tie:
@@ -194,16 +212,17 @@ def search_peaks(
     for other in sorted(best):
         kind = other if best[other].value > best[kind].value + overwhelming else kind
     chosen = best[kind]
-    if kind == 0:
-        # Where the boundary is the best regular fit, a freak may hide real excess zeros.
+    if kind is PeakKind.REGULAR:
+        # Where the boundary is the best regular fit, a spurious maximum may hide real excess zeros.
         hidden = chosen.point.ranges[1].high < -FAR and highest > chosen.value + significant
         floor = chosen.value + significant if hidden else None
-    elif _overreach(chosen, control)[1] > 1:
+    elif _extrapolation(chosen, control)[1] > 1:
         floor = chosen.value - 2 * overwhelming
     else:
-        floor = None if kind == 1 and 0 in best else chosen.value - overwhelming / 2
+        is_attested = kind is PeakKind.STEEP and PeakKind.REGULAR in best
+        floor = None if is_attested else chosen.value - overwhelming / 2
     if floor is not None and (
         chosen.status is not Status.OUT_OF_STEPS or control.max_iter >= ROUGH.max_iter
     ):
-        chosen = _steadied(objective, control, floor) or chosen
+        chosen = _regularised(objective, control, floor) or chosen
     return chosen

@@ -13,7 +13,7 @@ from .._optimize.convergence import Status
 from .._optimize.information import DenseInformation
 from .._optimize.newton import Solution
 from .._optimize.objective import Objective
-from .._optimize.penalties import Steadying
+from .._optimize.penalties import Regularisation
 from .._records import record
 from .._typing import Array
 from .boundaries import Divergence, count_part_size, find_divergence
@@ -128,15 +128,15 @@ def describe(specification: Specification, rows: Rows, support: Support, solutio
         beyond = partial(count_part_size, model, params) if k and part.zeros_go else None
         estimates = with_separation(estimates, own, part, n_separated, beyond)
         if (found := diverging.get(k)) is not None:
-            estimates = estimates.diverging(found.flat, found.limits, found.n_rows)
+            estimates = estimates.diverging(found.separating_directions, found.limits, found.n_rows)
             if part.name == "zero" and rows.totals.event_weight >= rows.totals.weight * (1 - 1e-14):
                 boundaries.append("no zeros")
             elif own.cone is None and (
                 name := family.boundary(k, found.side, not found.finite.size)
             ):
                 boundaries.append(name)
-        if isinstance(objective.shrinkage, Steadying) and k in objective.shrinkage.curvatures:
-            estimates = replace(estimates, steadied=True)
+        if isinstance(objective.shrinkage, Regularisation) and k in objective.shrinkage.curvatures:
+            estimates = replace(estimates, regularised=True)
         parts.append(estimates)
     if "theta zero" in boundaries and 0 in specification.terms[0]:
         parts[0].limits[0] = -np.inf

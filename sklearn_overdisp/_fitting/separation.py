@@ -15,7 +15,7 @@ from scipy.linalg import null_space
 from scipy.optimize import linprog
 
 from .._backends.rows import Block, Rows, Span
-from .._families.base import Part
+from .._families.family import Part
 from .._records import record
 from .._typing import Array, Mask, Sparse
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.scan import MAX_COEFFICIENTS
-from .._families.base import Family
+from .._families.family import Family
 from .._optimize.basis import Basis
 from .._optimize.model import Model
 from .._optimize.penalties import ElasticNet
@@ -106,7 +106,7 @@ class Specification:
         return Model(self.family, tuple(bases), held, self.theta_has_terms)
 
 
-class Earlier(NamedTuple):
+class WarmStart(NamedTuple):
     """The estimates of an earlier fit."""
 
     coefs: Sequence[Array]

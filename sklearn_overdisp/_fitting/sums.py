@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends.rows import Block, Span
-from .._families.base import CountFamily
+from .._families.family import CountFamily
 from .._families.special import TINY
 from .._optimize.model import Model
 from .._optimize.objective import Objective

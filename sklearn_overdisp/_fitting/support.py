@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backends.rows import Block, Rows, Span
-from .._families.base import Part
+from .._families.family import Part
 from .._optimize.basis import Basis
 from .._typing import Array, Indices
 from .estimates import Estimates
@@ -25,7 +25,7 @@ class PartSupport(NamedTuple):
     cone: Cone | None = None
     cone_rows: Rows | None = None
     """The rows among which the cone was found."""
-    flat: Array | None = None
+    separating_directions: Array | None = None
     """Columns of coefficients that change only separated rows."""
 
 
@@ -114,7 +114,10 @@ def find_support(specification: Specification, rows: Rows) -> Support:
             judge_rank(kept, p.basis.slots, has_events if role.events_only else None)
             for p, role in pairs
         ]
-        parts = [p._replace(basis=r.basis, flat=r.null) for p, r in zip(parts, ranks, strict=True)]
+        parts = [
+            p._replace(basis=r.basis, separating_directions=r.null)
+            for p, r in zip(parts, ranks, strict=True)
+        ]
     sound = _sound_bases(kept.sample, [part.basis.slots for part in parts])
     return Support(kept, parts, kept.sample if sound else None)
 
@@ -123,11 +126,17 @@ def with_separation(
     estimates: Estimates, support: PartSupport, part: Part, n_separated: int, beyond: Sides | None
 ) -> Estimates:
     """Add to a part's estimates what the separated rows do to them. See `Cone.stand_in`."""
-    cone, rows, flat = support.cone, support.cone_rows, support.flat
-    if flat is None or not flat.size:
+    cone, rows, separating_directions = (
+        support.cone,
+        support.cone_rows,
+        support.separating_directions,
+    )
+    if separating_directions is None or not separating_directions.size:
         return estimates
     if cone is None or rows is None:  # Only rows that another part separates bear on these terms.
-        return estimates.diverging(flat, np.zeros(len(flat)), n_separated)
+        return estimates.diverging(
+            separating_directions, np.zeros(len(separating_directions)), n_separated
+        )
     coef = cone.stand_in(rows, estimates.coef, part, beyond)
 
     def count_misplaced(block: Block) -> int:
@@ -140,4 +149,6 @@ def with_separation(
 
     if rows.sum(count_misplaced):
         raise ValueError(ILL_CONDITIONED)
-    return replace(estimates, coef=coef).diverging(flat, cone.limits(rows), n_separated)
+    return replace(estimates, coef=coef).diverging(
+        separating_directions, cone.limits(rows), n_separated
+    )

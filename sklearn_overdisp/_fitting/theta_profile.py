@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backends.rows import Block, Rows
-from .._families.base import CountFamily
+from .._families.family import CountFamily
 from .._families.poisson import Poisson
 from .._optimize.basis import Basis
 from .._optimize.convergence import Control, Status
@@ -125,7 +125,7 @@ def find_peaks(
                 change = _distance(objective, *np.exp([start[-1], last.params[-1]]))
                 guess = DenseInformation(last.information.matrix * np.exp(way * change))
             fit = maximise(objective, start, rough, guess=guess, fixed=only_theta, stop=is_hopeless)
-            if fit.status is Status.STOPPED:  # Its next step foretells the profile well enough.
+            if fit.status is Status.STOPPED:  # Its next step predicts the profile well enough.
                 fit = fit._replace(status=Status.CONVERGED)
             at = _ProfilePoint(fit.params, fit.value, way * fit.step.theta_slope, fit.information)
             # Between two points lies a peak if the profile turns down, or gains while falling.

@@ -20,7 +20,7 @@ from .._typing import Array, Indices
 from .estimates import Estimates
 from .maximum import find_maximum, set_up
 from .result import Fit, describe
-from .specification import Earlier, Specification
+from .specification import Specification, WarmStart
 from .support import Support
 
 _MANY_COLUMNS, _FEW_ROWS_A_COLUMN = 200, 5
@@ -55,13 +55,13 @@ class WorkingFit(NamedTuple):
     solution: Solution
     slots: Indices
     """The slot, among all the columns, of each of its own."""
-    limit: Earlier | None = None
+    limit: WarmStart | None = None
     """The Poisson fit that it was compared with, if any."""
 
-    def as_start(self, rows: Rows) -> Earlier:
+    def as_start(self, rows: Rows) -> WarmStart:
         """Return the coefficients of all the columns, and theta."""
         basis = self._widened(self.solution.objective.model.bases[0], rows.layout.n_slots)
-        return Earlier([basis.expand(self.solution.coef)], self.solution.theta)
+        return WarmStart([basis.expand(self.solution.coef)], self.solution.theta)
 
     def _widened(self, basis: Basis, n_slots: int) -> Basis:
         recipes = np.zeros((n_slots, len(basis.replaced)))
@@ -101,7 +101,7 @@ def _fit_on(
     specification: Specification,
     rows: Rows,
     control: Control,
-    earlier: Earlier | None,
+    earlier: WarmStart | None,
 ) -> WorkingFit:
     whole = rows.layout
     layout = Layout(len(columns), whole.sizes, (), whole.scaled)
@@ -113,7 +113,9 @@ def _fit_on(
     )
     specification = replace(specification, terms=terms)
     objective, support = set_up(specification, narrow)
-    start = earlier and Earlier([earlier.coefs[0][slots]], earlier.theta).restated(objective.model)
+    start = earlier and WarmStart([earlier.coefs[0][slots]], earlier.theta).restated(
+        objective.model
+    )
     return WorkingFit(
         specification,
         narrow,
@@ -131,7 +133,7 @@ def _scores(solution: Solution, block: Block) -> Array:
 
 
 def _grow(
-    specification: Specification, rows: Rows, control: Control, earlier: Earlier | None
+    specification: Specification, rows: Rows, control: Control, earlier: WarmStart | None
 ) -> WorkingFit:
     """Grow the working set, and weaken the penalty to its target, until the conditions hold."""
     target, numeric = specification.penalty, rows.layout.numeric
@@ -171,8 +173,8 @@ def fit_working_sets(
     specification: Specification,
     rows: Rows,
     control: Control,
-    earlier: Earlier | None,
-    limit: Earlier | None = None,
+    earlier: WarmStart | None,
+    limit: WarmStart | None = None,
 ) -> WorkingFit:
     """Fit a lasso. ``limit`` is a start for the Poisson fit, which a free theta is compared with.
 

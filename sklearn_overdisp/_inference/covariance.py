@@ -84,7 +84,7 @@ def term_covariance(part: Estimates, covariance: Covariance) -> Array:
         result = covariance.matrix.copy()
     if any(variance < 0 for variance in result.diagonal().tolist()):
         np.fill_diagonal(result, np.maximum(result.diagonal(), 0.0))
-    blank = part.undefined[terms] | part.steadied
+    blank = part.undefined[terms] | part.regularised
     if covariance.unknown.size:
         unknown = part.basis.expand(covariance.unknown)[terms]
         blank |= np.isnan(known_errors(result.diagonal(), unknown))
@@ -99,15 +99,20 @@ def combine(part: Estimates, weights: Array, covariance: Covariance) -> tuple[Ar
     A function that diverges gets its limit, or NaN where that is not known, and no error.
     """
     values, errors = weights @ part.coef, covariance.errors(part.basis.pull(weights))
-    drift = np.abs(weights @ part.flat) > 1e-8 * (np.abs(weights) @ np.abs(part.flat))
+    drift = np.abs(weights @ part.separating_directions) > 1e-8 * (
+        np.abs(weights) @ np.abs(part.separating_directions)
+    )
     for k in np.flatnonzero(drift.any(axis=1)):
         used = weights[k] != 0
         with np.errstate(invalid="ignore"):
             values[k], errors[k] = (weights[k, used] * part.limits[used]).sum(), np.nan
     dropped = (weights[:, part.aliased] != 0).any(axis=1)
-    if part.ties.size:  # A dropped term does no harm to a function that all the solutions agree on.
-        dropped &= (np.abs(weights @ part.ties) > 1e-8 * (np.abs(weights) @ np.abs(part.ties))).any(
-            axis=1
-        )
+    if (
+        part.alias_directions.size
+    ):  # A dropped term does no harm to a function that all the solutions agree on.
+        dropped &= (
+            np.abs(weights @ part.alias_directions)
+            > 1e-8 * (np.abs(weights) @ np.abs(part.alias_directions))
+        ).any(axis=1)
     values[dropped] = errors[dropped] = np.nan
-    return values, errors + (np.nan if part.steadied else 0.0)
+    return values, errors + (np.nan if part.regularised else 0.0)

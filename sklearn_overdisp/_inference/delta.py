@@ -38,10 +38,12 @@ def _load(fitted: Fitted, design: Design) -> Design:
     return design.load(np.hstack(recipes))
 
 
-def _open_directions(fitted: Fitted, k: int, ties: bool = True) -> Sparse:
+def _open_directions(fitted: Fitted, k: int, aliases: bool = True) -> Sparse:
     """Return columns of a part's coefficients along which the data fix nothing."""
     part = fitted.parts[k]
-    directions = np.hstack([part.flat, part.ties[:, : None if ties else 0]])
+    directions = np.hstack(
+        [part.separating_directions, part.alias_directions[:, : None if aliases else 0]]
+    )
     return sparse.csr_array(_with_unseen(fitted, k, directions))
 
 
@@ -51,24 +53,26 @@ def _along(fitted: Fitted, rows: Sparse, directions: Sparse) -> Sparse:
     return product.multiply(product > noise * (abs(rows) @ abs(directions)))
 
 
-def diverging_rows(fitted: Fitted, design: Design, k: int, ties: bool = False) -> Mask:
+def diverging_rows(fitted: Fitted, design: Design, k: int, aliases: bool = False) -> Mask:
     """Mark the rows for which a part depends on a term that is separated, or else dropped."""
-    if not fitted.parts[k].flat.size and not (ties and fitted.parts[k].ties.size):
+    if not fitted.parts[k].separating_directions.size and not (
+        aliases and fitted.parts[k].alias_directions.size
+    ):
         return np.zeros(design.n_rows, bool)
-    along = _along(fitted, design.to_sparse(), _open_directions(fitted, k, ties))
+    along = _along(fitted, design.to_sparse(), _open_directions(fitted, k, aliases))
     return np.asarray(along.sum(axis=1) > 0)
 
 
-def along_ties(fitted: Fitted, design: Design, k: int) -> tuple[Indices, Sparse]:
+def along_aliases(fitted: Fitted, design: Design, k: int) -> tuple[Indices, Sparse]:
     """Return the rows that a part's dropped terms bear on, and how far each lies along each."""
-    ties = _with_unseen(fitted, k, fitted.parts[k].ties.copy())
+    aliases = _with_unseen(fitted, k, fitted.parts[k].alias_directions.copy())
     # One product with a random mixture clears most rows, without making the design sparse.
-    probe = ties @ np.random.default_rng(0).uniform(1, 2, ties.shape[1])
+    probe = aliases @ np.random.default_rng(0).uniform(1, 2, aliases.shape[1])
     moves = np.concatenate([design.take(span).load().dot(probe) for span in cut(design)])
     rows = np.flatnonzero(np.abs(moves) > 1e-12 * np.abs(probe).sum())
     if not len(rows):
         return rows, None
-    along = _along(fitted, design.take(rows).load().to_sparse(), sparse.csr_array(ties))
+    along = _along(fitted, design.take(rows).load().to_sparse(), sparse.csr_array(aliases))
     moved = along.sum(axis=1) > 0
     along = sparse.csr_array(along)[moved]
     along.eliminate_zeros()
@@ -87,7 +91,9 @@ def _undetermined(fitted: Fitted, design: Design, slopes: Sequence[Array]) -> Ma
 def moved_beyond_the_data(fitted: Fitted, before: Design, after: NewRows) -> Mask:
     """Mark the rows whose change of mean rests on a term that is separated or dropped."""
     marked = np.zeros(before.n_rows, bool)
-    if not any(part.flat.size or part.ties.size for part in fitted.parts):
+    if not any(
+        part.separating_directions.size or part.alias_directions.size for part in fitted.parts
+    ):
         return marked
     old, new = before.load().to_sparse(), after.design.load().to_sparse()
     slopes = fitted.outcome.log_mean_slopes(fitted.etas(after))

@@ -15,8 +15,8 @@ from scipy import stats
 
 from .._backends.design import Layout
 from .._backends.rows import Block, Rows
-from .._families.counts import Counts
 from .._families.negbin import NegativeBinomial
+from .._families.response import Counts
 from .._families.special import TINY
 from .._fitting.driver import fit_model
 from .._fitting.specification import Specification

@@ -8,10 +8,10 @@ import numpy as np
 from .._backends.design import Design
 from .._backends.rows import cut, for_each
 from .._backends.threads import all_cores
-from .._families.base import Family
+from .._families.family import Family
 from .._families.lognormal import Lognormal
 from .._fitting.estimates import Estimates
-from .._fitting.specification import Earlier, Specification
+from .._fitting.specification import Specification, WarmStart
 from .._optimize.convergence import Status
 from .._optimize.model import Model, linear_predictors
 from .._optimize.penalties import ElasticNet
@@ -167,7 +167,7 @@ class Fitted:
         """The estimates, as parameters of `model`."""
         return np.concatenate([part.params for part in self.parts])
 
-    def as_start(self, schema: Schema, specification: Specification) -> Earlier | None:
+    def as_start(self, schema: Schema, specification: Specification) -> WarmStart | None:
         """Return the estimates as a start for a fit, if they are finite and of the same terms."""
         parts = self.linear_parts
         random = [[term.names() for term in each.random] for each in (self.schema, schema)]
@@ -177,11 +177,11 @@ class Fitted:
             and len(parts) == specification.n_linear
             and len(self.smoothing) == sum(len(curve.penalties) for curve in schema.curves)
         )
-        if not is_alike or any(part.flat.size for part in parts):
+        if not is_alike or any(part.separating_directions.size for part in parts):
             return None
         groups = self.groups
         loadings = [] if groups is None else list(map(groups.loadings, range(len(schema.random))))
-        return Earlier([part.coef for part in parts], self.theta, loadings, self.smoothing)
+        return WarmStart([part.coef for part in parts], self.theta, loadings, self.smoothing)
 
     def part_covariance(self, k: int) -> Covariance:
         """Return the covariance of one part's parameters."""

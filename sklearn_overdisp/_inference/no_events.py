@@ -24,9 +24,9 @@ def _without_estimates(training: Training, terms: Indices, falls: bool) -> Estim
         estimates.coef[0] = -FAR - max(totals.offsets.high, 0.0)
         limits[0] = -np.inf
     slots = np.union1d(terms, [0])
-    flat = np.zeros((n_slots, len(slots)))
-    flat[slots, np.arange(len(slots))] = 1.0
-    return estimates.diverging(flat, limits, totals.n_rows)
+    separating_directions = np.zeros((n_slots, len(slots)))
+    separating_directions[slots, np.arange(len(slots))] = 1.0
+    return estimates.diverging(separating_directions, limits, totals.n_rows)
 
 
 def _without_variance(training: Training) -> GroupEffects | None:

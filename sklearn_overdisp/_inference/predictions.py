@@ -10,8 +10,8 @@ from .._data.faults import Faults
 from .._data.headers import absent_column, find_column
 from .._data.scan import Chunk, log_exposure
 from .._typing import Array, Data
+from .extrapolation import check_estimable, log_rate_excess, warn_of_extrapolation
 from .fitted import Fitted, NewRows
-from .ground import check_estimable, log_rate_excess, warn_of_extrapolation
 
 
 def read_chunk(fitted: Fitted, table: Table, given: dict[str, Data]) -> Chunk:

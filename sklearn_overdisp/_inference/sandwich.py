@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.linalg import block_diag
 
 from .._backends.rows import Block, Rows, add
-from .._families.base import CountFamily, Etas
+from .._families.family import CountFamily, Etas
 from .._fitting.result import Fit
 from .._fitting.separation import FAR
 from .._optimize.cholesky import cholesky, square_root

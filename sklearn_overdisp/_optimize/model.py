@@ -11,8 +11,8 @@ import numpy as np
 
 from .._backends.design import Design, Layout
 from .._backends.rows import Block
-from .._families.base import Family
-from .._families.counts import Counts
+from .._families.family import Family
+from .._families.response import Counts
 from .._typing import Array, Indices
 from .basis import Basis
 

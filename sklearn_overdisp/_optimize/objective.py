@@ -11,7 +11,7 @@ from .._records import cached_property, record
 from .._typing import Array
 from .information import DenseInformation
 from .model import Model
-from .penalties import ElasticNet, Penalty, Steadying
+from .penalties import ElasticNet, Penalty, Regularisation
 
 # A sum of many terms is good to about this share of their sizes.
 _ROUNDING = 1e-13
@@ -36,7 +36,7 @@ class Objective:
 
     rows: Rows
     model: Model
-    shrinkage: ElasticNet | Steadying = field(default_factory=ElasticNet)
+    shrinkage: ElasticNet | Regularisation = field(default_factory=ElasticNet)
 
     def with_theta(self, theta: float) -> "Objective":
         """Hold theta at a value."""

@@ -62,7 +62,7 @@ class ElasticNet:
 
 
 @record
-class Steadying:
+class Regularisation:
     """A weak quadratic penalty on some parts, which the data alone do not determine."""
 
     base: ElasticNet

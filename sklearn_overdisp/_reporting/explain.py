@@ -7,7 +7,7 @@ from .._inference.covariance import CLUSTERED
 from .._inference.fitted import Fitted
 from .._optimize.convergence import Status
 from .._warnings import DataWarning, RankWarning, SeparationWarning, counted, listing, rounded
-from .latent import boundary_remarks
+from .latent_tables import boundary_remarks
 
 BOUNDARIES = {
     "no excess zeros": (
@@ -68,12 +68,12 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
     for k, part in enumerate(fitted.linear_parts):
         role = fitted.specified.parts[k]
         where = f"In the {role.label}: " if role.label else ""
-        if part.steadied:
+        if part.regularised:
             message = (
                 f"The data do not determine the {role.label}: its likelihood is highest where it "
-                "predicts absurdly at the edge of the data. A weak penalty was added to steady it, "
-                "so its coefficients are shrunk and have no errors. Use fewer terms there, or set "
-                "alpha."
+                "predicts absurdly at the edge of the data. It was regularised by a weak "
+                "penalty, so its coefficients are shrunk and have no errors. Use fewer terms "
+                "there, or set alpha."
             )
             found.append((message, SeparationWarning))
         if len(part.aliased):
@@ -85,7 +85,7 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
             )
             found.append((message, RankWarning))
         quiet = _QUIET.get(role.name, "?")
-        if part.flat.size and not any(quiet in name for name in fitted.boundaries):
+        if part.separating_directions.size and not any(quiet in name for name in fitted.boundaries):
             found.append((where + _separation(fitted, k), SeparationWarning))
     if fitted.is_quasi and fitted.pearson_chi2 == np.inf:
         message = (
@@ -104,7 +104,7 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
 
 def _separation(fitted: Fitted, k: int) -> str:
     part, schema, role = fitted.parts[k], fitted.schema, fitted.specified.parts[k]
-    terms = schema.names_in(part.terms[part.flat[part.terms].any(axis=1)])
+    terms = schema.names_in(part.terms[part.separating_directions[part.terms].any(axis=1)])
     rows = counted(part.n_separated, "row")
     how = f"the model predicts {rows} with certainty"
     if not role.label:
@@ -119,10 +119,12 @@ def _separation(fitted: Fitted, k: int) -> str:
         alone = np.zeros(len(part.coef))
         alone[0], alone[slots] = 1.0, -1.0
         alone[part.aliased] = 0.0
-        if k or term.in_full[0] or not slots or not part.flat[0].any():
+        if k or term.in_full[0] or not slots or not part.separating_directions[0].any():
             continue
-        flat = part.flat / np.abs(part.flat).max(axis=0)
-        if np.allclose(flat @ np.linalg.lstsq(flat, alone, rcond=None)[0], alone, atol=1e-7):
+        directions = part.separating_directions / np.abs(part.separating_directions).max(axis=0)
+        if np.allclose(
+            directions @ np.linalg.lstsq(directions, alone, rcond=None)[0], alone, atol=1e-7
+        ):
             what = "no count above 1" if role.events_only else "only zeros"
             message += (
                 f" The reference level {reference!r} of {name!r} has {what}, "
@@ -158,9 +160,9 @@ def cautions(fitted: Fitted) -> list[str]:
             f"An estimate has no robust error if part of it comes from {source}. Its error, "
             "interval and test are NaN."
         )
-    if any(part.steadied for part in fitted.parts):
+    if any(part.regularised for part in fitted.parts):
         found.append(
-            "One part was steadied by a weak penalty, so errors and tests are approximate."
+            "One part was regularised by a weak penalty, so errors and tests are approximate."
         )
     if covariance.one_way_stands_in:
         found.append(

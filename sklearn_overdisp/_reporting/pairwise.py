@@ -74,14 +74,14 @@ def _differences(
     variances = products[first, first] + products[second, second] - 2 * products[first, second]
     coef, error = values[second] - values[first], np.empty(len(first))
     # Only pairs whose levels differ in what the data leave open need a closer look.
-    open_ = np.hstack([rows @ part.flat, rows[:, part.aliased]])
+    open_ = np.hstack([rows @ part.separating_directions, rows[:, part.aliased]])
     kinds = np.unique(open_, axis=0, return_inverse=True)[1].ravel() if open_.size else 0 * values
     for at in np.array_split(np.arange(len(first)), len(first) // 2_000 + 1):
         error[at] = known_errors(variances[at], unknown[second[at]] - unknown[first[at]])
         at = at[kinds[first[at]] != kinds[second[at]]]
         if len(at):
             coef[at], error[at] = combine(part, rows[second[at]] - rows[first[at]], covariance)
-    return coef, error + (np.nan if part.steadied else 0.0)
+    return coef, error + (np.nan if part.regularised else 0.0)
 
 
 def pairwise_table(
@@ -108,8 +108,8 @@ def pairwise_table(
     first, second = np.triu_indices(len(levels), 1)
     coef, error = _differences(fitted, rows, first, second)
     if at:  # An empty cell can leave a comparison open without being one of its coefficients.
-        ties = rows @ fitted.parts[0].ties
-        open_ = ~np.isclose(ties[first], ties[second], atol=1e-8).all(axis=1)
+        aliases = rows @ fitted.parts[0].alias_directions
+        open_ = ~np.isclose(aliases[first], aliases[second], atol=1e-8).all(axis=1)
         coef[open_] = error[open_] = np.nan
     n_tests, reach = max(int(np.isfinite(error).sum()), 1), critical_value(confidence, df)
     if adjust == "tukey":

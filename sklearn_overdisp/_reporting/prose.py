@@ -82,7 +82,7 @@ def effects(
             detail = "" if interval == BLANK else f"{100 * confidence:g}% interval {interval}"
             if slot in tied:
                 yield tied[slot]
-            elif np.isnan(change) or fitted.parts[0].ties[slot].any():
+            elif np.isnan(change) or fitted.parts[0].alias_directions[slot].any():
                 yield f"{start}, the data do not determine {subject}."
             elif isinstance(term, FactorTerm) and term.in_full[0]:
                 yield f"{start}, {subject} at baseline is {ratio}{detail and f' ({detail})'}."

@@ -10,7 +10,7 @@ import pandas as pd
 from .._inference.covariance import CLUSTERED
 from .._inference.fitted import Fitted
 from . import prose
-from .latent import latent_tables
+from .latent_tables import latent_tables
 from .summary import explanations, html_facts, title
 from .tables import ratio_table
 

@@ -11,7 +11,7 @@ from .._inference.fitted import Fitted
 from .._inference.results import AS_TYPED
 from .._warnings import rounded
 from .explain import cautions, problems, remarks
-from .latent import latent_tables
+from .latent_tables import latent_tables
 from .tables import covariance_name, ratio_table
 
 _WEIGHTS = {

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._data.headers import Header, find_column, find_roles
-from .._families.base import Family
+from .._families.family import Family
 from .algebra import Expanded, expand
 from .checker import Checker
 from .expressions import Expression

@@ -12,7 +12,7 @@ from .._data.faults import Faults
 from .._data.scan import CLUSTER_ROLES, Chunk, Scan, log_exposure
 from .._data.sources import Source
 from .._data.weights import WeightClues, read_weights, refuse_twice
-from .._families.counts import Counts
+from .._families.response import Counts
 from .._records import record
 from .formula import Formula
 from .learning import learn_schema

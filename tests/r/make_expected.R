@@ -68,7 +68,7 @@ peaks <- list()
 for (model in c("zeroinfl", "hurdle")) for (dist in c("poisson", "negbin"))
   peaks[[paste(model, dist, sep = "_")]] <- sapply(split(problems, problems$problem), function(p) tryCatch(
     suppressWarnings(as.numeric(logLik(get(model)(y ~ x1 + x2, p, dist = dist)))), error = function(e) NA))
-# The largest coefficient of pscl's zero part, which tells a regular fit from a freak.
+# The largest coefficient of pscl's zero part, which tells a regular fit from a spurious maximum.
 steepest <- lapply(c(poisson = "poisson", negbin = "negbin"), function(dist)
   sapply(split(problems, problems$problem), function(p) tryCatch(
     max(abs(suppressWarnings(zeroinfl(y ~ x1 + x2, p, dist = dist))$coefficients$zero)), error = function(e) NA)))

@@ -55,8 +55,8 @@ def test_a_small_level_of_zeros_diverges_in_the_zero_part_alone():
         assert ZeroInflatedRegressor().fit(X, y).predict(X)[:4].max() < 1e-10
 
 
-def test_a_hurdle_with_few_counts_above_1_is_steadied():
-    rng, steadied = np.random.default_rng(0), 0
+def test_a_hurdle_with_few_counts_above_1_is_regularised():
+    rng, regularised = np.random.default_rng(0), 0
     for _ in range(5):
         X = np.column_stack([rng.uniform(18, 85, 6_000), 50 + rng.gamma(1, 15, 6_000)])
         y = negbin(rng, 0.08 * np.exp(0.012 * (X[:, 1] - 60)), 1.5)
@@ -65,10 +65,10 @@ def test_a_hurdle_with_few_counts_above_1_is_steadied():
             warnings.simplefilter("always")
             assert steps.fit(X, y).predict(X).max() < 10 * y.max()
         if any("weak penalty" in str(each.message) for each in caught):
-            steadied += 1
+            regularised += 1
             assert np.isnan(steps[-1].bse_).all()
             assert np.isfinite(steps[-1].zero_bse_).all()
-    assert steadied
+    assert regularised
 
 
 def splines(seed):

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._records import record
 from .._typing import Array, Mask
-from .counts import Counts
+from .response import Counts
 
 Etas = Sequence[Any]
 """The linear predictor of each parameter: an array, or one number for a constant theta."""
@@ -195,7 +195,7 @@ class Family(ABC):
         """Name the boundary, if it is an ordinary one, where part k is certain of one side."""
         return ""
 
-    def overreach(self, edge: Edge) -> float:
+    def extrapolation(self, edge: Edge) -> float:
         """Say how wildly a fit would predict for new rows, on a scale where 1 is too wildly."""
         return 0.0
 

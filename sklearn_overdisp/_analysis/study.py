@@ -1,4 +1,4 @@
-"""Bind a fitted model, however it is wrapped, to the rows that it was fitted to."""
+"""A fitted model, however it is wrapped, together with the rows that it was fitted to."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ from .._data.scan import CLUSTER_ROLES, Chunk, log_exposure
 from .._estimators.base import is_large, is_large_model
 from .._estimators.inside import fit_of
 from .._estimators.wrapping import unwrap
-from .._families.base import CountFamily, Family
+from .._families.family import CountFamily, Family
 from .._families.negbin import NegativeBinomial
 from .._families.special import TINY
 from .._fitting.driver import fit_model
@@ -39,29 +39,29 @@ from .._terms.variables import Values
 from .._typing import Array, Data, Indices, Mask
 
 
-class Bound:
+class Study:
     """A fit and its training rows. The arrays leave out rows with no weight or no exposure."""
 
     def __init__(self, model: Any, X: Data, given: dict[str, Data]) -> None:
         self.fitted = fitted = fit_of(model)
-        self.chain = chain = unwrap(model)
+        self.wrapping = wrapping = unwrap(model)
         if not fitted.has_events:
             raise ValueError("y was all zeros, so the fit has no estimates to analyse.")
         X = as_matrix(X)
-        inner, vectors = chain.inner(X)
+        inner, vectors = wrapping.inner(X)
         if any(given[role] is not None for role in ("exposure", "offset")) and vectors:
             raise ValueError("The exposure is given twice: ExposureRegressor takes it from X.")
-        own = chain.model._fitted()
+        own = wrapping.model._fitted()
         given = given | {"y": own.schema.response if given["y"] is None else given["y"]}
         header = header_of(X)
-        if chain.steps and isinstance(given["y"], str) and given["y"] in header.names:
+        if wrapping.steps and isinstance(given["y"], str) and given["y"] in header.names:
             given["y"] = column_of(X, header.names.index(given["y"]))  # The steps do not pass it.
         if given["y"] is None:
             raise ValueError("analyze needs y, as it was passed to fit.")
         if vectors and own.weight_kind == "exposure":  # The wrapper fitted it to rates.
             rates, exposure = as_rates(given["y"], vectors, X.shape[0])
             given, vectors = given | {"y": rates, "sample_weight": exposure}, {}
-        chunk = read_chunk(own, own.schema.read(inner, given, chain.model), given | vectors)
+        chunk = read_chunk(own, own.schema.read(inner, given, wrapping.model), given | vectors)
         find_faults(own, chunk).raise_first()
         if "sample_weight" in fitted.given and "sample_weight" not in chunk.vectors:
             raise ValueError("These are not the training data: the fit had sample_weight too.")
@@ -88,7 +88,9 @@ class Bound:
             self.etas = self._etas_under(fitted)
             self.mean: Array = np.exp(fitted.family.log_mean(self.etas))
             self._verify_residuals()
-        self.fitted = replace(fitted, parts=tuple(map(self._with_ties, range(len(fitted.parts)))))
+        self.fitted = replace(
+            fitted, parts=tuple(map(self._with_aliases, range(len(fitted.parts))))
+        )
         self._refits: dict[Family, Fit] = {}
 
     def _etas_under(self, fitted: Fitted) -> list[Any]:
@@ -97,13 +99,13 @@ class Bound:
             self.rows.each(lambda b: fitted.predictors(b.design.load(), b.offset, b.zero_offset))
         )
 
-    def _with_ties(self, k: int) -> Estimates:
-        """Return a part's estimates, with the ties that a model of format 1 does not have."""
+    def _with_aliases(self, k: int) -> Estimates:
+        """Return a part's estimates with its alias directions, if they were not saved."""
         part = self.fitted.parts[k]
-        if part.ties.shape[1] == len(part.aliased):
+        if part.alias_directions.shape[1] == len(part.aliased):
             return part
         among = has_events if self.fitted.specified.parts[k].events_only else None
-        return replace(part, ties=judge_rank(self.rows, part.terms, among).null)
+        return replace(part, alias_directions=judge_rank(self.rows, part.terms, among).null)
 
     def _verify_counts(self) -> None:
         fitted, n_rows = self.fitted, self.rows.n_rows
@@ -124,11 +126,11 @@ class Bound:
         pearson = self.weight @ ((self.y - mean) ** 2 / variance)
         moments = self.rows.sum(lambda b: b.design.load().numeric_tdot(b.counts.weighted))
         slack = 1e-6 * self.rows.totals.unit
-        error = 1e-7 if fitted.last_step else max(self.chain.model.tol, 1e-8) ** 0.5
+        error = 1e-7 if fitted.last_step else max(self.wrapping.model.tol, 1e-8) ** 0.5
         same = np.isclose(pearson, fitted.pearson_chi2, rtol=error, atol=slack, equal_nan=True)
         if not same or not same_moments(moments, fitted.event_moments, self.rows.totals.events):
             cause = "X differs from the fit's, or its rows do not match those of y"
-            if self.chain.transforms:
+            if self.wrapping.transforms:
                 cause += ", or a step transforms them otherwise than in fit, as TargetEncoder does"
             raise _not_training(cause)
 
@@ -189,13 +191,13 @@ class Bound:
     def control(self) -> Control:
         """Settings for a refit; it reports through `say`, not step by step."""
         return Control(
-            max_iter=max(self.chain.model.max_iter, 100),
+            max_iter=max(self.wrapping.model.max_iter, 100),
             repeated=self.fitted.weight_kind == "frequency",
         )
 
     def say(self, message: str) -> None:
         """Report progress, if the estimator is verbose."""
-        self.chain.model._control().say(message)
+        self.wrapping.model._control().say(message)
 
     def refit(self, family: Family) -> Fit:
         """Fit the count part's terms alone, under the same penalty, with another family."""
@@ -221,7 +223,7 @@ class Bound:
 
     def table(self, X: Data) -> Table:
         """Read the columns that reach the regressor, from rows like those of ``X``."""
-        return self.fitted.schema.read(self.chain.inner(X)[0], {})
+        return self.fitted.schema.read(self.wrapping.inner(X)[0], {})
 
     def design(self, X: Data) -> Design:
         """Encode some rows like those of ``X``, without checking their values."""

@@ -10,7 +10,7 @@ from .._data.columns import Table
 from .._data.series import as_numbers
 from .._typing import Array, Indices, Mask
 from .._warnings import DataWarning, counted, listing, rounded, warn
-from .delta import along_ties
+from .delta import along_aliases
 from .fitted import Fitted, NewRows
 
 # A rate is absurd if it lies this factor beyond the highest or the lowest that was fitted.
@@ -102,9 +102,11 @@ def check_estimable(
     if handle_unknown == "average":
         return
     for k, part in enumerate(fitted.linear_parts):
-        if not part.ties.size or (mean_only and fitted.specified.parts[k].name == "theta"):
+        if not part.alias_directions.size or (
+            mean_only and fitted.specified.parts[k].name == "theta"
+        ):
             continue
-        rows, ties = along_ties(fitted, design, k)
+        rows, aliases = along_aliases(fitted, design, k)
         if not len(rows):
             continue
         with np.errstate(all="ignore"):
@@ -115,7 +117,7 @@ def check_estimable(
         matters &= True if needed is None else needed[rows]
         if not matters.any():
             continue
-        slots = part.aliased[np.unique(ties[matters].indices)]
+        slots = part.aliased[np.unique(aliases[matters].indices)]
         message = (
             f"The training rows do not determine the prediction in "
             f"{counted(int(matters.sum()), 'row')}; the first is row {rows[matters][0]}{within} "

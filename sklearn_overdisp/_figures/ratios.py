@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from .._estimators.inside import fit_of, name_models
 from .._inference.results import check_choice, critical_value
-from .._reporting.latent import random_effects
+from .._reporting.latent_tables import random_effects
 from .._reporting.tables import ratio_table
 from .style import COLOURS, GUIDE, colour, log_axis, new_axes, side_legend, wrapped
 

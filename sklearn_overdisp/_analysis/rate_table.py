@@ -19,22 +19,22 @@ from .._reporting.explain import cautions
 from .._reporting.tables import ratio_table
 from .._terms.factor import FactorTerm
 from .._typing import Array, Indices
-from .binding import Bound
 from .effects import marginal_effects
 from .inputs import Inputs
+from .study import Study
 
 _COLUMNS = ["events", "exposure", "rate"] + [
     f"{kind}_{name}" for kind in ("crude", "adjusted") for name in ("irr", "ci_lower", "ci_upper")
 ]
 
 
-def _crude(bound: Bound, codes: Indices, n_levels: int, reference: int, confidence: float) -> Array:
+def _crude(study: Study, codes: Indices, n_levels: int, reference: int, confidence: float) -> Array:
     """Return the ratios of the crude rates, with intervals that allow for what the model does."""
-    layout, fitted = Layout(0, (n_levels + 1,)), bound.fitted
+    layout, fitted = Layout(0, (n_levels + 1,)), study.fitted
     blocks = [
         replace(block, design=Design(layout, len(own), np.empty((len(own), 0)), (own,)))
         for block, own in zip(
-            bound.rows.blocks, (codes[span] for span in bound.rows.spans), strict=True
+            study.rows.blocks, (codes[span] for span in study.rows.spans), strict=True
         )
     ]
     is_poisson = isinstance(fitted.specified, Poisson)
@@ -44,10 +44,10 @@ def _crude(bound: Bound, codes: Indices, n_levels: int, reference: int, confiden
         coarsest = np.argmin([len(term.grouping) for term in fitted.schema.random])
         blocks = [
             replace(new, clusters=old.design.groups[coarsest].codes[:, None].astype(np.intp))
-            for new, old in zip(blocks, bound.rows.blocks, strict=True)
+            for new, old in zip(blocks, study.rows.blocks, strict=True)
         ]
     rows = MemoryRows(layout, blocks)
-    fit = fit_model(Specification.of(Poisson(), np.arange(1, n_levels + 1)), rows, bound.control)
+    fit = fit_model(Specification.of(Poisson(), np.arange(1, n_levels + 1)), rows, study.control)
     if kind in CLUSTERED and blocks[0].clusters is None:
         raise ValueError("rate_table needs the cluster column in X, as fit had it.")
     sampling = sampling_of(
@@ -68,11 +68,11 @@ def _crude(bound: Bound, codes: Indices, n_levels: int, reference: int, confiden
 
 def _adjusted(inputs: Inputs, j: int, names: list[str], confidence: float) -> Array:
     """Return the ratios of the standardised rates. Those of a lone main effect are in its table."""
-    fitted = inputs.bound.fitted
+    fitted = inputs.study.fitted
     own = [term for term in fitted.schema.terms() if set(term.slots) & set(inputs.slots[j])]
     term = own[0] if len(own) == 1 else None
     is_direct = (
-        fitted.family.has_deviance and j not in inputs.tied and not inputs.bound.chain.transforms
+        fitted.family.has_deviance and j not in inputs.tied and not inputs.study.wrapping.transforms
     )
     if is_direct and isinstance(term, FactorTerm) and not term.in_full[0]:
         table = ratio_table(fitted, confidence, None, False).loc[term.names()]
@@ -86,7 +86,7 @@ def _adjusted(inputs: Inputs, j: int, names: list[str], confidence: float) -> Ar
 
 def rate_table(inputs: Inputs, columns: Any, per: float, confidence: float) -> pd.DataFrame:
     """Return a row for each level of some factors."""
-    bound, fitted = inputs.bound, inputs.bound.fitted
+    study, fitted = inputs.study, inputs.study.fitted
     keys = [columns] if isinstance(columns, str | int | np.integer) else columns
     chosen = list(inputs.slots) if keys is None else [inputs.find(key, "columns") for key in keys]
     factors = [j for j in chosen if not inputs.is_continuous(j) or inputs.is_indicator(j)]
@@ -100,17 +100,17 @@ def rate_table(inputs: Inputs, columns: Any, per: float, confidence: float) -> p
         levels, codes = inputs.levels(j)
         reference = inputs.reference(j, levels)
         events, exposure = (
-            np.bincount(codes, bound.weight * each) for each in (bound.y, np.exp(bound.offset))
+            np.bincount(codes, study.weight * each) for each in (study.y, np.exp(study.offset))
         )
         names = [str(level) for k, level in enumerate(levels) if k != reference]
-        crude = _crude(bound, codes, len(levels), reference, confidence)
+        crude = _crude(study, codes, len(levels), reference, confidence)
         crude[reference] = 1.0, np.nan, np.nan
         adjusted = np.insert(
             _adjusted(inputs, j, names, confidence), reference, crude[reference], 0
         )
         values = np.column_stack([events, exposure, per * events / exposure, crude, adjusted])
         tables[inputs.names[j]] = pd.DataFrame(values, pd.Index(levels, dtype=object), _COLUMNS)
-    unit = "units of exposure" if np.any(bound.offset) else "observations, as there is no exposure"
+    unit = "units of exposure" if np.any(study.offset) else "observations, as there is no exposure"
     return noted(
         pd.concat(tables, names=["column", "level"]),
         f"Rates are per {per:,.10g} {unit}. Adjusted ratios compare the rates that the "
