@@ -175,7 +175,8 @@ def test_an_array_must_have_the_columns_of_the_fit(d, settings):
 def test_an_array_cannot_stand_for_columns_in_another_order(d):
     X = d[["x", "dose"]].set_axis(["x1", "x0"], axis=1)
     model = NegBinRegressor(formula="x0 + x1").fit(X, d["y"])
-    assert_allclose(model.predict(X.to_numpy()), model.predict(X))
+    with pytest.warns(UserWarning, match="valid feature names"):
+        assert_allclose(model.predict(X.to_numpy()), model.predict(X))
 
 
 def test_large_weights_need_a_reading(d):

@@ -243,7 +243,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         """Fit the model, from an earlier fit if that can serve as a start."""
         specification = self._specification(training.schema)
         specification.check_size(robust=self.cov_type != "model")
-        if not training.rows.totals.events:
+        if not training.has_events:
             return fit_without_events(training, specification)
         start = None if earlier is None else earlier.as_start(training.schema, specification)
         fit = fit_model(specification, training.rows, self._control(training.weight_kind), start)

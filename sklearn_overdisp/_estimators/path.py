@@ -112,7 +112,7 @@ def regularization_path(
     with all_cores(is_large(X)):
         training = estimator._prepare(X, given)
         refuse_latent(training.schema)
-        if not training.rows.totals.events:
+        if not training.has_events:
             raise ValueError("y is all zeros, so every penalty predicts 0 and there is no path.")
         specification = estimator._specification(training.schema)
         terms = specification.terms[0]

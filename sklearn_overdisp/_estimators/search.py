@@ -354,7 +354,7 @@ class PenaltySearchCV(
         penalty = ElasticNet(0.0, model.l1_ratio or 1.0)
         specification = replace(model._specification(training.schema), penalty=penalty)
         shares = np.geomspace(*(_LASSO_RANGE if model.l1_ratio else _RIDGE_RANGE), self.alphas)
-        if not training.rows.totals.events:  # Every penalty predicts 0.
+        if not training.has_events:  # Every penalty predicts 0.
             return shares
         return np.asarray(strongest_penalty(specification, training.rows) * shares)
 
@@ -376,7 +376,7 @@ class PenaltySearchCV(
         test["y"] = training.schema.response if test["y"] is None else test["y"]
         test[WEIGHT] = _rows_of(score_weight, fold[1])
         scorer = check_scoring(self.estimator, self.scoring)
-        if not training.rows.totals.events:  # Every penalty predicts 0.
+        if not training.has_events:  # Every penalty predicts 0.
             model = models[0]._keep(models[0]._solve(training, None), X_train)
             held_out = _HeldOut(model, X_test, test)
             scorer = scorer if self.scoring is not None else get_scorer("neg_mean_poisson_deviance")

@@ -102,9 +102,10 @@ def check_estimable(
     if handle_unknown == "average":
         return
     for k, part in enumerate(fitted.linear_parts):
-        if not part.alias_directions.size or (
-            mean_only and fitted.specified.parts[k].name == "theta"
-        ):
+        # What only the positive counts leave open has nothing to do with new combinations.
+        role = fitted.specified.parts[k]
+        is_skipped = role.events_only or (mean_only and role.name == "theta")
+        if is_skipped or not part.alias_directions.size:
             continue
         rows, aliases = along_aliases(fitted, design, k)
         if not len(rows):

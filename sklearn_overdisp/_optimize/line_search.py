@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 
 # A step has to gain this share of what it promises: Armijo's rule.
 _SUFFICIENT = 1e-4
-_LEAST_SHARE = 1e-15
+_MOST_TRIALS = 50
 
 
 class Valued(Protocol):
@@ -36,8 +36,7 @@ def line_search(
     """
     if not math.isfinite(decrement):
         return None
-    least_share = _LEAST_SHARE * share
-    while share > least_share:
+    for _ in range(_MOST_TRIALS):
         trial = evaluate(share)
         too_long = math.inf if trial is None else excess(trial)
         if trial and too_long <= 1 and trial.value >= least + _SUFFICIENT * share * decrement:

@@ -223,17 +223,14 @@ def _check_size(part: Predictor) -> None:
         raise ValueError("The model, or a part of it, has no terms and no intercept.")
     if sum(sizes) > MAX_COEFFICIENTS:
         widest = part.terms[sizes.index(max(sizes))]
-        cause = f"It has {len(sizes):,} terms, of which the largest is {widest.label}. Use fewer."
+        cause = f"The model has {sum(sizes):,}, and its largest term is {widest.label}. Use fewer."
         if isinstance(widest, FactorTerm) and (n := len(widest.factor.levels)) > 2:
             many = f"over {MAX_COEFFICIENTS:,}" if n > MAX_COEFFICIENTS + 1 else f"{n:,}"
             cause = (
                 f"Column {widest.label!r} has {many} levels. If it is an identifier, drop it or "
                 "use it as cluster=; otherwise merge its rare levels."
             )
-        raise ValueError(
-            f"The limit is {MAX_COEFFICIENTS:,} coefficients, and the model has at least "
-            f"{sum(sizes):,}. {cause}"
-        )
+        raise ValueError(f"The limit is {MAX_COEFFICIENTS:,} coefficients. {cause}")
     smooths = [term for term in part.terms if term.is_smooth]
     if (n_curves := sum(len(term.curves()) for term in smooths)) > _MOST_CURVES:
         raise ValueError(

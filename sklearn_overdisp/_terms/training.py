@@ -81,6 +81,7 @@ class Training:
     """A warning about the reading of the weights, if one is due."""
     ranges: dict[str, tuple[float, float]]
     """The least and the greatest value of each column that the terms read as a number."""
+    has_events: bool
     head: Chunk
     """The rows as they were given, if they are in memory."""
 
@@ -132,4 +133,6 @@ def prepare(
     ranges = {
         name: (low, high) for name, low, high in limits if name in schema.quantities and low <= high
     }
-    return Training(rows, schema, weight_kind, given, whole, scan.clues, doubt, ranges, head)
+    return Training(
+        rows, schema, weight_kind, given, whole, scan.clues, doubt, ranges, scan.y.high > 0, head
+    )
