@@ -7,7 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from .._typing import Array
-from .convergence import Control, Status, next_is_negligible, tolerance, worth_forming
+from .convergence import (
+    Control,
+    Status,
+    next_is_negligible,
+    squares_to_nothing,
+    tolerance,
+    worth_forming,
+)
 from .directions import Curvature, Step
 from .information import DenseInformation
 from .line_search import line_search
@@ -182,7 +189,10 @@ class _Newton:
             return self.decrement <= _UNSETTLED_SHARE * min(tol, self.noise)
         # The error after a Newton step is about the decrement before it, in standard errors.
         only_rounding_is_left = self.decrement <= self.noise and self.rate > 0.5
-        return self.decrement <= tol or only_rounding_is_left
+        if self.decrement <= tol or only_rounding_is_left:
+            return True
+        is_smooth = self.objective.model.is_glm and self.objective.penalty.l1_weights is None
+        return is_smooth and squares_to_nothing(self.decrement, self.rate, tol)
 
     def take_step(self) -> bool:
         """Move along the step as far as it gains. Return False if even an exact step does not."""

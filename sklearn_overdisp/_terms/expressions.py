@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import field, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from .._warnings import counted
 from .bases import TRANSFORMS, Learnt
 from .syntax import BINDING, COMPARISONS, PREFIX_BINDING
 
+_PLAIN_NAME = re.compile(r"[^\W\d]\w*")
 FUNCTIONS: dict[str, Any] = {
     name: getattr(np, name) for name in ("log", "log1p", "log2", "log10", "exp", "sqrt", "abs")
 }
@@ -56,6 +58,7 @@ class Expression:
     """What a transform took from the training rows, such as a spline's knots."""
 
     @staticmethod
+    @lru_cache(maxsize=1_024)
     def of_column(name: str) -> "Expression":
         """Return a column as it stands."""
         return Expression("column", name, name)
@@ -85,7 +88,7 @@ class Expression:
     def identity(self) -> str:
         """Formula text that is the same for one expression, however it was spelt."""
         if self.op == "column":
-            return self.value if re.fullmatch(r"[^\W\d]\w*", self.value) else f"`{self.value}`"
+            return self.value if _PLAIN_NAME.fullmatch(self.value) else f"`{self.value}`"
         if self.op in ("number", "text"):
             return _written(self.value)
         if self.op not in BINDING | PREFIX_BINDING:
