@@ -156,6 +156,10 @@ class Family(ABC):
         """Evaluate rows: with theta's derivatives if ``in_theta``, second ones if ``second``."""
 
     @abstractmethod
+    def log_kernel(self, y: Array, etas: Etas) -> Array:
+        """Return each row's log-probability, up to terms that the mean's predictor is not in."""
+
+    @abstractmethod
     def log_mean(self, etas: Etas) -> Array:
         """Return the log of the expected count."""
 
@@ -234,6 +238,10 @@ class CountFamily(Family):
     @abstractmethod
     def half_deviance(self, y: Array, etas: Etas) -> Array:
         """Return how far each row's log-probability is below the best that any mean gives it."""
+
+    def log_kernel(self, y: Array, etas: Etas) -> Array:
+        """Return minus half the deviance."""
+        return -self.half_deviance(y, etas)
 
     def best_loglike(self, counts: Counts, etas: Etas) -> float:
         """Return the most that `derivatives` could give as the log-likelihood, at this theta."""

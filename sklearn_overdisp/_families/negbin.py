@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._records import record
+from .._typing import Array
 from . import special
 from .family import Derivatives, Etas
 from .gamma_poisson import GammaPoisson
@@ -64,6 +65,10 @@ class NegativeBinomial(GammaPoisson):
         """Return the log-likelihood where every mean is its count."""
         best = _saturated(counts, np.exp(etas[1]))[0]
         return counts.total(best) if isinstance(best, np.ndarray) else float(best)
+
+    def log_kernel(self, y: Array, etas: Etas) -> Array:
+        """Return ``y log(mu) - (y + theta) log(1 + mu / theta)``."""
+        return np.asarray(y * etas[0] - (y + np.exp(etas[1])) * np.log1p(np.exp(etas[0] - etas[1])))
 
     def log_zero(self, etas: Etas, in_theta: bool) -> Derivatives:
         """Return ``-theta log(1 + mu / theta)``, with its derivatives."""

@@ -90,10 +90,11 @@ class LinearNegativeBinomial(GammaPoisson):
             values, rows, log_theta = y[at], np.arange(at.sum()), log_theta[at]
         else:
             values, rows = np.unique(y[at], return_inverse=True)
-        result[at] = self._loglikes(values, [_best_log_means(values, log_theta), log_theta])[rows]
+        result[at] = self.log_kernel(values, [_best_log_means(values, log_theta), log_theta])[rows]
         return result
 
-    def _loglikes(self, y: Array, etas: Etas) -> Array:
+    def log_kernel(self, y: Array, etas: Etas) -> Array:
+        """Return each row's log-probability, less that of the saturated Poisson model."""
         eta, size = _with_size(etas)[0], self.size(etas)
         return np.asarray(
             special.saturated_change(y, size)[0] - special.half_deviance(y, eta, size)
@@ -101,7 +102,7 @@ class LinearNegativeBinomial(GammaPoisson):
 
     def half_deviance(self, y: Array, etas: Etas) -> Array:
         """Return how far each row's log-probability is below the best that any mean gives it."""
-        return np.maximum(self._best(y, etas[1]) - self._loglikes(y, etas), 0.0)
+        return np.maximum(self._best(y, etas[1]) - self.log_kernel(y, etas), 0.0)
 
     def best_loglike(self, counts: Counts, etas: Etas) -> float:
         """Return the log-likelihood where every count has its likeliest mean."""

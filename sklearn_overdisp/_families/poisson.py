@@ -41,6 +41,10 @@ class Poisson(GammaPoisson):
             loglike = -counts.total(special.half_deviance(counts.y, eta, np.inf))
         return Derivatives(loglike, [score], {(0, 0): mu}, mu)
 
+    def log_kernel(self, y: Array, etas: Etas) -> Array:
+        """Return ``y log(mu) - mu``."""
+        return np.asarray(y * etas[0] - np.exp(etas[0]))
+
     def log_zero(self, etas: Etas, in_theta: bool) -> Derivatives:
         """Return ``-mu``, with its derivatives."""
         mu = np.exp(etas[0])

@@ -157,6 +157,12 @@ class ZeroInflated(ZeroModified):
                 curvatures[pair] = _by_row(counts, None, doubt * score)
         return Derivatives(events.loglike + counts.total(rows), scores, curvatures)
 
+    def log_kernel(self, y: Array, etas: Etas) -> Array:
+        """Return the count part's, or for a zero the log of ``exp(logit) + P(0)``."""
+        count = _of_count(etas)
+        zero = np.logaddexp(etas[1], self.count.log_zero(count, False).loglike)
+        return np.where(y > 0, self.count.log_kernel(y, count), zero)
+
     def log_mean(self, etas: Etas) -> Array:
         """Return the log of the expected count."""
         return np.asarray(etas[0] + log_expit(-etas[1]))
@@ -240,6 +246,13 @@ class Hurdle(ZeroModified):
         if second:
             curvatures[1, 1] = other * expit(logit)
         return Derivatives(events.loglike + counts.total(log_expit(logit)), scores, curvatures)
+
+    def log_kernel(self, y: Array, etas: Etas) -> Array:
+        """Return the truncated count's. The mean's predictor has no part in a zero."""
+        count = _of_count(etas)
+        return np.where(
+            y > 0, self.count.log_kernel(y, count) - self.count.log_positive(count), 0.0
+        )
 
     def log_mean(self, etas: Etas) -> Array:
         """Return the log of the expected count."""

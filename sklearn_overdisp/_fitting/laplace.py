@@ -34,15 +34,14 @@ from .._optimize.line_search import line_search
 from .._optimize.model import Model
 from .._optimize.objective import Objective
 from .._typing import Array, Indices
+from .integrals import NUDGE
 from .specification import Latent
 
 # The decrement at which a mode is found. What is left of the step is allowed for to first order.
 _MODE_TOL = 1e-7
-# The step in the mean's predictor for third derivatives, by a forward difference.
-_NUDGE = 1e-6
 _LEAST_DEVIATION = 1e-30
 _MOST_STEPS = 100
-_UNWEIGHTED = Counts(np.empty(0))
+UNWEIGHTED = Counts(np.empty(0))
 _LONGEST_STEP = 5.0
 # A zero that may be an excess one can cancel the normal's curvature of 1. The approximation rises
 # without bound as that happens, and the likelihood does not, so a mode this flat is refused.
@@ -135,10 +134,14 @@ class Mode:
     information: Any = None
     step: Any = None
     """The Newton step that is left."""
+    integral: Any = None
+    """Under quadrature, its `Integral`. The value then includes that."""
 
 
 class Laplace:
     """The approximation, as a function of the outer parameters."""
+
+    n_nodes = 1
 
     def __init__(self, objective: Objective, latent: Latent, repeated: bool) -> None:
         rows, model = objective.rows, objective.model
@@ -166,8 +169,6 @@ class Laplace:
         self.prior = self.penalties.any(axis=0).astype(float)
         """The precision of each inner coefficient: 1 if it is penalised, and else 0."""
         self.n_obs = rows.totals.weight if repeated else rows.n_rows
-        self.guarded = False
-        """Whether the determinant leaves out the rows whose curvature is negative."""
 
     @property
     def model(self) -> Model:
@@ -194,12 +195,20 @@ class Laplace:
 
         return for_each(work, range(len(self.spans)))
 
+    def factors(self, outer: Array) -> list[Array]:
+        """Return each random term's Λ."""
+        factors = [np.zeros_like(term.whitening) for term in self.terms]
+        at = self.n_fixed
+        for term, factor in zip(self.terms, factors, strict=True):
+            size = len(term.entries[0])
+            factor[term.entries] = outer[at : at + size]
+            at += size
+        return factors
+
     def _unpack(self, outer: Array) -> tuple[list[Array], list[Any], Array]:
-        factors, values, at = [], [], self.n_fixed
-        for term in self.terms:
-            factor, entries = np.zeros_like(term.whitening), term.entries
-            factor[entries], at = outer[at : at + len(entries[0])], at + len(entries[0])
-            factors.append(factor)
+        factors = self.factors(outer)
+        values: list[Any] = []
+        for term, factor in zip(self.terms, factors, strict=True):
             values += (
                 [factor[0, 0]] if term.covariates is None else list(factor.T @ term.covariates.T)
             )
@@ -326,8 +335,7 @@ class Laplace:
         inner[p.size :] *= ratios
         return inner
 
-    def find_mode(self, outer: Array, last: Mode | Array) -> Mode | None:
-        """Climb to the mode from the last, or from the mean's parameters. None if that fails."""
+    def _start(self, outer: Array, last: Mode | Array) -> Mode:
         factors, values, scale = self._unpack(outer)
         if isinstance(last, Mode):
             inner = self._carried(last, factors, scale)
@@ -336,30 +344,36 @@ class Laplace:
         params = np.append(scale * inner[self.pattern.size :], outer[: self.n_fixed])
         etas = self.each(lambda _, block, __: self.model.load(block, params)[1])
         mode = Mode(outer, factors, values, scale, inner, params, etas, np.nan, inner, inner)
-        mode = self._moved(mode, inner, self.pattern.dot(values, inner))
-        unit, prior = self.rows.totals.unit, np.append(np.ones(self.pattern.size), self.prior)
+        return self._moved(mode, inner, self.pattern.dot(values, inner))
+
+    def inner_gradient(self, mode: Mode, score: Array) -> Array:
+        """Return the gradient in the inner values, given each row's in the mean's predictor."""
+        rows = np.append(self.pattern.tdot(mode.values, score), mode.scale * self._mean_tdot(score))
+        return rows - np.append(np.ones(self.pattern.size), self.prior) * mode.inner
+
+    def find_mode(self, outer: Array, last: Mode | Array) -> Mode | None:
+        """Climb to the mode from the last, or from the mean's parameters. None if that fails."""
+        mode = self._start(outer, last)
+        unit = self.rows.totals.unit
         for number in range(_MOST_STEPS):
             if not np.isfinite(mode.value + mode.weight.sum()):
                 return None
             if not number and isinstance(last, Mode) and not self.terms:  # XᵀWX has hardly changed.
                 exact, old = None, last.information
                 information = InnerInformation(
-                    old.grouped, old.mode_sensitivity, old.gram, scale, self.prior
+                    old.grouped, old.mode_sensitivity, old.gram, mode.scale, self.prior
                 )
             else:
                 exact = self.information(mode, mode.weight)
                 information = exact or self.information(mode, np.abs(mode.weight))  # type: ignore[assignment]
             if information is None:
                 return None
-            gradient = np.append(
-                self.pattern.tdot(values, mode.score), scale * self._mean_tdot(mode.score)
-            )
-            gradient -= prior * mode.inner
+            gradient = self.inner_gradient(mode, mode.score)
             step = information.solve(gradient)
             decrement = float(gradient @ step)
             noise = self.noise(mode.value)
             if exact and decrement <= max(_MODE_TOL * unit * (1 if number else 1e-6), 1e-3 * noise):
-                if exact.grouped.least_pivot < _LEAST_CURVATURE and not self.guarded:
+                if exact.grouped.least_pivot < _LEAST_CURVATURE:
                     return None
                 mode.information, mode.step = exact, step
                 mode.value += decrement / 2
@@ -448,6 +462,19 @@ class Laplace:
         self.each(work)
         return total, entries
 
+    def in_factors(self, by_effect: list[Array]) -> list[float]:
+        """Return a gradient in the entries of the Λs, from those in each row's entries of ZΛ."""
+        return [
+            (term.column(a) * by_effect[effects[b]]).sum()
+            for term, effects in zip(self.terms, self.effects, strict=True)
+            for a, b in zip(*term.entries, strict=True)
+        ]
+
+    def in_deviations(self, mode: Mode, information: InnerInformation, in_scales: Array) -> Array:
+        """Return a gradient in the penalties' deviations, with that of ``-log det(H) / 2``."""
+        traces = (information.complement.inverse() * mode.scale * information.gram).sum(axis=1)
+        return np.asarray(self.scale_slopes(mode) @ (in_scales - traces))
+
     def value_and_gradient(self, mode: Mode) -> tuple[float, Array]:
         """Return L and its gradient.
 
@@ -461,16 +488,11 @@ class Laplace:
             self.dispersion(mode),
         )
         found, curvatures = self.curvatures(mode)
-        counted = mode.weight > 0 if self.guarded else None
-        if counted is not None:
-            information = self.information(mode, mode.weight * counted) or information
         leverage, entries = self.leverages(mode, information)
-        if counted is not None:
-            leverage, entries = leverage * counted, [each * counted for each in entries]
         # What each predictor does to -log det(H) / 2, by row: -leverage * (dW / d eta) / 2.
         pulls = [
-            (c - n) * (leverage / (2 * _NUDGE))
-            for c, n in zip(curvatures, self.curvatures(mode, _NUDGE)[1], strict=True)
+            (c - n) * (leverage / (2 * NUDGE))
+            for c, n in zip(curvatures, self.curvatures(mode, NUDGE)[1], strict=True)
         ]
         pull = np.append(p.tdot(mode.values, pulls[0]), mode.scale * self._mean_tdot(pulls[0]))
         adjoint = mode.information.solve(pull) + mode.step / dispersion
@@ -481,33 +503,26 @@ class Laplace:
         def work(k: int, block: Block, span: slice) -> Array:
             design, rows = block.design.load(model.recipes), [own[span] for own in pulls]
             own = model.products(design, block.counts, found[k].scores) / dispersion
-            return own + model.products(design, _UNWEIGHTED, rows)
+            return own + model.products(design, UNWEIGHTED, rows)
 
         in_params = sum(self.each(work))
         assert isinstance(in_params, np.ndarray)
         penalty = self.objective.penalty.apply(model, mode.params, in_params, None)
-        gradient, total = list(in_params[self.n_inner_coef :]), pulls[0] + mode.score / dispersion
-        for term, effects in zip(self.terms, self.effects, strict=True):
-            by_effect = [
-                total * mode.inner[p.spans[e]].take(term.codes)
-                + mode.score * adjoint[p.spans[e]].take(term.codes)
-                - mode.weight * entries[e]
-                for e in effects
-            ]
-            gradient += [
-                (term.column(a) * by_effect[b]).sum() for a, b in zip(*term.entries, strict=True)
-            ]
-        if self.n_inner_coef:
-            traces = (information.complement.inverse() * mode.scale * information.gram).sum(axis=1)
-            each = (
-                in_params[: self.n_inner_coef] * mode.inner[p.size :]
-                + self._mean_tdot(mode.score) * adjoint[p.size :]
-                - traces
-            )
-            gradient += list(self.scale_slopes(mode) @ each)
-        fit = (
-            -self._n_contrasts * math.log(dispersion) / 2
-            if self.model.family.has_free_dispersion
-            else mode.value
+        total = pulls[0] + mode.score / dispersion
+        by_effect = [
+            total * mode.inner[span].take(codes)
+            + mode.score * adjoint[span].take(codes)
+            - mode.weight * own
+            for span, codes, own in zip(p.spans, p.codes, entries, strict=True)
+        ]
+        in_scales = in_params[: self.n_inner_coef] * mode.inner[p.size :]
+        in_scales += self._mean_tdot(mode.score) * adjoint[p.size :]
+        gradient = (
+            in_params[self.n_inner_coef :],
+            self.in_factors(by_effect),
+            self.in_deviations(mode, information, in_scales),
         )
-        return fit - information.logdet / 2 + pull @ mode.step - penalty, np.array(gradient)
+        fit = mode.value
+        if self.model.family.has_free_dispersion:
+            fit = -self._n_contrasts * math.log(dispersion) / 2
+        return fit - information.logdet / 2 + pull @ mode.step - penalty, np.concatenate(gradient)

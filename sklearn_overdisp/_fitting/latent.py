@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import cache
 from itertools import product
 from typing import Any
 
@@ -28,7 +29,8 @@ from .outer import (
     profiled_information,
 )
 from .peaks import evidence, peak_kind
-from .result import Fit, Integrated, describe
+from .quadrature import FIT_NODES, Quadrature, laplace_error, sparsest_effects
+from .result import Fit, Integrated, Integration, describe
 from .separation import FAR
 from .specification import Latent, Specification, WarmStart
 from .support import Support
@@ -41,6 +43,9 @@ _NEGLIGIBLE = 0.01
 _FEW_ROWS = 3_000
 # A climb that starts from a higher theta than this finds the profile too flat.
 _HIGHEST_START = 30.0
+# Quadrature corrects a log-likelihood that is off by this much, which is 1 in the AIC.
+_OFF = 0.5
+_MOST_ROUNDS = 8
 
 
 def _set_up(specification: Specification, rows: Rows) -> tuple[Objective, Support, Objective]:
@@ -156,26 +161,6 @@ def _climb(laplace: Laplace, point: Outer, free: Mask, control: Control) -> Oute
     return follow_theta(_OuterClimber(laplace, point, free, control), theta)
 
 
-def _guarded_climb(
-    laplace: Laplace, point: Outer, free: Mask, control: Control
-) -> OuterSolution | None:
-    """Climb where excess zeros give the approximation false spikes, on a form that has none.
-
-    Its peak stands, unless the usual form has a proper one close by.
-    """
-    guarded = laplace.with_objective(laplace.objective)
-    guarded.guarded = True
-    if (start := outer_point(guarded, point.mode.outer, point.mode)) is None:
-        return None
-    found = _climb(guarded, start, free, control)
-    usual = found.laplace.with_objective(found.laplace.objective)
-    usual.guarded, mode = False, found.point.mode
-    if (start := outer_point(usual, mode.outer, mode)) is not None:
-        near = _climb(usual, start, found.free, replace(control, max_iter=20))
-        found = near if near.status is Status.CONVERGED else found
-    return found
-
-
 def _off_saddles(climb: OuterSolution, control: Control) -> OuterSolution:
     """Put tiny variances at 0. Their gradient is 0 there in any case, so see that 0 is a peak."""
     for _ in range(3):
@@ -244,10 +229,7 @@ def _search(laplace: Laplace, params: Array, control: Control) -> OuterSolution:
         if (point := _first_point(laplace, start, deviation)) is not None:
             free = np.ones(len(point.gradient), bool)
             free[: laplace.n_fixed] = ~fixed[laplace.n_inner_coef :]
-            climb = _climb(laplace, point, free, control)
-            if climb.status is not Status.CONVERGED and laplace.terms and len(starts) > 1:
-                climb = _guarded_climb(laplace, point, free, control) or climb
-            climbs.append(climb)
+            climbs.append(_climb(laplace, point, free, control))
     if not climbs:
         raise ValueError(
             "The random effects have no mode at the start. Centre and scale the columns."
@@ -273,6 +255,8 @@ def _invert(matrix: Array, fit: Fit, n_params: int) -> Array:
 def _working_information(laplace: Laplace, mode: Mode) -> InnerInformation:
     """Return H with the expected information, as mgcv does, where the model is a GLM."""
     model = laplace.model
+    if laplace.n_inner_coef and isinstance(laplace, Quadrature):
+        return laplace.information(mode, laplace.held_weight) or mode.information
     if not (
         laplace.n_inner_coef and model.is_glm and isinstance(family := model.family, CountFamily)
     ):
@@ -283,12 +267,12 @@ def _working_information(laplace: Laplace, mode: Mode) -> InnerInformation:
     return laplace.information(mode, np.concatenate(weights)) or mode.information
 
 
-def _covariance(climb: OuterSolution, fit: Fit, inner: InnerInformation) -> Array:
-    """Return the covariance of the model's parameters and the Λs."""
+def _covariance(climb: OuterSolution, fit: Fit, inner: InnerInformation, outer: Array) -> Array:
+    """Return the covariance of the model's parameters and the Λs, given the outer information."""
     laplace, mode, n = climb.laplace, climb.point.mode, climb.laplace.n_inner_coef
     n_params = len(mode.params)
     if not n:
-        return _invert(exact_information(laplace, climb.point, climb.free), fit, n_params)
+        return _invert(outer, fit, n_params)
     # Under REML the coefficients have their Bayesian covariance, given the variances.
     matrix = profiled_information(laplace, mode)[:n_params, :n_params]
     if laplace.model.is_glm:
@@ -302,8 +286,7 @@ def _covariance(climb: OuterSolution, fit: Fit, inner: InnerInformation) -> Arra
     if not laplace.terms:
         return covariance
     entries = slice(laplace.n_fixed, len(climb.free) - len(laplace.penalties))
-    outer = DenseInformation(exact_information(laplace, climb.point, climb.free)).inverse()
-    return np.asarray(block_diag(covariance, outer[entries, entries]))
+    return np.asarray(block_diag(covariance, DenseInformation(outer).inverse()[entries, entries]))
 
 
 def _group_fields(climb: OuterSolution, inner: InnerInformation) -> dict[str, Any]:
@@ -325,23 +308,89 @@ def _group_fields(climb: OuterSolution, inner: InnerInformation) -> dict[str, An
     }
 
 
+def _by_quadrature(
+    laplace: Laplace, n_nodes: int, params: Array, weight: Array, control: Control
+) -> OuterSolution:
+    """Search, and then climb on with renewed row weights until they no longer matter."""
+    control.say(f"adaptive quadrature, with {n_nodes} nodes")
+    quadrature = Quadrature(laplace, n_nodes, weight)
+    climb = _search(quadrature, params, control)
+    for _ in range(_MOST_ROUNDS if quadrature.has_rest else 0):
+        mode = climb.point.mode
+        renewed = Quadrature(climb.laplace, n_nodes, mode.integral.weight)
+        if (point := outer_point(renewed, mode.outer, mode)) is None:
+            break
+        climb = _climb(renewed, point, climb.free, control)
+        if climb.n_iter == 1:
+            break
+    return climb
+
+
+def _outer_information(climb: OuterSolution) -> Array:
+    if not climb.laplace.terms:
+        return np.empty((0, 0))
+    return exact_information(climb.laplace, climb.point, climb.free)
+
+
+def _error_of(climb: OuterSolution, information: Array) -> float | None:
+    """Return the error in the log-likelihood, or None if the estimates themselves are off."""
+    if climb.status is not Status.CONVERGED:
+        return None
+    covariance, free = np.zeros_like(information), np.ix_(climb.free, climb.free)
+    covariance[free] = DenseInformation(information[free]).inverse()
+    return laplace_error(climb.laplace, climb.point.mode, covariance)
+
+
 def fit_latent(
     specification: Specification, rows: Rows, control: Control, earlier: WarmStart | None
 ) -> Fit:
     """Fit a model that has random effects or smooths."""
     fixed, support, objective = _set_up(specification, rows)
     laplace = Laplace(objective, specification.latent, control.repeated)
-    climb = _resume(laplace, earlier, control) if earlier and support.rows is rows else None
-    if climb is None:
+    n_nodes, n_effects = specification.latent.n_nodes, len(sparsest_effects(laplace))
+    if laplace.terms and not n_effects and n_nodes not in (None, 1):
+        raise ValueError(
+            "Quadrature needs a grouping with one or two effects in each group, and every one here "
+            "has more. Set quadrature=1."
+        )
+
+    @cache
+    def start() -> tuple[Laplace, Array]:
         first, params = _fit_fixed(fixed, support, control)
         n_fixed, n_coef = (len(each.model.bases[0]) for each in (fixed, objective))
-        params = np.insert(params, n_fixed, np.zeros(n_coef - n_fixed))
-        objective = replace(objective, shrinkage=first.objective.shrinkage)
-        climb = _search(laplace.with_objective(objective), params, control)
+        shrunk = replace(objective, shrinkage=first.objective.shrinkage)
+        return laplace.with_objective(shrunk), np.insert(
+            params, n_fixed, np.zeros(n_coef - n_fixed)
+        )
+
+    climb = _resume(laplace, earlier, control) if earlier and support.rows is rows else None
+    climb = climb or _search(*start(), control)
+    outer, error = _outer_information(climb), np.nan
+    if n_effects and n_nodes != 1 and not laplace.model.family.has_free_dispersion:
+        if n_nodes is None and (found := _error_of(climb, outer)) is not None:
+            error = found
+        else:
+            (laplace, params), weight = start(), climb.point.mode.weight
+            climb = _by_quadrature(
+                laplace, n_nodes or FIT_NODES[n_effects], params, weight, control
+            )
+            outer = _outer_information(climb)
+    return _described(specification, rows, support, climb, outer, error)
+
+
+def _described(
+    specification: Specification,
+    rows: Rows,
+    support: Support,
+    climb: OuterSolution,
+    outer: Array,
+    error: float,
+) -> Fit:
+    """Describe a climb's end, given its outer information and the error in its log-likelihood."""
     laplace, mode = climb.laplace, climb.point.mode
     fit = describe(specification, rows, support, _conditional(climb))
     inner = _working_information(laplace, mode)
-    covariance, kept = _covariance(climb, fit, inner), len(fit.params)
+    covariance, kept = _covariance(climb, fit, inner, outer), len(fit.params)
     if climb.status is not Status.CONVERGED:
         covariance = np.full_like(covariance, np.nan)
     dropped = np.arange(kept, len(mode.params))  # A theta that the objective holds.
@@ -355,8 +404,12 @@ def fit_latent(
     effects = mode.inner[: laplace.pattern.size]
     group_edf = float((1 - inner.grouped.inverse_diagonal()).sum())
     loglike = fit.sums.loglike - (effects @ effects + mode.information.grouped.logdet) / 2
-    if not laplace.n_inner_coef and not objective.shrinkage:
+    loglike += mode.integral.correction if mode.integral else 0.0
+    if not laplace.n_inner_coef and not laplace.objective.shrinkage:
         loglike = climb.point.value
+    integration = Integration(laplace.n_nodes, 0.0 if mode.integral else error)
+    if abs(error) > _OFF:
+        loglike, integration = loglike + error, Integration(1, 0.0)
     # The conditional fit has the groups' effects in its offsets, but they belong to the rates.
     spans = laplace.each(
         lambda k, block, _: Span.of(laplace.model.family.log_mean(mode.etas[k]) - block.offset)
@@ -364,5 +417,7 @@ def fit_latent(
     return replace(
         fit,
         sums=fit.sums._replace(log_rates=sum(spans, Span())),
-        integrated=Integrated(loglike, covariance, theta_error, edf, group_edf, groups, smoothing),
+        integrated=Integrated(
+            loglike, covariance, theta_error, edf, group_edf, groups, smoothing, integration
+        ),
     )

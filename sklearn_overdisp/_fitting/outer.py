@@ -170,7 +170,8 @@ def exact_information(laplace: Laplace, point: Outer, free: Mask) -> Array:
     """
     mode, matrix = point.mode, approximate_information(laplace, point)
     differenced, size = free.copy(), np.sqrt(np.abs(matrix.diagonal()))
-    if not laplace.n_inner_coef and laplace.rows.n_rows * len(free) > _FEW:
+    has_formula = laplace.n_nodes == 1 and not laplace.n_inner_coef
+    if has_formula and laplace.rows.n_rows * len(free) > _FEW:
         mean = laplace.model.spans[0]
         matrix[mean, mean] += _determinant_curvature(laplace, mode)
         differenced[mean] = False

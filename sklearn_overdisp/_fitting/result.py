@@ -29,6 +29,23 @@ def count_estimable(parts: Sequence[Estimates], boundaries: list[str]) -> int:
     return sum(part.rank for part in (parts[:1] if "no zeros" in boundaries else parts))
 
 
+class Integration(NamedTuple):
+    """How the random effects were integrated out."""
+
+    n_nodes: int = 1
+    """One for Laplace's approximation."""
+    error: float = np.nan
+    """What quadrature would add to the log-likelihood, if that is known."""
+
+    def gap_to(self, other: "Integration") -> float:
+        """Return what makes this log-likelihood less another's a difference of like with like."""
+        return (
+            float(np.nan_to_num(self.error - other.error))
+            if 0 in (self.error, other.error)
+            else 0.0
+        )
+
+
 class Integrated(NamedTuple):
     """What a fit with random effects or smooths has besides."""
 
@@ -45,6 +62,7 @@ class Integrated(NamedTuple):
     """The fields of a `GroupEffects`; none without random terms."""
     smoothing: Array
     """The standard deviation that goes with each penalty of each curve."""
+    integration: Integration
 
 
 @record

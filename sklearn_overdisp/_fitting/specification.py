@@ -29,11 +29,14 @@ class Latent(NamedTuple):
     n_groups: tuple[int, ...] = ()
     """For each random term."""
     curves: Sequence[Curve] = ()
+    n_nodes: int | None = None
+    """For quadrature. With None, Laplace's approximation is used unless its error matters."""
 
     @staticmethod
-    def of(schema: Schema) -> "Latent":
+    def of(schema: Schema, quadrature: int | str) -> "Latent":
         """Return those of a schema."""
-        return Latent(tuple(len(term.grouping) for term in schema.random), schema.curves)
+        n_groups = tuple(len(term.grouping) for term in schema.random)
+        return Latent(n_groups, schema.curves, None if isinstance(quadrature, str) else quadrature)
 
     def __bool__(self) -> bool:
         return bool(self.n_groups or self.curves)

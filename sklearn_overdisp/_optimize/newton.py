@@ -48,11 +48,8 @@ class Solution(NamedTuple):
     """The last that was formed, or else the guess."""
     n_iter: int
     status: Status
-
-    @property
-    def predicted_convergence(self) -> bool:
-        """Whether it converged on an old matrix, which a last, exact step has to bear out."""
-        return self.converged and self.point.information is None
+    predicted_convergence: bool = False
+    """Whether it converged on a prediction, which a last, exact step has to bear out."""
 
     @property
     def converged(self) -> bool:
@@ -241,6 +238,11 @@ class _Newton:
         has_failed = status in (Status.STALLED, Status.OUT_OF_STEPS)
         if has_failed and not self.point.ranges[0].high < _OVERFLOW:
             status = Status.OVERFLOWED
+        is_short = not self.is_exact or self.step.decrement > max(
+            tolerance(self.objective, self.control), self.noise
+        )
+        predicted = status is Status.CONVERGED and is_short
+        information = self.curvature.information
         return Solution(
-            self.objective, self.point, self.step, self.curvature.information, n_iter, status
+            self.objective, self.point, self.step, information, n_iter, status, predicted
         )
