@@ -71,6 +71,7 @@ class Analysis:
             or fitted.penalty
             or fitted.cov_type != "model"
             or any(p.regularised for p in fitted.parts)
+            or (fitted.small_sample and fitted.model.theta_has_terms)
         ):
             return wald
         if not fitted.converged:
@@ -127,7 +128,9 @@ class Analysis:
     def dispersion_test(self, kind: str = "linear") -> HypothesisTest:
         """Test for overdispersion by Cameron and Trivedi's regression, as ``AER::dispersiontest``.
 
-        The test is always of the Poisson fit of the model's terms.
+        The test is always of the Poisson fit of the model's terms. Where those take up enough of
+        the spread to move the estimate by 5%, it has Dean and Lawless's correction for leverage. A
+        mixed model's p-value comes from seeded simulations.
 
         Parameters
         ----------
@@ -163,7 +166,8 @@ class Analysis:
         -------
         ZeroTest
             A two-sided z test, whose variance allows for the estimates. With fewer than 10
-            expected zeros the p-value comes from the Poisson distribution.
+            expected zeros the p-value comes from the Poisson distribution. A mixed model's
+            comes from seeded simulations.
         """
         return diagnostics.zero_test(self._study)
 
@@ -185,8 +189,8 @@ class Analysis:
         As in R, a term that is in an interaction is not tested.
 
         The tests are likelihood-ratio tests, with theta held as in R for the quadratic negative
-        binomial; F tests on Pearson's dispersion for
-        quasi-Poisson; and Wald tests under a robust covariance.
+        binomial. They are F tests for quasi-Poisson, in a small sample, and between few groups.
+        Under a robust covariance they are Wald tests.
 
         Returns
         -------

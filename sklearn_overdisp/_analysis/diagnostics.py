@@ -11,7 +11,7 @@ from scipy import stats
 from scipy.special import ndtri
 from sklearn.utils import check_random_state
 
-from .._backends.rows import Block
+from .._backends.rows import Block, MemoryRows
 from .._estimators.base import check_number
 from .._families.family import CountFamily
 from .._families.poisson import Poisson
@@ -23,15 +23,19 @@ from .._inference.covariance import CLUSTERED, FULL_LEVERAGE
 from .._inference.delta import log_mean_error
 from .._inference.exponent import estimate_exponent, exposure_as_size
 from .._inference.fitted import NewRows
+from .._inference.groups import GroupEffects
 from .._inference.new_counts import distribution
 from .._inference.pearson import farrington, with_free_theta
 from .._inference.results import HypothesisTest, check_choice
 from .._inference.sandwich import hat_form
 from .._inference.scores import Deviances
+from .._inference.small_sample import MATTERS
 from .._optimize.information import DenseInformation
 from .._optimize.model import Model
+from .._optimize.objective import Objective
 from .._reporting.summary import criteria
 from .._typing import Array
+from .simulated import simulate
 from .study import Study
 
 
@@ -70,6 +74,9 @@ _GROUPED = (
     "There is no p-value: the groups' effects are fitted to these same rows, so the usual "
     "reference distribution does not hold. Compare models with lr_test or cross_compare instead."
 )
+_NOT_SIMULATED = "There is no p-value: only whole counts without prior weights can be simulated."
+_VARIANCES = {"linear": "estimate * mu", "quadratic": "mu + estimate * mu^2"}
+_ALTERNATIVE = "It tests the Poisson fit of these terms, one-sided, against the variance {}."
 
 
 def _untested(method: str, **fields: Any) -> dict[str, Any]:
@@ -110,8 +117,7 @@ def influence(study: Study) -> pd.DataFrame:
         rows = (NewRows(block.design, block.offset) for block in study.rows.blocks)
         spreads = [np.nan_to_num(log_mean_error(fitted, each)) ** 2 / fitted.scale for each in rows]
     else:
-        form, recipes = hat_form(study.objective, fitted.params), fitted.model.recipes
-        spreads = study.rows.each(lambda block: block.design.load(recipes).quadratic(form))
+        spreads = [_leverages(study.objective, fitted.params, study.rows)]
     working = family.working_weight(study.etas, study.mean) * study.finite
     leverage = np.clip(np.concatenate(spreads) * working * study.precision, 0.0, 1.0)
     rest = np.where(leverage > FULL_LEVERAGE, np.nan, 1 - leverage)
@@ -124,24 +130,80 @@ def influence(study: Study) -> pd.DataFrame:
     return study.by_row(columns)
 
 
+def _leverages(objective: Objective, params: Array, rows: MemoryRows) -> Array:
+    """Return ``xᵀ(XᵀWX)⁻¹x`` for each row x."""
+    form, recipes = hat_form(objective, params), objective.model.recipes
+    return np.concatenate(rows.each(lambda block: block.design.load(recipes).quadratic(form)))
+
+
+def _can_simulate(study: Study) -> bool:
+    return bool(
+        (study.precision == 1).all() and not (study.repeats % 1).any() and not (study.y % 1).any()
+    )
+
+
+def _mixed_dispersion_test(study: Study, kind: str) -> HypothesisTest:
+    """Test the Poisson mixed model of the same terms, by simulation."""
+    method = "Simulated test for overdispersion"
+    if not _can_simulate(study):
+        return HypothesisTest(**_untested(method, note=_NOT_SIMULATED))
+    fit = study.refit(Poisson())
+    assert fit.integrated is not None
+    groups = GroupEffects(**fit.integrated.groups)
+    etas = [np.log(study.mean_under(fit.parts[0].coef) + TINY)]
+
+    def excess(y: Array, etas: list[Any]) -> float:
+        mu = np.maximum(np.exp(etas[0]), TINY)
+        spread = (y - mu) ** 2 - y
+        return float(np.mean(spread / mu) if kind == "linear" else spread.sum() / (mu @ mu))
+
+    found = simulate(study, Poisson(), etas, groups, excess)
+    statistic = (found.observed - found.expected) / found.error
+    left = max(1 - (fit.integrated.group_edf + fit.integrated.edf.sum()) / study.fitted.n_obs, 0.1)
+    return HypothesisTest(
+        statistic=statistic,
+        p_value=float(stats.t.sf(statistic, found.df)),
+        estimate=(found.observed - found.expected) / left + (kind == "linear"),
+        method=method,
+        note=_ALTERNATIVE.format(_VARIANCES[kind]),
+    )
+
+
 def dispersion_test(study: Study, kind: str) -> HypothesisTest:
     """Test the Poisson fit of the model's terms against a larger variance."""
-    check_choice("kind", kind, ("linear", "quadratic"))
+    check_choice("kind", kind, tuple(_VARIANCES))
     study.count_family("dispersion_test", "compare its two families with lr_test")
-    if study.fitted.groups is not None:
-        return HypothesisTest(**_untested("Test for overdispersion"))
-    is_poisson, at = np.isinf(study.fitted.theta), study.finite
-    mu = (study.mean if is_poisson else study.mean_under(study.refit(Poisson()).parts[0].coef))[at]
+    study.refuse_survey("dispersion_test")
+    fitted, at = study.fitted, study.finite
+    if fitted.groups is not None:
+        return _mixed_dispersion_test(study, kind)
+    fit = (
+        None
+        if np.isinf(fitted.theta) and not fitted.model.theta_has_terms
+        else study.refit(Poisson())
+    )
+    mu = (study.mean if fit is None else study.mean_under(fit.parts[0].coef))[at]
     y, repeats = study.y[at], study.repeats[at]
     excess = (study.precision[at] * (y - mu) ** 2 - y) / np.maximum(mu, TINY)
     x = np.ones(len(y)) if kind == "linear" else mu
-    slope = repeats @ (x * excess) / (repeats @ x**2)
-    with np.errstate(divide="ignore", invalid="ignore"):
+
+    def regress(excess: Array, x: Array) -> tuple[float, float]:
+        slope = float(repeats @ (x * excess) / (repeats @ x**2))
         spread = repeats @ (excess - slope * x) ** 2 / (repeats.sum() - 1)
-        statistic = slope / np.sqrt(spread / (repeats @ x**2)) if study.fitted.df_resid else np.nan
-    form = "estimate * mu" if kind == "linear" else "mu + estimate * mu^2"
-    note = f"It tests the Poisson fit of these terms, one-sided, against the variance {form}."
-    if statistic < 1.645 and slope * np.average(x, weights=repeats) > 1:
+        return slope, slope / np.sqrt(spread / (repeats @ x**2)) if fitted.df_resid else np.nan
+
+    method, mean_x = "Cameron and Trivedi's test for overdispersion", np.average(x, weights=repeats)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        slope, statistic = regress(excess, x)
+        if not (fitted.is_asymptotic or fitted.penalty or fitted.smooths) and fitted.df_resid:
+            # A squared residual has only 1 - h of its row's variance (Dean and Lawless, 1989).
+            where = (study.objective, fitted.params) if fit is None else (fit.objective, fit.params)
+            leverage = np.minimum(_leverages(*where, study.rows)[at] * mu * study.precision[at], 1)
+            adjusted = regress(excess + leverage, x * (1 - leverage))
+            if 1 + adjusted[0] * mean_x > MATTERS * (1 + slope * mean_x):
+                (slope, statistic), method = adjusted, "Dean and Lawless's test for overdispersion"
+    note = _ALTERNATIVE.format(_VARIANCES[kind])
+    if statistic < 1.645 and slope * mean_x > 1:
         note += (
             " The estimate is large but uncertain, as when a few rows dominate: see influence()."
         )
@@ -149,7 +211,7 @@ def dispersion_test(study: Study, kind: str) -> HypothesisTest:
         statistic=float(statistic),
         p_value=float(stats.norm.sf(statistic)),
         estimate=float(slope + (kind == "linear")),
-        method="Cameron and Trivedi's test for overdispersion",
+        method=method,
         note=note,
     )
 
@@ -210,6 +272,34 @@ def _zero_moments(model: Model, params: Array, repeated: bool, block: Block) -> 
     )
 
 
+def _mixed_zero_test(study: Study, observed: float, expected: float) -> ZeroTest:
+    """Compare the number of zeros with the model's, by simulation."""
+    fitted, method = study.fitted, "Simulated test of the number of zeros"
+    family, groups = fitted.family.count, fitted.groups
+    if groups is None or not _can_simulate(study):
+        return ZeroTest(
+            **_untested(method, note=_NOT_SIMULATED, observed=observed, expected=expected)
+        )
+
+    def excess(y: Array, etas: list[Any]) -> float:
+        return float((y == 0).sum() - np.exp(family.log_zero(etas, False).loglike).sum())
+
+    etas = [np.log(study.mean_under(fitted.parts[0].coef) + TINY), *study.etas[1:]]
+    found = simulate(study, family, etas, groups, excess)
+    # An error of under one zero would let a single one decide.
+    statistic = (found.observed - found.expected) / max(found.error, 1.0)
+    expected = max(expected + found.expected, 0.0)
+    return ZeroTest(
+        statistic=statistic,
+        p_value=float(2 * stats.t.sf(abs(statistic), found.df)),
+        estimate=observed / expected if expected else np.nan,
+        observed=observed,
+        expected=expected,
+        method=method,
+        note=f"There are {observed:,.10g} zeros, and the model expects {expected:,.1f}.",
+    )
+
+
 def zero_test(study: Study) -> ZeroTest:
     """Compare the number of zeros with the model's, allowing for the estimation."""
     family, fitted = (
@@ -217,14 +307,13 @@ def zero_test(study: Study) -> ZeroTest:
         study.fitted,
     )
     study.need_distribution("zero_test")
+    study.refuse_survey("zero_test")
     if fitted.penalty:
         raise ValueError(fitted.penalty.refusal)
     chance = np.exp(family.log_zero(study.etas, False).loglike)
     observed, expected = float(study.weight @ (study.y == 0)), float(study.weight @ chance)
     if fitted.groups is not None:
-        return ZeroTest(
-            **_untested("Test of the number of zeros", observed=observed, expected=expected)
-        )
+        return _mixed_zero_test(study, observed, expected)
     estimated = fitted.theta_estimated and fitted.theta < 1e6 * study.mean.max()
     objective, params = with_free_theta(study.objective, fitted.params, estimated)
     rows, model, repeated = objective.rows, objective.model, fitted.weight_kind == "frequency"
@@ -251,6 +340,7 @@ def zero_test(study: Study) -> ZeroTest:
 
 def goodness_of_fit(study: Study) -> GoodnessOfFit:
     """Test the fit by Farrington's form of Pearson's statistic, and by the deviance."""
+    study.refuse_survey("goodness_of_fit")
     fitted, repeats = study.fitted, study.repeats * study.finite
     if fitted.groups is not None:
         deviance = {
@@ -313,7 +403,7 @@ def fit_statistics(study: Study) -> "pd.Series[float]":
         "bic": bic,
         "mcfadden_r2": 1 - loglike / null,
         "nagelkerke_r2": nagelkerke
-        if fitted.null_deviance > 1e-12 * study.weight.sum()
+        if fitted.null_deviance > 1e-12 * study.weight.sum() and fitted.weight_kind != "survey"
         else np.nan,
         "d2_rate": Deviances.of(
             study.y / exposure, study.mean / exposure, study.weight * exposure
@@ -326,6 +416,7 @@ def fit_statistics(study: Study) -> "pd.Series[float]":
 
 def autocorrelations(study: Study, lags: int | None) -> pd.DataFrame:
     """Return the autocorrelations of the Pearson residuals, with the 95% limits of white noise."""
+    study.refuse_survey("Autocorrelation")
     n = len(study.y)
     lags = max(min(10, n // 5), 1) if lags is None else lags
     check_number("lags", lags, 1, max(n - 2, 1), Integral)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from .._inference.delta import moved_beyond_the_data, weighted_mean
+from .._inference.delta import diverging_rows, is_determined, moved_beyond_the_data, weighted_mean
 from .._inference.fitted import Fitted, NewRows
 from .._inference.predictions import check_range
 from .._inference.results import check_at, critical_value, noted
@@ -55,6 +55,16 @@ class Averager:
                 ]
             )
 
+    def limit(self, rows: NewRows) -> Array:
+        """Return the averages where the separated rows' means are 0. They have no gradient."""
+        fitted = self.study.fitted
+        finite = ~diverging_rows(fitted, rows.design.load(), 0)
+        means = np.exp(fitted.log_mean(rows)) * finite
+        size = (
+            np.exp(rows.offset) if self._rate and rows.offset is not None else np.ones(len(means))
+        )
+        return np.array([share @ means / (share @ size) for share in self.shares.values()])
+
     def unknown(self) -> Array:
         """Return the result for a column that has no effect to state."""
         return np.full((len(self.shares), 1 + len(self.study.fitted.covariance.matrix)), np.nan)
@@ -62,12 +72,15 @@ class Averager:
 
 def _estimates(
     fitted: Fitted, results: list[Array], confidence: float, df: Any
-) -> tuple[Array, Array, Any]:
-    """Return the values and errors in results of an `Averager`, and the intervals' multiplier."""
+) -> tuple[Array, Array, Array, Any]:
+    """Return an `Averager`'s values, errors and textbook errors, and the intervals' multiplier."""
     stacked = np.reshape(results, (-1, 1 + len(fitted.covariance.matrix)))
     critical_value(confidence, np.inf)
     reach = stats.t.isf((1 - confidence) / 2, df) + fitted.penalty.blank
-    return stacked[:, 0], fitted.covariance.errors(stacked[:, 1:], _NEGLIGIBLE), reach
+    error, textbook = (
+        f.covariance.errors(stacked[:, 1:], _NEGLIGIBLE) for f in (fitted, fitted.textbook)
+    )
+    return stacked[:, 0], error, textbook, reach
 
 
 def _notes(fitted: Fitted, undetermined: bool) -> list[str]:
@@ -154,7 +167,7 @@ def marginal_effects(
             dfs[term] = fitted.df_of(inputs.slots[j] + [0] * (not ratio))
     results = [each for rows in found.values() for _, each in rows]
     df = np.repeat([dfs[term] for term, rows in found.items() for _ in rows], len(average.shares))
-    effect, error, reach = _estimates(fitted, results, confidence, df)
+    effect, error, textbook, reach = _estimates(fitted, results, confidence, df)
     groups = [()] if by is None else [(group,) for group in average.shares]
     index = _index(
         [
@@ -171,8 +184,8 @@ def marginal_effects(
             "effect": back(effect),
             "ci_lower": back(effect - reach * error),
             "ci_upper": back(effect + reach * error),
-            "std_err": error * np.exp(effect) if ratio else error,
-            "statistic": statistic,
+            "std_err": textbook * np.exp(effect) if ratio else textbook,
+            "statistic": effect / textbook + 0 * reach,
             "p_value": 2 * stats.t.sf(np.abs(statistic), df),
         }
     notes += [_RATIOS] * ratio
@@ -201,14 +214,18 @@ def adjusted_predictions(
         results.append(average(rows))
         if not np.isnan(results[-1][0, 0]):
             check_range(fitted, study.table(X), rows)
+        elif is_determined(fitted, rows.design.load()):
+            results[-1][:, 0] = average.limit(rows)
     index = _index(keys, [inputs.names[j] for j in varied]) if varied else pd.Index(["all rows"])
-    mean, error, reach = _estimates(fitted, results, confidence, fitted.df_of(slice(None)))
+    mean, error, textbook, reach = _estimates(
+        fitted, results, confidence, fitted.df_of(slice(None))
+    )
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         factor = np.exp(reach * error / mean)
     table = {
         "prediction": mean,
         "ci_lower": mean / factor,
         "ci_upper": mean * factor,
-        "std_err": error,
+        "std_err": textbook,
     }
-    return noted(pd.DataFrame(table, index), *_notes(fitted, bool(np.isnan(mean).any())))
+    return noted(pd.DataFrame(table, index), *_notes(fitted, bool(np.isnan(results).any())))

@@ -11,12 +11,16 @@ from .._fitting.rank import judge_rank
 from .._fitting.result import count_estimable
 from .._fitting.specification import Specification
 from .._inference.fitted import Fitted
-from .._inference.results import chi2_or_f, critical_value, noted
+from .._inference.likelihood_ratio import likelihood_ratio_test
+from .._inference.results import critical_value, noted
 from .._optimize.convergence import Status
 from .._optimize.directions import Step
 from .._optimize.information import Constrained, DenseInformation
+from .._optimize.model import Model
 from .._optimize.newton import Solution, maximise
 from .._optimize.objective import Objective, Point
+from .._reporting.explain import SMALL_SAMPLE
+from .._reporting.summary import criteria
 from .._reporting.tables import covariance_name, wald_test
 from .._typing import Array
 from .study import Study
@@ -127,13 +131,30 @@ class _Profile:
         return params, self.objective.information(params).matrix
 
 
+def _at_adjusted_theta(study: Study) -> tuple[Objective, Array]:
+    """Return the likelihood with a constant theta held where a small sample's errors hold it."""
+    fitted = study.fitted
+    assert fitted.small_sample is not None
+    if np.isnan(theta := fitted.small_sample.theta):
+        return study.objective, fitted.params
+    bases = fitted.model.bases[: len(fitted.specified.parts) - 1]
+    objective = replace(study.objective, model=Model.holding(fitted.specified, bases, theta))
+    return objective, maximise(
+        objective, fitted.params[: objective.model.n_coef], study.control
+    ).params
+
+
 def profile_limits(study: Study, confidence: float) -> Array:
     """Return the count part's limits by slot, as R's ``confint`` defines them."""
     fitted, part = study.fitted, study.fitted.parts[0]
     limits, cutoff = np.full((len(part.coef), 2), np.nan), critical_value(confidence, np.inf)
     if not fitted.scale > 0:
         return limits
-    profile = _Profile(study, study.objective, study.fitted.params, cutoff)
+    objective, params = study.objective, fitted.params
+    if fitted.small_sample:
+        cutoff = critical_value(confidence, fitted.test_df)
+        objective, params = _at_adjusted_theta(study)
+    profile = _Profile(study, objective, params, cutoff)
     finite = part.terms[~part.undefined[part.terms]]
     for number, slot in enumerate(finite, 1):
         study.say(f"profiling {fitted.schema.slot_names[slot]} ({number} of {len(finite)})")
@@ -141,11 +162,11 @@ def profile_limits(study: Study, confidence: float) -> Array:
     diverging = np.flatnonzero(np.isinf(part.limits)).tolist()
     if len(diverging) and fitted.family.has_deviance:
         basis = judge_rank(study.rows, part.terms).basis
-        objective = Objective(
-            study.rows, replace(fitted.model, bases=(basis, *fitted.model.bases[1:]))
-        )
-        rest = fitted.params[len(part.params) :]
-        profile = _Profile(study, objective, np.append(basis.reduce(part.coef), rest), cutoff)
+        model = objective.model
+        objective = Objective(study.rows, replace(model, bases=(basis, *model.bases[1:])))
+        own, rest = np.split(params, [len(part.params)])
+        coef = part.coef + part.basis.expand(own - part.params)
+        profile = _Profile(study, objective, np.append(basis.reduce(coef), rest), cutoff)
         direction = np.append(basis.reduce(part.coef - part.basis.expand(part.params)), 0 * rest)
         params, information = profile.retreat(direction)
         there = DenseInformation(information[: profile.n_coef, : profile.n_coef])
@@ -159,15 +180,24 @@ def profile_limits(study: Study, confidence: float) -> Array:
     return limits
 
 
-def _without(study: Study, slots: list[list[int]]) -> tuple[float, int]:
+def _without(study: Study, slots: list[list[int]], holds_theta: bool = True) -> tuple[float, int]:
     """Refit without some terms; return the rise in the deviance and the fall in the rank."""
     fitted, full = study.fitted, study.specification
     terms = [each[~np.isin(each, gone)] for each, gone in zip(full.terms, slots, strict=False)]
-    theta = fitted.theta if _holds_theta(fitted) else full.theta
+    theta = fitted.theta if holds_theta and _holds_theta(fitted) else full.theta
     smaller = replace(Specification.of(full.family, *terms, theta=theta), latent=full.latent)
     fit = fit_model(smaller, study.rows, study.control)
     rise = 2 * (fitted.loglike - study.rows.totals.saturated - (fit.integrated or fit.sums).loglike)
+    if fit.integrated is not None:
+        rise += 2 * fitted.integration.gap_to(fit.integrated.integration)
     return max(rise, 0.0), count_estimable(fitted.linear_parts, fitted.boundaries) - fit.rank
+
+
+def _free_rise(study: Study, slots: list[list[int]], rise: float) -> float:
+    """Return the rise with theta estimated again, which a small sample's test allows for."""
+    if not (study.fitted.small_sample and _holds_theta(study.fitted)):
+        return rise
+    return _without(study, slots, holds_theta=False)[0]
 
 
 def _holds_theta(fitted: Fitted) -> bool:
@@ -220,13 +250,13 @@ def drop1(study: Study, groups: dict[str, list[list[int]]]) -> pd.DataFrame:
                 statistic, p_value = test = wald_test(fitted, fitted.schema.names_in(slots[0]))
                 reasons += [f"{name} has no test. {test.note}"] if np.isnan(p_value) else []
             elif df and fitted.scale > 0:
-                test = chi2_or_f(rise / fitted.scale, df, fitted.test_df, "Likelihood-ratio")
+                test = likelihood_ratio_test(fitted, _free_rise(study, slots, rise), df, slots[0])
                 (statistic, p_value), method = test, test.method
             elif not df:
                 reasons.append(f"{name} has no test. Other columns determine it.")
         except ValueError as error:
             reasons.append(f"{name} has no test. {error}")
-        aic = np.nan if fitted.is_quasi else rise - 2 * fitted.loglike + 2 * (fitted.n_params - df)
+        aic = criteria(fitted)[1] + rise - 2 * df
         deviance = np.nan if fitted.is_latent else fitted.deviance + rise
         results[name] = df, deviance, aic, statistic, p_value
     table = pd.DataFrame.from_dict(results, orient="index", columns=_COLUMNS).rename_axis("term")
@@ -238,5 +268,6 @@ def drop1(study: Study, groups: dict[str, list[list[int]]]) -> pd.DataFrame:
     if not fitted.family.has_deviance:
         note += " Each term leaves both parts."
     elif _holds_theta(fitted) and np.isfinite(fitted.theta):
-        note += " Theta is held at the full model's value."
-    return noted(table, note.strip(), *reasons)
+        where = " in the deviance and the AIC" if fitted.small_sample else ""
+        note += f" Theta is held at the full model's value{where}."
+    return noted(table, note.strip(), *reasons, SMALL_SAMPLE if fitted.small_sample else "")

@@ -54,7 +54,9 @@ def _crude(study: Study, codes: Indices, n_levels: int, reference: int, confiden
         fit.objective.rows, fitted.weight_kind, kind, len(fit.params), fit.sums.pearson
     )
     own = fitted.covariance
-    sampling = sampling._replace(ways=own.ways, lags=None if np.isfinite(own.df) else own.lags)
+    sampling = sampling._replace(
+        ways=own.ways, lags=None if np.isfinite(own.df) else own.lags, design=study.sample_design
+    )
     covariance = estimate_covariance(
         fit, rows, sampling, sampling.dispersion if fitted.is_quasi else 1.0
     )

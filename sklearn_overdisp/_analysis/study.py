@@ -14,7 +14,8 @@ from .._data.columns import Table
 from .._data.faults import Faults
 from .._data.frames import as_matrix, column_of, header_of, select
 from .._data.rates import as_rates
-from .._data.scan import CLUSTER_ROLES, Chunk, log_exposure
+from .._data.sample_design import SampleDesign
+from .._data.scan import LABEL_ROLES, Chunk, log_exposure
 from .._estimators.base import is_large, is_large_model
 from .._estimators.inside import fit_of
 from .._estimators.wrapping import unwrap
@@ -67,15 +68,16 @@ class Study:
             raise ValueError("These are not the training data: the fit had sample_weight too.")
         self.large = is_large(inner) or is_large_model(own.schema, chunk.table.n_rows)
         at, roles = chunk.table.positions, own.schema.roles
-        found = {role: at[roles[role]] for role in CLUSTER_ROLES if roles.get(role) in at}
+        found = {role: at[roles[role]] for role in LABEL_ROLES if roles.get(role) in at}
         chunk = replace(chunk, roles=chunk.roles | found)
         chunk.faults(list(found.values())).raise_first()
         clusters = [labels.unique() for labels in chunk.cluster_labels()]
         with all_cores(self.large):
-            encoder = Encoder(own.schema, own.weight_kind == "exposure", own.round_counts, clusters)
+            encoder = Encoder(own.schema, own.weight_kind, own.round_counts, clusters)
             self.rows: MemoryRows = encoder(chunk)
         self.index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(X.shape[0])
         self.kept = chunk.kept
+        self._chunk = chunk
         self.X = X if chunk.kept is None else select(X, np.flatnonzero(chunk.kept))
         self._verify_counts()
         blocks = self.rows.blocks
@@ -182,10 +184,14 @@ class Study:
         fitted = self.fitted
         theta = fitted.theta if fitted.specified.has_theta and not fitted.theta_estimated else None
         terms = (part.terms for part in fitted.parts)
-        latent = Latent.of(fitted.schema)
+        latent = self._latent
         return Specification.of(
             fitted.specified, *terms, theta=theta, penalty=fitted.penalty, latent=latent
         )
+
+    @property
+    def _latent(self) -> Latent:
+        return Latent.of(self.fitted.schema, self.wrapping.model.quadrature)
 
     @property
     def control(self) -> Control:
@@ -204,7 +210,7 @@ class Study:
         if family not in self._refits:
             fitted = self.fitted
             specification = Specification.of(family, fitted.parts[0].terms, penalty=fitted.penalty)
-            specification = replace(specification, latent=Latent.of(fitted.schema))
+            specification = replace(specification, latent=self._latent)
             with all_cores(self.large):
                 self._refits[family] = fit_model(specification, self.rows, self.control)
         return self._refits[family]
@@ -265,6 +271,26 @@ class Study:
         values = np.full((len(columns), len(self.index)), np.nan)
         values[:, at] = list(columns.values())
         return pd.DataFrame(values.T, self.index, list(columns))
+
+    @cached_property
+    def sample_design(self) -> SampleDesign | None:
+        """How the rows were drawn, if they are a survey's."""
+        if self.fitted.weight_kind != "survey":
+            return None
+        if (
+            absent := (self.fitted.schema.roles.keys() & set(LABEL_ROLES))
+            - self._chunk.roles.keys()
+        ):
+            raise ValueError(f"This needs the {min(absent)} column in X, as fit had it.")
+        return SampleDesign.of(self._chunk)
+
+    def refuse_survey(self, what: str) -> None:
+        """Raise if a test would take a survey's rows for independent draws from the model."""
+        if self.fitted.weight_kind == "survey":
+            raise ValueError(
+                f"{what} has no design-based form. A survey's errors do not rest on the model's "
+                "variance, so they need no such check."
+            )
 
     def need_distribution(self, what: str) -> None:
         """Raise unless each count has a probability."""

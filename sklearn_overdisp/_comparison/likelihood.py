@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -15,10 +16,11 @@ from .._estimators.wrapping import unwrap
 from .._families.poisson import Poisson
 from .._inference.conclude import same_moments
 from .._inference.fitted import Fitted
-from .._inference.results import HypothesisTest, chi2_or_f, noted
+from .._inference.likelihood_ratio import likelihood_ratio_test
+from .._inference.results import HypothesisTest, noted
 from .._reporting.latent_tables import smooth_table, variance_components
 from .._reporting.summary import criteria, title
-from .._reporting.tables import part_terms, ratio_table
+from .._reporting.tables import covariance_name, joint_test, part_terms, ratio_table
 from .._terms.numeric import NumericTerm
 from .._terms.term import Term
 from .._terms.variables import spans
@@ -86,6 +88,8 @@ def qaic(*models: Any, dispersion: float | None = None) -> "pd.Series[float]":
     fits = _on_same_rows(models)
     if dispersion is not None:
         check_number("dispersion", dispersion, 1e-300, 1e300)
+    if any(fit.weight_kind == "survey" for fit in fits.values()):
+        raise ValueError("QAIC has no design-based form. Compare a survey's models with lr_test.")
     if others := [name for name, fit in fits.items() if not isinstance(fit.specified, Poisson)]:
         raise ValueError(
             f"QAIC is for Poisson and quasi-Poisson models, not {listing(others)}. Compare models "
@@ -120,7 +124,7 @@ def compare_models(*models: Any) -> pd.DataFrame:
     'Negative binomial'
     """
     fits = _on_same_rows(models)
-    quasi = {name: fit for name, fit in fits.items() if fit.is_quasi}
+    quasi = {name: f for name, f in fits.items() if f.is_quasi and f.weight_kind != "survey"}
     sections: dict[str, dict[str, Any]] = {}
     spellings: dict[frozenset[str], str] = {}  # The first model to have a coefficient names it.
     for name, fit in fits.items():
@@ -227,7 +231,12 @@ def _check_nested(small: Fitted, large: Fitted) -> None:
         or not (large.theta_estimated or same_theta)
     ):
         raise ValueError("The models are not nested: neither is a special case of the other.")
-    if small.loglike > large.loglike + 1e-9 * abs(large.loglike):
+    errors = [each.integration.error for each in (small, large) if each.groups is not None]
+    if 0 in errors and np.isnan(errors).any():
+        raise ValueError(
+            "Only one likelihood is by quadrature. Give both fits the same quadrature=."
+        )
+    if small.loglike > large.loglike + 1e-9 * abs(large.loglike) + np.nansum(np.abs(errors)):
         raise ValueError("The models are not nested: the one with more parameters fits worse.")
     exposed = [
         "exposure" in f.given or "offset" in f.given or f.weight_kind == "exposure"
@@ -253,12 +262,51 @@ def _check_nested(small: Fitted, large: Fitted) -> None:
         )
 
 
+def _added_slots(small: Fitted, large: Fitted, k: int) -> list[int]:
+    """Return the slots of the coefficients in one part that only the larger model has."""
+
+    def identities(fitted: Fitted) -> dict[int, Any]:
+        if k >= len(fitted.linear_parts):
+            return {0: frozenset()}
+        known: dict[int, Any] = fitted.schema.coefficient_identities(fitted.specified.parts[k].name)
+        if not fitted.schema.header.named:  # An array's columns are known only by their values.
+            known |= {j: float(f"{each:.7g}") for j, each in enumerate(fitted.event_moments, 1)}
+        return {slot: known[slot] for slot in fitted.parts[k].slots.tolist()}
+
+    old = set(identities(small).values())
+    return [slot for slot, identity in identities(large).items() if identity not in old]
+
+
+def _robust_test(small: Fitted, large: Fitted) -> HypothesisTest:
+    """Return Wald's test of the added coefficients, since a likelihood ratio trusts the model."""
+    added = {k: _added_slots(small, large, k) for k in range(len(large.linear_parts))}
+    every = np.arange(large.schema.layout.n_slots)
+    weights = {k: np.equal.outer(slots, every) * 1.0 for k, slots in added.items() if slots}
+    if large.cov_type == "model":
+        reason = "The smaller model has a robust covariance. Give the larger one the same."
+    elif (
+        small.specified != large.specified
+        or sum(map(len, added.values())) != large.n_params - small.n_params
+    ):
+        reason = (
+            "Under a robust covariance the test is Wald's, so the smaller model has to be the "
+            "larger with some coefficients left out. Write it so, or use wald_test."
+        )
+    else:
+        test = joint_test(large, weights)
+        return replace(test, note=test.note or f"It uses {covariance_name(large)} standard errors.")
+    warn(reason, DataWarning)
+    return HypothesisTest(statistic=np.nan, p_value=np.nan, method="Wald test", note=reason)
+
+
 def lr_test(first: Any, second: Any) -> HypothesisTest:
     """Test a model against a larger one that contains it.
 
     Poisson lies on the boundary of the negative binomial, as a variance of 0 does for a random
     effect. The statistic is then referred to a mixture of chi-squared distributions. Quasi-Poisson
-    models get an F test on the larger one's dispersion, as in R's ``anova(test = "F")``.
+    models get an F test on the larger one's dispersion, as in R's ``anova(test = "F")``. So do
+    small samples, and terms that only a few groups inform. Under a robust covariance or a survey's
+    design, the test is Wald's.
 
     Parameters
     ----------
@@ -272,18 +320,16 @@ def lr_test(first: Any, second: Any) -> HypothesisTest:
     """
     small, large = sorted(_on_same_rows((first, second)).values(), key=lambda fit: fit.n_params)
     _check_nested(small, large)
-    df, statistic = large.n_params - small.n_params, max(2 * (large.loglike - small.loglike), 0.0)
-    if small.cov_type != "model" or large.cov_type != "model":
-        warn(
-            "A likelihood-ratio test cannot use a robust covariance, and assumes independent rows. "
-            "For a robust test of coefficients, use wald_test.",
-            DataWarning,
-        )
     # Theta's reciprocal and each new variance are on their boundary, 0, in the smaller model.
     theta = large.theta_estimated and not small.theta_estimated and np.isinf(small.theta)
     n_bounded = int(theta) + sum(a == b for _, a, b in _covariances(large) - _covariances(small))
+    df = large.n_params - small.n_params
+    if small.cov_type != "model" or large.cov_type != "model":
+        return _robust_test(small, large)
+    gain = large.loglike - small.loglike + large.integration.gap_to(small.integration)
+    statistic = max(2 * gain, 0.0)
     if not n_bounded:
-        return chi2_or_f(statistic / (large.scale or np.nan), df, large.test_df, "Likelihood-ratio")
+        return likelihood_ratio_test(large, statistic, df, _added_slots(small, large, 0))
     if statistic < 1e-6 or (theta and np.isinf(large.theta) and df == 1):
         statistic = 0.0
     dfs = df - np.arange(n_bounded + 1)

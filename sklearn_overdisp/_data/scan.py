@@ -18,6 +18,7 @@ from .weights import WeightClues
 
 MAX_COEFFICIENTS = 10_000
 CLUSTER_ROLES = "cluster", "second cluster"
+LABEL_ROLES = *CLUSTER_ROLES, "strata"
 # A row counts only if it is above these.
 _FLOORS = {"sample_weight": 0.0, "exposure": 0.0, "offset": -np.inf}
 _NOT_NEGATIVE = {
@@ -195,7 +196,7 @@ class Scan:
         """Scan one chunk."""
         table, vectors = (
             chunk.table,
-            {j for role, j in chunk.roles.items() if role not in CLUSTER_ROLES},
+            {j for role, j in chunk.roles.items() if role not in LABEL_ROLES},
         )
         ranges = Ranges.of(table, chunk.kept)
         # Finite limits clear a column without a second read.

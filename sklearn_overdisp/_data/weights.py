@@ -9,7 +9,7 @@ from .._records import record
 from .._typing import Array
 from .._warnings import rounded
 
-WEIGHT_KINDS = ("auto", "prior", "frequency", "exposure")
+WEIGHT_KINDS = ("auto", "prior", "frequency", "exposure", "survey")
 # Prior weights multiply the evidence, so weights that average this much are unlikely to be meant.
 _LARGE_MEAN = 10.0
 # The draws of a bootstrap average 1, or a little more where whole clusters are drawn.
@@ -92,14 +92,13 @@ def _refuse_large(clues: WeightClues, exposed: bool) -> None:
         "row as that many, and shrink every error. Say what the weights are:\n"
         f"{as_exposure}"
         "- The number of repeated rows: set weight_kind='frequency'.\n"
-        "- Sampling weights of a survey: pass weights / weights.mean(), and set "
-        "weight_kind='prior'. Without random effects or smooths, set cov_type='HC1' too.\n"
+        "- Sampling weights of a survey: set weight_kind='survey'.\n"
         "- Precisions, as R's weights= are: set weight_kind='prior'."
     )
 
 
 def read_weights(kind: str, clues: WeightClues | None, exposed: bool) -> tuple[str, str]:
-    """Return 'prior', 'frequency' or 'exposure', and a warning if that reading is in doubt.
+    """Return the kind of the weights, and a warning if that reading is in doubt.
 
     There are no clues if there are no weights.
     """

@@ -43,6 +43,8 @@ from .saved import SavedMixin
 
 _BOOLEANS = bool, np.bool_
 _MANY_ENTRIES = 20_000
+_MOST_NODES = 100
+_MODEL_BASED = "model", "asymptotic"
 NO_ELASTIC_NET = (
     "Random effects and smooths choose their own penalty, so they cannot be combined with the "
     "elastic net. Set alpha=0."
@@ -102,6 +104,8 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
     handle_unknown: str
     cov_type: str
     cluster: Any
+    strata: str | int | None
+    quadrature: int | str
     fit_intercept: bool
     max_iter: int
     tol: float
@@ -129,6 +133,8 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         check_number("alpha", self.alpha, 0, 1e300)
         check_number("l1_ratio", self.l1_ratio, 0, 1)
         check_number("max_iter", self.max_iter, 1, np.inf, Integral)
+        if not (isinstance(self.quadrature, str) and self.quadrature == "auto"):
+            check_number("quadrature, if not 'auto',", self.quadrature, 1, _MOST_NODES, Integral)
         check_number("tol", self.tol, 0, 1e300)
         for name in ("fit_intercept", "warm_start"):
             if not isinstance(getattr(self, name), _BOOLEANS):
@@ -152,7 +158,27 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         keys = self.cluster if isinstance(self.cluster, list | tuple) else [self.cluster]
         if not 0 < len(keys) <= len(CLUSTER_ROLES):
             raise ValueError(f"cluster names one column, or two in a list, not {self.cluster!r}.")
-        return dict(zip(CLUSTER_ROLES, keys, strict=False))
+        roles = dict(zip(CLUSTER_ROLES, keys, strict=False)) | {"strata": self.strata}
+        return {role: key for role, key in roles.items() if key is not None}
+
+    @property
+    def _is_survey(self) -> bool:
+        return self.weight_kind == "survey" or self.strata is not None
+
+    def _check_survey(self, on_dask: bool, is_weighted: bool) -> None:
+        if self.weight_kind != "survey" and (is_weighted or self.weight_kind != "auto"):
+            raise ValueError("strata belong to a survey. Set weight_kind='survey' too.")
+        if on_dask:
+            raise ValueError("A survey cannot be fitted on Dask. Call .compute() first.")
+        is_by_row = self.cov_type.startswith("HC") and self.strata is None
+        if (
+            not (self.cov_type in (*_MODEL_BASED, *CLUSTERED) or is_by_row)
+            or "second cluster" in self._cluster_keys()
+        ):
+            raise ValueError(
+                "A survey's errors come from its design. Leave cov_type at 'model', or name one "
+                "column of sampling units as cluster=, with cov_type='cluster' or 'CR1'."
+            )
 
     def _theta_formula(self) -> str | None:
         return None
@@ -163,6 +189,11 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             if isinstance(given[role], str) or (role == "y" and given[role] is None):
                 keys[role], given = given[role], {**given, role: None}
         family, intercept = self._family(), bool(self.fit_intercept)
+        if self._is_survey:
+            self._check_survey(
+                is_dask(X), given["sample_weight"] is not None or "sample_weight" in keys
+            )
+        weight_kind = "survey" if self._is_survey else self.weight_kind
         formula = None
         if self.formula is not None:
             X = as_columns(X)
@@ -184,9 +215,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             formula = formula_of_columns(
                 header, roles, intercept, family, zero_features, self._theta_formula()
             )
-        training = prepare(
-            source, formula, self.weight_kind, self.reference or {}, self.handle_unknown
-        )
+        training = prepare(source, formula, weight_kind, self.reference or {}, self.handle_unknown)
         if any(offsets):
             zero_is_exposed = any(part.exposed for part in family.parts[1:])
             offsets.refuse_repeats(source, zero_is_exposed, training.weight_kind)
@@ -207,7 +236,12 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             raise ValueError(f"{what} cannot be fitted on Dask. Call .compute() first.")
         if self.alpha:
             raise ValueError(NO_ELASTIC_NET)
-        if self.cov_type != "model":
+        if self._is_survey:
+            raise ValueError(
+                f"{what} have no design-based errors. For a survey, name the sampling units with "
+                "cluster=, and use ns() for a curve."
+            )
+        if self.cov_type not in _MODEL_BASED:
             other = (
                 "leave the random terms out, and cluster by their groups"
                 if mean.random
@@ -236,13 +270,13 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             *map(schema.slots, schema.parts),
             theta=self._given_theta(),
             penalty=ElasticNet(float(self.alpha), float(self.l1_ratio)),
-            latent=Latent.of(schema),
+            latent=Latent.of(schema, self.quadrature),
         )
 
     def _solve(self, training: Training, earlier: Fitted | None) -> Fitted:
         """Fit the model, from an earlier fit if that can serve as a start."""
         specification = self._specification(training.schema)
-        specification.check_size(robust=self.cov_type != "model")
+        specification.check_size(robust=self.cov_type not in _MODEL_BASED or self._is_survey)
         if not training.has_events:
             return fit_without_events(training, specification)
         start = None if earlier is None else earlier.as_start(training.schema, specification)
@@ -545,7 +579,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
 def part_attributes(fitted: Fitted, k: int) -> dict[str, Any]:
     """Return the public attributes that describe one linear predictor."""
     part = fitted.parts[k]
-    covariance = term_covariance(part, fitted.part_covariance(k))
+    covariance = term_covariance(part, fitted.textbook.part_covariance(k))
     terms = fitted.shown(k)
     if len(terms) < len(part.terms):
         covariance = covariance[: len(terms), : len(terms)]  # Smooths come last.

@@ -40,6 +40,8 @@ class LogLinearModel(CountModel):
         cov_type: str = "model",
         cluster: str | int | Sequence[str | int] | None = None,
         lags: int | None = None,
+        strata: str | int | None = None,
+        quadrature: int | str = "auto",
         fit_intercept: bool = True,
         max_iter: int = 100,
         tol: float = 1e-8,
@@ -57,6 +59,8 @@ class LogLinearModel(CountModel):
         self.cov_type = cov_type
         self.cluster = cluster
         self.lags = lags
+        self.strata = strata
+        self.quadrature = quadrature
         self.fit_intercept = fit_intercept
         self.max_iter = max_iter
         self.tol = tol
@@ -155,8 +159,8 @@ class QuasiPoissonRegressor(LogLinearModel):
 class NegBinRegressor(LogLinearModel):
     """Negative binomial regression with a log link: R's ``MASS::glm.nb``.
 
-    Tests are z tests. Counts that show no overdispersion give an infinite theta and the Poisson
-    fit.
+    Tests are z tests, unless the sample is small. Counts that show no overdispersion give an
+    infinite theta and the Poisson fit.
 
     Parameters
     ----------
@@ -204,6 +208,8 @@ class NegBinRegressor(LogLinearModel):
         cov_type: str = "model",
         cluster: str | int | Sequence[str | int] | None = None,
         lags: int | None = None,
+        strata: str | int | None = None,
+        quadrature: int | str = "auto",
         fit_intercept: bool = True,
         max_iter: int = 100,
         tol: float = 1e-8,
@@ -222,6 +228,8 @@ class NegBinRegressor(LogLinearModel):
             cov_type=cov_type,
             cluster=cluster,
             lags=lags,
+            strata=strata,
+            quadrature=quadrature,
             fit_intercept=fit_intercept,
             max_iter=max_iter,
             tol=tol,

@@ -11,7 +11,8 @@ _SHARED = {
     model, a bar comes before the zero part's terms. By default every column is a term.""",
     "lags": """lags : int, default=None
     The number of lags under ``cov_type="HAC"``: by default about 1.3 times the root of the number
-    of rows, with t tests to suit. Given lags have R's tests.""",
+    of rows, with a correction for the fitted terms, and t tests.
+    Given lags have R's errors and tests.""",
     "penalty": """alpha : float, default=0.0
     The strength of the penalty, which is added to the mean negative log-likelihood. Unlike in
     scikit-learn, the default is none. It applies to every slope, and to no intercept. The mean
@@ -28,9 +29,10 @@ zero_features : list of str or int, default=None
     The column of X, by name or position, that holds each row's exposure. It is not a predictor.
 offset : str or int, default=None
     Likewise, on the log scale.
-weight_kind : {"auto", "prior", "frequency", "exposure"}, default="auto"
-    What ``sample_weight`` is: R's ``weights=``, a number of repeated rows, or the exposure of
-    a y that is a rate. "auto" decides from the data, and warns where it is in doubt.
+weight_kind : {"auto", "prior", "frequency", "exposure", "survey"}, default="auto"
+    What ``sample_weight`` is: R's ``weights=``, a number of repeated rows, the exposure of
+    a y that is a rate, or sampling weights, which give design-based errors. "auto" decides from the
+    data, and warns where it is in doubt.
 reference : dict, default=None
     ``{column: level}``. Otherwise a factor's reference is its first level that has rows, in a
     categorical dtype's order or else in sorted order.
@@ -38,13 +40,20 @@ handle_unknown : {"warn", "average", "error"}, default="warn"
     "average" gives a level that the fit did not see the exposure-weighted mean of the levels'
     rate ratios. "warn" does so with a warning, but raises if the level only looks like a known
     one. Both quietly give a new group the population's prediction, and "error" refuses it too.
-cov_type : {"model", "HC0", "HC1", "HC2", "HC3", "cluster", "CR1", "HAC"}, default="model"
-    The covariance behind every standard error, test and interval. "cluster" is the cluster
-    jackknife, with t tests. "CR1" is R's ``vcovCL``, which is too narrow with few clusters.
+cov_type : str, default="model"
+    The covariance behind every standard error, test and interval. "model" is the model's own, with
+    intervals and tests that allow for a small sample. "asymptotic" gives the textbook's, as R does.
+    "HC0" to "HC3" are robust to a wrong variance. "cluster" is the cluster jackknife, with t tests.
+    "CR1" is R's ``vcovCL``, which is too narrow with few clusters.
     "HAC" is Newey and West's, for rows in the order of time.
 cluster : str, int or list of two, default=None
     The column of X that holds the clusters, or two for two-way clustering. It is not a predictor,
     nor needed in `predict`, unless a formula uses it.
+strata : str or int, default=None
+    The column of a survey's strata, within which ``cluster`` names the sampling units.
+quadrature : int or "auto", default="auto"
+    The number of adaptive Gauss-Hermite nodes for random effects, as lme4's ``nAGQ``. 1 is
+    Laplace's approximation, as in glmmTMB, and "auto" uses that unless its error matters.
 fit_intercept : bool, default=True
     Whether there is an intercept. If not, the first factor has a coefficient for every level.
 max_iter : int

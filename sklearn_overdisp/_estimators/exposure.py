@@ -317,7 +317,7 @@ class _Columns(NamedTuple):
 
     def clusters(self, inside: Unwrapped) -> dict[str, int]:
         """Locate the regressor's cluster columns, which a later X need not have."""
-        if not isinstance(inside.model, CountModel) or inside.model.cluster is None:
+        if not isinstance(inside.model, CountModel):
             return {}
         names, taken = self.header.names, {*self.roles.values(), *self.responses}
         others = [j for j in range(len(names)) if j not in taken]

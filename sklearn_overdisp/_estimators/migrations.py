@@ -90,9 +90,15 @@ def from_format_2(saved: Saved) -> Saved:
             "best_index_": results["params"].index(chosen),
             "n_splits_": sum(key.startswith("split") for key in results),
         }
+    if "cov_type" in saved:  # A regressor, which goes on giving the answers that it gave.
+        cov_type = "asymptotic" if saved["cov_type"] == "model" else saved["cov_type"]
+        saved = saved | {"cov_type": cov_type, "quadrature": 1}
     if "_state" not in saved:
         return saved
     state = dict(saved["_state"])
+    state |= {"integration": {}, "small_sample": None, "is_asymptotic": True}
+    state["covariance"] = state["covariance"] | {"n_strata": 0}
+    state["slot_df"] = state.pop("between_df")
     state |= {"log_rates": None, "ranges": {}, "last_step": None, "smoothing": []}
     if state.pop("is_quasi"):
         state["family"] = "quasi_poisson"

@@ -137,7 +137,7 @@ def _refuse_misread_coefficients(estimator: Any, X: Data) -> None:
         for name, column in _factors_reaching(estimator, X):
             if len(np.unique(column.codes)) != 2 or not model.fit_intercept:
                 cause = f"{name!r} is a factor"
-        if model.formula is not None or model.cluster is not None:
+        if model.formula is not None or model._cluster_keys():
             cause = f"{type(model).__name__} has a formula or a cluster column"
         if cause:
             raise ValueError(

@@ -9,9 +9,11 @@ import numpy as np
 
 from .._families.names import SAVED_FAMILIES
 from .._fitting.estimates import Estimates
+from .._fitting.result import Integration
 from .._inference.covariance import Covariance
 from .._inference.fitted import Fitted
 from .._inference.groups import GroupEffects
+from .._inference.small_sample import SmallSample
 from .._optimize.convergence import Status
 from .._optimize.penalties import ElasticNet
 from .._terms.schema import Schema
@@ -23,13 +25,13 @@ FORMAT = 3
 _SCALARS = """
 theta theta_estimated theta_bse loglike deviance null_deviance pearson_chi2 wrong_variance
 df_resid n_obs n_rows n_params weight_kind given round_counts fingerprint event_moments n_iter
-boundaries last_step between_df smooths smoothing log_rates ranges
+boundaries last_step slot_df is_asymptotic smooths smoothing log_rates ranges
 """
 _PART = """
 coef terms slots replaced recipes params aliased alias_directions separating_directions limits
 n_separated level_shares regularised
 """
-_COVARIANCE = "matrix unknown kind n_clusters fell_back ways one_way_stands_in lags df"
+_COVARIANCE = "matrix unknown kind n_clusters fell_back ways one_way_stands_in lags df n_strata"
 _GROUPS = "whitenings factors modes mode_sensitivity covariances elimination"
 _FAMILY_NAMES = {family: name for name, family in SAVED_FAMILIES.items()}
 
@@ -48,6 +50,8 @@ def to_state(fitted: Fitted) -> dict[str, Any]:
     return _stored(fitted, _SCALARS) | {
         "family": _FAMILY_NAMES[fitted.specified],
         "status": fitted.status.value,
+        "integration": fitted.integration._asdict(),
+        "small_sample": fitted.small_sample and fitted.small_sample._asdict(),
         "penalty": _stored(fitted.penalty, "alpha l1_ratio"),
         "groups": fitted.groups and _stored(fitted.groups, _GROUPS),
         "schema": fitted.schema.plain(),
@@ -63,6 +67,8 @@ def from_state(state: dict[str, Any]) -> Fitted:
         specified=SAVED_FAMILIES[state["family"]],
         groups=state["groups"] and GroupEffects(**state["groups"]),
         status=Status(state["status"]),
+        integration=Integration(**state["integration"]),
+        small_sample=state["small_sample"] and SmallSample(**state["small_sample"]),
         penalty=ElasticNet(**state["penalty"]),
         schema=Schema.from_plain(state["schema"]),
         parts=tuple(Estimates(**part) for part in state["parts"]),

@@ -43,6 +43,8 @@ class TwoPartModel(CountModel):
         handle_unknown: str = "warn",
         cov_type: str = "model",
         cluster: str | int | Sequence[str | int] | None = None,
+        strata: str | int | None = None,
+        quadrature: int | str = "auto",
         fit_intercept: bool = True,
         max_iter: int = 500,
         tol: float = 1e-8,
@@ -61,6 +63,8 @@ class TwoPartModel(CountModel):
         self.handle_unknown = handle_unknown
         self.cov_type = cov_type
         self.cluster = cluster
+        self.strata = strata
+        self.quadrature = quadrature
         self.fit_intercept = fit_intercept
         self.max_iter = max_iter
         self.tol = tol

@@ -10,16 +10,19 @@ from .._data.scan import CLUSTER_ROLES
 from .._fitting.estimates import Estimates
 from .._fitting.null import null_loglike
 from .._fitting.rank import judge_rank
-from .._fitting.result import Fit
+from .._fitting.result import Fit, Integration
+from .._optimize.convergence import Status
 from .._terms.factor import FactorTerm
 from .._terms.training import Training, observations
 from .._typing import Array
 from .covariance import Covariance, Sampling, combine
 from .fitted import Fitted
-from .groups import GroupEffects, between_df
-from .pearson import variance_is_wrong
-from .sandwich import effective_parameters, estimate_covariance
+from .groups import GroupEffects, between_groups
+from .pearson import variance_is_wrong, with_free_theta
+from .sandwich import effective_parameters, estimate_covariance, row_scores
+from .small_sample import allow_for_size
 from .smooths import describe_smooths
+from .survey import linearised_meat
 
 
 def fingerprint(rows: Rows) -> Array:
@@ -77,13 +80,22 @@ def _has_constant(training: Training) -> bool:
     return all(0 in judge_rank(each, slots).dropped for each in (rows.sample, rows) if each)
 
 
-def _theta_error(fit: Fit, covariance: Covariance) -> float:
+def _theta_error(fit: Fit, covariance: Covariance, training: Training) -> float:
     model = fit.objective.model
     if not model.free_theta and fit.integrated is not None:
         return fit.theta * fit.integrated.theta_error
     if not model.free_theta:
         information = fit.sums.theta_information
-        return fit.theta / information**0.5 if information > 0 else np.nan
+        if not information > 0:
+            return np.nan
+        if training.design is None:
+            return float(fit.theta / information**0.5)
+        scores = row_scores(
+            with_free_theta(fit.objective, fit.params, True)[0].model, fit, training.rows
+        )
+        return float(
+            fit.theta * linearised_meat(training.design, scores[:, [-1]])[0, 0] ** 0.5 / information
+        )
     if 0 not in fit.parts[-1].terms:
         return np.nan
     intercept = np.eye(1, len(fit.parts[-1].coef))
@@ -106,6 +118,9 @@ def _null_deviance(training: Training, fit: Fit) -> float:
 
 def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> Fitted:
     """Record a fit."""
+    is_asymptotic = cov_type == "asymptotic"
+    if cov_type in ("model", "asymptotic"):
+        cov_type = "model" if training.design is None else "survey"
     specification, objective, sums = fit.specification, fit.objective, fit.sums
     estimated, penalty = specification.estimates_theta, specification.penalty
     n_coef, integrated = effective_parameters(fit), fit.integrated
@@ -124,7 +139,7 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
         sampling = sampling._replace(df_resid=0.0)
     if cov_type != "model":
         ways = sum(role in training.schema.roles for role in CLUSTER_ROLES)
-        sampling = sampling._replace(ways=ways, lags=lags)
+        sampling = sampling._replace(ways=ways, lags=lags, design=training.design)
     if cov_type == "HAC" and sampling.repeated:
         raise ValueError("cov_type='HAC' needs each row to be one time, so not frequency weights.")
     quasi = specification.family.has_free_dispersion
@@ -137,16 +152,26 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
     )
     # The groups' effects absorb so much that only too large a dispersion says anything.
     trusted = trusted and not (groups and sampling.dispersion < 1)
+    between = None
+    if groups and integrated:
+        between = between_groups(
+            objective.rows, training.schema, fit.parts[0].slots, integrated.edf
+        )
+    for_tests, small_sample = covariance, None
+    if cov_type == "model" and not (is_asymptotic or penalty) and fit.status is Status.CONVERGED:
+        for_tests, small_sample = allow_for_size(fit, covariance, sampling, between)
     return Fitted(
         specified=specification.family,
         schema=training.schema,
         parts=with_averages(training, *fit.parts),
-        covariance=covariance,
+        covariance=for_tests,
+        is_asymptotic=is_asymptotic,
+        small_sample=small_sample,
         theta=np.nan
         if objective.model.theta_has_terms and 0 not in fit.parts[-1].terms
         else fit.theta,
         theta_estimated=estimated,
-        theta_bse=_theta_error(fit, covariance),
+        theta_bse=_theta_error(fit, covariance, training),
         loglike=training.rows.totals.saturated
         + (sums if integrated is None else integrated).loglike,
         deviance=sums.deviance,
@@ -170,9 +195,8 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
         log_rates=(sums.log_rates.low, sums.log_rates.high),
         ranges=training.ranges,
         groups=groups,
-        between_df=between_df(objective.rows, training.schema, fit.parts[0].slots, integrated.edf)
-        if groups and integrated
-        else None,
+        slot_df=covariance.slot_df if between is None else between.df,
         smooths=describe_smooths(fit, training, covariance),
+        integration=Integration() if integrated is None else integrated.integration,
         smoothing=[] if integrated is None else integrated.smoothing.tolist(),
     )

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._data.sample_design import SampleDesign
 from .._fitting.estimates import Estimates
 from .._records import record
 from .._typing import Array
 
 CLUSTERED = ("cluster", "CR1")
-COV_TYPES = ("model", "HC0", "HC1", "HC2", "HC3", *CLUSTERED, "HAC")
+COV_TYPES = ("model", "asymptotic", "HC0", "HC1", "HC2", "HC3", *CLUSTERED, "HAC")
 FULL_LEVERAGE = 1 - 1e-9
 # A share of a variance that is too small to be anything but rounding.
 ROUNDING = 1e-10
@@ -34,6 +35,10 @@ class Covariance:
     lags: int = 0
     df: float = np.inf
     """The degrees of freedom of t tests, where the kind of covariance has its own."""
+    n_strata: int = 0
+    """For a survey, which has at least one."""
+    slot_df: Array | None = None
+    """Each slot's own degrees of freedom. A `Fitted` takes them over."""
 
     def part(self, span: slice) -> "Covariance":
         """Return the covariance of some of the parameters."""
@@ -66,6 +71,7 @@ class Sampling(NamedTuple):
     pearson: float
     ways: int = 1
     lags: int | None = None
+    design: SampleDesign | None = None
 
     @property
     def dispersion(self) -> float:

@@ -85,7 +85,22 @@ def _undetermined(fitted: Fitted, design: Design, slopes: Sequence[Array]) -> Ma
         diverging_rows(fitted, design, k, True) & (abs(slopes[k]) > _NO_SLOPE)
         for k in range(len(fitted.parts))
     ]
+    is_truncated = fitted.specified.parts[0].events_only and not fitted.is_binary
+    if is_truncated and "theta zero" not in fitted.boundaries:
+        # A truncated mean that has sunk to 1 no longer moves with its terms, yet is far from sure.
+        marks.append(diverging_rows(fitted, design, 0))
     return np.any(marks, axis=0)
+
+
+def is_determined(fitted: Fitted, design: Design) -> bool:
+    """Tell whether every row that rests on a separated term surely has a mean of 0."""
+    rows, parts = design.to_sparse(), zip(fitted.parts, fitted.specified.parts, strict=False)
+    vanishes = np.zeros(design.n_rows, bool)
+    rows.eliminate_zeros()
+    for part, role in parts:
+        vanishes |= role.zeros_go * (rows @ part.limits) == np.inf if role.zeros_go else False
+    is_open = np.any([diverging_rows(fitted, design, k, True) for k in range(len(fitted.parts))], 0)
+    return not (is_open & ~vanishes).any()
 
 
 def moved_beyond_the_data(fitted: Fitted, before: Design, after: NewRows) -> Mask:

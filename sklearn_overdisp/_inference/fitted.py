@@ -1,6 +1,7 @@
 """A fitted model, and its linear predictors for new rows."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from .._backends.threads import all_cores
 from .._families.family import Family
 from .._families.lognormal import Lognormal
 from .._fitting.estimates import Estimates
+from .._fitting.result import Integration
 from .._fitting.specification import Specification, WarmStart
 from .._optimize.convergence import Status
 from .._optimize.model import Model, linear_predictors
@@ -20,6 +22,7 @@ from .._terms.schema import Schema
 from .._typing import Array, Indices
 from .covariance import Covariance
 from .groups import GroupEffects
+from .small_sample import SmallSample
 
 
 class NewRows(NamedTuple):
@@ -76,10 +79,14 @@ class Fitted:
     ranges: dict[str, tuple[float, float]]
     """The least and the greatest value of each column that the terms read as a number."""
     groups: GroupEffects | None = None
-    between_df: Array | None = None
-    """With groups, the degrees of freedom of each slot's test."""
+    slot_df: Array | None = None
+    """The degrees of freedom of each slot's test, where they differ: with groups, or under HAC."""
+    is_asymptotic: bool = False
+    """Whether the textbook's large-sample intervals and tests were asked for."""
+    small_sample: SmallSample | None = None
     smooths: Sequence[dict[str, Any]] = ()
     """What `describe_smooths` found."""
+    integration: Integration = Integration()
     smoothing: Sequence[float] = ()
     """The standard deviation that goes with each penalty of each curve, if it was kept."""
 
@@ -104,6 +111,11 @@ class Fitted:
         return bool(self.fingerprint[1])
 
     @property
+    def is_binary(self) -> bool:
+        """Whether no count was above 1. The saturated log-likelihood of a 1 is -1."""
+        return bool(np.isclose(self.fingerprint[2], -self.fingerprint[1], rtol=1e-12, atol=0))
+
+    @property
     def outcome(self) -> Family | Lognormal:
         """What turns the result of `etas` into predictions."""
         return self.family if self.groups is None else Lognormal(self.family)
@@ -117,9 +129,23 @@ class Fitted:
 
     def df_of(self, slots: Any, k: int = 0) -> float:
         """Return the degrees of freedom for a function of some of a part's coefficients."""
-        if self.between_df is None or k:
+        if self.slot_df is None or k:
             return self.test_df
-        return float(self.between_df[slots].min(initial=np.inf))
+        df = float(self.slot_df[slots].min(initial=np.inf))
+        return df if self.cov_type == "HAC" and df < np.inf else min(df, self.test_df)
+
+    @cached_property
+    def textbook(self) -> "Fitted":
+        """The fit with its large-sample covariance, which standard errors come from."""
+        if self.small_sample is None:
+            return self
+        covariance = replace(self.covariance, matrix=self.small_sample.textbook, df=np.inf)
+        return replace(self, covariance=covariance, small_sample=None)
+
+    @property
+    def has_likelihood(self) -> bool:
+        """Whether the log-likelihood is that of the data, which it is not for a survey."""
+        return not self.is_quasi and self.weight_kind != "survey"
 
     @property
     def family(self) -> Family:

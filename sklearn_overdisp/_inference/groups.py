@@ -1,7 +1,7 @@
 """The fitted random effects, and what they add to new rows."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -44,7 +44,7 @@ class GroupEffects:
         start = sum(map(len, self.factors[:k]))
         return range(start, start + len(self.factors[k]))
 
-    def _rows(self, design: Design) -> tuple[list[Indices], list[Array]]:
+    def by_effect(self, design: Design) -> tuple[list[Indices], list[Array]]:
         """Return each effect's group, which is negative if it is new, and its value, by row."""
         codes, values = [], []
         for k, factor in enumerate(self.factors):
@@ -54,7 +54,7 @@ class GroupEffects:
 
     def known(self, design: Design) -> Array:
         """Return what the groups that the fit saw add to the log mean."""
-        rows = zip(*self._rows(design), self.modes, strict=True)
+        rows = zip(*self.by_effect(design), self.modes, strict=True)
         return np.sum(
             [
                 (codes >= 0) * values * modes.take(codes, mode="clip")
@@ -66,7 +66,10 @@ class GroupEffects:
     def variance(self, design: Design) -> Array:
         """Return the variance that new groups add to the log mean."""
         return np.sum(
-            [(codes < 0) * values**2 for codes, values in zip(*self._rows(design), strict=True)],
+            [
+                (codes < 0) * values**2
+                for codes, values in zip(*self.by_effect(design), strict=True)
+            ],
             axis=0,
         )
 
@@ -82,7 +85,7 @@ class GroupEffects:
     def draw_new(self, design: Design, n_samples: int, random_state: Any) -> Array:
         """Draw what new groups add to each row's log mean. A group's rows share its effects."""
         total = np.zeros((design.n_rows, n_samples))
-        for codes, values in zip(*self._rows(design), strict=True):
+        for codes, values in zip(*self.by_effect(design), strict=True):
             if (new := codes < 0).any():
                 effects = random_state.standard_normal((-codes.min(), n_samples))
                 total[new] += values[new, None] * effects[-1 - codes[new]]
@@ -91,7 +94,7 @@ class GroupEffects:
     def _known_rows(self, design: Design) -> Sparse:
         """Return the rows' entries for the known groups' effects, in the elimination's order."""
         assert self.elimination is not None
-        codes, values = map(np.array, self._rows(design))
+        codes, values = map(np.array, self.by_effect(design))
         effects, rows = np.nonzero(codes >= 0)
         columns = np.array(self.elimination["starts"])[effects] + codes[effects, rows]
         shape = design.n_rows, sum(map(len, self.modes))
@@ -101,7 +104,7 @@ class GroupEffects:
         """Return the variance of what known groups add to the log mean, given the coefficients."""
         if self.elimination is not None:
             return inverse_form(self.elimination, self._known_rows(design))
-        codes, values = self._rows(design)
+        codes, values = self.by_effect(design)
         if len(self.covariances) < len(codes) * (len(codes) + 1) // 2:
             warn(
                 "This model was saved without the covariance of its crossed groupings, so "
@@ -124,7 +127,7 @@ class GroupEffects:
         """
         falls = sum(
             (own * (codes >= 0))[:, None] * each.take(codes, 0, mode="clip")
-            for codes, own, each in zip(*self._rows(design), self.mode_sensitivity, strict=True)
+            for codes, own, each in zip(*self.by_effect(design), self.mode_sensitivity, strict=True)
         )
         X = columns.toarray() if sparse.issparse(columns) else columns
         through_coefficients = np.einsum("ij,ij->i", falls @ covariance, falls - 2 * X)
@@ -138,7 +141,7 @@ class GroupEffects:
         # Lognormal means have the covariance exp(s) - 1, where their logarithms have s.
         stretch = np.sqrt(exprel(self.variance(design)))
         result = np.zeros(totals.shape[0])
-        for codes, values in zip(*self._rows(design), strict=True):
+        for codes, values in zip(*self.by_effect(design), strict=True):
             new = indicator(np.maximum(-codes, 0), max(-codes.min(), 0) + 1, values * stretch)
             result += (totals @ new[:, 1:]).power(2).sum(axis=1)
         if self.elimination is not None:
@@ -167,23 +170,39 @@ def _between(rows: MemoryRows, codes: Indices, covariate: Array, lengths: Array)
     return np.asarray(np.abs(sums) <= 1e-11 * lengths)
 
 
-def between_df(rows: Rows, schema: Schema, slots: Indices, edf: Array) -> Array:
+class Between(NamedTuple):
+    """For each slot, how much the groups say of its coefficient, if only they inform it."""
+
+    df: Array
+    inflation: Array
+    """The number of groups over those degrees of freedom."""
+
+
+def between_groups(rows: Rows, schema: Schema, slots: Indices, edf: Array) -> Between:
     """Return the degrees of freedom for each slot's test, which is t if only groups inform it.
 
     Terms that are constant within groups have the groups' number, less their own ``edf``. So do a
     term with a random slope and its products with those, which compare the groups' slopes.
     """
     assert isinstance(rows, MemoryRows)
-    df, lengths = np.full(rows.layout.n_slots, np.inf), np.sqrt(rows.sum(column_moments)[1])
+    found = Between(np.full(rows.layout.n_slots, np.inf), np.ones(rows.layout.n_slots))
+    lengths = np.sqrt(rows.sum(column_moments)[1])
+
+    def limit(own: Any, n_groups: int, used: float) -> None:
+        df = max(n_groups - used, 1)
+        found.df[own] = np.minimum(found.df[own], df)
+        found.inflation[own] = np.maximum(found.inflation[own], n_groups / df)
+
     for k, term in enumerate(schema.random):
         codes, covariates = rows.groups(k)
-        n_groups, columns = int(np.count_nonzero(np.bincount(codes))), list(covariates.T)
+        n_groups = int(np.count_nonzero(np.bincount(codes)))
+        columns = list(covariates.T)
         if not term.intercept and len(columns) > 1:  # A factor's levels add up to an intercept.
             columns.append(np.ones(len(codes)))
         for covariate in columns:
             own = _between(rows, codes, covariate, lengths)[slots]
-            df[slots[own]] = np.minimum(df[slots[own]], max(n_groups - edf[own].sum(), 1))
+            limit(slots[own], n_groups, edf[own].sum())
         slopes = set(term.coefficient_identities()) - {frozenset()}
-        sloped = [slot for slot, own in schema.coefficient_identities().items() if own in slopes]
-        df[sloped] = np.minimum(df[sloped], max(n_groups - 1, 1))
-    return df
+        identities = schema.coefficient_identities()
+        limit([slot for slot in identities if identities[slot] in slopes], n_groups, 1)
+    return found

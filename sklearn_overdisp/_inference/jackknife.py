@@ -14,7 +14,7 @@ from .._optimize.cholesky import square_root
 from .._typing import Array, Indices, Sparse
 
 # An eigenvalue of H⁻¹ H_g this near to 1 means that the other clusters say nothing.
-_SOLE = 1e-7
+SOLE = 1e-7
 _BATCH_ITEMS = 1_000_000
 
 
@@ -87,11 +87,11 @@ def _leave_out(
     move = np.empty_like(pushed)
     move[~near] = np.linalg.solve(np.eye(leverage.shape[1]) - leverage[~near], pushed[~near])
     values, vectors = np.linalg.eigh(leverage[near])
-    alone = np.abs(values - 1) < _SOLE
+    alone = np.abs(values - 1) < SOLE
     gains = 1 / np.where(alone, np.inf, 1 - values)
     move[near] = vectors @ (gains[..., None] * (_transposed(vectors) @ pushed[near]))
     found = _transposed(pull[near] @ vectors)[alone]
-    return score, (pull @ move)[..., 0], found, int((values > 1 + _SOLE).any(axis=1).sum())
+    return score, (pull @ move)[..., 0], found, int((values > 1 + SOLE).any(axis=1).sum())
 
 
 def _transposed(stack: Array) -> Array:

@@ -34,7 +34,8 @@ def sample(fitted: Fitted, rows: NewRows, n_samples: int, random_state: Any) -> 
 
 def mean_interval(fitted: Fitted, rows: NewRows, confidence: float) -> Array:
     """Return Wald intervals for the expected counts, symmetric on the log scale."""
-    error, critical = log_mean_error(fitted, rows), critical_value(confidence, fitted.test_df)
+    error = log_mean_error(fitted, rows)
+    critical = critical_value(confidence, fitted.test_df)
     reach = np.outer(critical * error + fitted.penalty.blank, [-1, 1])
     limits = fitted.log_mean(rows)[:, None] + reach
     if (
@@ -55,6 +56,11 @@ def count_interval(fitted: Fitted, rows: NewRows, confidence: float) -> Array:
     critical_value(confidence, np.inf)
     tails, etas = np.array([[1 - confidence], [1 + confidence]]) / 2, fitted.etas(rows)
     error = np.zeros(len(etas[0])) if fitted.penalty else log_mean_error(fitted, rows)
-    result = fitted.outcome.count_quantiles(etas, tails, error, fitted.scale)
+    outcome = fitted.outcome
+    if fitted.small_sample and not np.isnan(theta := fitted.small_sample.theta):
+        outcome, n_linear = fitted.specified, len(fitted.specified.parts) - 1
+        slopes = etas[-1] - fitted.parts[-1].coef[0] if fitted.model.theta_has_terms else 0.0
+        etas = [*etas[:n_linear], np.log(theta) + slopes]
+    result = outcome.count_quantiles(etas, tails, error, fitted.scale)
     result = np.where(np.isnan(error), np.nan, result)
     return (result if rows.offset is None else np.where(np.isneginf(rows.offset), 0.0, result)).T

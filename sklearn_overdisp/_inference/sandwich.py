@@ -3,27 +3,33 @@
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import combinations_with_replacement
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag
 
-from .._backends.rows import Block, Rows, add
-from .._families.family import CountFamily, Etas
+from .._backends.design import Design
+from .._backends.rows import Block, MemoryRows, Rows, add, gather
+from .._families.family import CountFamily, Derivatives, Etas
+from .._families.response import Counts
 from .._fitting.result import Fit
 from .._fitting.separation import FAR
 from .._optimize.cholesky import cholesky, square_root
 from .._optimize.information import DenseInformation
 from .._optimize.model import Model, linear_predictors
 from .._optimize.objective import Objective
-from .._typing import Array
+from .._typing import Array, Sparse
 from .covariance import CLUSTERED, FULL_LEVERAGE, ROUNDING, Covariance, Sampling
 from .jackknife import ClusterSums, cluster_sums
 from .serial import Lagged, choose_lags
+from .serial_bias import serial_correction
+from .survey import linearised_meat, stratified_jackknife
 
 # A prime beyond any number of clusters, so that a pair of codes makes one.
 _PAIRING = 2**31 - 1
+# Rows times lags times coefficients. The correction of a HAC covariance takes about a second here.
+_MOST_SERIAL_WORK = 5e7
 
 
 def _by_row(model: Model, params: Array, block: Block, second: bool) -> tuple[Any, ...]:
@@ -32,6 +38,43 @@ def _by_row(model: Model, params: Array, block: Block, second: bool) -> tuple[An
     if model.constant_theta:
         etas[-1] = np.full(design.n_rows, etas[-1])
     return design, etas, model.family.derivatives(block.counts, etas, model.free_theta, second)
+
+
+class _Estimates(NamedTuple):
+    """As much of a fit as has to travel to the rows."""
+
+    coefs: list[Array]
+    theta: float
+
+    @staticmethod
+    def of(fit: Fit) -> "_Estimates":
+        return _Estimates([p.coef for p in fit.parts[: fit.objective.model.n_linear]], fit.theta)
+
+
+def _in_order(model: Model, at: _Estimates, block: Block, second: bool) -> tuple[Any, ...]:
+    """Do as `_by_row` does, for any training rows. Those that are separated have no score."""
+    etas = linear_predictors(
+        model.family, block.design.load(), at.coefs, block.offset, block.zero_offset, at.theta
+    )
+    etas = [np.broadcast_to(eta, len(block.offset)) for eta in etas]
+    found = model.family.derivatives(block.counts, etas, model.free_theta, second)
+    return block.design.load(model.recipes), etas, found
+
+
+def _block_scores(model: Model, at: _Estimates, block: Block) -> Sparse:
+    design, _, found = _in_order(model, at, block, False)
+    matrix = design.to_sparse()
+    pairs = zip(found.scores, model.indices, strict=True)
+    return sparse.hstack(
+        [sparse.diags_array(block.counts.weigh(s)) @ matrix[:, own] for s, own in pairs], "csr"
+    )
+
+
+def row_scores(model: Model, fit: Fit, rows: Rows) -> Sparse:
+    """Return each training row's weighted score, in a model's parameters."""
+    return sparse.vstack(
+        rows.sum(lambda block: [_block_scores(model, _Estimates.of(fit), block)]), "csr"
+    )
 
 
 def _working_weights(model: Model, etas: Etas) -> Array:
@@ -72,16 +115,24 @@ def _row_meat(
     return model.grams(design, block.counts, products)
 
 
-def _by_cluster(model: Model, params: Array, bread: Array, block: Block) -> tuple[Any, ...]:
-    design, etas, found = _by_row(model, params, block, not model.is_glm)
-    counts, size, matrix = block.counts, len(model.bases), design.to_sparse()
+def _stacked(
+    model: Model, counts: Counts, design: Design, etas: Etas, found: Derivatives
+) -> tuple[Sparse, Sparse]:
+    """Return X and WX, with a row for each predictor of each observation."""
+    size, matrix = len(model.bases), design.to_sparse()
     curvatures = {(0, 0): _working_weights(model, etas)} if model.is_glm else found.curvatures
     weights = np.zeros((size, size, design.n_rows))
     for (a, b), each in curvatures.items():
         weights[a, b] = weights[b, a] = counts.weigh(each)
     stacked = sparse.csr_array(sparse.block_diag([matrix[:, at] for at in model.indices], "csr"))
     diagonals = [[sparse.diags_array(each) for each in row] for row in weights]
-    weighted = sparse.block_array(diagonals, format="csr") @ stacked
+    return stacked, sparse.block_array(diagonals, format="csr") @ stacked
+
+
+def _by_cluster(model: Model, params: Array, bread: Array, block: Block) -> tuple[Any, ...]:
+    design, etas, found = _by_row(model, params, block, not model.is_glm)
+    counts, size = block.counts, len(model.bases)
+    stacked, weighted = _stacked(model, counts, design, etas, found)
     scores = np.concatenate([counts.weigh(each) for each in found.scores])
     assert block.clusters is not None
     # A cluster counts unless the fit is certain that all its rows are zeros.
@@ -139,22 +190,65 @@ def _clustered(fit: Fit, bread: Array, kind: str, ways: int) -> Covariance:
     return replace(result, matrix=larger, one_way_stands_in=True)
 
 
-def _lagged_scores(
-    model: Model, coefs: list[Array], theta: float, lags: int, block: Block
-) -> Lagged:
-    """Return the `Lagged` sums of a block. Separated rows keep their places, with no score."""
-    design, counts = block.design.load(), block.counts
-    etas = linear_predictors(model.family, design, coefs, block.offset, block.zero_offset, theta)
-    etas = [np.broadcast_to(eta, design.n_rows) for eta in etas]  # Theta's scores are by row too.
-    scores = model.family.derivatives(counts, etas, model.free_theta, False).scores
-    matrix = block.design.load(model.recipes).to_sparse()
-    pairs = zip(scores, model.indices, strict=True)
-    rows = sparse.hstack(
-        [sparse.diags_array(counts.weigh(s)) @ matrix[:, at] for s, at in pairs], "csr"
-    )
+def _lagged_scores(model: Model, at: _Estimates, lags: int, block: Block) -> Lagged:
+    rows = _block_scores(model, at, block)
     step = max(2_000_000 // rows.shape[1], lags)
-    return reduce(
-        add, (Lagged.of(rows[k : k + step].toarray(), lags) for k in range(0, len(counts.y), step))
+    starts = range(0, rows.shape[0], step)
+    return reduce(add, (Lagged.of(rows[k : k + step].toarray(), lags) for k in starts))
+
+
+def _weighted_rows(model: Model, at: _Estimates, block: Block) -> list[Array]:
+    """Return the mean's columns times the roots of their weights, then Pearson's residuals."""
+    design, etas, found = _in_order(model, at, block, False)
+    root = np.sqrt(block.counts.weigh(_working_weights(model, etas)))
+    columns = design.to_sparse()[:, model.indices[0]].toarray() * root[:, None]
+    return [np.column_stack([columns, block.counts.weigh(found.scores[0]) / (root + 1e-150)])]
+
+
+def _corrected_for_fit(fit: Fit, rows: Rows, covariance: Covariance) -> Covariance:
+    """Apply `serial_correction`, unless the series is so long that it hardly matters."""
+    model, part = fit.objective.model, fit.parts[0]
+    if rows.totals.n_rows * covariance.lags * len(part.params) > _MOST_SERIAL_WORK or not len(
+        part.params
+    ):
+        return covariance
+    weighted = np.vstack(rows.sum(partial(_weighted_rows, model, _Estimates.of(fit))))
+    wanted = part.basis.expand(np.eye(len(part.params)))[part.slots]
+    change, slot_df = np.eye(len(covariance.matrix)), np.full(rows.layout.n_slots, np.inf)
+    change[model.spans[0], model.spans[0]], slot_df[part.slots] = serial_correction(
+        weighted[:, :-1], weighted[:, -1], covariance.lags, wanted
+    )
+    matrix, df = change @ covariance.matrix @ change.T, float(np.median(slot_df[part.slots]))
+    return replace(covariance, matrix=matrix, df=df, slot_df=slot_df)
+
+
+def _design_based(fit: Fit, rows: Rows, bread: Array, sampling: Sampling) -> Covariance:
+    """Return a survey's covariance: the jackknife's, or else by linearisation."""
+    model, design = fit.objective.model, sampling.design
+    assert design is not None
+    assert isinstance(rows, MemoryRows)
+    scores = row_scores(model, fit, rows)
+    meat = linearised_meat(design, scores)
+    matrix = _between(bread, meat)
+    if sampling.cov_type == "cluster":
+        block = gather([(block, slice(None)) for block in rows.blocks])
+        stacked = _stacked(model, block.counts, *_in_order(model, _Estimates.of(fit), block, True))
+        matrix = stratified_jackknife(design, scores, *stacked, bread)
+    if sampling.cov_type in CLUSTERED:
+        blocks = zip(rows.blocks, rows.spans, strict=True)
+        units = [replace(block, clusters=design.units[span, None]) for block, span in blocks]
+        in_units = replace(fit.objective, rows=MemoryRows(rows.layout, units))
+        unknown = _clustered(replace(fit, objective=in_units), bread, "CR1", 1).unknown
+    else:
+        unknown = _without_residuals(bread, (scores.T @ scores).toarray(), rows.totals.unit)
+    n_units, n_strata = design.n_units, design.n_strata
+    return Covariance(
+        matrix,
+        unknown,
+        sampling.cov_type,
+        n_units,
+        df=max(n_units - n_strata, 1),
+        n_strata=n_strata,
     )
 
 
@@ -162,14 +256,15 @@ def sandwich(fit: Fit, rows: Rows, bread: Array, sampling: Sampling) -> Covarian
     """Return a robust covariance. ``rows`` are all the training rows, separated ones too."""
     objective, kind, unit = fit.objective, sampling.cov_type, fit.objective.rows.totals.unit
     model = objective.model
-    if kind in CLUSTERED:
+    if sampling.design is not None and kind in ("survey", *CLUSTERED):
+        result = _design_based(fit, rows, bread, sampling)
+    elif kind in CLUSTERED:
         result = _clustered(fit, bread, kind, sampling.ways)
     else:
         lags, df = 0, np.inf
         if kind == "HAC":
             lags, df = choose_lags(rows.totals.n_rows, sampling.lags)
-            coefs = [part.coef for part in fit.parts[: model.n_linear]]
-            meat = rows.sum(partial(_lagged_scores, model, coefs, fit.theta, lags)).total
+            meat = rows.sum(partial(_lagged_scores, model, _Estimates.of(fit), lags)).total
         else:
             form = hat_form(objective, fit.params) if kind in ("HC2", "HC3") else None
             pieces = objective.rows.sum(partial(_row_meat, model, fit.params, sampling, form))
@@ -177,6 +272,13 @@ def sandwich(fit: Fit, rows: Rows, bread: Array, sampling: Sampling) -> Covarian
         unknown = bread[:, :0] if objective.shrinkage else _without_residuals(bread, meat, unit)
         meat *= sampling.n_obs / (sampling.df_resid or np.nan) if kind == "HC1" else 1.0
         result = Covariance(_between(bread, meat), unknown, kind, lags=lags, df=df)
+        if (
+            kind == "HAC"
+            and sampling.lags is None
+            and sampling.df_resid > 1
+            and not objective.shrinkage
+        ):
+            result = _corrected_for_fit(fit, rows, result)
     if sampling.df_resid <= 0:
         return replace(result, matrix=result.matrix * np.nan)
     if np.isfinite(sampling.dispersion):

@@ -30,6 +30,10 @@ BOUNDARIES = {
         "limit and have no standard errors. The other estimates and the predictions hold."
     ),
 }
+SMALL_SAMPLE = (
+    "The sample is small for this model, so intervals and p-values allow for that, and are wider "
+    "than the standard errors suggest. cov_type='asymptotic' gives the textbook's."
+)
 # What the names of the boundaries that need no warning contain, for each part.
 _QUIET = {"zero": " zeros", "theta": "overdispersion"}
 
@@ -152,6 +156,8 @@ def cautions(fitted: Fitted) -> list[str]:
     found, covariance = [], fitted.covariance
     if fitted.wrong_variance:
         found.append(_wrong_variance(fitted))
+    if fitted.small_sample:
+        found.append(SMALL_SAMPLE)
     if covariance.unknown.size:
         source = "one row, or from rows that are fitted exactly"
         if fitted.cov_type in CLUSTERED:
@@ -184,7 +190,7 @@ def _wrong_variance(fitted: Fitted) -> str:
     if fitted.dispersion < 1:
         remedy = "QuasiPoissonRegressor" if latent else "cov_type='HC1'"
         return f"{start} the intervals are too wide. For errors that fit, use {remedy}."
-    other = "NegBinRegressor, QuasiPoissonRegressor"
+    other = "NegBinRegressor" if fitted.groups else "NegBinRegressor, QuasiPoissonRegressor"
     if fitted.theta_estimated or np.isfinite(fitted.theta):
         other = "a term that is missing"
     elif not fitted.family.has_deviance:

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from .._inference.fitted import Fitted
 from .._inference.groups import GroupEffects
@@ -57,6 +58,20 @@ def boundary_remarks(fitted: Fitted) -> list[str]:
     return remarks
 
 
+def _few_groups(fitted: Fitted, n_groups: int, errors: Array, confidence: float) -> Array:
+    """Return the limits of standard deviations, over their estimates, given their logs' errors.
+
+    The groups' estimated effects vary by the variance plus their own noise. That total has a
+    chi-squared interval, from which the noise is taken away again (Williams, 1962).
+    """
+    assert fitted.slot_df is not None
+    df = fitted.slot_df[fitted.slot_df < n_groups].max(initial=0.0) or n_groups - 1
+    total = np.maximum(errors * np.sqrt(2 * n_groups), 1.0)
+    used = df if fitted.smooths else n_groups  # What the estimate divided its sum of squares by.
+    quantiles = stats.chi2.ppf([[(1 + confidence) / 2], [(1 - confidence) / 2]], df)
+    return np.sqrt(np.maximum(total * used / quantiles - (total - 1), 0.0))
+
+
 def variance_components(fitted: Fitted, confidence: float) -> pd.DataFrame:
     """Return a row for each grouping and coefficient."""
     groups, tables, critical = _groups(fitted), [], critical_value(confidence, np.inf)
@@ -69,12 +84,15 @@ def variance_components(fitted: Fitted, confidence: float) -> pd.DataFrame:
         gradients = (
             groups.whitenings[k][:, entries[0]] * loadings[:, entries[1]] / deviations[:, None] ** 2
         )
+        errors = fitted.covariance.part(span).errors(gradients)
         with np.errstate(over="ignore"):
-            factor = np.exp(critical * fitted.covariance.part(span).errors(gradients))
+            ratios = np.exp(critical * np.outer([-1, 1], errors))
+        if fitted.small_sample:
+            ratios = _few_groups(fitted, len(random.grouping), errors, confidence)
         table = {
             "std_dev": np.nan_to_num(deviations),
-            "ci_lower": deviations / factor,
-            "ci_upper": deviations * factor,
+            "ci_lower": deviations * ratios[0],
+            "ci_upper": deviations * ratios[1],
             "n_groups": len(random.grouping),
         }
         if len(terms) > 1:

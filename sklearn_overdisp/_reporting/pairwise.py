@@ -107,10 +107,13 @@ def pairwise_table(
     )
     first, second = np.triu_indices(len(levels), 1)
     coef, error = _differences(fitted, rows, first, second)
+    textbook = (
+        _differences(fitted.textbook, rows, first, second)[1] if fitted.small_sample else error
+    )
     if at:  # An empty cell can leave a comparison open without being one of its coefficients.
         aliases = rows @ fitted.parts[0].alias_directions
         open_ = ~np.isclose(aliases[first], aliases[second], atol=1e-8).all(axis=1)
-        coef[open_] = error[open_] = np.nan
+        coef[open_] = error[open_] = textbook[open_] = np.nan
     n_tests, reach = max(int(np.isfinite(error).sum()), 1), critical_value(confidence, df)
     if adjust == "tukey":
         reach = stats.studentized_range.ppf(confidence, len(levels), df) / np.sqrt(2)
@@ -123,10 +126,11 @@ def pairwise_table(
         ],
         name=name,
     )
-    table = ratio_frame(fitted, index, coef, error, np.outer(error, [-reach, reach]), df)
+    table = ratio_frame(fitted, index, coef, (error, textbook), reach, df)
     if adjust == "tukey":
-        ranges = np.sqrt(2) * table["statistic"].abs()
-        table["p_value"] = range_tail(ranges.to_numpy(), len(levels), df)
+        with np.errstate(all="ignore"):
+            ranges = np.sqrt(2) * np.abs(coef / error + fitted.penalty.blank)
+        table["p_value"] = range_tail(ranges, len(levels), df)
     elif adjust is not None:
         table["p_value"] = _adjusted(table["p_value"].dropna(), adjust)
     intervals = {"tukey": "Tukey's", "fdr": "not adjusted"}.get(adjust or "", "Bonferroni's")

@@ -18,6 +18,7 @@ _WEIGHTS = {
     "prior": "prior weights (R's weights=)",
     "frequency": "frequency weights (repeated rows)",
     "exposure": "the exposure (y is a rate)",
+    "survey": "sampling weights",
 }
 
 
@@ -39,10 +40,20 @@ def title(fitted: Fitted) -> str:
 
 
 def criteria(fitted: Fitted) -> tuple[float, float, float]:
-    """Return the log-likelihood, AIC and BIC, which a quasi-Poisson model does not have."""
-    loglike = np.nan if fitted.is_quasi else fitted.loglike
+    """Return the log-likelihood, AIC and BIC, or NaN where there is no likelihood."""
+    loglike = fitted.loglike if fitted.has_likelihood else np.nan
     n_params, misfit = float(fitted.n_params), float(-2 * loglike)
     return loglike, misfit + 2 * n_params, misfit + math.log(fitted.n_obs) * n_params
+
+
+def _method(fitted: Fitted) -> str:
+    criterion = "REML" if fitted.smooths or fitted.is_quasi else "maximum likelihood"
+    n_nodes, error = fitted.integration
+    if n_nodes > 1:
+        return f"{criterion}, by adaptive quadrature with {n_nodes} nodes"
+    if fitted.groups is None:
+        return criterion
+    return f"{criterion}, by Laplace's approximation" + " (likelihood by quadrature)" * (error == 0)
 
 
 def facts(fitted: Fitted, digits: int = 6) -> dict[str, str]:
@@ -67,7 +78,7 @@ def facts(fitted: Fitted, digits: int = 6) -> dict[str, str]:
         found["Deviance"] = (
             f"{fitted.deviance:,.{places}f} (null {fitted.null_deviance:,.{places}f})"
         )
-    if not fitted.is_quasi:
+    if fitted.has_likelihood:
         found["Log-likelihood"] = "{} (AIC {}, BIC {})".format(
             *(f"{each:,.{places}f}" for each in criteria(fitted))
         )
@@ -75,10 +86,8 @@ def facts(fitted: Fitted, digits: int = 6) -> dict[str, str]:
         sizes = {term.grouping.name: len(term.grouping) for term in fitted.schema.random}
         found["Groups"] = ", ".join(f"{size:,} of {name}" for name, size in sizes.items())
     if fitted.is_latent:
-        found["Method"] = (
-            "REML" if fitted.smooths else "maximum likelihood, by Laplace's approximation"
-        )
-    tests = "z and t" if fitted.groups else "z" if np.isinf(fitted.test_df) else "t"
+        found["Method"] = _method(fitted)
+    tests = "t" if np.isfinite(fitted.test_df) else "z and t" if fitted.groups else "z"
     found["Standard errors"] = f"{covariance_name(fitted)}, with {tests} tests"
     if fitted.penalty:
         found["Standard errors"] = "none" if fitted.penalty.lasso else covariance_name(fitted)

@@ -1,7 +1,7 @@
 """Wald inference: tables of rate ratios, contrasts and joint tests."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -27,6 +27,10 @@ _MOST_NOTES = 8
 def covariance_name(fitted: Fitted) -> str:
     """Say where the standard errors come from."""
     covariance = fitted.covariance
+    if covariance.n_strata:
+        method = "jackknife" if fitted.cov_type == "cluster" else "linearised"
+        strata = f" in {covariance.n_strata:,} strata" if covariance.n_strata > 1 else ""
+        return f"design-based ({method}, {covariance.n_clusters:,} units{strata})"
     if fitted.cov_type in CLUSTERED:
         method = "CR1" if fitted.cov_type == "CR1" or covariance.fell_back else "jackknife"
         ways, least = ("two-way ", "at least ") if covariance.ways > 1 else ("", "")
@@ -101,28 +105,30 @@ def table_notes(fitted: Fitted, k: int = 0, slots: Any = ()) -> list[str]:
 
 
 def ratio_frame(
-    fitted: Fitted, index: pd.Index, coef: Array, error: Array, reach: Array, df: Any
+    fitted: Fitted, index: pd.Index, coef: Array, errors: Sequence[Array], critical: Any, df: Any
 ) -> pd.DataFrame:
-    """Build a table; ``reach`` holds each row's distances from coef to its two limits."""
+    """Build a table. ``errors`` are those that intervals and tests use, and then the textbook's."""
+    error, textbook = errors
+    reach = np.outer(error * critical, [-1, 1])
     with np.errstate(all="ignore"):
         blank = fitted.penalty.blank
-        statistic, limits = coef / error + blank, np.exp(coef[:, None] + reach + blank)
+        limits = np.exp(coef[:, None] + reach + blank)
         columns = {
             "irr": np.exp(coef),
             "ci_lower": limits[:, 0],
             "ci_upper": limits[:, 1],
             "pct_change": 100 * np.expm1(coef),
             "coef": coef,
-            "std_err": error,
-            "statistic": statistic,
-            "p_value": 2 * stats.t.sf(np.abs(statistic), df),
+            "std_err": textbook,
+            "statistic": coef / textbook + blank,
+            "p_value": 2 * stats.t.sf(np.abs(coef / error + blank), df),
         }
     return pd.DataFrame(columns, index=index)
 
 
-def _reach(error: Array, confidence: float, df: list[float]) -> Array:
+def _critical(confidence: float, df: list[float]) -> list[float]:
     critical = {each: critical_value(confidence, each) for each in {*df, np.inf}}
-    return np.outer(error * [critical[each] for each in df], [-1, 1])
+    return [critical[each] for each in df]
 
 
 def units(fitted: Fitted, per: Mapping[Any, float] | None) -> tuple[Array, str]:
@@ -157,18 +163,23 @@ def ratio_table(
     """Return one part's table. ``limits``, by slot, replace the Wald limits of the coefficients."""
     part, schema = fitted.parts[k], fitted.schema
     sizes, note = units(fitted, per)
-    coef, error = np.where(part.limits != 0, part.limits, part.coef), np.full(len(sizes), np.nan)
+    coef = np.where(part.limits != 0, part.limits, part.coef)
     coef[part.aliased] = np.nan
-    error[part.terms] = np.sqrt(term_covariance(part, fitted.part_covariance(k)).diagonal())
+    errors = np.full((2, len(sizes)), np.nan)
+    errors[:, part.terms] = np.sqrt(term_covariance(part, fitted.part_covariance(k)).diagonal())
+    if fitted.small_sample:
+        errors[1, part.terms] = np.sqrt(
+            term_covariance(part, fitted.textbook.part_covariance(k)).diagonal()
+        )
     slots = _with_references(fitted, k) if reference_rows else fitted.shown(k).tolist()
-    coef, error = (coef * sizes)[slots], (error * sizes)[slots]
+    coef, errors = (coef * sizes)[slots], (errors * sizes)[:, slots]
     df = [fitted.df_of([slot], k) for slot in slots]
     table = ratio_frame(
         fitted,
         pd.Index(schema.names_in(slots), name="term"),
         coef,
-        error,
-        _reach(error, confidence, df),
+        list(errors),
+        _critical(confidence, df),
         df,
     )
     notes = [*table_notes(fitted, k, slots), note]
@@ -176,7 +187,7 @@ def ratio_table(
         with np.errstate(over="ignore"):
             table[["ci_lower", "ci_upper"]] = np.exp(limits * sizes[:, None])[slots]
         notes.append("Profile-likelihood intervals.")
-        if (np.isnan(limits[slots]).any(axis=1) & np.isfinite(error)).any():
+        if (np.isnan(limits[slots]).any(axis=1) & np.isfinite(errors[0])).any():
             notes.append("A limit is NaN where the refits failed before they reached it.")
     role = fitted.specified.parts[k]
     table = noted(table.rename(columns={"irr": role.ratio}), *notes)
@@ -261,9 +272,15 @@ def contrast(fitted: Fitted, spec: Any, versus: str | None, confidence: float) -
         spec = {spec: 1.0, versus: -1.0}
     weights, labels = _weights(fitted, spec)
     coef, error = combine(fitted.parts[0], weights, fitted.part_covariance(0))
+    textbook = combine(fitted.parts[0], weights, fitted.textbook.part_covariance(0))[1]
     df = [fitted.df_of(row != 0) for row in weights]
     table = ratio_frame(
-        fitted, pd.Index(labels, name="contrast"), coef, error, _reach(error, confidence, df), df
+        fitted,
+        pd.Index(labels, name="contrast"),
+        coef,
+        (error, textbook),
+        _critical(confidence, df),
+        df,
     )
     return noted(table, *table_notes(fitted, 0, _unaware(fitted, weights)))
 
@@ -301,8 +318,20 @@ def wald_test(fitted: Fitted, terms: Any) -> HypothesisTest:
         weights = _weights(fitted, terms)[0]
     if not len(weights):
         raise ValueError(f"There is no estimated coefficient to test in {terms!r}.")
-    covariance = fitted.part_covariance(0)
-    values, errors = combine(part, weights, covariance)
+    test = joint_test(fitted, {0: weights})
+    return replace(
+        test, note=test.note or " ".join(_conditions(fitted, 0, _unaware(fitted, weights)))
+    )
+
+
+def joint_test(fitted: Fitted, weights: Mapping[int, Array]) -> HypothesisTest:
+    """Test that linear functions of some parts' coefficients, with a row for each, are all zero."""
+    covariance, pieces = fitted.covariance, []
+    for k, own in weights.items():
+        rows = np.zeros((len(own), len(covariance.matrix)))
+        rows[:, fitted.model.spans[k]] = fitted.parts[k].basis.pull(own)
+        pieces.append((rows, *combine(fitted.parts[k], own, fitted.part_covariance(k))))
+    pulled, values, errors = map(np.concatenate, zip(*pieces, strict=True))
     if fitted.penalty or not np.isfinite(errors).all():
         note = "Some of these terms have no standard error. Use analyze(...).drop1() instead."
         if fitted.cov_type != "model":
@@ -311,19 +340,23 @@ def wald_test(fitted: Fitted, terms: Any) -> HypothesisTest:
         return HypothesisTest(statistic=np.nan, p_value=np.nan, method="Wald test", note=note)
     # Orthonormal restrictions, in units of each parameter's error, keep the digits.
     size = np.sqrt(covariance.matrix.diagonal() + (covariance.unknown**2).sum(axis=1))
-    pulled = part.basis.pull(weights) * size
+    size = np.where(size > 0, size, 1.0)
+    pulled = pulled * size
     length = np.linalg.norm(pulled, axis=1)
     left, singular, right = np.linalg.svd(pulled / length[:, None], full_matrices=False)
     rank = int((singular > 1e-14).sum())
     values = (left[:, :rank].T @ (values / length)) / singular[:rank]
-    spread = right[:rank] @ (covariance.matrix / size / size[:, None]) @ right[:rank].T
+    spread = right[:rank] @ np.nan_to_num(covariance.matrix / size / size[:, None]) @ right[:rank].T
     too_many = 0 < covariance.n_clusters <= rank
     if too_many or not np.linalg.eigvalsh(spread)[0] > 1e-12:
         raise ValueError(
             f"The covariance of these {rank} terms is singular, so they cannot be tested together. "
             "A clustered covariance needs more clusters than terms."
         )
-    test = chi2_or_f(
-        values @ np.linalg.solve(spread, values), rank, fitted.df_of(weights.any(axis=0)), "Wald"
-    )
-    return replace(test, note=" ".join(_conditions(fitted, 0, _unaware(fitted, weights))))
+    statistic = float(values @ np.linalg.solve(spread, values))
+    df: float = min(fitted.df_of(own.any(axis=0), k) for k, own in weights.items())
+    if covariance.n_strata or (fitted.cov_type == "HAC" and df < np.inf):
+        # The covariance itself has only df degrees of freedom, so the statistic is Hotelling's.
+        df = max(df - rank + 1, 1.0)
+        statistic *= df / (df + rank - 1)
+    return chi2_or_f(statistic, rank, df, "Wald")

@@ -9,11 +9,12 @@ import pandas as pd
 from .._backends.design import TinyDesign
 from .._backends.rows import BLOCK_ROWS, Block, MemoryRows, Rows, cut, for_each
 from .._data.faults import Faults
+from .._data.sample_design import SampleDesign
 from .._data.scan import CLUSTER_ROLES, Chunk, Scan, log_exposure
 from .._data.sources import Source
 from .._data.weights import WeightClues, read_weights, refuse_twice
 from .._families.response import Counts
-from .._records import record
+from .._records import cached_property, record
 from .formula import Formula
 from .learning import learn_schema
 from .schema import Schema
@@ -24,7 +25,7 @@ class Encoder:
     """Turns chunks into blocks, all in the same way."""
 
     schema: Schema
-    weights_are_exposure: bool
+    weight_kind: str
     round_counts: bool
     clusters: Sequence[Any] = ()
     """An index of the clusters' labels, for each way of clustering."""
@@ -40,6 +41,10 @@ class Encoder:
                 clusters[at, k] = self.clusters[k].get_indexer(labels)
         spans, zero_offset = cut(design, most_rows), chunk.vectors.get("zero_offset")
 
+        weights = chunk.vectors.get("sample_weight")
+        if weights is not None and self.weight_kind == "survey":  # No result is to have their unit.
+            weights = weights / chunk.of_kept(weights).mean()
+
         def block(span: slice) -> Block:
             rows: Any = span
             if chunk.kept is not None and not chunk.kept[span].all():
@@ -47,10 +52,8 @@ class Encoder:
             y = chunk.vectors["y"][rows]
             part = design if len(y) == design.n_rows else design.take(rows)
             offset = log_exposure(chunk.vectors, rows, len(y))
-            weight = (
-                chunk.vectors["sample_weight"][rows] if "sample_weight" in chunk.vectors else None
-            )
-            if weight is not None and self.weights_are_exposure:
+            weight = None if weights is None else weights[rows]
+            if weight is not None and self.weight_kind == "exposure":
                 y, offset, weight = y * weight, np.log(weight), None
                 y = np.round(y) if self.round_counts else y
             part = TinyDesign.of(part.load()) if len(spans) == 1 else part
@@ -84,6 +87,11 @@ class Training:
     has_events: bool
     head: Chunk
     """The rows as they were given, if they are in memory."""
+
+    @cached_property
+    def design(self) -> SampleDesign | None:
+        """How the rows were drawn, if they are a survey's."""
+        return SampleDesign.of(self.head) if self.weight_kind == "survey" else None
 
     @property
     def n_obs(self) -> float:
@@ -127,7 +135,7 @@ def prepare(
             raise ValueError(f"The cluster column {name!r} has one value, and needs at least two.")
         clusters.append(pd.Index(sorted(labels, key=str)))
     whole = scan.clues is not None and scan.clues.whole_products
-    encoder = Encoder(schema, weight_kind == "exposure", whole, clusters)
+    encoder = Encoder(schema, weight_kind, whole, clusters)
     rows = source.rows(encoder, schema.layout, scan.n_kept)
     limits = zip(head.table.names, scan.ranges.low.tolist(), scan.ranges.high.tolist(), strict=True)
     ranges = {

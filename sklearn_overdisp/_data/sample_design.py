@@ -1,0 +1,52 @@
+"""How a survey's rows were drawn: in sampling units, within strata."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .._typing import Indices
+from .._warnings import listing
+from .scan import Chunk
+
+
+class SampleDesign(NamedTuple):
+    """A unit whose rows all lack weight was still drawn, as in the analysis of a subpopulation."""
+
+    units: Indices
+    """The sampling unit of each row that is kept."""
+    strata: Indices
+    """The stratum of each unit."""
+
+    @staticmethod
+    def of(chunk: Chunk) -> "SampleDesign":
+        """Read the design. Without clusters, each row is a unit."""
+        every_row = replace(chunk, vectors={})
+        n_rows = chunk.table.n_rows
+        strata = np.zeros(n_rows, np.intp)
+        names: Any = pd.Index(["all rows"])
+        if "strata" in chunk.roles:
+            strata, names = every_row.labels(chunk.roles["strata"]).factorize()
+        units = np.arange(n_rows)
+        if "cluster" in chunk.roles:  # Each stratum may number its units afresh.
+            labels = every_row.labels(chunk.roles["cluster"]).factorize()[0]
+            units = pd.factorize(strata * n_rows + labels)[0]
+        strata_of_units = np.empty(units.max() + 1, np.intp)
+        strata_of_units[units] = strata
+        if len(lonely := names[np.bincount(strata_of_units) < 2]):
+            raise ValueError(
+                "A stratum needs two sampling units to show its variance, and "
+                f"{listing(lonely.tolist())} has one. Merge it with a similar stratum."
+            )
+        return SampleDesign(chunk.of_kept(units), strata_of_units)
+
+    @property
+    def n_units(self) -> int:
+        """The number of units that have rows."""
+        return len(np.unique(self.units))
+
+    @property
+    def n_strata(self) -> int:
+        """The number of strata that have rows."""
+        return len(np.unique(self.strata[self.units]))
