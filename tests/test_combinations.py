@@ -62,11 +62,11 @@ TERMS = {
 CHOICES = {
     "family": list(FAMILIES),
     "terms": list(TERMS),
-    "weights": ["none", "prior", "frequency"],
+    "weights": ["none", "prior", "frequency", "survey"],
     "route": ["column", "keyword", "offset", "formula", "rates"],
     "container": ["pandas", "polars", "arrow", "array", "dask"],
     "wrapper": ["none", "pipeline", "exposure", "grid", "search"],
-    "cov_type": ["model", "HC1", "cluster"],
+    "cov_type": ["model", "asymptotic", "HC1", "cluster"],
 }
 LATENT = ("smooth", "groups", "crossed", "slopes")
 TWO_PART = ("zero-inflated", "hurdle")
@@ -98,11 +98,15 @@ def can_be_written(case):
 
 def refusal(case):
     """Return the words in which a fit refuses, if it does, and the case that follows the advice."""
+    if case.container == "dask" and case.weights == "survey":
+        return r"\.compute\(\)", case._replace(container="pandas")
     if case.family == "quasi" and case.terms in LATENT[1:]:
         return "variance='linear'", case._replace(family="negbin1")
     if case.container == "dask" and (case.terms in LATENT or case.family in TWO_PART):
         return r"\.compute\(\)", case._replace(container="pandas")
-    if case.terms in LATENT and case.cov_type != "model":
+    if case.terms in LATENT and case.weights == "survey":
+        return "design-based", case._replace(weights="prior")
+    if case.terms in LATENT and case.cov_type not in ("model", "asymptotic"):
         return "cov_type='model'", case._replace(cov_type="model")
     if case.terms in LATENT and case.wrapper == "search":
         return "their own penalty", case._replace(wrapper="none")
@@ -169,6 +173,8 @@ class Study:
             settings["cluster"] = self.name("g")
         if case.weights != "none":
             settings["weight_kind"] = case.weights
+        if case.terms in LATENT[1:] and case.route == "offset":
+            settings["quadrature"] = 7
         if reference is not None:
             settings["reference"] = {self.name("f"): reference}
         return clone(FAMILIES[case.family]).set_params(**settings)
@@ -270,6 +276,7 @@ CAUSES = {
     "is not a grouping": lambda c: c.terms == "crossed",
     "theta has no terms": lambda c: c.family != "theta terms",
     "Penalised estimates": lambda c: c.wrapper == "search",
+    "no design-based form": lambda c: c.weights == "survey",
     "not frequency weights": lambda c: c.weights == "frequency",
     "with which it interacts": lambda c: c.terms == "interaction",
     "needs exposure= too": lambda c: c.route == "keyword",
@@ -311,6 +318,8 @@ def check_another_spelling(study, found):
     plain = case._replace(route="column", container="pandas")
     if case.wrapper != "search":
         plain = plain._replace(wrapper="none")
+    if case.terms in LATENT[1:] and case.route == "offset":  # It has its own quadrature.
+        plain = plain._replace(route="offset")
     if case.weights == "frequency":
         plain, d = plain._replace(weights="none"), d.loc[d.index.repeat(d["w"])]
 

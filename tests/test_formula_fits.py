@@ -36,7 +36,7 @@ def test_matches_r(case, request, visits):
         data = data[~data.eval(case["without"])]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore" if None in case["coef"] else "error", RankWarning)
-        model = ESTIMATORS[case["kind"]](formula=case["formula"]).fit(data)
+        model = ESTIMATORS[case["kind"]](formula=case["formula"], cov_type="asymptotic").fit(data)
     glm, table = case["kind"] in KINDS, model.irr_table()
     tolerance = 1e-5 if glm else 2e-3  # pscl stops early, and its Hessian is numerical.
     table = table if glm else pd.concat([table, model.odds_ratio_table()])

@@ -58,7 +58,7 @@ def test_matches_glmmtmb(case, request):
 @pytest.mark.parametrize("case", R["hard"], ids=lambda case: f"{case['kind']} {case['seed']}")
 def test_reaches_glmmtmb_on_hard_cases(case, family):
     data, formula = grouped_cases.hard(case["kind"], case["seed"])
-    model = estimator(family, formula).fit(data)
+    model = estimator(family, formula).set_params(quadrature=1).fit(data)
     assert model.loglike_ >= max(case[each] or -np.inf for each in (family, "poisson")) - 1e-4
     assert np.isfinite(errors(model)).all()
 

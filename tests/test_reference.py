@@ -28,7 +28,7 @@ CASES = [(n, k) for n in NAMES.split() for k in KINDS if (n, k) != ("lung_cancer
 def fit(load_case):
     def fit(name, estimator, **settings):
         X, y, roles = load_case(name)
-        model = estimator(**roles, **settings).fit(X, y)
+        model = estimator(**roles, **{"cov_type": "asymptotic"} | settings).fit(X, y)
         return model, analyze(model, X, y)
 
     return fit
