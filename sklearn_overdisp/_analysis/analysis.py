@@ -204,12 +204,16 @@ class Analysis:
     def marginal_effects(
         self,
         columns: str | int | Sequence[str | int] | None = None,
+        values: Any = None,
         *,
-        by: str | int | None = None,
+        versus: Any = None,
+        by: str | int | Sequence[str | int] | None = None,
         confidence: float = 0.95,
         rate: bool = False,
         ratio: bool = False,
         at: Mapping[Any, Any] | None = None,
+        average: str = "rows",
+        per: float = 1.0,
     ) -> pd.DataFrame:
         """Average each column's effect on the expected count, over the training rows.
 
@@ -222,8 +226,12 @@ class Analysis:
         ----------
         columns : str, int or list of them, default=None
             The columns; all predictors by default.
-        by : str or int, default=None
-            A column of groups, to average within each.
+        values : array-like, default=None
+            Values of one column, to compare with ``versus``. By default, its whole range.
+        versus : default=None
+            The value of that column that the others are compared with, such as 70 degrees.
+        by : str, int or list of them, default=None
+            A column of subgroups, to average over each one's own rows; or several, in turn.
         confidence : float, default=0.95
             The coverage of the delta-method intervals.
         rate : bool, default=False
@@ -234,13 +242,19 @@ class Analysis:
             reference level or for one unit more. Its interval and test are on the log scale.
         at : dict, default=None
             ``{column: values}``. Every row is set to each combination in turn, in the order given.
+        average, per
+            As in `adjusted_predictions`.
 
         Returns
         -------
         DataFrame
             With ``effect``, ``ci_lower``, ``ci_upper``, ``std_err``, ``statistic`` and ``p_value``.
+            Ratios by subgroup also have its ``n`` and ``events``, and ``p_interaction``, which
+            tests that the subgroups' ratios are the same.
         """
-        return effects.marginal_effects(self._inputs, columns, by, confidence, rate, ratio, at)
+        comparison = effects.Comparison(ratio, values, versus)
+        averaging = effects.Averaging(confidence, rate, average, per)
+        return effects.marginal_effects(self._inputs, columns, by, at, comparison, averaging)
 
     def adjusted_predictions(
         self,
@@ -251,6 +265,8 @@ class Analysis:
         confidence: float = 0.95,
         rate: bool = False,
         at: Mapping[Any, Any] | None = None,
+        average: str = "rows",
+        per: float = 1.0,
     ) -> pd.DataFrame:
         """Average the expected count over the training rows, with a column set to each value.
 
@@ -259,9 +275,10 @@ class Analysis:
         column : str or int, default=None
             The column of X to vary. Without one, the rows are taken as they are.
         values : array-like, default=None
-            Its values: by default every level, or 25 numbers across its range.
+            Its values: by default every level, or enough numbers across its range to draw its
+            curve.
         by : str or int, default=None
-            A second column, which is set to each of its levels in turn.
+            A column of subgroups, to average over each one's own rows. To set a column, use ``at``.
         confidence : float, default=0.95
             The coverage of the delta-method intervals, which are symmetric on the log scale.
         rate : bool, default=False
@@ -269,13 +286,19 @@ class Analysis:
             of rows. That weighs each row's rate by its exposure, as direct standardisation does.
         at : dict, default=None
             ``{column: values}``. Every row is set to each combination in turn, in the order given.
+        average : {"rows", "balanced"}, default="rows"
+            "balanced" gives emmeans' least-squares means: rates with numbers at their means, and
+            the levels of other factors weighted alike on the log scale.
+        per : float, default=1.0
+            The exposure that a rate is stated for.
 
         Returns
         -------
         DataFrame
             With ``prediction``, ``ci_lower``, ``ci_upper`` and ``std_err``.
         """
-        return effects.adjusted_predictions(self._inputs, column, values, by, confidence, rate, at)
+        averaging = effects.Averaging(confidence, rate, average, per)
+        return effects.adjusted_predictions(self._inputs, column, values, by, at, averaging)
 
     def rate_table(
         self,

@@ -1,95 +1,74 @@
 """What the model predicts when the user's columns change, through any steps of a pipeline."""
 
-from typing import Any
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from .._inference.delta import diverging_rows, is_determined, moved_beyond_the_data, weighted_mean
-from .._inference.fitted import Fitted, NewRows
-from .._inference.predictions import check_range
-from .._inference.results import check_at, critical_value, noted
+from .._inference.fitted import Fitted
+from .._inference.results import check_at, check_choice, chi2_or_f, critical_value, noted
 from .._reporting.explain import cautions
-from .._typing import Array, Data
-from .inputs import Inputs
+from .._typing import Array
+from .averages import Averager, BalancedAverager, RowAverager
+from .inputs import Changes, Inputs
 
 # An average keeps its robust error if less than this share of its variance is unknown.
 _NEGLIGIBLE = 0.01
 _POPULATION = "These are for the population: averages over all groups, not for a given one."
+_BALANCED = (
+    "These are least-squares means at an exposure of 1: numbers are at their means, and the levels "
+    "of other factors count alike on the log scale."
+)
 _NOT_DETERMINED = "A value is NaN if it rests on a term that is separated or dropped."
 _RATIOS = (
     "Each effect is a ratio of average predictions: to the reference level, or for one unit more."
 )
 
 
-class Averager:
-    """Averages of the expected count over the training rows, each with its gradient.
+class Averaging(NamedTuple):
+    """How predictions are averaged, and how the result is stated."""
 
-    There is one for each group of the column ``by``. A rate is the events over the exposure.
-    """
+    confidence: float
+    rate: bool = False
+    average: str = "rows"
+    per: float = 1.0
 
-    def __init__(self, inputs: Inputs, rate: bool, by: int | None = None) -> None:
-        self.study = study = inputs.study
-        weights = {None: study.weight}
-        if by is not None:
-            levels, codes = inputs.levels(by)
-            weights = {level: study.weight * (codes == k) for k, level in enumerate(levels)}
-        self.shares = {group: weight / weight.sum() for group, weight in weights.items()}
-        self._rate = rate
-        self._training = study.design(study.X)
+    def averager(self, inputs: Inputs, by: int | None) -> Averager:
+        """Check these settings, and return what averages within each subgroup."""
+        critical_value(self.confidence, np.inf)
+        check_choice("average", self.average, ("rows", "balanced"))
+        if not (isinstance(self.per, Real) and 0 < self.per < np.inf):
+            raise ValueError(f"per must be a positive number, not {self.per!r}.")
+        if self.average == "balanced":
+            return BalancedAverager(inputs, by)
+        if self.per != 1 and not self.rate:
+            raise ValueError("per is the exposure that a rate is stated for. Set rate=True too.")
+        return RowAverager(inputs, by, self.rate)
 
-    def __call__(self, rows: NewRows, factor: Any = 1.0) -> Array:
-        """Return a row for each group: the average over altered rows, and then its gradient."""
-        fitted = self.study.fitted
-        with np.errstate(over="ignore", invalid="ignore"):
-            size = np.exp(rows.offset) if self._rate and rows.offset is not None else None
-            beyond = moved_beyond_the_data(fitted, self._training, rows)
-            return np.array(
-                [
-                    weighted_mean(
-                        fitted, rows, factor * share / (1.0 if size is None else share @ size)
-                    )
-                    + (np.nan if share[beyond].any() else 0)
-                    for share in self.shares.values()
-                ]
-            )
-
-    def limit(self, rows: NewRows) -> Array:
-        """Return the averages where the separated rows' means are 0. They have no gradient."""
-        fitted = self.study.fitted
-        finite = ~diverging_rows(fitted, rows.design.load(), 0)
-        means = np.exp(fitted.log_mean(rows)) * finite
-        size = (
-            np.exp(rows.offset) if self._rate and rows.offset is not None else np.ones(len(means))
-        )
-        return np.array([share @ means / (share @ size) for share in self.shares.values()])
-
-    def unknown(self) -> Array:
-        """Return the result for a column that has no effect to state."""
-        return np.full((len(self.shares), 1 + len(self.study.fitted.covariance.matrix)), np.nan)
+    def notes(self, fitted: Fitted, results: Array) -> list[str]:
+        """Return what a reader has to know of some averages."""
+        notes = [fitted.penalty.refusal]
+        if self.average == "balanced":
+            notes.append(_BALANCED + " They are for a typical group." * bool(fitted.groups))
+        elif fitted.groups is not None:
+            notes.append(_POPULATION)
+        if self.per != 1:
+            notes.append(f"Rates are per {self.per:,.10g} units of exposure.")
+        return [*notes, _NOT_DETERMINED * bool(np.isnan(results).any()), *cautions(fitted)]
 
 
-def _estimates(
-    fitted: Fitted, results: list[Array], confidence: float, df: Any
-) -> tuple[Array, Array, Array, Any]:
-    """Return an `Averager`'s values, errors and textbook errors, and the intervals' multiplier."""
-    stacked = np.reshape(results, (-1, 1 + len(fitted.covariance.matrix)))
-    critical_value(confidence, np.inf)
-    reach = stats.t.isf((1 - confidence) / 2, df) + fitted.penalty.blank
-    error, textbook = (
-        f.covariance.errors(stacked[:, 1:], _NEGLIGIBLE) for f in (fitted, fitted.textbook)
-    )
-    return stacked[:, 0], error, textbook, reach
+def _errors(fitted: Fitted, results: Array) -> list[Array]:
+    """Return the errors that intervals use, and the textbook's."""
+    fits = fitted, fitted.textbook
+    return [each.covariance.errors(results[:, 1:], _NEGLIGIBLE) for each in fits]
 
 
-def _notes(fitted: Fitted, undetermined: bool) -> list[str]:
-    return [
-        fitted.penalty.refusal,
-        _POPULATION * (fitted.groups is not None),
-        _NOT_DETERMINED * undetermined,
-        *cautions(fitted),
-    ]
+def _index(keys: list[tuple[Any, ...]], names: list[str]) -> pd.Index:
+    if len(names) == 1:
+        return pd.Index([key[0] for key in keys], name=names[0])
+    return pd.MultiIndex.from_tuples(keys, names=names)
 
 
 def _compared(new: Array, base: Array, ratio: bool) -> Array:
@@ -102,124 +81,262 @@ def _compared(new: Array, base: Array, ratio: bool) -> Array:
     return np.asarray(result)
 
 
-def _effects_of(
-    inputs: Inputs, j: int, average: Averager, X: Data, ratio: bool
-) -> dict[str, Array]:
-    """Return one column's effects, by name."""
-    study, name = inputs.study, inputs.names[j]
-    if j in inputs.tied:
-        raise ValueError(inputs.tied[j])
-    if not inputs.is_continuous(j):
-        at = {level: average(study.encode(Z)) for level, Z in inputs.settings(X, j)}
-        base = at.pop(list(at)[inputs.reference(j, list(at))])
-        return {f"{name}[{level}]": _compared(each, base, ratio) for level, each in at.items()}
-    if inputs.is_indicator(j):
-        low, high = (average(study.encode(Z)) for _, Z in inputs.settings(X, j, [0, 1]))
-    elif ratio:
-        low, high = (average(inputs.shifted(X, j, step)) for step in (0.0, 1.0))
-    else:
-        return {name: np.sum([average(*each) for each in inputs.slope(X, j)], 0)}
-    return {name: _compared(high, low, ratio)}
+class Comparison(NamedTuple):
+    """What an effect compares. By default: each level with the reference, or one unit more."""
+
+    ratio: bool
+    values: Any = None
+    versus: Any = None
+
+    @property
+    def is_chosen(self) -> bool:
+        """Whether the user has chosen the values."""
+        return self.values is not None or self.versus is not None
+
+    def effects(self, average: Averager, changes: Changes, j: int) -> dict[Any, Array]:
+        """Return one column's effects: by value if those were chosen, and otherwise by name."""
+        inputs, name = average.inputs, average.inputs.names[j]
+        if j in inputs.tied:
+            raise ValueError(inputs.tied[j])
+        if self.is_chosen or not inputs.is_continuous(j):
+            return self._against_one_value(average, changes, j)
+        if inputs.is_indicator(j):
+            low, high = average.along(changes, j, inputs.settings(j, [0, 1]))
+        elif self.ratio:
+            low, high = average(changes), average(changes, (j, 1.0))
+        else:
+            return {name: _slope(average, changes, j)}
+        return {name: _compared(high, low, self.ratio)}
+
+    def _against_one_value(self, average: Averager, changes: Changes, j: int) -> dict[Any, Array]:
+        inputs, name, versus = average.inputs, average.inputs.names[j], self.versus
+        if versus is None and inputs.is_continuous(j):
+            raise ValueError(f"Say which value of {name!r} to compare with, as versus=.")
+        if versus is None:
+            levels = inputs.levels(j)[0]
+            versus = levels[inputs.reference(j, levels)]
+        if pd.api.types.is_list_like(versus):
+            raise ValueError(f"versus must be one value of {name!r}, not {versus!r}.")
+        (base,), settings = inputs.settings(j, [versus]), inputs.settings(j, self.values)
+        if self.values is None and not inputs.is_continuous(j):
+            settings = [each for each in settings if each != base]
+        first, *others = average.along(changes, j, [base, *settings])
+        return {
+            setting.value if self.is_chosen else f"{name}[{setting.value}]": _compared(
+                first if setting == base else each, first, self.ratio
+            )
+            for setting, each in zip(settings, others, strict=True)
+        }
 
 
-def _index(keys: list[tuple[Any, ...]], names: list[str]) -> pd.Index:
-    if len(names) == 1:
-        return pd.Index([key[0] for key in keys], name=names[0])
-    return pd.MultiIndex.from_tuples(keys, names=names)
+def _slope(average: Averager, changes: Changes, j: int) -> Array:
+    name = average.inputs.names[j]
+    if not average.fitted.schema.has_slope(name):
+        raise ValueError(
+            f"The formula jumps as {name!r} changes, so it has no slope. Use ratio=True for the "
+            "effect of one unit more, or adjusted_predictions."
+        )
+    try:
+        return average.slope(changes, j)
+    except ValueError as error:
+        raise ValueError(
+            f"{name!r} has no slope at the edge of its range, as with the root of 0. Use "
+            "ratio=True for the effect of one unit more."
+        ) from error
 
 
-def marginal_effects(
-    inputs: Inputs, columns: Any, by: Any, confidence: float, rate: bool, ratio: bool, at: Any
-) -> pd.DataFrame:
-    """Average each column's effect on the expected count, over all rows or within groups."""
-    study, fitted, (fixed, grid) = inputs.study, inputs.study.fitted, inputs.grid(at)
-    keys = [columns] if isinstance(columns, str | int | np.integer) else columns
+def _interaction_p_value(fitted: Fitted, log_ratios: Array, df: float) -> float:
+    """Return the p-value of Wald's test that some subgroups' ratios are all the same."""
+    differences = log_ratios[1:] - log_ratios[0]
+    if (
+        fitted.penalty
+        or not np.isfinite(_errors(fitted, differences)[0]).all()
+        or not len(differences)
+    ):
+        return np.nan
+    gradients = differences[:, 1:]
+    values, vectors = np.linalg.eigh(gradients @ fitted.covariance.matrix @ gradients.T)
+    kept = values > 1e-9 * values.max()
+    statistic = ((differences[:, 0] @ vectors[:, kept]) ** 2 / values[kept]).sum()
+    return chi2_or_f(statistic, int(kept.sum()), df, "Wald").p_value if kept.any() else np.nan
+
+
+class _Effect(NamedTuple):
+    """One effect in every subgroup."""
+
+    column: int
+    at: tuple[Any, ...]
+    results: Array
+
+
+def _find_effects(
+    average: Averager, comparison: Comparison, columns: Any, at: Any
+) -> tuple[dict[Any, list[_Effect]], list[str]]:
+    """Return the effects by name, and notes on them. A column that is named may raise."""
+    inputs = average.inputs
+    fixed, grid = inputs.grid(at)
     # A number has an effect at each of its own values, but a level has none.
-    stuck = [j for j in fixed if not inputs.is_continuous(j) or inputs.is_indicator(j)]
+    stuck = [
+        j
+        for j in fixed
+        if comparison.is_chosen or not inputs.is_continuous(j) or inputs.is_indicator(j)
+    ]
+    keys = [columns] if isinstance(columns, str | int | np.integer) else columns
+    if comparison.is_chosen and len(keys or ()) != 1:
+        raise ValueError("values and versus belong to one column. Name it.")
     chosen = [j for j in inputs.slots if j not in stuck]
     if keys is not None:
         chosen = [inputs.find(key, "columns") for key in keys]
-    by = None if by is None else inputs.find(by, "by", varied=False)
-    if twice := [inputs.names[j] for j in fixed if j == by or (j in stuck and j in chosen)]:
+    if twice := [inputs.names[j] for j in fixed if j == average.by or (j in stuck and j in chosen)]:
         raise ValueError(f"at holds {twice[0]!r} fixed, so it cannot also be varied or grouped by.")
-    average, notes, undetermined = Averager(inputs, rate, by), [], False
-    found: dict[str, list[tuple[tuple[Any, ...], Array]]] = {}
-    dfs: dict[str, float] = {}
-    for j, (values, X) in ((j, each) for j in chosen for each in grid()):
+    found: dict[Any, list[_Effect]] = {}
+    notes = []
+    for j, changes in ((j, each) for j in chosen for each in grid):
         name = inputs.names[j]
-        study.say(f"marginal effect of {name}")
+        inputs.study.say(f"marginal effect of {name}")
         try:
-            effects = _effects_of(inputs, j, average, X, ratio)
-            undetermined |= any(np.isnan(each[:, 0]).any() for each in effects.values())
+            effects = comparison.effects(average, changes, j)
             if name in effects and inputs.is_indicator(j):
-                notes.append(
-                    f"The effect of {name} is the {'ratio' if ratio else 'difference'} between 1 "
-                    "and 0."
-                )
+                kind = "ratio" if comparison.ratio else "difference"
+                notes.append(f"The effect of {name} is the {kind} between 1 and 0.")
         except ValueError as refusal:
             if keys is not None:
                 raise
             effects = {name: average.unknown()}
             notes.append(str(refusal))
-        for term, each in effects.items():
-            found.setdefault(term, []).append((values, each))
-            # A difference scales with the overall level, which only the groups inform.
-            dfs[term] = fitted.df_of(inputs.slots[j] + [0] * (not ratio))
-    results = [each for rows in found.values() for _, each in rows]
-    df = np.repeat([dfs[term] for term, rows in found.items() for _ in rows], len(average.shares))
-    effect, error, textbook, reach = _estimates(fitted, results, confidence, df)
-    groups = [()] if by is None else [(group,) for group in average.shares]
-    index = _index(
-        [
-            (term, *values, *group)
-            for term, rows in found.items()
-            for values, _ in rows
-            for group in groups
-        ],
-        ["term", *(inputs.names[j] for j in [*fixed, by] if j is not None)],
-    )
+        values = tuple(setting.value for setting in changes.values())
+        for term, results in effects.items():
+            found.setdefault(term, []).append(_Effect(j, values, results))
+    if not found:
+        raise ValueError("There is no effect to state: no column has two values to compare.")
+    return found, notes
+
+
+def _subgroup_columns(
+    average: Averager, effects: list[_Effect]
+) -> tuple[dict[str, Any], list[str]]:
+    """Return each subgroup's size and events, and the test that the ratios differ."""
+    inputs, study, by = average.inputs, average.study, average.by
+    assert by is not None
+    p_values, notes = [], []
+    for effect in effects:
+        shared = np.intersect1d(inputs.slots[effect.column], inputs.slots.get(by, [])).astype(int)
+        if len(shared) and effect.column != by:
+            df = average.fitted.df_of(shared)
+            p_values.append(_interaction_p_value(average.fitted, effect.results, df))
+            continue
+        p_values.append(np.nan)
+        if effect.column != by:
+            notes.append(
+                f"The model has no interaction of {inputs.names[effect.column]} with "
+                f"{inputs.names[by]}, so it cannot show whether those ratios differ. Add one."
+            )
+    members = np.array(list(average.members.values()))
+    repeats = study.repeats if average.fitted.weight_kind == "frequency" else np.ones(len(study.y))
+    columns = {
+        "n": np.tile(members @ repeats, len(effects)),
+        "events": np.tile(members @ (repeats * study.y), len(effects)),
+        "p_interaction": np.repeat(p_values, len(members)),
+    }
+    return columns, notes
+
+
+def marginal_effects(
+    inputs: Inputs, columns: Any, by: Any, at: Any, comparison: Comparison, averaging: Averaging
+) -> pd.DataFrame:
+    """Average each column's effect on the expected count, over all rows or within subgroups."""
+    if isinstance(by, list | tuple):
+        return _by_several(inputs, columns, by, at, comparison, averaging)
+    fitted, ratio = inputs.study.fitted, comparison.ratio
+    by = None if by is None else inputs.find(by, "by", varied=False)
+    average = averaging.averager(inputs, by)
+    found, notes = _find_effects(average, comparison, columns, at)
+    effects = [each for own in found.values() for each in own]
+    results = np.vstack([each.results for each in effects]) * (1.0 if ratio else averaging.per)
+    # A difference scales with the overall level, which only the groups inform.
+    dfs = [fitted.df_of(inputs.slots[each.column] + [0] * (not ratio)) for each in effects]
+    df = np.repeat(dfs, len(average.members))
+    reach = stats.t.isf((1 - averaging.confidence) / 2, df) + fitted.penalty.blank
+    effect, (error, textbook) = results[:, 0], _errors(fitted, results)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        statistic, back = effect / error + 0 * reach, np.exp if ratio else np.asarray
+        back = np.exp if ratio else np.asarray
         table = {
             "effect": back(effect),
             "ci_lower": back(effect - reach * error),
             "ci_upper": back(effect + reach * error),
             "std_err": textbook * np.exp(effect) if ratio else textbook,
-            "statistic": effect / textbook + 0 * reach,
-            "p_value": 2 * stats.t.sf(np.abs(statistic), df),
+            "statistic": effect / textbook + fitted.penalty.blank,
+            "p_value": 2 * stats.t.sf(np.abs(effect / error + fitted.penalty.blank), df),
         }
-    notes += [_RATIOS] * ratio
-    return noted(pd.DataFrame(table, index), *_notes(fitted, undetermined), *dict.fromkeys(notes))
+    if ratio and by is not None:
+        more, remarks = _subgroup_columns(average, effects)
+        table |= more
+        notes += remarks
+    name = inputs.names[effects[0].column]
+    if comparison.is_chosen:
+        other = "its reference level" if comparison.versus is None else comparison.versus
+        notes.append(f"Each is a {'ratio' if ratio else 'difference'} against {name} at {other}.")
+    elif ratio:
+        notes.append(_RATIOS)
+    subgroups = [()] if by is None else [(level,) for level in average.members]
+    keys = [(t, *each.at, *g) for t, own in found.items() for each in own for g in subgroups]
+    others = [inputs.names[j] for j in (*inputs.grid(at)[0], by) if j is not None]
+    index = _index(keys, [name if comparison.is_chosen else "term", *others])
+    result = noted(
+        pd.DataFrame(table, index), *dict.fromkeys(averaging.notes(fitted, results) + notes)
+    )
+    result.attrs["ratio"] = bool(ratio)
+    return result
+
+
+def _by_several(inputs: Inputs, columns: Any, by: Any, at: Any, *settings: Any) -> pd.DataFrame:
+    """Stack the subgroups of several columns, each in turn."""
+    tables = [marginal_effects(inputs, columns, key, at, *settings) for key in by]
+    if not tables:
+        raise ValueError("by needs at least one column.")
+    keys = [(*key[:-1], t.index.names[-1], key[-1]) for t in tables for key in t.index]
+    names = [*tables[0].index.names[:-1], "subgroup", "level"]
+    index = pd.MultiIndex.from_frame(pd.DataFrame(keys, columns=names, dtype=object))
+    notes = (note for table in tables for note in table.attrs.get("note", "").splitlines())
+    result = noted(pd.DataFrame(np.vstack(tables), index, tables[0].columns), *dict.fromkeys(notes))
+    result.attrs["ratio"] = tables[0].attrs["ratio"]
+    return result
 
 
 def adjusted_predictions(
-    inputs: Inputs, column: Any, values: Any, by: Any, confidence: float, rate: bool, at: Any
+    inputs: Inputs, column: Any, values: Any, by: Any, at: Any, averaging: Averaging
 ) -> pd.DataFrame:
-    """Average the expected count over all rows, with some columns set to each value."""
-    study, fitted, average = inputs.study, inputs.study.fitted, Averager(inputs, rate)
-    column, by = (by, None) if column is None else (column, by)
-    settings = dict(check_at(at))
-    varied = [inputs.find(key, "at") for key in settings]
-    for purpose, key in (("by", by), ("column", column)):
-        if key is not None:
-            if (j := inputs.find(key, purpose)) in varied:
-                raise ValueError(f"{purpose} must be another column than the others that vary.")
-            varied.append(j)
-            own = inputs.levels(j)[0] if purpose == "by" else values
-            settings[key] = inputs.default_values(j) if own is None else own
-    keys, results = [], []
-    for key, X in inputs.grid(settings)[1]():
-        keys.append(key)
-        rows = study.encode(X)
-        results.append(average(rows))
-        if not np.isnan(results[-1][0, 0]):
-            check_range(fitted, study.table(X), rows)
-        elif is_determined(fitted, rows.design.load()):
-            results[-1][:, 0] = average.limit(rows)
-    index = _index(keys, [inputs.names[j] for j in varied]) if varied else pd.Index(["all rows"])
-    mean, error, textbook, reach = _estimates(
-        fitted, results, confidence, fitted.df_of(slice(None))
-    )
+    """Average the expected count with some columns set to each value, within any subgroups."""
+    fitted = inputs.study.fitted
+    fixed, grid = inputs.grid(check_at(at))
+    by = None if by is None else inputs.find(by, "by", varied=False)
+    j = None if column is None else inputs.find(column, "column")
+    shown = [each for each in (*fixed, by, j) if each is not None]
+    if len(set(shown)) < len(shown):
+        raise ValueError("column, by and at must each name another column than the others.")
+    average = averaging.averager(inputs, by)
+    keys, blocks = [], []
+    for changes in grid:
+        if j is None:
+            steps, block = [changes], np.array([average(changes)])
+        else:
+            settings = inputs.settings(j, values)
+            steps = [changes | {j: setting} for setting in settings]
+            block = np.array(average.along(changes, j, settings))
+        for step, results in zip(steps, block, strict=True):
+            if (is_open := np.isnan(results[:, 0])).any():
+                results[is_open, 0] = average.limit(step)[is_open]
+        if not np.isnan(block).any() and (values is not None or fixed):
+            for k in {block[:, 0, 0].argmin(), block[:, 0, 0].argmax()}:
+                average.check_range(steps[k])
+        blocks.append(block.swapaxes(0, 1).reshape(-1, block.shape[2]))
+        held = [setting.value for setting in changes.values()]
+        for level in average.members:
+            subgroup = [] if by is None else [level]
+            keys += [(*held, *subgroup, *([] if j is None else [s[j].value])) for s in steps]
+    results = np.vstack(blocks) * averaging.per
+    mean, (error, textbook) = results[:, 0], _errors(fitted, results)
+    reach = critical_value(averaging.confidence, fitted.df_of(slice(None))) + fitted.penalty.blank
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         factor = np.exp(reach * error / mean)
     table = {
@@ -228,4 +345,5 @@ def adjusted_predictions(
         "ci_upper": mean * factor,
         "std_err": textbook,
     }
-    return noted(pd.DataFrame(table, index), *_notes(fitted, bool(np.isnan(results).any())))
+    index = _index(keys, [inputs.names[k] for k in shown]) if shown else pd.Index(["all rows"])
+    return noted(pd.DataFrame(table, index), *averaging.notes(fitted, results))

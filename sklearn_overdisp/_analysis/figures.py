@@ -68,8 +68,8 @@ def draw_figures(
             lambda ax: plots.irr_forest(terms, per=per, ax=ax).set_xlabel(label), caption, size
         )
     yield '<div class="grid">'
-    for name, by in ((each.name, each.by) for each in varying if each.is_curve):
-        curve = partial(plots.effect_curves, analysis, name, by=by, rate=True)
+    for name, at in ((each.name, each.at) for each in varying if each.is_curve):
+        curve = partial(plots.effect_curves, analysis, name, at=at, rate=True)
         yield _figure(curve, f"The adjusted curve in {name}, with its interval.")
     if serial:
         caption = "Autocorrelation of the residuals. Independent rows stay mostly within the lines."

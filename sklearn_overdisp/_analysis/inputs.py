@@ -1,9 +1,9 @@
 """The columns of the user's X: which terms each one reaches, and how it can be varied."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,19 @@ from .derived import derived_columns
 from .study import Study
 
 _MOST_VALUES = 50
+# The fewest and the most points along a number, and how many each column of its basis calls for.
+_POINTS = 25, 2_000
+_FOR_EACH_COLUMN = 8
+
+
+class Setting(NamedTuple):
+    """A value for a column. A level comes with a training row that has it, in its own type."""
+
+    value: Any
+    row: int | None = None
+
+
+Changes = dict[int, Setting]
 
 
 class _ReadOnDemand(list[Any]):
@@ -132,7 +145,7 @@ class Inputs:
             raise ValueError(self.tied[j])
         return j
 
-    def _step(self, j: int) -> Array:
+    def step(self, j: int) -> Array:
         """Return a small change for each row: smaller near zero, if a step may take logs."""
         column = self.table.column(j).astype(float)
         size = np.full(len(column), np.nanstd(column) or 1.0)
@@ -192,7 +205,7 @@ class Inputs:
         probe[np.setdiff1d(np.arange(len(probe)), self.slots[j])] = 0.0
         try:
             a, b, c = (
-                self.shifted(self.study.X, j, k * self._step(j)).design.load().dot(probe)
+                self.shifted(self.study.X, j, k * self.step(j)).design.load().dot(probe)
                 for k in range(3)
             )
         except ValueError:  # An encoder that knows only the training values.
@@ -229,58 +242,69 @@ class Inputs:
         factor = self.study.fitted.schema.factor_of(self.names[j])
         return factor.reference if factor is not None and factor.levels == levels else 0
 
+    def _n_points(self, j: int, extent: float) -> int:
+        """Return enough points to draw the most winding curve that a column's terms can make."""
+        n_columns = len(self.slots[j]) if self.study.wrapping.transforms else 1.0
+        for number in (n for term in self.study.fitted.schema.every_term for n in term.numbers):
+            if self.names[j] in number.expression.columns:
+                cycles = extent / number.expression.options.get("period", np.inf)
+                n_columns = max(n_columns, len(number.suffixes) * max(cycles, 1.0))
+        return int(np.clip(_FOR_EACH_COLUMN * n_columns, *_POINTS))
+
     def default_values(self, j: int) -> Any:
         """Return a column's levels, or some numbers across its range."""
         if not self.is_continuous(j):
             return self.levels(j)[0]
         values = np.unique(self.table.column(j))
         values = values[~np.isnan(values)]
-        return values if len(values) <= 10 else np.linspace(values[0], values[-1], 25)
+        if len(values) <= 10:
+            return values
+        return np.linspace(values[0], values[-1], self._n_points(j, float(np.ptp(values))))
 
-    def settings(self, X: Data, j: int, values: Any = None) -> Iterator[tuple[Any, Data]]:
-        """Yield values of a column, each with a copy of X that has it in every row."""
-        column, n_rows = self.table.column(j), len(self.study.y)
+    def settings(self, j: int, values: Any = None) -> list[Setting]:
+        """Return some values of a column, as settings."""
+        column = self.table.column(j)
         values = self.default_values(j) if values is None else values
         as_levels = isinstance(column, Coded) or (self._has_formula and self._known_levels(j))
         # A step that bins numbers may still be given others, but an encoder needs its own type.
         if not as_levels and (self.is_continuous(j) or not np.isin(values, column).all()):
-            for value in read_vector(
-                np.ravel(values), f"A value of {self.names[j]!r}", np.size(values)
-            ):
-                yield float(value), with_column(X, j, np.full(n_rows, value))
-            return
+            label = f"A value of {self.names[j]!r}"
+            return [
+                Setting(v) for v in read_vector(np.ravel(values), label, np.size(values)).tolist()
+            ]
         levels, codes = self.levels(j)
         wanted = values if pd.api.types.is_list_like(values) else [values]
-        for k in (Labels(levels).find(level, self.names[j]) for level in wanted):
-            yield levels[k], with_rows_of(X, j, np.full(n_rows, np.argmax(codes == k)))
+        known = Labels(levels)
+        positions = (known.find(level, self.names[j]) for level in wanted)
+        return [Setting(levels[k], int(np.argmax(codes == k))) for k in positions]
 
-    def grid(
-        self, at: Any
-    ) -> tuple[list[int], Callable[[], Iterator[tuple[tuple[Any, ...], Data]]]]:
-        """Return the columns in ``at=``, and a function that yields X at each combination."""
+    def grid(self, at: Any) -> tuple[list[int], list[Changes]]:
+        """Return the columns in ``at=``, and each combination of their settings."""
         fixed = {self.find(key, "at"): values for key, values in check_at(at).items()}
+        settings = [self.settings(j, values) for j, values in fixed.items()]
+        return list(fixed), [dict(zip(fixed, each, strict=True)) for each in product(*settings)]
 
-        def combinations(X: Data, columns: list[int]) -> Iterator[tuple[tuple[Any, ...], Data]]:
-            if not columns:
-                yield (), X
-                return
-            for value, changed in self.settings(X, columns[0], fixed[columns[0]]):
-                yield from (((value, *key), Z) for key, Z in combinations(changed, columns[1:]))
+    def changed(self, changes: Changes) -> Data:
+        """Return the training rows, with some columns set to one value in all of them."""
+        X, n_rows = self.study.X, len(self.study.y)
+        for j, (value, row) in changes.items():
+            if row is None:
+                X = with_column(X, j, np.full(n_rows, value))
+            else:
+                X = with_rows_of(X, j, np.full(n_rows, row))
+        return X
 
-        return list(fixed), partial(combinations, self.study.X, list(fixed))
-
-    def slope(self, X: Data, j: int) -> list[tuple[NewRows, Array]]:
-        """Return the rows and the factors of a central difference in a column."""
-        schema, step, name = self.study.fitted.schema, self._step(j), self.names[j]
-        if not schema.has_slope(name):
-            raise ValueError(
-                f"The formula jumps as {name!r} changes, so it has no slope. Use ratio=True for "
-                "the effect of one unit more, or adjusted_predictions."
-            )
-        try:
-            return [(self.shifted(X, j, way * step), way / (2 * step)) for way in (1, -1)]
-        except ValueError as error:
-            raise ValueError(
-                f"{name!r} has no slope at the edge of its range, as with the root of 0. Use "
-                "ratio=True for the effect of one unit more."
-            ) from error
+    def frame(self, row: int, columns: Mapping[int, Sequence[Setting]]) -> Data:
+        """Return copies of a training row, in which some columns take one setting after another."""
+        n_rows = max(map(len, columns.values()), default=1)
+        sources = sorted({s.row for each in columns.values() for s in each if s.row is not None})
+        X = select(self.study.X, np.array([row] * n_rows + sources))
+        for j, settings in columns.items():
+            padded = [*settings, *[settings[0]] * len(sources)]
+            if settings[0].row is None:
+                X = with_column(X, j, np.array([each.value for each in padded]))
+            else:
+                X = with_rows_of(
+                    X, j, n_rows + np.searchsorted(sources, [s.row or 0 for s in padded])
+                )
+        return select(X, np.arange(n_rows))

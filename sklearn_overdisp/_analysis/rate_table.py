@@ -19,7 +19,7 @@ from .._reporting.explain import cautions
 from .._reporting.tables import ratio_table
 from .._terms.factor import FactorTerm
 from .._typing import Array, Indices
-from .effects import marginal_effects
+from .effects import Averaging, Comparison, marginal_effects
 from .inputs import Inputs
 from .study import Study
 
@@ -82,7 +82,7 @@ def _adjusted(inputs: Inputs, j: int, names: list[str], confidence: float) -> Ar
             return table[["irr", "ci_lower", "ci_upper"]].to_numpy()
     if j in inputs.tied:
         return np.full((len(names), 3), np.nan)
-    table = marginal_effects(inputs, [j], None, confidence, True, True, None)
+    table = marginal_effects(inputs, [j], None, None, Comparison(True), Averaging(confidence, True))
     return table[["effect", "ci_lower", "ci_upper"]].to_numpy()
 
 

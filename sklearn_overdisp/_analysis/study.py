@@ -252,16 +252,24 @@ class Study:
         """The rest of the offset, which no change of a predictor moves."""
         return self.offset - self._column_offsets(self.table(self.X))["offset"]
 
-    def encode(self, X: Data) -> NewRows:
-        """Encode an altered copy of ``X``, with the training exposure, and in new groups."""
-        schema, table = self.fitted.schema, self.table(X)
-        faults = Faults(table.n_rows)
+    def _checked(self, table: Table) -> Design:
+        schema, faults = self.fitted.schema, Faults(table.n_rows)
         faults.check_columns(table, [table.positions[name] for name in schema.predictors])
         faults.raise_first()
         values = Values(table)
-        design, own = schema.design(values), self._column_offsets(table)
+        design = schema.design(values)
         for factor in schema.factors if schema.handle_unknown != "average" else ():
             values.check_levels(factor, "error")
+        return design
+
+    def checked_design(self, X: Data) -> Design:
+        """Encode any number of rows like those of ``X``, and raise for bad values."""
+        return self._checked(self.table(X))
+
+    def encode(self, X: Data) -> NewRows:
+        """Encode an altered copy of ``X``, with the training exposure, and in new groups."""
+        table = self.table(X)
+        design, own = self._checked(table), self._column_offsets(table)
         offset = self._given_offset + own["offset"] if own["offset"].any() else self._given_offset
         return NewRows(in_new_groups(design), offset, own.get("zero_offset"))
 

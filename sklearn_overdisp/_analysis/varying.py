@@ -9,8 +9,9 @@ import pandas as pd
 from .._inference.results import noted
 from .._reporting.report import Varying
 from .._reporting.tables import part_terms
+from .._reporting.wide_terms import joint_p_value
 from .._terms.factor import FactorTerm
-from .effects import adjusted_predictions, marginal_effects
+from .effects import Averaging, Comparison, adjusted_predictions, marginal_effects
 from .inputs import Inputs
 
 _MOST_ROWS = 60
@@ -43,7 +44,8 @@ def varying_effects(inputs: Inputs, confidence: float) -> list[Varying]:
         slots = [slot for term in own for slot in term.slots]
         is_factor = fitted.schema.factor_of(name) is not None
         bent = [term for term in others if not (is_factor or term.is_proportional_to(name))]
-        basis = [slot for t in bent if len(t.slots) > 1 and t.numbers for slot in t.slots]
+        mixed = [slot for t in own if len(t.sources) > 1 and not t.is_smooth for slot in t.slots]
+        p_interaction = joint_p_value(fitted, mixed)[2]
         # Steps may have renamed the column, so it is known by the coefficients that it moves.
         reaching = [j for j, moved in inputs.slots.items() if not set(moved).isdisjoint(slots)]
         whole = [j for j in reaching if set(slots) <= set(inputs.slots[j])]
@@ -55,7 +57,7 @@ def varying_effects(inputs: Inputs, confidence: float) -> list[Varying]:
                 Varying(
                     inputs.names[j],
                     slots,
-                    basis,
+                    p_interaction,
                     *_described(inputs, j, [o for o in reaching if o != j], is_curve, confidence),
                 )
             )
@@ -64,18 +66,22 @@ def varying_effects(inputs: Inputs, confidence: float) -> list[Varying]:
 
 def _described(
     inputs: Inputs, j: int, others: list[int], is_curve: bool, confidence: float
-) -> tuple[bool, str | None, pd.DataFrame]:
-    """Return whether there is a curve to draw, the factor to draw it by, and a table."""
-    name = inputs.names[j]
+) -> tuple[bool, dict[str, Any], pd.DataFrame]:
+    """Return whether there is a curve to draw, the levels to draw it at, and a table."""
+    name, averaging = inputs.names[j], Averaging(confidence, rate=True)
     try:
         at = {inputs.names[o]: _representative(inputs, o, [0.1, 0.5, 0.9]) for o in others}
         values = _representative(inputs, j, [0.05, 0.25, 0.5, 0.75, 0.95])
         while at and math.prod(map(len, [values, *at.values()])) > _MOST_ROWS:
             del at[max(at, key=lambda each: len(at[each]))]  # It is averaged over instead.
         if not is_curve:
-            return False, None, marginal_effects(inputs, [name], None, confidence, True, True, at)
-        table = adjusted_predictions(inputs, name, values, None, confidence, True, at)
+            return (
+                False,
+                {},
+                marginal_effects(inputs, [name], None, at, Comparison(True), averaging),
+            )
+        table = adjusted_predictions(inputs, name, values, None, at, averaging)
     except ValueError as refusal:
-        return False, None, noted(pd.DataFrame(), str(refusal))
+        return False, {}, noted(pd.DataFrame(), str(refusal))
     by = (inputs.names[o] for o in others if inputs.names[o] in at and not inputs.is_continuous(o))
-    return True, next(by, None), table
+    return True, {each: at[each] for each in list(by)[:1]}, table

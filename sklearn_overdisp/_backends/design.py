@@ -29,6 +29,8 @@ class Layout:
     """The slots of the columns that came in single precision."""
     scaled: tuple[int, ...] = ()
     """The positions of the scaled factors."""
+    main_effects: tuple[int, ...] = ()
+    """The positions of the factors that are no interactions."""
 
     @cached_property
     def indicators(self) -> Mask:
@@ -107,6 +109,15 @@ class Design:
     """What new rows with unseen levels have besides, by slot. Training rows have none."""
     groups: tuple[Groups, ...] = ()
     """The rows' part in each random term, which has no slots."""
+
+    @staticmethod
+    def of_rows(layout: Layout, rows: Sparse, groups: tuple[Groups, ...] = ()) -> "Design":
+        """Return a design whose rows are any numbers by slot, such as averages or differences."""
+        n_rows = rows.shape[0]
+        codes = (np.zeros(n_rows, np.intp),) * len(layout.sizes)
+        scales = dict.fromkeys(layout.scaled, np.zeros(n_rows))
+        blank = Design(layout, n_rows, np.zeros((n_rows, layout.n_numeric)), codes, None, scales)
+        return replace(blank, mixture=sparse.csr_array(rows - blank.to_sparse()), groups=groups)
 
     def _scaled(self, k: int, values: Array) -> Array:
         """Multiply values, with a row for each row, by a factor's numbers if it has any."""

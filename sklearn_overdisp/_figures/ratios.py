@@ -1,7 +1,6 @@
 """Figures of ratios and curves."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,43 @@ from matplotlib.axes import Axes
 from .._estimators.inside import fit_of, name_models
 from .._inference.results import check_choice, critical_value
 from .._reporting.latent_tables import random_effects
+from .._reporting.prose import p_value, row_labels
 from .._reporting.tables import ratio_table
 from .style import COLOURS, GUIDE, colour, log_axis, new_axes, side_legend, wrapped
 
 # A curve that spans this factor gets a log axis.
 _WIDE = 30
+_RATIOS = "irr", "odds_ratio", "theta_ratio", "effect", "relativity"
+
+
+def _as_ratios(table: pd.DataFrame) -> pd.DataFrame:
+    """Return any table of ratios with one label for each row, and the ratio as its first column."""
+    table = table.rename(columns=lambda name: str(name).removeprefix("adjusted_"))
+    ratio = next((name for name in _RATIOS if name in table), None)
+    if ratio is None or not table.attrs.get("ratio", True) or "ci_lower" not in table:
+        raise ValueError(
+            "irr_forest draws ratios with intervals, and this table has none. For effects, set "
+            "ratio=True."
+        )
+    if ratio == "relativity":
+        table = table.loc[table.index.get_level_values(0) != "Base"]
+    table = table[[ratio, "ci_lower", "ci_upper", *table.filter(["n", "events", "p_interaction"])]]
+    name = ratio if ratio.endswith("_ratio") else "irr"
+    return table.rename(columns={ratio: name}).set_axis(row_labels(table.index))
+
+
+def _describe_subgroups(ax: Axes, table: pd.DataFrame) -> None:
+    """Write each subgroup's events and rows beside the axes, and each interaction's p-value."""
+    p_values = table["p_interaction"].where(table["p_interaction"].diff() != 0)
+    texts = [
+        f"{events:,.0f} / {n:,.0f}" + ("" if np.isnan(p) else f"   interaction p {p_value(p)}")
+        for events, n, p in zip(table["events"], table["n"], p_values, strict=True)
+    ]
+    side = ax.secondary_yaxis("right")
+    side.set_ticks(range(len(texts)), texts, fontsize="small")
+    side.tick_params(length=0)
+    side.spines["right"].set_visible(False)
+    ax.annotate("Events / rows", (1, 1), (4, 2), "axes fraction", "offset points", fontsize="small")
 
 
 def _ratio_tables(
@@ -23,7 +54,7 @@ def _ratio_tables(
 ) -> dict[str, pd.DataFrame]:
     def table(model: Any) -> pd.DataFrame:
         if isinstance(model, pd.DataFrame):
-            return model
+            return _as_ratios(model)
         if hasattr(model, "irr_table"):
             return model.irr_table(confidence, per, references)
         return ratio_table(fit_of(model), confidence, per, references)
@@ -54,7 +85,8 @@ def irr_forest(
     Parameters
     ----------
     models : fitted estimator, Analysis or DataFrame, or a list or dict of them
-        Whatever has or is an ``irr_table()``. An Analysis gives profile intervals.
+        Whatever has an ``irr_table()``, or any table of ratios, such as that of
+        ``marginal_effects(ratio=True)``. An Analysis gives profile intervals.
     confidence, per, reference_rows
         As in ``irr_table``.
     ax : matplotlib Axes, default=None
@@ -131,7 +163,9 @@ def irr_forest(
     ax.set_yticks(range(len(terms)), labels, parse_math=False, fontsize="small")
     ax.grid(axis="y", color="0.93")
     ax.set_axisbelow(True)
-    log_axis(ax, "x")
+    log_axis(ax, "x", with_one=True)
+    if len(tables) == 1 and "p_interaction" in table:
+        _describe_subgroups(ax, table)
     if len(tables) > 1:
         side_legend(
             ax, handles, [f"{key} ({parts[key]})" if parts.get(key) else key for key in tables]
@@ -139,28 +173,48 @@ def irr_forest(
     return ax
 
 
+def _split_curves(table: pd.DataFrame, along: int) -> tuple[dict[str, pd.DataFrame], str | None]:
+    """Split a table into curves along one level of its index, or along a number that ``at`` set."""
+    levels = table.index.to_frame(index=False)
+    numeric = [k for k in range(1, levels.shape[1]) if levels.dtypes.iloc[k].kind == "f"]
+    if levels.columns[0] == "term" and numeric:
+        along = numeric[0]
+    others = levels.drop(columns=levels.columns[along])
+    table = table.set_axis(table.index.get_level_values(along))
+    if others.columns.empty:
+        return {"": table}, None
+    labels = others.map(lambda v: f"{v:g}" if isinstance(v, float) else str(v)).agg(
+        ", ".join, axis=1
+    )
+    title = ", ".join(str(name) for name in others if name != "term")
+    return {label: table[(labels == label).to_numpy()] for label in labels.unique()}, title
+
+
 def effect_curves(
     analysis: Any,
     column: str | int,
     values: Any = None,
     *,
+    versus: Any = None,
     by: str | int | None = None,
     confidence: float = 0.95,
     rate: bool = False,
     ratio: bool = False,
+    at: Mapping[Any, Any] | None = None,
+    average: str = "rows",
+    per: float = 1.0,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw ``analysis.adjusted_predictions()``: curves with bands, or points for a factor.
+    """Draw predictions or effects: curves with bands for a number, and points for a factor.
 
     Parameters
     ----------
     analysis : Analysis
         From `analyze`.
-    column, values, by, confidence, rate
-        As in ``Analysis.adjusted_predictions``.
-    ratio : bool, default=False
-        Whether to draw ``marginal_effects(ratio=True)`` instead: the ratio for ``by`` at each value
-        of the column or, without ``by``, the column's own. A number's is for one unit more.
+    column, values, by, confidence, rate, at, average, per
+        As in ``Analysis.adjusted_predictions``, whose table is drawn.
+    versus, ratio
+        With either, the table of ``Analysis.marginal_effects`` is drawn instead.
     ax : matplotlib Axes, default=None
         Where to draw; a new figure by default.
 
@@ -169,59 +223,56 @@ def effect_curves(
     matplotlib Axes
         The axes. They are logarithmic for ratios, and for curves that span a factor of 30.
     """
-    table = analysis.adjusted_predictions(
-        column, values, by=None if ratio else by, confidence=confidence, rate=rate
-    )
-    what, split = "Expected rate" if rate else "Expected count", by is not None
-    if ratio:
-        numeric = table.index.dtype.kind == "f"
-        grid = {column: list(table.index)} if split or numeric else None
-        effects = partial(analysis.marginal_effects, confidence=confidence, rate=rate, ratio=True)
-        table = effects(by if split else column, at=grid).rename(columns={"effect": "prediction"})
-        what, split = (
-            "Rate ratio" if split or not numeric else "Rate ratio for one unit more",
-            grid is not None,
+    settings = {"by": by, "confidence": confidence, "rate": rate, "at": at, "average": average}
+    what = "rate" if rate or average == "balanced" else "count"
+    what += f" per {per:,.10g}" * (per != 1)
+    is_effect = ratio or versus is not None
+    if is_effect:
+        table = analysis.marginal_effects(
+            column, values, versus=versus, ratio=ratio, per=per, **settings
         )
-    groups = (
-        {g: t.droplevel(0) for g, t in table.groupby(level=0, sort=False)}
-        if split
-        else {None: table}
-    )
-    at, means = next(iter(groups.values())).index, table["prediction"][table["prediction"] > 0]
-    curve, handles = at.dtype.kind == "f", []
-    logarithmic = ratio or means.max() > _WIDE * means.min()
+        what = "Rate ratio" if ratio else f"Difference in {what}"
+        what += f" against {versus}" * (versus is not None)
+    else:
+        table = analysis.adjusted_predictions(column, values, per=per, **settings)
+        what = f"Expected {what}"
+    table = table.rename(columns={"effect": "prediction"})
+    groups, legend = _split_curves(table, 0 if versus is not None else table.index.nlevels - 1)
+    places, means = next(iter(groups.values())).index, table["prediction"][table["prediction"] > 0]
+    curve, handles = places.dtype.kind == "f", []
+    logarithmic = ratio or (not is_effect and means.max() > _WIDE * means.min())
     what += " (log scale)" * bool(logarithmic)
     if curve:
-        ax = new_axes(ax, str(at.name), what)
+        ax = new_axes(ax, str(places.name), what)
     else:
-        labels = [wrapped(level) for level in at]
+        labels = [wrapped(level) for level in places]
         row = max(
             0.1 + 0.17 * max(label.count("\n") + 1 for label in labels), 0.12 + 0.1 * len(groups)
         )
         ax = new_axes(
             ax,
-            what if at.name == "term" else f"{what}, by {at.name}",
+            what if places.name == "term" else f"{what}, by {places.name}",
             "",
-            (7.5, max(2.5, 1.2 + len(at) * row)),
+            (7.5, max(2.5, 1.2 + len(places) * row)),
         )
-        ax.set_yticks(range(len(at)), labels, parse_math=False, fontsize="small")
-        ax.set_ylim(len(at) - 0.5, -0.5)
+        ax.set_yticks(range(len(places)), labels, parse_math=False, fontsize="small")
+        ax.set_ylim(len(places) - 0.5, -0.5)
     for k, part in enumerate(groups.values()):
         ends = part["ci_lower"], part["ci_upper"]
         if curve:
-            ax.fill_between(at, *ends, color=colour(k), alpha=0.18, linewidth=0)
+            ax.fill_between(places, *ends, color=colour(k), alpha=0.18, linewidth=0)
             style = ("-", "--", ":")[k // len(COLOURS) % 3]
-            handles += ax.plot(at, part["prediction"], style, color=colour(k))
+            handles += ax.plot(places, part["prediction"], style, color=colour(k))
         else:
-            y = np.arange(len(at)) + 0.7 * ((k + 0.5) / len(groups) - 0.5)
+            y = np.arange(len(places)) + 0.7 * ((k + 0.5) / len(groups) - 0.5)
             ax.hlines(y, *ends, color=colour(k))
             handles += ax.plot(part["prediction"], y, "o", color=colour(k), markersize=5)
     if logarithmic and len(means):
-        log_axis(ax, "y" if curve else "x")
-    if ratio:
-        (ax.axhline if curve else ax.axvline)(1, **GUIDE)
-    if by is not None:
-        side_legend(ax, handles, list(groups), None if ratio else table.index.names[0])
+        log_axis(ax, "y" if curve else "x", with_one=ratio)
+    if is_effect:
+        (ax.axhline if curve else ax.axvline)(int(ratio), **GUIDE)
+    if legend is not None:
+        side_legend(ax, handles, list(groups), legend or None)
     return ax
 
 

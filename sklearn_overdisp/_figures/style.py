@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
 _DENSITY = LinearSegmentedColormap.from_list("density", ["#8DBFDD", "#03304D"])
@@ -49,16 +49,22 @@ def side_legend(ax: Axes, handles: Sequence[Any], labels: Sequence[Any], title: 
         text.set(text=wrapped(label, 24), parse_math=False, fontsize="small")
 
 
-def log_axis(ax: Axes, which: str) -> None:
+def log_axis(ax: Axes, which: str, with_one: bool = False) -> None:
     """Make an axis logarithmic, with plain numbers that suit its range."""
     ax.set(**{f"{which}scale": "log"})
     axis = ax.xaxis if which == "x" else ax.yaxis
     low, high = axis.get_view_interval()
     decades = np.log10(high / low)
     if decades < 0.8:
-        axis.set_major_locator(MaxNLocator(6))
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
     else:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 2.7 else (1,), numticks=8))
+    if with_one and not np.isclose(ticks := axis.get_majorticklocs(), 1).any():
+        # A tick that would crowd the one at 1 gives way.
+        ticks = ticks[(ticks >= low) & (ticks <= high)]
+        axis.set_major_locator(
+            FixedLocator(sorted([1.0, *ticks[abs(np.log10(ticks)) > decades / 12]]))
+        )
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.7g}"))
     axis.set_minor_formatter(NullFormatter())
 
