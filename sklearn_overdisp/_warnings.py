@@ -11,7 +11,7 @@ class DataWarning(UserWarning):
 
 
 class RankWarning(UserWarning):
-    """Earlier columns determine a column, which is therefore left out of the fit."""
+    """Other columns determine a column, which is therefore left out of the fit."""
 
 
 class SeparationWarning(UserWarning):

@@ -65,6 +65,7 @@ class ForwardingMixin(ABC):
     irr_table = forwarded(CountModel.irr_table)
     odds_ratio_table = forwarded(TwoPartModel.odds_ratio_table)
     theta_table = forwarded(NegBinRegressor.theta_table)
+    rating_table = forwarded(CountModel.rating_table)
     summary = forwarded(CountModel.summary)
     contrast = forwarded(CountModel.contrast)
     pairwise = forwarded(CountModel.pairwise)

@@ -10,6 +10,7 @@ from .._inference.results import HypothesisTest
 from .._reporting import tables
 from .._reporting.latent_tables import random_effects, smooth_table, variance_components
 from .._reporting.pairwise import pairwise_table
+from .._reporting.rating import rating_table
 from .._reporting.summary import Summary, summarise
 
 
@@ -44,6 +45,30 @@ class ReportingMixin:
             baseline rate. Any remarks are in ``attrs["note"]``, and print below the table.
         """
         return tables.ratio_table(self._fitted(), confidence, per, reference_rows)
+
+    def rating_table(
+        self, values: Mapping[Any, Any] | None = None, *, confidence: float = 0.95
+    ) -> pd.DataFrame:
+        """Tabulate the whole model as a base rate times relativities, for a spreadsheet or SQL.
+
+        Terms that share a column are tabulated together, under a name such as ``age:sex`` and with
+        tuples as their values. A model with a zero part has no such table.
+
+        Parameters
+        ----------
+        values : dict, default=None
+            ``{column: values}``. By default every level and group, and round numbers across a
+            number's range.
+        confidence : float, default=0.95
+            The coverage of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by term and value, with ``relativity``, ``ci_lower`` and ``ci_upper``. The first
+            term is "Base". The product of a row's relativities over the terms is `predict_rate`.
+        """
+        return rating_table(self._fitted(), values, confidence)
 
     def summary(self, confidence: float = 0.95) -> Summary:
         """Describe the model, how its data were read, and its estimates.

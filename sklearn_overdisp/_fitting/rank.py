@@ -150,6 +150,31 @@ def judge_rank(
     return Rank(kept, dropped, null)
 
 
+def levels_first(rows: Rows, slots: Indices) -> Indices:
+    """Move the columns that a factor's levels determine to the end, so that they are dropped.
+
+    Dropping one of the levels instead would leave them a meaning that depends on the levels' names.
+    """
+    layout = rows.layout
+    if not layout.main_effects:
+        return slots
+    gram = _pass(rows, Basis.plain(slots, layout.n_slots), None)
+    spans = [layout.factors[k] for k in layout.main_effects]
+    last = np.zeros(layout.n_slots, bool)
+    for span in sorted(spans, key=lambda span: span.start - span.stop):
+        own = np.flatnonzero((slots >= span.start) & (slots < span.stop))
+        if not len(own) or last[span].any():
+            continue
+        counts = np.maximum(gram.diagonal()[span], 1.0)
+        within = gram.diagonal() - (gram[span] ** 2 / counts[:, None]).sum(axis=0)
+        is_determined = within <= _READABLE * gram.diagonal()
+        is_determined[0] = is_determined[span] = False
+        for other in spans:  # Another factor gives way only as a whole.
+            is_determined[other] &= is_determined[other].all()
+        last[slots[: own[0]]] |= is_determined[slots[: own[0]]]
+    return slots[np.argsort(last[slots], kind="stable")]
+
+
 def _null_vectors(
     basis: Basis, factor: Array, products: Array, dropped: Indices, lengths: Array
 ) -> Array:

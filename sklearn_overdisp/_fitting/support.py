@@ -12,7 +12,7 @@ from .._families.family import Part
 from .._optimize.basis import Basis
 from .._typing import Array, Indices
 from .estimates import Estimates
-from .rank import Rank, centred_basis, has_events, judge_rank
+from .rank import Rank, centred_basis, has_events, judge_rank, levels_first
 from .separation import ILL_CONDITIONED, Cone, Sides, find_cone
 from .specification import Specification
 
@@ -96,6 +96,9 @@ def find_support(specification: Specification, rows: Rows) -> Support:
     among_events = _each(lambda slots: judge_rank(rows, slots, has_events), terms)
     if not any(len(rank.dropped) for rank in among_events):
         return Support(rows, [PartSupport(rank.basis) for rank in among_events])
+    if not all(map(np.array_equal, terms, ordered := [levels_first(rows, t) for t in terms])):
+        terms = tuple(ordered)
+        among_events = _each(lambda slots: judge_rank(rows, slots, has_events), terms)
     kept, parts = rows, list[PartSupport]()
     for part, slots, events in zip(specification.family.parts, terms, among_events, strict=False):
         whole = events if part.events_only or not len(events.dropped) else judge_rank(rows, slots)

@@ -43,7 +43,8 @@ def _log_rates(fitted: Fitted, table: Table) -> Array:
 def _beyond_range(fitted: Fitted, table: Table) -> dict[str, Array]:
     """Return, for the numeric columns that leave their range, how many ranges away each row is."""
     found = {}
-    for name, (low, high) in fitted.ranges.items():
+    for name in (name for name in fitted.ranges if name in fitted.schema.quantities):
+        low, high = fitted.ranges[name]
         values = as_numbers(table.column(table.positions[name]), f"Column {name!r}")
         distance = np.maximum(np.maximum(values - high, low - values), 0.0)
         if distance.any():

@@ -77,7 +77,7 @@ class Fitted:
     log_rates: tuple[float, float] | None
     """The logarithms of the lowest and the highest fitted rate, if they were kept."""
     ranges: dict[str, tuple[float, float]]
-    """The least and the greatest value of each column that the terms read as a number."""
+    """The least and the greatest value of each numeric predictor."""
     groups: GroupEffects | None = None
     slot_df: Array | None = None
     """The degrees of freedom of each slot's test, where they differ: with groups, or under HAC."""

@@ -103,11 +103,13 @@ def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
-def check_at(at: Any) -> dict[Any, list[Any]]:
+def check_at(at: Any, name: str = "at") -> dict[Any, list[Any]]:
     """Return the values that ``at=`` lists for each column."""
     if at is not None and not isinstance(at, Mapping):
-        raise ValueError(f"at must map columns to values, as {{'age': [40, 60]}} does, not {at!r}.")
+        raise ValueError(
+            f"{name} must map columns to values, as {{'age': [40, 60]}} does, not {at!r}."
+        )
     found = {key: list(v) if pd.api.types.is_list_like(v) else [v] for key, v in (at or {}).items()}
     if not all(found.values()):
-        raise ValueError("at needs at least one value for each of its columns.")
+        raise ValueError(f"{name} needs at least one value for each of its columns.")
     return found

@@ -6,6 +6,7 @@ from sklearn.exceptions import ConvergenceWarning
 from .._inference.covariance import CLUSTERED
 from .._inference.fitted import Fitted
 from .._optimize.convergence import Status
+from .._terms.term import INTERCEPT
 from .._warnings import DataWarning, RankWarning, SeparationWarning, counted, listing, rounded
 from .latent_tables import boundary_remarks
 
@@ -81,13 +82,7 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
             )
             found.append((message, SeparationWarning))
         if len(part.aliased):
-            among = ", among the rows with events," if role.events_only else ""
-            message = (
-                f"{where}{listing(schema.names_in(part.aliased))} left out: earlier columns"
-                f"{among} determine each one, as with a constant, a duplicate or a full set of "
-                "dummies. The coefficient is 0 and its error NaN; the other estimates stand."
-            )
-            found.append((message, RankWarning))
+            found.append((where + aliasing(fitted, k), RankWarning))
         quiet = _QUIET.get(role.name, "?")
         if part.separating_directions.size and not any(quiet in name for name in fitted.boundaries):
             found.append((where + _separation(fitted, k), SeparationWarning))
@@ -104,6 +99,24 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
         )
         found.append((message, DataWarning))
     return found
+
+
+def aliasing(fitted: Fitted, k: int) -> str:
+    """Name the coefficients that were left out, and the terms that took in their effects."""
+    part, role, schema = fitted.parts[k], fitted.specified.parts[k], fitted.schema
+    moved = np.asarray(part.alias_directions.any(axis=1))
+    moved[part.aliased] = False
+    changed = [INTERCEPT] * int(moved[0])
+    changed += [term.label for term in schema.terms(role.name) if moved[term.slots].any()]
+    among = ", among the rows with events," if role.events_only else ""
+    message = (
+        f"{listing(schema.names_in(part.aliased))} left out: other columns{among} determine each "
+        "one, as with a constant, a duplicate, a full set of dummies, or a column that is constant "
+        "within a factor's levels. The coefficient is 0 and its error NaN."
+    )
+    if changed:
+        message += f" Its effect is now part of {listing(changed)}, whose meaning has changed."
+    return message
 
 
 def _separation(fitted: Fitted, k: int) -> str:

@@ -12,6 +12,23 @@ from .._warnings import listing
 from .tables import part_terms, units
 
 BLANK = "\u2013"
+# The natural logarithm of each base.
+_LOG_BASES = {"log": 1.0, "log2": np.log(2), "log10": np.log(10)}
+
+
+def row_labels(index: "pd.Index[Any]") -> list[str]:
+    """Name each row of a table by its term, and by the value of each column in its index."""
+
+    def piece(name: Any, value: Any) -> str:
+        text = f"{value:g}" if isinstance(value, float) else str(value)
+        return (
+            text
+            if name in (None, "term", "value", "column", "subgroup", "level")
+            else f"{name} {text}"
+        )
+
+    rows = index if isinstance(index, pd.MultiIndex) else zip(index)
+    return [", ".join(filter(None, map(piece, index.names, row))) for row in rows]
 
 
 def figure(value: float) -> str:
@@ -68,15 +85,28 @@ def effects(
         skipped = skipped | set(zeros.tolist())
         yield f"The lasso sets these to 0: {listing(schema.names_in(zeros))}."
     for term in (each for each in part_terms(fitted) if not each.is_smooth):
-        name = term.label
         for slot in (each for each in term.slots if each not in skipped):
             row = rows[schema.slot_names[slot]]
             size = "unit" if sizes[slot] == 1 else f"{sizes[slot]:,.10g} units"
-            start, than = f"For each additional {size} of {name}", ""
+            start, than, elasticity = f"For each additional {size} of {term.label}", "", ""
             if isinstance(term, FactorTerm):
                 factor = term.factor
-                start = f"Where {name} is {factor.levels[slot - term.start]}"
+                start = f"Where {factor.column or term.label} is {factor.levels[slot - term.start]}"
                 than = f" than where it is {factor.levels[factor.reference]}"
+            elif (
+                len(term.variables) == 1
+                and (logged := term.variables[0].expression).op in _LOG_BASES
+            ):
+                start, power = (
+                    f"For each 10% rise in {logged.args[0].text}",
+                    1 / _LOG_BASES[logged.op],
+                )
+                elasticity = f" The elasticity is {figure(power * row['coef'])}."
+                row = row | {
+                    key: row[key] ** (power * np.log(1.1))
+                    for key in ("irr", "ci_lower", "ci_upper")
+                }
+                row["pct_change"] = 100 * (row["irr"] - 1)
             change, way = row["pct_change"], "higher" if row["pct_change"] > 0 else "lower"
             ratio, interval = ratio_and_interval(row["irr"], row["ci_lower"], row["ci_upper"])
             detail = "" if interval == BLANK else f"{100 * confidence:g}% interval {interval}"
@@ -90,4 +120,7 @@ def effects(
                 effect = f"{_percent(change)} {way}{than}" if change else "unchanged"
                 effect = f"without limit {way}{than}" if np.isinf(row["coef"]) else effect
                 detail += ", which includes no effect" * bool(row["ci_lower"] < 1 < row["ci_upper"])
-                yield f"{start}, {subject} is {effect} (ratio {ratio}{detail and '; ' + detail})."
+                yield (
+                    f"{start}, {subject} is {effect} (ratio {ratio}{detail and '; ' + detail})."
+                    + elasticity
+                )

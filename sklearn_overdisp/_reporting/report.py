@@ -1,6 +1,7 @@
 """The HTML report."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from html import escape
 from typing import Any, NamedTuple
 
@@ -11,8 +12,10 @@ from .._inference.covariance import CLUSTERED
 from .._inference.fitted import Fitted
 from . import prose
 from .latent_tables import latent_tables
-from .summary import explanations, html_facts, title
+from .prose import row_labels
+from .summary import explanations, html_facts, new_notes, title
 from .tables import ratio_table
+from .wide_terms import split_wide, wide_terms
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2833; background: white;
@@ -32,6 +35,7 @@ figure { margin: 1.5rem 0; } img { max-width: 100%; }
 # Refits are left out beyond this many rows times coefficients, and profiles beyond this many
 # coefficients too, since each one has its own.
 _PROFILE_LIMIT, _MOST_PROFILED = 5_000_000, 50
+_LEVEL = 0.05
 _BINARY = (
     "y is only ever 0 or 1, so it varies less than a count would. Refit with robust errors, such "
     "as cov_type='HC1', for intervals of the right width: that is the modified Poisson regression."
@@ -49,77 +53,89 @@ def _table(table: pd.DataFrame, notes: Iterable[str] = ()) -> str:
     return f'<div class="scroll">{html}</div>{"".join(map(_paragraph, notes))}'
 
 
-def _notes(table: pd.DataFrame, said: list[str]) -> list[str]:
-    return [note for note in table.attrs.get("note", "").splitlines() if note not in said]
-
-
 def _ratio_table(table: pd.DataFrame, name: str, confidence: float, said: list[str]) -> str:
     cells = pd.DataFrame(
         [(*prose.ratio_and_interval(*row[:3]), prose.p_value(row[-1])) for row in table.to_numpy()],
         table.index,
         [name, f"{100 * confidence:g}% interval", "p"],
     )
-    return _table(cells.loc[:, (cells != prose.BLANK).any()], _notes(table, said))
+    return _table(cells.loc[:, (cells != prose.BLANK).any()], new_notes(table, said))
+
+
+def _p(test: Any) -> str:
+    p = prose.p_value(getattr(test, "p_value", test))
+    return f"p {p if p[0] in '<>' else '= ' + p}"
+
+
+def _exposure(test: Any) -> tuple[str, str] | None:
+    if not test.p_value < _LEVEL:
+        return None
+    return (
+        "The counts are not proportional to the exposure.",
+        f"They grow as its power {test.estimate:.2f}",
+    )
+
+
+def _autocorrelation(test: Any) -> tuple[str, str]:
+    claim = "There is no clear sign of autocorrelation."
+    if test.p_value < _LEVEL:
+        claim = "The residuals are autocorrelated."
+    return claim, f"That between neighbouring rows is {test.estimate:.2f}"
+
+
+def _dispersion(test: Any) -> tuple[str, str]:
+    claim = "There is no clear sign that the counts vary more than a Poisson model allows."
+    if test.p_value < _LEVEL:
+        claim = "The counts vary more than a Poisson model allows."
+    if test.estimate < 1 and test.p_value < _LEVEL:
+        claim = "The counts are underdispersed: they vary less than a Poisson model assumes."
+    return claim, f"Their variance is about {prose.figure(test.estimate)} times the mean"
+
+
+def _zeros(test: Any) -> tuple[str, str] | None:
+    if test.observed + test.expected < 0.5:
+        return None
+    claim = "There is no clear sign that the model misses the number of zeros."
+    if test.p_value < _LEVEL:
+        claim = "The model does not match the number of zeros."
+    return claim, f"There are {test.observed:,.0f}, and it expects {test.expected:,.0f}"
+
+
+def _lack_of_fit(test: Any) -> tuple[str, str]:
+    claim = "There is no clear sign that the residuals are larger than this model allows."
+    if test.p_value < _LEVEL:
+        claim = "The residuals are larger than this model allows."
+    return (
+        claim,
+        f"The dispersion, corrected for sparse counts, is {prose.figure(test.statistic / test.df)}",
+    )
 
 
 def _findings(analysis: Any, fitted: Fitted, binary: bool, serial: bool) -> Iterator[str]:
-    """Run the tests that apply to this model, and say what each found."""
-    tests: list[tuple[Callable[[], Any], str, str, Callable[[Any], str]]] = [
-        (
-            analysis.exposure_test,
-            "The counts are not proportional to the exposure.",
-            "The counts may well be proportional to the exposure.",
-            lambda test: f"They grow as its power {test.estimate:.2f}",
+    """Run the tests that apply to this model, and claim no more than each shows."""
+
+    def dispersion_test() -> Any:
+        """Test the other tail too, and report that if it is the one that stands out."""
+        test = analysis.dispersion_test()
+        return (
+            replace(test, p_value=2 * (1 - test.p_value)) if test.p_value > 1 - _LEVEL / 2 else test
         )
-    ]
+
+    checks: dict[Callable[[], Any], Callable[[Any], Any]] = {analysis.exposure_test: _exposure}
     if serial:
-        tests.append(
-            (
-                analysis.autocorrelation_test,
-                "The residuals are autocorrelated.",
-                "There is no clear sign of autocorrelation.",
-                lambda test: f"That between neighbouring rows is {test.estimate:.2f}",
-            )
-        )
+        checks[analysis.autocorrelation_test] = _autocorrelation
     # The others assume independent rows, and a y of 0 or 1 has no variance of its own to test.
     if fitted.cov_type not in (*CLUSTERED, "HAC") and not binary:
-        tests += [
-            (
-                analysis.dispersion_test,
-                "The counts vary more than a Poisson model allows.",
-                "There is no clear sign that the counts vary more than a Poisson model allows.",
-                lambda test: (
-                    f"Their variance is about {prose.figure(test.estimate)} times the mean"
-                ),
-            ),
-            (
-                analysis.zero_test,
-                "The model does not match the number of zeros.",
-                "The number of zeros agrees with the model.",
-                lambda test: f"There are {test.observed:,.0f}, and it expects {test.expected:,.0f}",
-            ),
-            (
-                analysis.goodness_of_fit,
-                "The residuals are larger than this model allows.",
-                "The residuals are no larger than this model allows.",
-                lambda test: (
-                    f"The dispersion, corrected for sparse counts, is "
-                    f"{prose.figure(test.statistic / test.df)}"
-                ),
-            ),
-        ]
-    for run, yes, no, detail in tests:
+        checks[dispersion_test] = _dispersion
+        checks[analysis.zero_test] = _zeros
+        checks[analysis.goodness_of_fit] = _lack_of_fit
+    for run, describe in checks.items():
         try:
             test = run()
         except ValueError:
             continue
-        if (
-            not np.isnan(test.p_value)
-            and getattr(test, "observed", 1) + getattr(test, "expected", 0) > 0.5
-        ):
-            p = prose.p_value(test.p_value)
-            evidence = f"{detail(test)} (p {p if p[0] in '<>' else '= ' + p})."
-            yield f"<li><b>{yes if test.p_value < 0.05 else no}</b> {escape(evidence)}</li>"
+        if not np.isnan(test.p_value) and (found := describe(test)):
+            yield f"<li><b>{found[0]}</b> {escape(f'{found[1]} ({_p(test)}).')}</li>"
 
 
 def _term_tests(drops: pd.DataFrame, said: list[str]) -> str:
@@ -128,7 +144,7 @@ def _term_tests(drops: pd.DataFrame, said: list[str]) -> str:
         "Statistic": drops["statistic"].map(prose.figure),
         "p": drops["p_value"].map(prose.p_value),
     }
-    return _table(pd.DataFrame(cells), _notes(drops, said))
+    return _table(pd.DataFrame(cells), new_notes(drops, said))
 
 
 def _fit(statistics: "pd.Series[float]") -> str:
@@ -148,11 +164,11 @@ class Varying(NamedTuple):
     name: str
     slots: list[int]
     """The coefficients that it has a part in."""
-    basis: list[int]
-    """Those of them that belong to a spline or the like, and mean nothing one by one."""
+    p_interaction: float
+    """For the test of the terms in which it interacts; NaN if there is none."""
     is_curve: bool
-    by: str | None
-    """A factor that has a curve for each level."""
+    at: dict[str, Any]
+    """The levels of any factor that has a curve for each."""
     table: pd.DataFrame
     """Adjusted rates for a curve, and otherwise ratios."""
 
@@ -160,22 +176,18 @@ class Varying(NamedTuple):
 def _varying(effect: Varying, measure: str, confidence: float, said: list[str]) -> str:
     table, name = effect.table, effect.name
     if table.empty:
-        return "".join(map(_paragraph, _notes(table, said)))
-    others = " and ".join(str(each) for each in table.index.names if each not in ("term", name))
-    lead = f"The effect of {name} depends on {others or 'other columns'}. These are its ratios."
-    heading = f"{measure.title()} ratio"
+        return "".join(map(_paragraph, new_notes(table, said)))
+    others = " or ".join(str(each) for each in table.index.names if each not in ("term", name))
+    lead, heading = f"These are the ratios for {name}.", f"{measure.title()} ratio"
     if effect.is_curve:
-        lead, heading = f"The {measure} follows a curve in {name}.", f"Adjusted {measure}"
+        lead, heading = f"These are the adjusted {measure}s along {name}.", f"Adjusted {measure}"
+    if not np.isnan(p_value := effect.p_interaction):
+        claim = f"effect of {name} differs with {others or 'other columns'} ({_p(p_value)}). "
+        lead = ("The " if p_value < _LEVEL else "There is no clear sign that the ") + claim + lead
     cells = [prose.ratio_and_interval(*row[:3]) for row in table.to_numpy()]
-    labels = [
-        ", ".join(
-            f"{v}" if k == "term" else f"{k} {v:g}" if isinstance(v, float) else f"{k} {v}"
-            for k, v in zip(table.index.names, key, strict=True)
-        )
-        for key in pd.MultiIndex.from_frame(table.index.to_frame())
-    ]
+    labels = row_labels(table.index)
     shown = pd.DataFrame(cells, labels, [heading, f"{100 * confidence:g}% interval"])
-    return f"<h3>{escape(name)}</h3><p>{escape(lead)}</p>{_table(shown, _notes(table, said))}"
+    return f"<h3>{escape(name)}</h3><p>{escape(lead)}</p>{_table(shown, new_notes(table, said))}"
 
 
 class Subject(NamedTuple):
@@ -194,6 +206,16 @@ class Subject(NamedTuple):
     figures: Callable[[pd.DataFrame, str, bool], Iterable[str]] | None
 
 
+def _with_subgroups(table: pd.DataFrame, varying: list[Varying]) -> pd.DataFrame:
+    """Put the ratios that depend on other columns before those that do not, for the forest."""
+    columns = ["irr", "ci_lower", "ci_upper"]
+    own = [each.table for each in varying if not (each.is_curve or each.table.empty)]
+    tables = [pd.DataFrame(t.to_numpy()[:, :3], row_labels(t.index), columns) for t in own]
+    result = pd.concat([*tables, pd.DataFrame(table[columns])])
+    result.attrs = table.attrs
+    return result
+
+
 def render(
     analysis: Any, subject: Subject, confidence: float, per: Mapping[Any, float] | None
 ) -> str:
@@ -207,9 +229,8 @@ def render(
         else ratio_table(fitted, confidence, per, False)
     )
     named = fitted.schema.names_in
-    table = table.drop(
-        index=named({slot for each in varying for slot in each.basis}), errors="ignore"
-    )
+    table, joint = split_wide(fitted, table)
+    wide = {slot for term in wide_terms(fitted) for slot in term.slots}
     involved = {slot for each in varying for slot in each.slots}
     # With unequal exposures, an outcome of 0 or 1 still gives rates.
     measure = "risk" if binary and not exposed else "rate"
@@ -227,14 +248,21 @@ def render(
         body.append(_paragraph("Wald intervals."))
     if fitted.schema.parts["mean"].intercept:
         body.append(_paragraph(f"The intercept is the {measure} where every other term is 0."))
+    if len(joint):
+        body += [
+            "<p>Splines and large factors are tested as a whole.</p>",
+            _term_tests(joint, notices),
+        ]
     body.append("<p>Each effect is an association, with the other terms held fixed.</p><ul>")
-    sentences = prose.effects(fitted, table, confidence, per, measure, tied, involved)
+    sentences = prose.effects(fitted, table, confidence, per, measure, tied, involved | wide)
     body += [*(f"<li>{escape(text)}</li>" for text in dict.fromkeys(sentences)), "</ul>"]
     body += [_varying(each, measure, confidence, notices) for each in varying]
     for k, part in enumerate(fitted.specified.parts[1 : len(fitted.linear_parts)], 1):
         other, name = ratio_table(fitted, confidence, per, False, k), part.ratio.replace("_", " ")
         body.append(f"<h2>{part.label.capitalize()}</h2>")
+        other, joint = split_wide(fitted, other, k)
         body.append(_ratio_table(other, name.capitalize(), confidence, notices))
+        body += [_term_tests(joint, notices)] if len(joint) else []
     for name, other in latent_tables(fitted, confidence).items():
         cells = {
             column: other[column].map(
@@ -246,7 +274,7 @@ def render(
             )
             for column in other
         }
-        body += [f"<h2>{name}</h2>", _table(pd.DataFrame(cells), _notes(other, notices))]
+        body += [f"<h2>{name}</h2>", _table(pd.DataFrame(cells), new_notes(other, notices))]
     if findings := list(_findings(analysis, fitted, binary, serial)):
         body += ["<h2>Checks</h2><ul>", *findings, "</ul>"]
     testable = not fitted.penalty and (fitted.family.has_deviance or fitted.cov_type == "model")
@@ -260,7 +288,7 @@ def render(
     body += ["<h2>Fit</h2>", _fit(analysis.fit_statistics())]
     if figures:
         alone = table.drop(index=named({*tied, *involved}), errors="ignore")
-        body += ["<h2>Figures</h2>", *figures(alone, ratio, binary)]
+        body += ["<h2>Figures</h2>", *figures(_with_subgroups(alone, varying), ratio, binary)]
     return (
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'

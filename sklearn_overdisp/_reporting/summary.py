@@ -13,6 +13,7 @@ from .._warnings import rounded
 from .explain import cautions, problems, remarks
 from .latent_tables import latent_tables
 from .tables import covariance_name, ratio_table
+from .wide_terms import split_wide
 
 _WEIGHTS = {
     "prior": "prior weights (R's weights=)",
@@ -137,32 +138,42 @@ def explanations(fitted: Fitted) -> list[str]:
     return remarks(fitted) + cautions(fitted) + [message for message, _ in problems(fitted)]
 
 
+def new_notes(table: pd.DataFrame, said: list[str]) -> list[str]:
+    """Return those of a table's notes that have not been said yet, and count them as said."""
+    notes = table.attrs.get("note", "").splitlines()
+    notes = [note for note in notes if not any(each.endswith(note) for each in said)]
+    said += notes
+    return notes
+
+
 def summarise(fitted: Fitted, confidence: float) -> Summary:
     """Build the summary."""
     heading = f"{title(fitted)} regression"
     lines = [heading, *(f"  {name + ':':<17}{value}" for name, value in facts(fitted).items())]
     html = [f"<h4>{heading}</h4>", html_facts(fitted)]
 
+    said = explanations(fitted)  # Those come once, at the end.
+
     def say(text: str) -> None:
         lines.extend(textwrap.wrap(text, 100, break_on_hyphens=False))
         html.append(f"<p>{escape(text)}</p>")
 
+    def show(table: pd.DataFrame, heading: str = "") -> None:
+        if len(table):
+            with pd.option_context("display.max_colwidth", None):
+                lines.extend(
+                    ["", *[heading] * bool(heading), formatted(table).to_string(index_names=False)]
+                )
+            html.extend([f"<h5>{heading}</h5>" * bool(heading), html_table(table)])
+        for note in new_notes(table, said):
+            say(note)
+
     for k in range(len(fitted.linear_parts)):
-        table = ratio_table(fitted, confidence, None, False, k)
-        shown = table.drop(columns="pct_change")
-        with pd.option_context("display.max_colwidth", None):
-            lines += ["", formatted(shown).to_string(index_names=False)]
-        html.append(html_table(shown))
-        for note in table.attrs.get("note", "").splitlines():
-            if note not in cautions(fitted):  # Those come once, below.
-                say(note)
+        table, tests = split_wide(fitted, ratio_table(fitted, confidence, None, False, k), k)
+        show(table.drop(columns="pct_change"))
+        show(tests, "Joint tests of splines and large factors")
     for heading, table in latent_tables(fitted, confidence).items():
-        with pd.option_context("display.max_colwidth", None):
-            lines += ["", heading, formatted(table).to_string(index_names=False)]
-        html += [f"<h5>{heading}</h5>", html_table(table)]
-        for note in table.attrs.get("note", "").splitlines():
-            if note not in explanations(fitted):
-                say(note)
+        show(table, heading)
     if not fitted.penalty:
         say(f"Intervals are {100 * confidence:g}% Wald intervals.")
     for text in explanations(fitted):

@@ -19,7 +19,7 @@ from .._terms.term import Term
 from .._terms.variables import Factor, Variable
 from .._typing import Array
 from .._warnings import counted, listing
-from .explain import cautions
+from .explain import aliasing, cautions
 
 _MOST_NOTES = 8
 
@@ -94,6 +94,8 @@ def _conditions(fitted: Fitted, k: int, slots: Any) -> list[str]:
 def table_notes(fitted: Fitted, k: int = 0, slots: Any = ()) -> list[str]:
     """Return what a reader has to know of a table of one part's coefficients in some slots."""
     notes = [fitted.penalty.refusal, fitted.specified.parts[k].note, *_conditions(fitted, k, slots)]
+    if len(fitted.parts[k].aliased):
+        notes.append(aliasing(fitted, k))
     if fitted.groups is not None and not k:
         notes.append(
             "These ratios hold within a given group. Terms that only the groups inform have t "

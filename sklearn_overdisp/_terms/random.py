@@ -110,6 +110,12 @@ class RandomTerm:
     refuses_new: bool
     """Whether a group that the fit did not see is an error."""
 
+    @property
+    def sources(self) -> list[str]:
+        """The columns of X that it uses, beginning with the grouping's."""
+        labels = [name for each in self.grouping.factors for name in each.expression.columns]
+        return labels + [name for each in self.covariates for name in each.sources]
+
     def names(self) -> list[str]:
         """Return the names of the coefficients that each group has."""
         return [INTERCEPT] * self.intercept + [n for each in self.covariates for n in each.names()]

@@ -71,12 +71,14 @@ class Schema:
             for term in self.every_term:
                 term.start = starts[term.storage]
         blocks = [(size, term.shape.scaled) for term in coded for size in term.shape.block_sizes]
+        owners = [term for term in coded for _ in term.shape.block_sizes]
         single = set(self.single)
         layout = Layout(
             sum(term.shape.n_columns for term in numeric),
             tuple(size for size, _ in blocks),
             tuple(slot for t in numeric if single and single & set(t.sources) for slot in t.slots),
             tuple(k for k, (_, scaled) in enumerate(blocks) if scaled),
+            tuple(k for k, term in enumerate(owners) if isinstance(term, FactorTerm)),
         )
         vars(self).update(numeric_terms=numeric, coded_terms=coded, layout=layout)
 

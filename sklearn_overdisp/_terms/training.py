@@ -83,7 +83,7 @@ class Training:
     doubt: str
     """A warning about the reading of the weights, if one is due."""
     ranges: dict[str, tuple[float, float]]
-    """The least and the greatest value of each column that the terms read as a number."""
+    """The least and the greatest value of each numeric predictor."""
     has_events: bool
     head: Chunk
     """The rows as they were given, if they are in memory."""
@@ -137,10 +137,9 @@ def prepare(
     whole = scan.clues is not None and scan.clues.whole_products
     encoder = Encoder(schema, weight_kind, whole, clusters)
     rows = source.rows(encoder, schema.layout, scan.n_kept)
+    predictors = set(schema.predictors)
     limits = zip(head.table.names, scan.ranges.low.tolist(), scan.ranges.high.tolist(), strict=True)
-    ranges = {
-        name: (low, high) for name, low, high in limits if name in schema.quantities and low <= high
-    }
+    ranges = {name: (low, high) for name, low, high in limits if name in predictors and low <= high}
     return Training(
         rows, schema, weight_kind, given, whole, scan.clues, doubt, ranges, scan.y.high > 0, head
     )
