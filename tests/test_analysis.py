@@ -147,7 +147,7 @@ def test_effects_by_the_delta_method(data, estimator):
         analysis.marginal_effects("age", by="smoker").iloc[1], lambda b: b[1] * mean(b, {}, smokers)
     )
     check(analysis.adjusted_predictions().iloc[0], lambda b: mean(b, {}))
-    table = analysis.adjusted_predictions("age", [30, 60], by="smoker", rate=True)
+    table = analysis.adjusted_predictions("age", [30, 60], at={"smoker": [False, True]}, rate=True)
     assert list(table.index) == [(False, 30), (False, 60), (True, 30), (True, 60)]
     check(table.iloc[2], lambda b: mean(b, {1: 30, 3: 1}) / e.mean())
 

@@ -258,6 +258,9 @@ RESULTS = {
     "fit_statistics": lambda s, new: s.analysis().fit_statistics()[["aic", "d2_rate"]],
     "marginal_effects": lambda s, new: s.analysis().marginal_effects(s.name("x"), rate=True),
     "adjusted_predictions": lambda s, new: s.analysis().adjusted_predictions(s.name("x"), [0, 1]),
+    "balanced": lambda s, new: s.analysis().marginal_effects(
+        s.name("x"), [0.5, 1], versus=0, average="balanced"
+    ),
 }
 # The other calls that need arguments.
 OTHER_CALLS = {
@@ -296,6 +299,7 @@ def attempt(case, call, *args):
 
 def results(study, new):
     names = [name for name in RESULTS if hasattr(study.regressor, name) or hasattr(Analysis, name)]
+    names.append("balanced")
     return {name: attempt(study.case, RESULTS[name], study, new) for name in names}
 
 

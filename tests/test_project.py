@@ -62,6 +62,7 @@ def run(example, *arguments, folder):
         ("analysis.py", "report.html"),
         ("interrupted_time_series.py", "HAC errors"),
         ("claim_frequency.py", "Boosting: Gini"),
+        ("trial.py", "least-squares means"),
         ("mixed_model.py", "240 of clinic:patient"),
         ("dask_parquet.py", "pass 3 over"),
     ],
