@@ -6,11 +6,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from ._comparison.held_out import Forecaster, read_outcomes
+from ._comparison.held_out import Forecaster, complete_rows
 from ._data.columns import Labelled
 from ._data.frames import as_matrix, column_of, header_of
 from ._data.headers import find_column
 from ._estimators.base import CountModel
+from ._estimators.wrapping import unwrap
 from ._families.crps import crps
 from ._typing import Array, Data
 
@@ -47,18 +48,15 @@ class _Scorer:
     def __call__(
         self, estimator: Any, X: Data, y: Data = None, sample_weight: Data = None
     ) -> float:
-        X, forecaster = (
-            as_matrix(X.X if isinstance(X, Labelled) else X),
-            Forecaster.of(estimator, X),
-        )
-        model = forecaster.model
+        X, model = as_matrix(X.X if isinstance(X, Labelled) else X), unwrap(estimator).model
         if (
             y is None
             and isinstance(model, CountModel)
             and (name := model._fitted().schema.response)
         ):
             y = column_of(X, find_column(name, *header_of(X), "The formula"))
-        y, weight = read_outcomes(X, y, sample_weight)
+        X, y, weight, _ = complete_rows(estimator, X, y, sample_weight)
+        forecaster = Forecaster.of(estimator, X)
         if forecaster.weight_kind == "exposure" and sample_weight is not None:
             # The model was fitted to rates, with the exposure as their weight.
             forecaster, y = forecaster._replace(keywords={"exposure": weight}), y * weight

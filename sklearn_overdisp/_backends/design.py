@@ -247,7 +247,7 @@ class Design:
         sizes, codes, factors = self.layout.sizes, self.codes, range(len(self.codes))
         dense = isinstance(self.numeric, np.ndarray)
         sums, numeric = (_dense_gram if dense else _sparse_gram)(self.numeric, weight)
-        by_row = np.ascontiguousarray(self.numeric) if factors else None
+        by_row = np.ascontiguousarray(self.numeric) if factors and dense else self.numeric
         weights = [self._scaled(k, weight) for k in factors]
         squares = tuple(
             np.bincount(codes[k], self._scaled(k, weights[k]), sizes[k])
@@ -255,7 +255,7 @@ class Design:
             else None
             for k in factors
         )
-        mixed = tuple(indicator(codes[k], sizes[k], weights[k]).T @ by_row for k in factors)
+        mixed = tuple(sum_by(codes[k], sizes[k], weights[k], by_row) for k in factors)
         tables = tuple(
             np.bincount(
                 codes[a] * sizes[b] + codes[b], self._scaled(b, weights[a]), sizes[a] * sizes[b]

@@ -15,11 +15,11 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from .._data.frames import as_matrix, header_of, select, with_column
 from .._estimators.requests import routing_is_on
-from .._estimators.wrapping import nested, responses, unwrap
+from .._estimators.wrapping import missing_policy, nested, responses, unwrap
 from .._inference.results import noted
 from .._inference.scores import unit_deviances
 from .._typing import Array, Data, Indices
-from .._warnings import RankWarning, listing
+from .._warnings import RankWarning, counted, listing
 from .held_out import (
     Forecaster,
     named_exposure,
@@ -69,8 +69,15 @@ def _one_fold(
                 warnings.filterwarnings("ignore", re.escape(f"{response!r} left out"), RankWarning)
             model = clone(model).fit(select(X, train), y[train], **given)
         X_test = select(X, test)
-        mean = predict_mean(model, X_test, len(test))
-        rows = predict_rows(Forecaster.of(model, X_test), mean, y[test])
+        known = np.flatnonzero(
+            ~np.broadcast_to(Forecaster.of(model, X_test).incomplete(), len(test))
+        )
+        X_test = X_test if len(known) == len(test) else select(X_test, known)
+        mean = predict_mean(model, X_test, len(known))
+        rows = {}
+        for key, values in predict_rows(Forecaster.of(model, X_test), mean, y[test][known]).items():
+            rows[key] = np.full(len(test), np.nan)
+            rows[key][known] = values
         return rows, None if number else Forecaster.of(model, X).exposure()
     except Exception as error:
         error.add_note(f"This happened to the model {name!r}, in fold {number + 1}.")
@@ -80,7 +87,9 @@ def _one_fold(
 def _shared_exposure(found: dict[Any, Array | None], n_rows: int) -> Array:
     exposed = {name: each for name, each in found.items() if each is not None}
     first = next(iter(exposed.values()), np.ones(n_rows))
-    if not all(np.allclose(each, first, rtol=1e-6, atol=0) for each in exposed.values()):
+    if not all(
+        np.allclose(each, first, rtol=1e-6, atol=0, equal_nan=True) for each in exposed.values()
+    ):
         raise ValueError(
             f"The models {listing(exposed)} do not all have one exposure. Name the one for rates "
             "and the baseline with exposure=."
@@ -162,8 +171,9 @@ def cross_compare(
     if not isinstance(models, Mapping) or not models or BASELINE in models:
         raise ValueError(f"models must be a dict of regressors, by any names but {BASELINE!r}.")
     X = as_matrix(X)
-    y, weight = read_outcomes(X, y, sample_weight)
-    sizes = None if exposure is None else named_exposure(X, exposure)
+    policy = missing_policy(models)
+    y, weight, usable = read_outcomes(X, y, sample_weight, policy)
+    sizes = None if exposure is None else named_exposure(X, exposure, policy)
     # Where one model's formula names the column of the counts, no other may predict from it.
     left_sides = responses(models)
     for j, name in enumerate(header_of(X).names):
@@ -180,6 +190,7 @@ def cross_compare(
         folds = [
             (np.arange(len(y))[a], np.arange(len(y))[b]) for a, b in splitter.split(X, y, groups)
         ]
+    folds = [(train[usable[train]], test[usable[test]]) for train, test in folds]
     if not folds:
         raise ValueError("cv has no splits.")
     tasks = [(name, number) for name in models for number in range(len(folds))]
@@ -201,9 +212,13 @@ def cross_compare(
         name: {key: np.concatenate([p[key] for p in each]) for key in each[0]}
         for name, each in pieces.items()
     }
+    # A row counts only if every model has a prediction for it.
+    unscored = np.isnan([rows["mean"] for rows in pooled.values()]).any(axis=0)
+    weight, sizes = np.where(np.isnan(sizes), 0.0, weight), np.nan_to_num(sizes, nan=1.0)
     baseline = [sizes[b] * (weight[a] @ y[a]) / (weight[a] @ sizes[a]) for a, b in folds]
     pooled[BASELINE] = dict.fromkeys(next(iter(pooled.values())), np.full(len(held), np.nan))
     pooled[BASELINE]["mean"] = np.concatenate(baseline)
+    weight[held[unscored]] = 0.0
     table = pd.DataFrame.from_dict(
         {
             name: pooled_scores(rows, y[held], weight[held], sizes[held])
@@ -220,6 +235,10 @@ def cross_compare(
         for gap in gaps
     ]
     notes = [] if np.ptp(sizes) else ["There is no exposure, so the pooled rate is the mean of y."]
+    if n_left_out := int((~usable).sum() + unscored.sum()):
+        notes.append(
+            f"Every model's score leaves out the same {counted(n_left_out, 'incomplete row')}."
+        )
     if impossible := list(table.index[np.isinf(table["deviance"])]):
         notes.append(
             f"The deviance of {listing(impossible)} is infinite: some prediction is negative, or "

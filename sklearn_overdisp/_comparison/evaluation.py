@@ -17,12 +17,12 @@ from .._typing import Array, Data, Indices
 from .calibration import HeldOutRows, calibration_table, column_values, in_bands
 from .held_out import (
     Forecaster,
+    complete_rows,
     named_exposure,
     pooled_scores,
     predict_mean,
     predict_rows,
     read_groups,
-    read_outcomes,
 )
 
 
@@ -207,8 +207,9 @@ def evaluate(
     4
     """
     X = as_matrix(X)
-    y, weight = read_outcomes(X, y, sample_weight)
+    labels = None if groups is None else read_groups(X, groups)
+    X, y, weight, rows = complete_rows(model, X, y, sample_weight)
     sizes = Forecaster.of(model, X).exposure() if exposure is None else named_exposure(X, exposure)
     sizes = np.ones(len(y)) if sizes is None else sizes
-    codes = None if groups is None else pd.factorize(read_groups(X, groups))[0]
+    codes = None if labels is None else pd.factorize(labels[rows])[0]
     return Evaluation(model, X, y, weight, sizes, codes)

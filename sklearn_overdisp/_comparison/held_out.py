@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._data.frames import as_matrix, column_of, header_of, take_out
+from .._data.frames import as_matrix, column_of, header_of, select, take_out
 from .._data.headers import find_column
-from .._data.rates import checked_vectors, total_exposure
+from .._data.rates import checked_chunk, total_exposure
 from .._estimators.base import CountModel
 from .._estimators.search import WithExposure
-from .._estimators.wrapping import unwrap
+from .._estimators.wrapping import missing_policy, unwrap
 from .._families.crps import crps
 from .._inference.scores import unit_deviances
-from .._typing import Array, Data
+from .._typing import Array, Data, Mask
 from .._warnings import counted
 
 COVERAGE = 0.95
@@ -37,7 +37,9 @@ class Forecaster(NamedTuple):
             and found.model.weight_kind_ != "exposure"
         )
         if vectors and not knows_offsets:
-            vectors = {"exposure": total_exposure(vectors, np.shape(X)[0])}
+            vectors = {
+                "exposure": total_exposure(vectors, np.shape(X)[0], missing_policy(found.model))
+            }
         return Forecaster(found.model, inner, vectors)
 
     @property
@@ -61,6 +63,13 @@ class Forecaster(NamedTuple):
             )
         return self.model.predict_distribution(self.X, **self.keywords)
 
+    def incomplete(self) -> Any:
+        """Mark the rows that the model has no prediction for, or return False if there are none."""
+        if not isinstance(self.model, CountModel) or self.model.handle_missing == "error":
+            return False
+        chunk = self.model._chunk(self.X, {"exposure": None, "offset": None} | self.keywords)[1]
+        return chunk.incomplete if chunk.lost else False
+
     def exposure(self) -> Array | None:
         """Return the exposure that the model takes from X, if it takes any."""
         vectors = self.keywords
@@ -69,20 +78,38 @@ class Forecaster(NamedTuple):
         own: dict[str, Data] = {
             role: vectors[role] for role in ("exposure", "offset") if role in vectors
         }
-        return total_exposure(own, as_matrix(self.X).shape[0]) if own else None
+        return (
+            total_exposure(own, as_matrix(self.X).shape[0], missing_policy(self.model))
+            if own
+            else None
+        )
 
 
-def read_outcomes(X: Data, y: Data, sample_weight: Data) -> tuple[Array, Array]:
-    """Return the counts and the weights, checked."""
+def complete_rows(
+    model: Any, X: Data, y: Data, sample_weight: Data
+) -> tuple[Data, Array, Array, Any]:
+    """Return X, the counts and the weights in the rows that a model can be scored on; and those."""
+    policy = missing_policy(model)
+    counts, weight, rows = read_outcomes(X, y, sample_weight, policy)
+    if policy != "error":
+        rows &= np.logical_not(Forecaster.of(model, X).incomplete())
+    if not weight[rows].any():
+        raise ValueError("No row is complete, so there is nothing to score.")
+    return X if rows.all() else select(X, np.flatnonzero(rows)), counts[rows], weight[rows], rows
+
+
+def read_outcomes(X: Data, y: Data, sample_weight: Data, policy: str) -> tuple[Array, Array, Mask]:
+    """Return the counts and the weights, checked, and a mask of the rows that have both."""
     if y is None:
         raise ValueError("y is needed here, even for a model whose formula names it.")
     if isinstance(y, str) or isinstance(sample_weight, str):
         raise ValueError("y and sample_weight are needed here as values, not as names of columns.")
-    vectors = checked_vectors({"y": y, "sample_weight": sample_weight}, X.shape[0])
+    chunk = checked_chunk({"y": y, "sample_weight": sample_weight}, X.shape[0], policy)
+    vectors, rows = chunk.vectors, ~chunk.incomplete if chunk.lost else np.ones(X.shape[0], bool)
     weight = vectors.get("sample_weight", np.ones(X.shape[0]))
     if not weight.any():
         raise ValueError("No row has any weight, so there is nothing to score.")
-    return np.where(weight > 0, vectors["y"], 0.0), weight
+    return np.where(weight > 0, vectors["y"], 0.0), weight, rows
 
 
 def read_groups(X: Data, groups: Data) -> Any:
@@ -95,10 +122,10 @@ def read_groups(X: Data, groups: Data) -> Any:
     return groups
 
 
-def named_exposure(X: Data, key: Any) -> Array:
+def named_exposure(X: Data, key: Any, policy: str = "error") -> Array:
     """Return the column of X that ``exposure=`` names."""
     j = find_column(key, *header_of(X), "exposure")
-    return total_exposure(take_out(X, {"exposure": j})[1], X.shape[0])
+    return total_exposure(take_out(X, {"exposure": j})[1], X.shape[0], policy)
 
 
 def predict_mean(model: Any, X: Data, n_rows: int) -> Array:

@@ -1,6 +1,6 @@
 """Read arrays, sparse matrices and frames as tables of columns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import lru_cache, partial
 from numbers import Integral
@@ -14,9 +14,9 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
 from .._records import cached_property, record
-from .._typing import Array, Data, Indices
+from .._typing import Array, Data, Indices, Mask
 from .._warnings import listing
-from .series import Coded, as_numbers, read_arrow, read_narwhals, read_pandas
+from .series import MISSING, Coded, as_numbers, read_arrow, read_narwhals, read_pandas
 
 
 class Labelled(NamedTuple):
@@ -38,6 +38,8 @@ class Table:
     columns: list[Any] | None = None
     single: frozenset[int] = frozenset()
     """The columns that came in single precision."""
+    gaps: dict[str, Mask] | None = None
+    """Where a stand-in has replaced a missing value, if gaps get coefficients."""
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -54,13 +56,39 @@ class Table:
 
     def take(self, rows: Indices) -> "Table":
         """Select rows."""
+        gaps = self.gaps and {name: gap[rows] for name, gap in self.gaps.items()}
         if self.columns is None:
-            return replace(self, n_rows=len(rows), matrix=self.matrix[rows])
+            return replace(self, n_rows=len(rows), matrix=self.matrix[rows], gaps=gaps)
         columns = [
             each._replace(codes=each.codes[rows]) if isinstance(each, Coded) else each[rows]
             for each in self.columns
         ]
-        return replace(self, n_rows=len(rows), columns=columns)
+        return replace(self, n_rows=len(rows), columns=columns, gaps=gaps)
+
+    def gap_in(self, names: Iterable[str]) -> Mask | None:
+        """Mark the rows in which any of some columns has a gap; None if there are none."""
+        own = [self.gaps[name] for name in names if name in self.gaps] if self.gaps else []
+        return np.logical_or.reduce(own) if own else None
+
+    def filled(self, values: dict[str, Any]) -> "Table":
+        """Put a value, or a level's code, into the gaps of each of some columns."""
+        if not values:
+            return self
+        assert self.gaps is not None
+        fills = {self.positions[name]: (self.gaps[name], value) for name, value in values.items()}
+        if self.columns is not None:
+            columns = list(self.columns)
+            for j, (gap, value) in fills.items():
+                if isinstance(own := columns[j], Coded):
+                    codes = np.where(gap, value, own.codes)
+                    columns[j] = own._replace(codes=codes, levels=own.levels or [MISSING])
+                else:
+                    columns[j] = np.where(gap, value, own)
+            return replace(self, columns=columns)
+        matrix = self.matrix.copy()
+        for j, (gap, value) in fills.items():
+            matrix[np.flatnonzero(gap), j] = value
+        return replace(self, matrix=matrix)
 
     def with_column(self, position: int, values: Array) -> "Table":
         """Replace one column by numbers. A sparse matrix becomes dense, so keep the rows few."""
@@ -74,7 +102,7 @@ class Table:
         matrix[:, position] = values
         return replace(self, matrix=matrix)
 
-    def numeric(self, positions: list[int]) -> Any:
+    def numeric(self, positions: list[int], dates: bool = False) -> Any:
         """Return some columns in a form that `Design` takes."""
         if not positions:
             return np.empty((self.n_rows, 0))
@@ -82,7 +110,7 @@ class Table:
             labels = (f"Column {self.names[j]!r}" for j in positions)
             pairs = zip(positions, labels, strict=True)
             return _as_design(
-                _side_by_side([as_numbers(self.columns[j], text) for j, text in pairs])
+                _side_by_side([as_numbers(self.columns[j], text, dates) for j, text in pairs])
             )
         whole = positions == list(range(self.matrix.shape[1]))
         if sparse.issparse(self.matrix):

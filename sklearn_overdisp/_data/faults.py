@@ -16,7 +16,11 @@ SCALER = (
     "If a scaler or another step of a pipeline changed the column, wrap the pipeline in "
     "ExposureRegressor, which takes the column out first."
 )
-_MISSING = ("missing values (NaN, None or blank)", "Drop those rows or fill them in.")
+_MISSING = (
+    "missing values (NaN, None or blank)",
+    "Drop those rows or fill them in. Or set handle_missing='drop' to leave them out, or "
+    "'indicate' to give a predictor's gaps a coefficient of their own.",
+)
 _INFINITE = ("infinite values", "Drop those rows or correct them.")
 
 
@@ -75,7 +79,7 @@ class Faults:
     def check_columns(self, table: Table, positions: list[int]) -> None:
         """Look for missing and infinite values in columns of X."""
         if table.columns is None and positions:
-            if _looks_finite(table.matrix):
+            if looks_finite(table.matrix):
                 return
             if sparse.issparse(table.matrix):
                 bad = set(table.matrix.indices[~np.isfinite(table.matrix.data)].tolist())
@@ -84,11 +88,11 @@ class Faults:
             column, label = table.column(j), f"Column {table.names[j]!r}"
             if isinstance(column, Coded):
                 self.note(column.codes < 0, label, *_MISSING)
-            elif not _looks_finite(column):
+            elif not looks_finite(column):
                 self.check_finite(column, label)
 
 
-def _looks_finite(values: Data) -> bool:
+def looks_finite(values: Data) -> bool:
     """Clear an array in one read and with no copy. An overflow gives a harmless false alarm."""
     if values.dtype.kind != "f":
         return True

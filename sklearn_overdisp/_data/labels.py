@@ -7,7 +7,7 @@ only looks like a known one, such as 7 beside "07", is an error, since nothing s
 import contextlib
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from typing import Any
 
@@ -32,7 +32,7 @@ def as_factor(column: Any) -> Coded:
     """Read any column as labels."""
     if isinstance(column, Coded):
         if column.kind == "date":
-            return column._replace(levels=list(map(str, column.levels)))
+            return column._replace(levels=list(map(str, column.levels)), kind="unordered")
         return column._replace(kind="unordered") if column.kind == "text" else column
     codes, values = pd.factorize(column)
     levels = values.tolist()
@@ -82,6 +82,13 @@ def told_apart(labels: list[Any]) -> list[str]:
     """Quote labels, with escapes where they would otherwise look the same."""
     shown = {unicodedata.normalize("NFKC", repr(label)) for label in labels}
     return list(map(repr if len(shown) == len(labels) else ascii, labels))
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Return a clause that offers a known name, if one is near a mistyped name."""
+    by_text = {each.casefold(): each for each in known}
+    near = get_close_matches(name.casefold(), by_text, 1, 0.65)
+    return f"; the nearest is {by_text[near[0]]!r}" if near else ""
 
 
 def nearest_level(level: Any, known: list[Any]) -> Any:

@@ -7,16 +7,17 @@ from typing import Any
 from .._warnings import DataWarning, listing, warn
 from .labels import CLEAN, spelling, told_apart
 from .scan import Levels
-from .series import WRITTEN_DATE, WRITTEN_NUMBER, conversion, date_error
+from .series import MISSING, WRITTEN_DATE, WRITTEN_NUMBER, conversion, date_error
 
 
 def choose_levels(found: Levels, name: str) -> list[Any]:
     """Return the levels that have rows: in their declared order, or else sorted."""
+    rows = {level: count for level, count in found.rows.items() if count}
+    last = [MISSING] if rows.pop(MISSING, 0) else []
     if found.kind == "date":
         raise date_error(f"Column {name!r}")
     if found.kind == "boolean":
-        return [False, True]
-    rows = {level: count for level, count in found.rows.items() if count}
+        return [False, True, *last]
     if found.kind == "text":
         _refuse_disguised(rows, name)
     spellings = defaultdict(list)
@@ -31,8 +32,8 @@ def choose_levels(found: Levels, name: str) -> list[Any]:
             DataWarning,
         )
     if found.kind == "category":
-        return list(rows)
-    return sorted(rows, key=lambda level: (isinstance(level, str), level))
+        return [*rows, *last]
+    return sorted(rows, key=lambda level: (isinstance(level, str), level)) + last
 
 
 def _refuse_disguised(rows: dict[str, float], name: str) -> None:

@@ -1,5 +1,6 @@
 """The least and the greatest value of each numeric column."""
 
+import contextlib
 from functools import reduce
 from typing import Any
 
@@ -10,7 +11,7 @@ from .._backends.rows import for_each
 from .._records import record
 from .._typing import Array, Mask
 from .columns import Table
-from .series import Coded
+from .series import Coded, as_numbers
 
 # A stretch of this many entries stays in the processor's cache between its minimum and maximum.
 _STRETCH = 100_000
@@ -54,6 +55,9 @@ class Ranges:
 
 
 def _of_column(column: Any, rows: Mask | None) -> tuple[float, float]:
+    if isinstance(column, Coded) and column.kind == "date":
+        with contextlib.suppress(ValueError):  # A time of day is no number.
+            column = as_numbers(column, "", dates=True)
     if isinstance(column, Coded):
         return np.nan, np.nan
     values = column if rows is None else column[rows]

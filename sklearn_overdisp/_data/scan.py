@@ -1,6 +1,8 @@
 """Look over training data once, part by part, for what has to be known before encoding it."""
 
-from dataclasses import fields
+from collections import Counter
+from dataclasses import field, fields
+from functools import reduce
 from itertools import zip_longest
 from typing import Any
 
@@ -37,6 +39,8 @@ class Chunk:
     """Those of y, sample_weight, exposure and offset that were given."""
     columns: dict[str, str]
     """The names of the columns that any of them came from."""
+    lost: dict[str, Mask] = field(default_factory=dict)
+    """By column, the rows that are left out because it is missing."""
 
     @staticmethod
     def read(table: Table, roles: dict[str, int], given: dict[str, Data]) -> "Chunk":
@@ -63,14 +67,30 @@ class Chunk:
         return {role: Span.of(values) for role, values in self.vectors.items()}
 
     @cached_property
+    def incomplete(self) -> Any:
+        """A mask of the rows that are left out for missing values, or None if there are none."""
+        return np.logical_or.reduce(list(self.lost.values())) if self.lost else None
+
+    @cached_property
     def kept(self) -> Mask | None:
-        """The rows that have both weight and exposure, or None if all do."""
+        """The rows that are complete and have both weight and exposure, or None if all are."""
         tests = [
             self.vectors[role] > floor
             for role, floor in _FLOORS.items()
             if role in self.spans and not self.spans[role].low > floor
         ]
+        tests += [~self.incomplete] if self.lost else []
         return np.logical_and.reduce(tests) if tests else None
+
+    @cached_property
+    def sizes(self) -> Array | None:
+        """Each row's whole exposure times its weight, or None if it has neither."""
+        factors = [
+            self.vectors[role] for role in ("exposure", "sample_weight") if role in self.vectors
+        ]
+        if "offset" in self.vectors:
+            factors.append(np.exp(np.minimum(self.vectors["offset"], 500)))
+        return reduce(np.multiply, factors) if factors else None
 
     def of_kept(self, values: Any) -> Any:
         """Select the kept rows of an array."""
@@ -139,6 +159,7 @@ class Levels:
     kind: str
     rows: dict[Any, float]
     weights: dict[Any, float]
+    exposures: dict[Any, float]
     precision: str | None
 
     @staticmethod
@@ -148,26 +169,33 @@ class Levels:
         listed = np.arange(len(counts))
         if len(counts) > MAX_COEFFICIENTS:
             listed = np.flatnonzero(counts)[: MAX_COEFFICIENTS + 2]
-        rows = weights = {column.levels[k]: float(counts[k]) for k in listed}
-        if "sample_weight" in chunk.vectors:
-            own = chunk.of_kept(chunk.vectors["sample_weight"])
-            totals = np.bincount(chunk.of_kept(column.codes), own, len(counts))
-            weights = {column.levels[k]: float(totals[k]) for k in listed}
-        return Levels(column.kind, rows, weights, column.precision)
+
+        def totals(values: Array | None) -> dict[Any, float]:
+            sums: Any = counts
+            if values is not None:
+                sums = np.bincount(chunk.of_kept(column.codes), chunk.of_kept(values), len(counts))
+            return {column.levels[k]: float(sums[k]) for k in listed}
+
+        weights = totals(chunk.vectors.get("sample_weight"))
+        return Levels(column.kind, totals(None), weights, totals(chunk.sizes), column.precision)
 
     def __add__(self, other: "Levels") -> "Levels":
         if sum(map(bool, self.rows.values())) > MAX_COEFFICIENTS + 1:
             return self
-        rows, weights = (
-            {key: first.get(key, 0) + second.get(key, 0) for key in first | second}
-            for first, second in ((self.rows, other.rows), (self.weights, other.weights))
+        pairs = (
+            (self.rows, other.rows),
+            (self.weights, other.weights),
+            (self.exposures, other.exposures),
         )
+        rows, weights, exposures = ({k: a.get(k, 0) + b.get(k, 0) for k in a | b} for a, b in pairs)
         agree = self.kind == other.kind and list(self.rows) == list(other.rows)
         # Partitions that declare different categories give them no common order.
         unordered = "unordered" in (self.kind, other.kind) or (
             self.kind == "category" and not agree
         )
-        return Levels("unordered" if unordered else self.kind, rows, weights, self.precision)
+        return Levels(
+            "unordered" if unordered else self.kind, rows, weights, exposures, self.precision
+        )
 
 
 @record
@@ -190,6 +218,11 @@ class Scan:
     """Against the whole offset, if there is an exposure or an offset."""
     clusters: tuple[frozenset[Any], ...] = ()
     single: frozenset[int] = frozenset()
+    n_incomplete: int = 0
+    lost: Counter[str] | None = None
+    """By column, the number of rows that are left out because it is missing."""
+    gaps: Counter[str] | None = None
+    """By column, the number of kept rows in which it is missing."""
 
     @staticmethod
     def of(chunk: Chunk) -> "Scan":
@@ -207,11 +240,21 @@ class Scan:
         levels: list[Levels | None] = [None] * len(table.names)
         for j, column in enumerate(table.columns or []):
             if isinstance(column, Coded) and j not in chunk.roles.values():
-                levels[j] = Levels.of(column, chunk)
+                gap = table.gap_in([table.names[j]])
+                levels[j] = Levels.of(
+                    column if table.gaps is None else column.with_gaps(gap), chunk
+                )
         kept = {role: chunk.of_kept(values) for role, values in chunk.vectors.items()}
         y, offset = kept["y"], kept.get("offset")
         found: dict[str, Any] = {"single": table.single, "ranges": ranges}
         found["y"] = chunk.spans["y"] if chunk.kept is None else Span.of(y)
+        if chunk.lost:
+            found["n_incomplete"] = int(chunk.incomplete.sum())
+            found["lost"] = Counter({name: int(gap.sum()) for name, gap in chunk.lost.items()})
+        if table.gaps:
+            found["gaps"] = +Counter(
+                {k: int(chunk.of_kept(v).sum()) for k, v in table.gaps.items()}
+            )
         if offset is not None:
             found["offset"] = Span.of(offset)
         if "sample_weight" in kept:
@@ -247,6 +290,11 @@ class Scan:
         n = self.faults.n_rows
         if not n:
             raise ValueError("X has 0 samples (rows), and a fit needs at least one.")
+        if self.lost and not self.n_kept:
+            raise ValueError(
+                f"No row is complete, and most lack {self.lost.most_common(1)[0][0]!r}. Leave that "
+                "column out, or set handle_missing='indicate'."
+            )
         if self.y is None or not self.n_kept:
             raise ValueError("Every row has zero sample_weight or zero exposure: none is left.")
         if self.offset_moments is not None:

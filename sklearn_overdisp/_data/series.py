@@ -11,7 +11,7 @@ import narwhals.stable.v1 as nw
 import numpy as np
 import pandas as pd
 
-from .._typing import Array, Indices
+from .._typing import Array, Indices, Mask
 
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "empty"}
 _DATES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, pd.Period)
@@ -32,6 +32,7 @@ WRITTEN_DATE = re.compile(
     ),
     re.VERBOSE | re.IGNORECASE,
 )
+MISSING = "(missing)"
 
 
 class Coded(NamedTuple):
@@ -43,6 +44,16 @@ class Coded(NamedTuple):
     """'text', 'boolean', 'date', 'category', or 'unordered' for categories that have no order."""
     precision: str | None = None
     """The floating-point type that the levels came in, if they did."""
+
+    def with_gaps(self, gap: Mask | None) -> "Coded":
+        """Add a last level for missing values, and put some rows in it."""
+        levels = self.levels if MISSING in self.levels[-1:] else [*self.levels, MISSING]
+        codes = (
+            self.codes
+            if gap is None
+            else np.where(gap, len(levels) - 1, self.codes.astype(np.intp))
+        )
+        return self._replace(codes=codes, levels=levels)
 
 
 def _categories(codes: Indices, levels: list[Any], kind: str) -> Coded:
@@ -172,14 +183,30 @@ def date_error(label: str) -> ValueError:
     """Return the error for a column of dates."""
     return ValueError(
         f"{label} holds dates, times or durations. Turn it into a number, such as years since "
-        "the start, or into a factor, such as the month's name."
+        "the start, or into a factor, such as the month's name. A formula reads a column from "
+        "pandas.to_datetime as its days since 1970."
     )
 
 
-def as_numbers(column: Any, label: str) -> Any:
+def as_days(dates: Any, label: str) -> Array:
+    """Return dates as days since 1970, by their own clock, and durations as days."""
+    values = pd.Index(list(dates))
+    try:
+        if isinstance(values, pd.PeriodIndex):
+            values = values.to_timestamp()
+        if not isinstance(values, pd.TimedeltaIndex):
+            values = pd.DatetimeIndex(values).tz_localize(None) - pd.Timestamp(0).as_unit("s")
+    except (TypeError, ValueError):
+        raise date_error(label) from None
+    return np.asarray(values / pd.Timedelta(days=1), np.float64)
+
+
+def as_numbers(column: Any, label: str, dates: bool = False) -> Any:
     """Return a column that has to be numeric, with NaN where a value is missing."""
     if not isinstance(column, Coded):
         return column.astype(np.float64) if column.dtype == object else column
+    if column.kind == "date" and dates:
+        return np.append(as_days(column.levels, label), np.nan)[column.codes]
     if column.kind == "date":
         raise date_error(label)
     text = [level for level in column.levels if isinstance(level, str)]

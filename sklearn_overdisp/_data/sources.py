@@ -15,7 +15,7 @@ from .scan import Chunk
 Encode = Callable[..., MemoryRows]
 """Turns a chunk into blocks, of at most so many rows."""
 Amend = Callable[[Chunk], Chunk]
-"""Adds the offsets of a formula."""
+"""Marks missing values, and adds the offsets of a formula."""
 
 
 class Source(Protocol):

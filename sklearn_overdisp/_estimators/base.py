@@ -13,6 +13,7 @@ from .._backends.threads import all_cores
 from .._data.columns import Labelled, is_dask
 from .._data.frames import as_columns, header_of, named_columns
 from .._data.headers import Header
+from .._data.missing import POLICIES
 from .._data.scan import CLUSTER_ROLES, Chunk
 from .._data.sources import Amend, MemorySource, Source
 from .._data.weights import WEIGHT_KINDS
@@ -32,7 +33,8 @@ from .._optimize.convergence import Control
 from .._optimize.penalties import ElasticNet
 from .._reporting.explain import problems
 from .._reporting.summary import criteria
-from .._terms.formula import Formula, formula_of_columns, read_formula
+from .._terms.formula import Amendment, Formula, formula_of_columns, read_formula
+from .._terms.learning import Settings
 from .._terms.offsets import Offsets
 from .._terms.schema import Schema
 from .._terms.training import Training, prepare
@@ -100,7 +102,8 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
     exposure: str | int | None
     offset: str | int | None
     weight_kind: str
-    reference: dict[Any, Any] | None
+    reference: dict[Any, Any] | str | None
+    handle_missing: str
     handle_unknown: str
     cov_type: str
     cluster: Any
@@ -115,6 +118,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.handle_missing != "error"
         tags.target_tags.positive_only = True
         return tags
 
@@ -129,6 +133,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
     def _check_parameters(self) -> None:
         check_choice("weight_kind", self.weight_kind, WEIGHT_KINDS)
         check_choice("handle_unknown", self.handle_unknown, ("warn", "average", "error"))
+        check_choice("handle_missing", self.handle_missing, POLICIES)
         check_choice("cov_type", self.cov_type, COV_TYPES)
         check_number("alpha", self.alpha, 0, 1e300)
         check_number("l1_ratio", self.l1_ratio, 0, 1)
@@ -141,8 +146,10 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
                 raise ValueError(f"{name} must be True or False, not {getattr(self, name)!r}.")
         if not isinstance(self.formula, str | None):
             raise ValueError(f"formula must be text, such as 'y ~ a * b', not {self.formula!r}.")
-        if not isinstance(self.reference, dict | None):
-            raise ValueError(f"reference must be a dict of column: level, not {self.reference!r}.")
+        if not (isinstance(self.reference, dict | None) or str(self.reference) == "largest"):
+            raise ValueError(
+                f"reference must be a dict of column: level, or 'largest', not {self.reference!r}."
+            )
         if (self.cov_type in CLUSTERED) != (self.cluster is not None):
             raise ValueError(
                 "cov_type='cluster' (or 'CR1') and cluster= go together: the first asks for "
@@ -207,7 +214,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         offsets = Offsets() if formula is None else formula.offsets
-        source = self._source(X, keys, given, offsets.add_to)
+        source = self._source(X, keys, given, Amendment(self.handle_missing, offsets))
         if formula is None:
             header = Header(source.head.table.names, source.head.table.named)
             roles = {role: header.names[j] for role, j in source.head.roles.items()}
@@ -215,7 +222,12 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             formula = formula_of_columns(
                 header, roles, intercept, family, zero_features, self._theta_formula()
             )
-        training = prepare(source, formula, weight_kind, self.reference or {}, self.handle_unknown)
+        training = prepare(
+            source,
+            formula,
+            weight_kind,
+            Settings(self.reference, self.handle_unknown, self.handle_missing),
+        )
         if any(offsets):
             zero_is_exposed = any(part.exposed for part in family.parts[1:])
             offsets.refuse_repeats(source, zero_is_exposed, training.weight_kind)
@@ -383,7 +395,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
 
     def _mean(self, X: Data, given: dict[str, Data]) -> Data:
         with all_cores(is_large(X)):
-            return predictions.expected_counts(*self._chunk(X, given))
+            return predictions.predict(*self._chunk(X, given))
 
     def _score(self, X: Data, given: dict[str, Data]) -> float:
         return chunk_deviances(*self._read(X, given)).explained()
@@ -492,7 +504,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         check_choice("kind", kind, ("mean", "count"))
         fitted, rows = self._rows(X, {"exposure": exposure, "offset": offset}, kind == "count")
         interval = new_counts.count_interval if kind == "count" else new_counts.mean_interval
-        return interval(fitted, rows, confidence)
+        return rows.blanked(interval(fitted, rows, confidence))
 
     def predict_distribution(self, X: Data, *, exposure: Data = None, offset: Data = None) -> Any:
         """Predict the distribution of each row's count. Quasi-Poisson has none, and raises.
@@ -508,7 +520,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             With one set of parameters for each row, and ``pmf``, ``cdf``, ``ppf`` and so on.
         """
         fitted, rows = self._rows(X, {"exposure": exposure, "offset": offset}, True)
-        return new_counts.distribution(fitted, fitted.etas(rows))
+        return new_counts.distribution(fitted, [rows.blanked(eta) for eta in fitted.etas(rows)])
 
     def predict_quantile(
         self, X: Data, quantiles: Any, *, exposure: Data = None, offset: Data = None
@@ -572,7 +584,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         if not isinstance(random_state, np.random.Generator):
             random_state = check_random_state(random_state)
         fitted, rows = self._rows(X, {"exposure": exposure, "offset": offset}, True)
-        draws = new_counts.sample(fitted, rows, n_samples or 1, random_state)
+        draws = rows.blanked(new_counts.sample(fitted, rows, n_samples or 1, random_state))
         return draws[:, 0] if n_samples is None else draws
 
 

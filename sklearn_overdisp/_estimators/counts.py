@@ -35,8 +35,9 @@ class LogLinearModel(CountModel):
         exposure: str | int | None = None,
         offset: str | int | None = None,
         weight_kind: str = "auto",
-        reference: dict[Any, Any] | None = None,
+        reference: dict[Any, Any] | str | None = None,
         handle_unknown: str = "warn",
+        handle_missing: str = "error",
         cov_type: str = "model",
         cluster: str | int | Sequence[str | int] | None = None,
         lags: int | None = None,
@@ -56,6 +57,7 @@ class LogLinearModel(CountModel):
         self.weight_kind = weight_kind
         self.reference = reference
         self.handle_unknown = handle_unknown
+        self.handle_missing = handle_missing
         self.cov_type = cov_type
         self.cluster = cluster
         self.lags = lags
@@ -203,8 +205,9 @@ class NegBinRegressor(LogLinearModel):
         exposure: str | int | None = None,
         offset: str | int | None = None,
         weight_kind: str = "auto",
-        reference: dict[Any, Any] | None = None,
+        reference: dict[Any, Any] | str | None = None,
         handle_unknown: str = "warn",
+        handle_missing: str = "error",
         cov_type: str = "model",
         cluster: str | int | Sequence[str | int] | None = None,
         lags: int | None = None,
@@ -225,6 +228,7 @@ class NegBinRegressor(LogLinearModel):
             weight_kind=weight_kind,
             reference=reference,
             handle_unknown=handle_unknown,
+            handle_missing=handle_missing,
             cov_type=cov_type,
             cluster=cluster,
             lags=lags,

@@ -33,13 +33,18 @@ weight_kind : {"auto", "prior", "frequency", "exposure", "survey"}, default="aut
     What ``sample_weight`` is: R's ``weights=``, a number of repeated rows, the exposure of
     a y that is a rate, or sampling weights, which give design-based errors. "auto" decides from the
     data, and warns where it is in doubt.
-reference : dict, default=None
-    ``{column: level}``. Otherwise a factor's reference is its first level that has rows, in a
+reference : dict or "largest", default=None
+    ``{column: level}``. "largest", for all factors or as one's level, is the level with the most
+    exposure, or else rows. Otherwise a factor's reference is its first level that has rows, in a
     categorical dtype's order or else in sorted order.
 handle_unknown : {"warn", "average", "error"}, default="warn"
     "average" gives a level that the fit did not see the exposure-weighted mean of the levels'
     rate ratios. "warn" does so with a warning, but raises if the level only looks like a known
     one. Both quietly give a new group the population's prediction, and "error" refuses it too.
+handle_missing : {"error", "drop", "indicate"}, default="error"
+    "drop" leaves incomplete rows out, and gives NaN for them. "indicate" makes a missing level a
+    level, and gives a missing number an indicator. Either leaves out a row that has no y, exposure
+    or weight.
 cov_type : str, default="model"
     The covariance behind every standard error, test and interval. "model" is the model's own, with
     intervals and tests that allow for a small sample. "asymptotic" gives the textbook's, as R does.

@@ -1,5 +1,6 @@
 """A wrapper that carries the exposure past the steps of a pipeline, to any regressor."""
 
+import warnings
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -19,7 +20,7 @@ from .._data.headers import (
     find_column,
     find_roles,
 )
-from .._data.rates import as_rates, checked_vectors, total_exposure
+from .._data.rates import as_rates, checked_chunk, total_exposure
 from .._inference.scores import Deviances
 from .._typing import Array, Data
 from .._warnings import listing
@@ -35,7 +36,15 @@ from .saved import SavedMixin
 from .search import PenaltySearchCV
 from .two_part import TwoPartModel
 from .validation import with_validation_as_rates
-from .wrapping import TakesExposure, Unwrapped, nested, output_names, responses, unwrap
+from .wrapping import (
+    TakesExposure,
+    Unwrapped,
+    missing_policy,
+    nested,
+    output_names,
+    responses,
+    unwrap,
+)
 
 
 class ExposureRegressor(
@@ -100,6 +109,7 @@ class ExposureRegressor(
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = get_tags(self.estimator).input_tags.sparse
+        tags.input_tags.allow_nan = missing_policy(self.estimator) != "error"
         tags.target_tags.positive_only = True
         return tags
 
@@ -163,7 +173,7 @@ class ExposureRegressor(
         left_sides = responses(estimator)
         hidden = [j for j, name in enumerate(header.names) if name in left_sides]
         inner, vectors = take_out(X, roles, hidden)
-        rates, exposure = as_rates(y, vectors, X.shape[0])
+        rates, exposure = as_rates(y, vectors, X.shape[0], missing_policy(estimator))
         metadata = params if sample_weight is None else params | {WEIGHT: sample_weight}
         columns = _Columns(header, roles, hidden)
         inner_names, last = columns.inner_names(), estimator
@@ -239,7 +249,7 @@ class ExposureRegressor(
         last, inner, vectors = self._inner(X)
         if isinstance(last, CountModel) and last.weight_kind_ != "exposure":
             return np.asarray(last.predict(inner, **vectors))
-        exposure = total_exposure(vectors, np.shape(X)[0])
+        exposure = total_exposure(vectors, np.shape(X)[0], missing_policy(last))
         if isinstance(last, CountModel):  # A hurdle's mean is not proportional to the exposure.
             return np.asarray(last.predict(inner, exposure=exposure))
         return np.asarray(exposure * last.predict(inner))
@@ -277,14 +287,20 @@ class ExposureRegressor(
         """
         y = self._counts(X, y, sample_weight)
         self._refuse_stray("score", params)
-        predictions = self.predict(X)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The prediction is NaN")
+            predictions = self.predict(X)
         metadata = params if sample_weight is None else params | {WEIGHT: sample_weight}
         # The fitted copy's requests have been set to carry the exposure, so ask the original.
         last = unwrap(self.estimator, into_fits=False).model
         name = requested_name(next(iter(regressors_in(last)), last), "score", metadata)
         given = {"y": y, WEIGHT: None if name is None else metadata[name]}
-        vectors = checked_vectors(given, len(predictions))
-        return Deviances.of(vectors["y"], predictions, vectors.get(WEIGHT)).explained()
+        policy = missing_policy(self.estimator)
+        chunk = checked_chunk(given, len(predictions), policy)
+        rows = ~np.isnan(predictions) | (policy == "error")
+        rows &= ~chunk.incomplete if chunk.lost else True
+        vectors = {role: values[rows] for role, values in chunk.vectors.items()}
+        return Deviances.of(vectors["y"], predictions[rows], vectors.get(WEIGHT)).explained()
 
     predict_interval = forwarded(CountModel.predict_interval, through_steps=True)
     predict_distribution = forwarded(CountModel.predict_distribution, through_steps=True)

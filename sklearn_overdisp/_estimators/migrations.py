@@ -96,7 +96,7 @@ def from_format_2(saved: Saved) -> Saved:
     if "_state" not in saved:
         return saved
     state = dict(saved["_state"])
-    state |= {"integration": {}, "small_sample": None, "is_asymptotic": True}
+    state |= {"integration": {}, "small_sample": None, "is_asymptotic": True, "left_out": (0, {})}
     state["covariance"] = state["covariance"] | {"n_strata": 0}
     state["slot_df"] = state.pop("between_df")
     state |= {"log_rates": None, "ranges": {}, "last_step": None, "smoothing": []}

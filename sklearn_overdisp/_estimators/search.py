@@ -422,8 +422,12 @@ class _HeldOut:
     """A fold's test rows, read once for all the penalties."""
 
     def __init__(self, model: CountModel, X: Data, given: dict[str, Data]) -> None:
-        self._X, self._given_y = X, given["y"]
         fitted, chunk = model._read(X, given)
+        if chunk.lost:
+            rows = np.flatnonzero(~chunk.incomplete)
+            X, given = _rows_of(X, rows), {role: _rows_of(v, rows) for role, v in given.items()}
+            chunk = model._read(X, given)[1]
+        self._X, self._given_y = X, given["y"]
         self._rows, self._y = new_rows(fitted, chunk), chunk.vectors["y"]
         self._design, self._weight = self._rows.design.load(), chunk.vectors.get("sample_weight")
         self._vectors = {

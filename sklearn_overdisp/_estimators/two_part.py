@@ -39,8 +39,9 @@ class TwoPartModel(CountModel):
         exposure: str | int | None = None,
         offset: str | int | None = None,
         weight_kind: str = "auto",
-        reference: dict[Any, Any] | None = None,
+        reference: dict[Any, Any] | str | None = None,
         handle_unknown: str = "warn",
+        handle_missing: str = "error",
         cov_type: str = "model",
         cluster: str | int | Sequence[str | int] | None = None,
         strata: str | int | None = None,
@@ -61,6 +62,7 @@ class TwoPartModel(CountModel):
         self.weight_kind = weight_kind
         self.reference = reference
         self.handle_unknown = handle_unknown
+        self.handle_missing = handle_missing
         self.cov_type = cov_type
         self.cluster = cluster
         self.strata = strata
@@ -122,7 +124,7 @@ class TwoPartModel(CountModel):
             The probabilities.
         """
         fitted, rows = self._rows(X, {"exposure": exposure, "offset": offset}, counts=True)
-        return -np.expm1(fitted.outcome.log_positive(fitted.etas(rows)))
+        return np.asarray(rows.blanked(-np.expm1(fitted.outcome.log_positive(fitted.etas(rows)))))
 
     def odds_ratio_table(
         self,

@@ -98,6 +98,19 @@ def nested(value: Any) -> Iterator[Any]:
             yield from nested(value.get_params(deep=False))
 
 
+def missing_policy(estimator: Any) -> str:
+    """Return "drop" if any regressor within some estimators leaves incomplete rows out."""
+    inside = (*nested(estimator), unwrap(estimator).model)
+    return (
+        "drop"
+        if any(
+            getattr(e, "handle_missing", "") in ("drop", "indicate") and hasattr(e, "weight_kind")
+            for e in inside
+        )
+        else "error"
+    )
+
+
 def responses(estimator: Any) -> list[str]:
     """Return the left sides of the formulas in an estimator, and in a search's candidates."""
     formulas = []

@@ -194,6 +194,7 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
         boundaries=fit.boundaries,
         log_rates=(sums.log_rates.low, sums.log_rates.high),
         ranges=training.ranges,
+        left_out=training.left_out,
         groups=groups,
         slot_df=covariance.slot_df if between is None else between.df,
         smooths=describe_smooths(fit, training, covariance),

@@ -26,7 +26,7 @@ def _checked(estimator: Any, fitted: Fitted, X: Data, given: dict[str, Data]) ->
 
 def _predict_part(fitted: Fitted, X: Data, given: dict[str, Data]) -> Data:
     chunk = predictions.read_chunk(fitted, fitted.schema.read(X, given), given)
-    return predictions.expected_counts(fitted, chunk, " of its partition")
+    return predictions.predict(fitted, chunk, " of its partition")
 
 
 def _indexed(function: Callable[..., Any], X: Data, *vectors: Data) -> Data:

@@ -45,7 +45,7 @@ def _beyond_range(fitted: Fitted, table: Table) -> dict[str, Array]:
     found = {}
     for name in (name for name in fitted.ranges if name in fitted.schema.quantities):
         low, high = fitted.ranges[name]
-        values = as_numbers(table.column(table.positions[name]), f"Column {name!r}")
+        values = as_numbers(table.column(table.positions[name]), f"Column {name!r}", True)
         distance = np.maximum(np.maximum(values - high, low - values), 0.0)
         if distance.any():
             found[name] = distance / (high - low or 1.0)
@@ -67,7 +67,9 @@ def warn_of_extrapolation(fitted: Fitted, table: Table, excess: Array, within: s
     rates, shifts = _log_rates(fitted, table), []
     way = np.where(rates > np.mean(fitted.log_rates), 1.0, -1.0)
     for name in suspects:
-        held = np.clip(as_numbers(table.column(at[name]), "").astype(float), *fitted.ranges[name])
+        held = np.clip(
+            as_numbers(table.column(at[name]), "", True).astype(float), *fitted.ranges[name]
+        )
         try:
             shifts.append(way * (rates - _log_rates(fitted, table.with_column(at[name], held))))
         except ValueError:  # As where the formula has log(a - b), and a is now below b.
@@ -81,12 +83,16 @@ def warn_of_extrapolation(fitted: Fitted, table: Table, excess: Array, within: s
     names = list(dict.fromkeys(columns))
     with np.errstate(over="ignore"):
         rate, least, most = (rounded(each, 3) for each in np.exp([rates[row], *fitted.log_rates]))
-    value, low, high = (rounded(v, 4) for v in (table.column(at[name])[row], *fitted.ranges[name]))
+    value, low, high = (
+        rounded(v, 4)
+        for v in (as_numbers(table.column(at[name]), "", True)[row], *fitted.ranges[name])
+    )
     warn(
         f"Some predictions are absurd, because they extrapolate in {listing(names)}. In row "
         f"{worst[row]}{within} (counting from 0), {names[0]!r} is {value} and the rate {rate}. The "
         f"fit saw {low} to {high}, and rates of {least} to {most}. Look for a code such as 999 "
-        "that stands for a missing value, or hold the column within its range.",
+        "that stands for a missing value, or hold the column within its range: in a formula, with "
+        f"clip({names[0]}).",
         DataWarning,
     )
 
@@ -120,6 +126,8 @@ def check_estimable(
         if not matters.any():
             continue
         slots = part.aliased[np.unique(aliases[matters].indices)]
+        if np.isin(slots, fitted.schema.gap_slots).all():  # Gaps that the fit saw only together.
+            continue
         message = (
             f"The training rows do not determine the prediction in "
             f"{counted(int(matters.sum()), 'row')}; the first is row {rows[matters][0]}{within} "

@@ -19,7 +19,7 @@ from .._optimize.model import Model, linear_predictors
 from .._optimize.penalties import ElasticNet
 from .._records import cached_property, record
 from .._terms.schema import Schema
-from .._typing import Array, Indices
+from .._typing import Array, Indices, Mask
 from .covariance import Covariance
 from .groups import GroupEffects
 from .small_sample import SmallSample
@@ -32,6 +32,14 @@ class NewRows(NamedTuple):
     offset: Array | None
     """The log of the whole exposure; None for an exposure of 1."""
     zero_offset: Array | None = None
+    incomplete: Mask | None = None
+    """The rows that have only stand-ins for some missing values."""
+
+    def blanked(self, values: Any) -> Any:
+        """Put NaN into the incomplete rows of a result."""
+        if self.incomplete is None or not np.ndim(values):
+            return values
+        return np.where(self.incomplete, np.nan, values.T).T
 
 
 @record
@@ -78,6 +86,8 @@ class Fitted:
     """The logarithms of the lowest and the highest fitted rate, if they were kept."""
     ranges: dict[str, tuple[float, float]]
     """The least and the greatest value of each numeric predictor."""
+    left_out: tuple[int, dict[str, int]]
+    """The number of rows that were left out as incomplete, in all and by column."""
     groups: GroupEffects | None = None
     slot_df: Array | None = None
     """The degrees of freedom of each slot's test, where they differ: with groups, or under HAC."""
@@ -233,7 +243,9 @@ class Fitted:
 
         def work(span: slice) -> Any:
             design = (rows.design if len(spans) == 1 else rows.design.take(span)).load()
-            offsets = (None if each is None else each[span] for each in rows[1:])
+            offsets = (
+                None if each is None else each[span] for each in (rows.offset, rows.zero_offset)
+            )
             return function(design, self.with_variance(design, self.predictors(design, *offsets)))
 
         with all_cores(len(spans) > 1):

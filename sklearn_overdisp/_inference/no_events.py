@@ -84,6 +84,7 @@ def fit_without_events(training: Training, specification: Specification) -> Fitt
         boundaries=[],
         log_rates=None,
         ranges={},
+        left_out=training.left_out,
         groups=groups,
         smooths=[untested] * len(training.schema.curves),
     )

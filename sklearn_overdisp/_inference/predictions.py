@@ -10,12 +10,20 @@ from .._data.faults import Faults
 from .._data.headers import absent_column, find_column
 from .._data.scan import Chunk, log_exposure
 from .._typing import Array, Data
+from .._warnings import DataWarning, counted, listing, warn
 from .extrapolation import check_estimable, log_rate_excess, warn_of_extrapolation
 from .fitted import Fitted, NewRows
 
+_INDICATE = " Or set handle_missing='indicate', which predicts despite gaps in the predictors."
 
-def read_chunk(fitted: Fitted, table: Table, given: dict[str, Data]) -> Chunk:
-    """Gather the vectors. If ``given`` is empty, the rows are read at an exposure of 1."""
+
+def read_chunk(
+    fitted: Fitted, table: Table, given: dict[str, Data], labelled: bool = False
+) -> Chunk:
+    """Gather the vectors. If ``given`` is empty, the rows are read at an exposure of 1.
+
+    With ``labelled``, a row is incomplete without its cluster or stratum too, as it was in the fit.
+    """
     schema = fitted.schema
     roles = {}
     for role, values in given.items():
@@ -25,7 +33,7 @@ def read_chunk(fitted: Fitted, table: Table, given: dict[str, Data]) -> Chunk:
         elif schema.roles.get(role) in table.positions:
             roles[role] = table.positions[schema.roles[role]]
     given = {role: None if role in roles and isinstance(v, str) else v for role, v in given.items()}
-    chunk = Chunk.read(table, roles, given)
+    chunk = schema.missing(bool(given), labelled).apply(Chunk.read(table, roles, given))
     if given:
         chunk = schema.offsets.add_to(chunk)
         _check_route(fitted, [role for role in ("exposure", "offset") if role in chunk.vectors])
@@ -68,7 +76,7 @@ def new_rows(fitted: Fitted, chunk: Chunk) -> NewRows:
     check_estimable(fitted, design, chunk.kept)
     exposed = "exposure" in chunk.vectors or "offset" in chunk.vectors
     offset = log_exposure(chunk.vectors, slice(None), design.n_rows) if exposed else None
-    rows = NewRows(design, offset, chunk.vectors.get("zero_offset"))
+    rows = NewRows(design, offset, chunk.vectors.get("zero_offset"), chunk.incomplete)
     check_range(fitted, chunk.table, rows)
     return rows
 
@@ -78,6 +86,7 @@ def check_range(fitted: Fitted, table: Table, rows: NewRows) -> None:
     with np.errstate(all="ignore"):
         excess = log_rate_excess(fitted, fitted.log_mean(rows), rows.offset)
     if excess is not None:
+        excess = np.nan_to_num(rows.blanked(excess))
         warn_of_extrapolation(fitted, table, excess)
 
 
@@ -113,6 +122,23 @@ def expected_counts(fitted: Fitted, chunk: Chunk, within: str = "") -> Array:
     if shows and not all(finite):
         find_faults(fitted, chunk).raise_first(within)
     check_estimable(fitted, design, chunk.kept, within, mean_only=True)
-    if any(absurd):
+    if chunk.lost:
+        result[chunk.incomplete], excess[chunk.incomplete] = np.nan, 0.0
+    if any(absurd) and excess.any():
         warn_of_extrapolation(fitted, table, excess, within)
+    return result
+
+
+def predict(fitted: Fitted, chunk: Chunk, within: str = "") -> Array:
+    """Return `expected_counts`, and warn of any NaN, which a scorer would not get past."""
+    result = expected_counts(fitted, chunk, within)
+    if chunk.lost:
+        remedy = "" if fitted.schema.handle_missing == "indicate" else _INDICATE
+        warn(
+            f"The prediction is NaN in {counted(int(chunk.incomplete.sum()), 'row')}{within}, "
+            f"where {listing(chunk.lost)} is missing. scikit-learn's scorers cannot take NaN, so a "
+            "search with one of them would pick its first candidate. Drop those rows "
+            f"first.{remedy}",
+            DataWarning,
+        )
     return result

@@ -72,4 +72,8 @@ def _half(y: Array, mean: Array, weight: Array) -> float:
 def chunk_deviances(fitted: Fitted, chunk: Chunk) -> Deviances:
     """Judge a model's predictions for rows that have been checked."""
     predictions = expected_counts(fitted, chunk)
-    return Deviances.of(chunk.vectors["y"], predictions, chunk.vectors.get("sample_weight"))
+    rows = ~chunk.incomplete if chunk.lost else slice(None)
+    weight = chunk.vectors.get("sample_weight")
+    return Deviances.of(
+        chunk.vectors["y"][rows], predictions[rows], None if weight is None else weight[rows]
+    )
