@@ -147,7 +147,9 @@ class BalancedAverager(Averager):
             if j in changes:
                 grid[j] = [changes[j]]
             elif self.inputs.is_continuous(j) and len(np.unique(self.inputs.table.column(j))) > 2:
-                mean = np.average(self.inputs.table.column(j)[members], weights=repeats[members])
+                column = self.inputs.table.column(j)
+                known = members & ~np.isnan(column)
+                mean = np.average(column[known], weights=repeats[known])
                 grid[j] = [Setting(float(mean))]
             else:
                 codes = self.inputs.levels(j)[1]

@@ -1,18 +1,19 @@
 """The columns of the user's X: which terms each one reaches, and how it can be varied."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from .._data.columns import Table, is_frame, read_table, read_vector
+from .._data.columns import Table, read_table, read_vector
 from .._data.frames import header_of, read_column, select, with_column, with_rows_of
 from .._data.headers import find_column
 from .._data.labels import Labels
-from .._data.series import Coded
+from .._data.series import MISSING, Coded, as_days, as_numbers
 from .._inference.fitted import NewRows
 from .._inference.results import check_at
 from .._records import cached_property
@@ -33,20 +34,25 @@ class Setting(NamedTuple):
     value: Any
     row: int | None = None
 
+    @property
+    def number(self) -> float:
+        """The value of a quantity, which for a date is its days since 1970."""
+        return self.value if isinstance(self.value, float) else float(as_days([self.value], "")[0])
+
 
 Changes = dict[int, Setting]
 
 
 class _ReadOnDemand(list[Any]):
-    """The columns of a frame, each read when it is first asked for."""
+    """The columns of X, each read when it is first asked for. Others may be unreadable."""
 
-    def __init__(self, X: Data) -> None:
-        super().__init__([None] * X.shape[1])
-        self._X = X
+    def __init__(self, n_columns: int, read: Callable[[int], Any]) -> None:
+        super().__init__([None] * n_columns)
+        self._read = read
 
     def __getitem__(self, j: Any) -> Any:
         if super().__getitem__(j) is None:
-            self[j] = read_column(self._X, j)
+            self[j] = self._read(j)
         return super().__getitem__(j)
 
 
@@ -57,11 +63,22 @@ class Inputs:
         self.study = study
         X, schema = study.X, study.fitted.schema
         self._has_formula = schema.by_name or study.fitted.model.theta_has_terms
-        if self._has_formula and is_frame(X):  # X may have columns that cannot be read.
-            self.table = Table(*header_of(X), X.shape[0], columns=_ReadOnDemand(X))
-        else:
+        self.table = Table(*header_of(X), X.shape[0], columns=_ReadOnDemand(X.shape[1], self._read))
+        if (isinstance(X, np.ndarray) and X.dtype.kind == "f") or sparse.issparse(X):
             self.table = read_table(X)
         self.names = self.table.names
+        self._dates: set[int] = set()
+
+    def _read(self, j: int) -> Any:
+        """Read a column as the model does: its dates perhaps as days, and its gaps as a level."""
+        column, schema = read_column(self.study.X, j), self.study.fitted.schema
+        if not isinstance(column, Coded):
+            return column
+        name = self.names[j]
+        if column.kind == "date" and name in schema.quantities and not schema.factor_of(name):
+            self._dates.add(j)
+            return as_numbers(column, name, dates=True)
+        return column.with_gaps(column.codes < 0) if schema.handle_missing == "indicate" else column
 
     @cached_property
     def slots(self) -> dict[int, list[int]]:
@@ -157,7 +174,7 @@ class Inputs:
 
     def shifted(self, X: Data, j: int, by: Any) -> NewRows:
         """Encode a copy of X with something added to one column."""
-        values = read_column(X, j).astype(float) + by
+        values = as_numbers(read_column(X, j), "", dates=True).astype(float) + by
         return self.study.encode(with_column(X, j, values))
 
     @cached_property
@@ -222,6 +239,11 @@ class Inputs:
         column, own = self.table.column(j), self._known_levels(j)
         if not isinstance(column, Coded):
             codes, values = pd.factorize(column, sort=True)
+            if (codes < 0).any() and self.study.fitted.schema.handle_missing == "indicate":
+                codes, values = (
+                    np.where(codes < 0, len(values), codes),
+                    np.array([*values, MISSING], object),
+                )
             if len(values) > max(_MOST_VALUES, len(own)):
                 raise ValueError(
                     f"Column {self.names[j]!r} would be used as groups here, but has "
@@ -230,7 +252,7 @@ class Inputs:
             return own if own == values.tolist() else values.tolist(), codes
         present = np.unique(column.codes[column.codes >= 0]).tolist()
         if column.kind != "category":
-            present.sort(key=lambda code: column.levels[code])
+            present.sort(key=lambda code: (column.levels[code] == MISSING, column.levels[code]))
         if set(own) == {column.levels[code] for code in present}:
             present.sort(key=lambda code: own.index(column.levels[code]))
         recode = np.full(len(column.levels) + 1, -1)
@@ -269,6 +291,10 @@ class Inputs:
         # A step that bins numbers may still be given others, but an encoder needs its own type.
         if not as_levels and (self.is_continuous(j) or not np.isin(values, column).all()):
             label = f"A value of {self.names[j]!r}"
+            if j in self._dates:
+                days = np.ravel(values)
+                days = days if days.dtype.kind in "fiu" else as_days(days, label)
+                return [Setting(day) for day in pd.to_datetime(days, unit="D").round("s")]
             return [
                 Setting(v) for v in read_vector(np.ravel(values), label, np.size(values)).tolist()
             ]
@@ -287,11 +313,11 @@ class Inputs:
     def changed(self, changes: Changes) -> Data:
         """Return the training rows, with some columns set to one value in all of them."""
         X, n_rows = self.study.X, len(self.study.y)
-        for j, (value, row) in changes.items():
-            if row is None:
-                X = with_column(X, j, np.full(n_rows, value))
+        for j, setting in changes.items():
+            if setting.row is None:
+                X = with_column(X, j, np.full(n_rows, setting.number))
             else:
-                X = with_rows_of(X, j, np.full(n_rows, row))
+                X = with_rows_of(X, j, np.full(n_rows, setting.row))
         return X
 
     def frame(self, row: int, columns: Mapping[int, Sequence[Setting]]) -> Data:
@@ -302,7 +328,7 @@ class Inputs:
         for j, settings in columns.items():
             padded = [*settings, *[settings[0]] * len(sources)]
             if settings[0].row is None:
-                X = with_column(X, j, np.array([each.value for each in padded]))
+                X = with_column(X, j, np.array([each.number for each in padded]))
             else:
                 X = with_rows_of(
                     X, j, n_rows + np.searchsorted(sources, [s.row or 0 for s in padded])

@@ -60,9 +60,11 @@ class Study:
         if given["y"] is None:
             raise ValueError("analyze needs y, as it was passed to fit.")
         if vectors and own.weight_kind == "exposure":  # The wrapper fitted it to rates.
-            rates, exposure = as_rates(given["y"], vectors, X.shape[0])
+            rates, exposure = as_rates(given["y"], vectors, X.shape[0], own.schema.handle_missing)
             given, vectors = given | {"y": rates, "sample_weight": exposure}, {}
-        chunk = read_chunk(own, own.schema.read(inner, given, wrapping.model), given | vectors)
+        chunk = read_chunk(
+            own, own.schema.read(inner, given, wrapping.model), given | vectors, labelled=True
+        )
         find_faults(own, chunk).raise_first()
         if "sample_weight" in fitted.given and "sample_weight" not in chunk.vectors:
             raise ValueError("These are not the training data: the fit had sample_weight too.")
@@ -229,7 +231,9 @@ class Study:
 
     def table(self, X: Data) -> Table:
         """Read the columns that reach the regressor, from rows like those of ``X``."""
-        return self.fitted.schema.read(self.wrapping.inner(X)[0], {})
+        schema = self.fitted.schema
+        table = schema.read(self.wrapping.inner(X)[0], {})
+        return schema.missing().mark(table) if schema.handle_missing == "indicate" else table
 
     def design(self, X: Data) -> Design:
         """Encode some rows like those of ``X``, without checking their values."""

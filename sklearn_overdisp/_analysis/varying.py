@@ -22,6 +22,7 @@ def _representative(inputs: Inputs, j: int, chances: list[float]) -> list[Any]:
     if not inputs.is_continuous(j):
         return inputs.levels(j)[0]
     column = inputs.table.column(j).astype(float)
+    column = column[~np.isnan(column)]
     if len(distinct := np.unique(column)) <= max(len(chances), 5):
         return list(distinct.tolist())
     values = np.quantile(column, chances, method="nearest")
@@ -36,7 +37,7 @@ def varying_effects(inputs: Inputs, confidence: float) -> list[Varying]:
     fitted, found = inputs.study.fitted, []
     terms, done = part_terms(fitted), set[int]()
     for name in dict.fromkeys(name for term in terms for name in term.sources):
-        own = [term for term in terms if name in term.sources]
+        own = [term for term in terms if name in term.sources and not term.is_for_gaps]
         others = [term for term in own if not isinstance(term, FactorTerm)]
         plain = all(len(term.variables) == 1 and not term.is_smooth for term in own)
         if plain and sum(len(term.slots) for term in others) <= 1:  # A line, steps, or both.

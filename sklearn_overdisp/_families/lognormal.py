@@ -96,7 +96,7 @@ class Mixture(CountDistribution):
     family: Family
 
     def _argcheck(self, *etas: Array) -> Any:
-        return etas[-1] >= 0
+        return (etas[-1] >= 0) & ~np.isnan(etas[0])
 
     def _mixed(self, method: str, k: Array, *etas: Array) -> Array:
         """Integrate a method of the family's distribution over the random effect.

@@ -176,7 +176,7 @@ def irr_forest(
 def _split_curves(table: pd.DataFrame, along: int) -> tuple[dict[str, pd.DataFrame], str | None]:
     """Split a table into curves along one level of its index, or along a number that ``at`` set."""
     levels = table.index.to_frame(index=False)
-    numeric = [k for k in range(1, levels.shape[1]) if levels.dtypes.iloc[k].kind == "f"]
+    numeric = [k for k in range(1, levels.shape[1]) if levels.dtypes.iloc[k].kind in "fM"]
     if levels.columns[0] == "term" and numeric:
         along = numeric[0]
     others = levels.drop(columns=levels.columns[along])
@@ -239,7 +239,7 @@ def effect_curves(
     table = table.rename(columns={"effect": "prediction"})
     groups, legend = _split_curves(table, 0 if versus is not None else table.index.nlevels - 1)
     places, means = next(iter(groups.values())).index, table["prediction"][table["prediction"] > 0]
-    curve, handles = places.dtype.kind == "f", []
+    curve, handles = places.dtype.kind in "fM", []
     logarithmic = ratio or (not is_effect and means.max() > _WIDE * means.min())
     what += " (log scale)" * bool(logarithmic)
     if curve:

@@ -31,6 +31,7 @@ BOUNDARIES = {
         "limit and have no standard errors. The other estimates and the predictions hold."
     ),
 }
+_MANY_LEVELS = 10
 SMALL_SAMPLE = (
     "The sample is small for this model, so intervals and p-values allow for that, and are wider "
     "than the standard errors suggest. cov_type='asymptotic' gives the textbook's."
@@ -81,7 +82,8 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
                 "there, or set alpha."
             )
             found.append((message, SeparationWarning))
-        if len(part.aliased):
+        # Columns that are missing together share one coefficient, which is no fault.
+        if len(part.aliased) and not np.isin(part.aliased, schema.gap_slots).all():
             found.append((where + aliasing(fitted, k), RankWarning))
         quiet = _QUIET.get(role.name, "?")
         if part.separating_directions.size and not any(quiet in name for name in fitted.boundaries):
@@ -131,6 +133,11 @@ def _separation(fitted: Fitted, k: int) -> str:
         "shows their limits. The other estimates are those of the fit without these rows."
     )
     for name, term in schema.main_effects().items():
+        if not k and len(term.slots) >= _MANY_LEVELS and part.limits[term.slots].any():
+            message += (
+                f" {name!r} has many levels, and a small one can lack events by chance. Write "
+                f"(1 | {name}) in a formula, which shrinks each towards the average."
+            )
         slots, reference = term.slots, term.factor.levels[term.factor.reference]
         # The reference has only zeros if the intercept falls while all other levels make up for it.
         alone = np.zeros(len(part.coef))
@@ -146,7 +153,7 @@ def _separation(fitted: Fitted, k: int) -> str:
             message += (
                 f" The reference level {reference!r} of {name!r} has {what}, "
                 "which makes every ratio to it infinite. Choose another with "
-                f"reference={{{name!r}: ...}}."
+                f"reference={{{name!r}: ...}}, or with reference='largest'."
             )
     return message
 

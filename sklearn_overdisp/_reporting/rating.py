@@ -11,6 +11,7 @@ from scipy import sparse
 
 from .._backends.design import Design
 from .._data.columns import read_table
+from .._data.series import as_numbers
 from .._inference.delta import log_mean_error
 from .._inference.fitted import Fitted, NewRows
 from .._inference.results import check_at, critical_value, noted
@@ -52,7 +53,7 @@ def _known_values(fitted: Fitted, name: str) -> list[Any]:
         return factor.levels
     if name not in fitted.ranges:
         raise ValueError(f"The model does not know the values of {name!r}. List them in values=.")
-    return _round_values(*fitted.ranges[name])
+    return _round_values(*fitted.ranges[name]) + [np.nan] * (name in fitted.schema.gapped)
 
 
 def _base_value(fitted: Fitted, name: str, values: list[Any]) -> Any:
@@ -61,9 +62,10 @@ def _base_value(fitted: Fitted, name: str, values: list[Any]) -> Any:
         return factor.levels[factor.reference]
     if name not in fitted.schema.quantities or name not in fitted.ranges:
         return values[0]
-    return values[
-        int(np.argsort(np.abs(np.array(values, float) - np.mean(fitted.ranges[name])))[0])
-    ]
+    numbers = as_numbers(
+        read_table(pd.DataFrame({name: values})).column(0), f"values for {name!r}", True
+    )
+    return values[int(np.argsort(np.abs(numbers - np.mean(fitted.ranges[name])))[0])]
 
 
 def _combinations(
@@ -119,7 +121,7 @@ def rating_table(fitted: Fitted, values: Any, confidence: float) -> pd.DataFrame
     def encode(frame: pd.DataFrame) -> Design:
         held = {name: value for name, value in (mean_only | base).items() if name not in frame}
         frame = pd.concat([frame, pd.DataFrame(held, frame.index)], axis=1)
-        return schema.encode_new(read_table(frame), None).load()
+        return schema.encode_new(schema.missing().mark(read_table(frame)), None).load()
 
     def with_groups_of(columns: list[str], design: Design, rows: Any) -> Design:
         groups = tuple(

@@ -182,8 +182,10 @@ def _varying(effect: Varying, measure: str, confidence: float, said: list[str]) 
     if effect.is_curve:
         lead, heading = f"These are the adjusted {measure}s along {name}.", f"Adjusted {measure}"
     if not np.isnan(p_value := effect.p_interaction):
-        claim = f"effect of {name} differs with {others or 'other columns'} ({_p(p_value)}). "
-        lead = ("The " if p_value < _LEVEL else "There is no clear sign that the ") + claim + lead
+        claim = f"There is no clear sign that the effect of {name} differs with"
+        if p_value < _LEVEL:
+            claim = f"The effect of {name} depends on"
+        lead = f"{claim} {others or 'other columns'} ({_p(p_value)}). {lead}"
     cells = [prose.ratio_and_interval(*row[:3]) for row in table.to_numpy()]
     labels = row_labels(table.index)
     shown = pd.DataFrame(cells, labels, [heading, f"{100 * confidence:g}% interval"])

@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._inference.fitted import Fitted
 from .._inference.results import AS_TYPED
-from .._warnings import rounded
+from .._warnings import counted, rounded
 from .explain import cautions, problems, remarks
 from .latent_tables import latent_tables
 from .tables import covariance_name, ratio_table
@@ -61,6 +61,9 @@ def facts(fitted: Fitted, digits: int = 6) -> dict[str, str]:
     """Describe the data and the fit, in a few lines."""
     given, places = fitted.given, digits // 3
     found = {"Observations": f"{fitted.n_obs:,.10g} ({fitted.df_resid:,.7g} residual df)"}
+    if n_left_out := fitted.left_out[0]:
+        columns = ", ".join(f"{name} in {n:,}" for name, n in fitted.left_out[1].items())
+        found["Left out"] = f"{counted(n_left_out, 'incomplete row')} (missing {columns})"
     for role in ("exposure", "offset"):
         if role in given:
             found[role.title()] = f"column {given[role]}" if given[role] else "passed to fit"

@@ -6,6 +6,7 @@ from functools import reduce
 from .._data.scan import MAX_COEFFICIENTS
 from .checker import Checker
 from .expressions import Expression
+from .spellings import respelt
 from .syntax import Node, chain
 
 # A product is a set of variables, held as the bits of an integer. A dict keeps their order.
@@ -107,7 +108,8 @@ class _Expander:
 
     def _sets_apart(self, node: Node) -> bool:
         """Keep a node if it is a random term, a smooth or an offset, and tell whether it is."""
-        if node.op == "(" and node.args[0].op == "|":
+        node = respelt(node, self._checker.error)
+        if node.op == "(" and node.args[0].op in ("|", "||"):
             self._random_term(node, *node.args[0].args)
         elif (node.op, node.value) == ("call", "s"):
             self._smooth(node)
@@ -144,7 +146,11 @@ class _Expander:
             raise error(node, "a random term needs covariates and groups, as in (1 | g).")
         if any(each.transforms for each in groups.variables()):
             raise error(right, "groups are labels, so they cannot be transformed.")
-        self._result.random += [(covariates, list(columns)) for columns in groups.products]
+        blocks = [covariates]
+        if node.args[0].op == "||":  # Each term varies independently of the others.
+            blocks = [Expanded(True)] * covariates.intercept
+            blocks += [Expanded(False, [each]) for each in covariates.products]
+        self._result.random += [(each, list(g)) for g in groups.products for each in blocks]
 
     def _product(self, node: Node, outermost: bool = False) -> Products:
         (_, first), *rest = chain(node, "*/")
@@ -158,7 +164,7 @@ class _Expander:
         return products
 
     def _interaction(self, node: Node, outermost: bool = False) -> Products:
-        operands = [operand for _, operand in chain(node, ":")]
+        operands = [part for _, side in chain(node, ["%in%"]) for _, part in chain(side, [":"])]
         outermost = outermost and len(operands) == 1
         return reduce(_crossed, (self._operand(each, outermost) for each in operands))
 
@@ -172,7 +178,7 @@ class _Expander:
             return dict.fromkeys(self._variable(Expression.of_column(name)) for name in self._dot)
         if node.op in ("name", "call"):
             return {self._variable(checker.expression(node)): None}
-        if node.op == "|":
+        if node.op in ("|", "||"):
             problem = "a random term is added to the others, in its own parentheses."
         else:
             problem = (

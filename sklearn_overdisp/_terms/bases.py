@@ -5,12 +5,14 @@ arguments, and returns plain values. Its ``apply`` takes a column and those valu
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.interpolate import BSpline, CubicSpline
 
 from .._data.scan import MAX_COEFFICIENTS
+from .._data.series import Coded
 from .._typing import Array
 
 Learnt = dict[str, Any]
@@ -45,19 +47,79 @@ def _quantiles(x: Array, repeats: Array | None, chances: Array) -> Array:
 
 
 def _learn_center(x: Array, repeats: Array | None) -> Learnt:
-    return {"centre": _mean(x, repeats), "scale": 1.0}
+    return _learn_scale(x, repeats, scale=False)
 
 
-def _learn_scale(x: Array, repeats: Array | None) -> Learnt:
-    if not np.ptp(x):
+def _learn_scale(
+    x: Array, repeats: Array | None, center: float = True, scale: float = True
+) -> Learnt:
+    """Find the mean and the standard deviation of a column, or of each column of a basis."""
+    if center not in (0, 1) or scale not in (0, 1):
+        raise ValueError(
+            "center and scale must be TRUE or FALSE. For numbers, write I((x - a) / b)."
+        )
+    if scale and not np.all(np.ptp(x, axis=0)):
         raise ValueError("it is constant, so it cannot be scaled.")
-    centre = _mean(x, repeats)
+    centre = np.average(x, 0, repeats) * center
     n = len(x) if repeats is None else max(repeats.sum(), 2.0)
-    return {"centre": centre, "scale": (_mean((x - centre) ** 2, repeats) * n / (n - 1)) ** 0.5}
+    spread = np.sqrt(np.average((x - centre) ** 2, 0, repeats) * n / (n - 1)) if scale else 1.0
+    return {"centre": centre, "scale": spread}
 
 
-def _standardise(x: Array, centre: float, scale: float) -> Array:
-    return (x - centre) / scale
+def _standardise(x: Array, centre: Any, scale: Any) -> Array:
+    return np.asarray((x - centre) / scale)
+
+
+def _learn_clip(
+    x: Array, repeats: Array | None, low: float | None = None, high: float | None = None
+) -> Learnt:
+    if isinstance(low, list) or isinstance(high, list):
+        raise ValueError("low and high are one number each.")
+    limits = {"low": x.min() if low is None else low, "high": x.max() if high is None else high}
+    if limits["low"] > limits["high"]:
+        raise ValueError(f"low, {limits['low']:g}, is above high, {limits['high']:g}.")
+    return limits
+
+
+def _clip(x: Array, low: float, high: float) -> Array:
+    return np.clip(x, low, high)
+
+
+def _learn_cut(
+    x: Array,
+    repeats: Array | None,
+    breaks: Any,
+    labels: Any = None,
+    include_lowest: float = False,
+    right: float = True,
+) -> Learnt:
+    """Find R's bands, and their names. A number of them span a little more than the range."""
+    if isinstance(breaks, list):
+        edges = np.sort(breaks)
+    else:
+        edges = np.linspace(x.min(), x.max(), _whole("breaks", breaks, 2) + 1)
+        edges[[0, -1]] += np.ptp(x) / 1_000 * np.array([-1, 1])
+    if len(edges) < 2 or not (np.diff(edges) > 0).all():
+        raise ValueError("it needs at least two breaks, and all of them different.")
+    if labels is None:
+        spellings = (
+            [f"{edge:.{n}g}".replace("inf", "Inf") for edge in edges] for n in range(3, 18)
+        )
+        names = next(each for each in spellings if len(set(each)) == len(each))
+        labels = [f"({a},{b}]" if right else f"[{a},{b})" for a, b in pairwise(names)]
+        if include_lowest:
+            k = 0 if right else -1
+            labels[k] = f"[{labels[k][1:-1]}]"
+    if not isinstance(labels, list) or len(set(labels)) != len(edges) - 1:
+        raise ValueError(f"labels must name each of the {len(edges) - 1} bands differently.")
+    return {"edges": edges, "labels": labels, "closed": bool(include_lowest), "right": bool(right)}
+
+
+def _cut(x: Array, edges: Array, labels: list[Any], closed: bool, right: bool) -> Any:
+    codes = np.searchsorted(edges, x, "left" if right else "right") - 1
+    if closed:
+        codes[x == edges[0]], codes[x == edges[-1]] = 0, len(labels) - 1
+    return Coded(np.where(codes < len(labels), codes, -1), labels, "category")
 
 
 def _learn_poly(x: Array, repeats: Array | None, degree: float = 1, raw: float = False) -> Learnt:
@@ -239,6 +301,10 @@ def _numbered(key: str) -> Callable[[Learnt], list[str]]:
     return lambda learnt: [f"[{n + 1}]" for n in range(learnt[key].shape[-1])]
 
 
+def _as_argument(learnt: Learnt) -> list[str]:
+    return _numbered("centre")(learnt) if np.ndim(learnt["centre"]) else [""]
+
+
 def _waves(learnt: Learnt) -> list[str]:
     return [f"[{wave}{n + 1}]" for n in range(learnt["k"]) for wave in ("sin", "cos")]
 
@@ -254,8 +320,10 @@ class Transform(NamedTuple):
 
 
 TRANSFORMS = {
-    "center": Transform(_learn_center, _standardise),
-    "scale": Transform(_learn_scale, _standardise),
+    "center": Transform(_learn_center, _standardise, _as_argument),
+    "scale": Transform(_learn_scale, _standardise, _as_argument),
+    "clip": Transform(_learn_clip, _clip),
+    "cut": Transform(_learn_cut, _cut),
     "poly": Transform(_learn_poly, _poly, _numbered("centres")),
     "bs": Transform(_learn_bs, _bs, _numbered("coef")),
     "ns": Transform(_learn_ns, _ns, _numbered("coef")),

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._data.headers import Header, find_column, find_roles
+from .._data.missing import Missing
+from .._data.scan import Chunk
 from .._families.family import Family
+from .._records import record
 from .algebra import Expanded, expand
 from .checker import Checker
 from .expressions import Expression
@@ -31,6 +34,20 @@ class Formula(NamedTuple):
         variables = [each for part in self.parts.values() for each in part.variables()]
         used = {name for each in (*variables, *labels) for name in each.columns}
         return used | set(self.offsets.sources)
+
+
+@record
+class Amendment:
+    """What is done to training rows as they are read."""
+
+    handle_missing: str
+    offsets: Offsets
+
+    def __call__(self, chunk: Chunk) -> Chunk:
+        """Mark the gaps, in every column that was read, and add a formula's offsets."""
+        names = chunk.table.names
+        required = [*self.offsets.sources, *(names[j] for j in chunk.roles.values())]
+        return self.offsets.add_to(Missing(self.handle_missing, names, required).apply(chunk))
 
 
 def _main_effects(names: Sequence[str], intercept: bool) -> Expanded:

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,14 +13,17 @@ from .._data.columns import read_table
 from .._data.headers import Header, find_column
 from .._data.labels import Labels
 from .._data.levels import choose_levels
+from .._data.missing import Missing
 from .._data.scan import MAX_COEFFICIENTS, Chunk, Levels, Scan
-from .._data.series import Coded
+from .._data.series import MISSING
 from .._data.sources import Source
+from .._typing import Array
 from .._warnings import listing
 from .algebra import Expanded
 from .expressions import Expression, checked, evaluate, labelled
 from .factor import FactorTerm
 from .formula import Formula
+from .indicators import with_indicators
 from .interaction import InteractionTerm
 from .numeric import NumericTerm
 from .random import Grouping, RandomTerm
@@ -34,45 +37,67 @@ _MOST_RANDOM_COEFFICIENTS = 12
 _MOST_CURVES = 60
 
 
+class Settings(NamedTuple):
+    """The estimator's parameters that bear on its terms."""
+
+    reference: dict[Any, Any] | str | None
+    handle_unknown: str
+    handle_missing: str
+
+
 def learn_schema(
     formula: Formula,
     source: Source,
     scan: Scan,
     repeated: bool,
-    reference: dict[Any, Any],
-    handle_unknown: str,
+    settings: Settings,
 ) -> Schema:
     """Learn the variables, and code the terms. Under ``repeated``, a weight counts rows."""
     single = [source.head.table.names[j] for j in sorted(scan.single)]
-    is_plain = not (formula.is_written or reference or any(scan.levels or ()))
-    if is_plain and len(formula.parts) == 1:
+    is_plain = not (
+        formula.is_written or isinstance(settings.reference, dict) or any(scan.levels or ())
+    )
+    if is_plain and len(formula.parts) == 1 and settings.handle_missing != "indicate":
         (names, named), intercept = formula.header, formula.parts["mean"].intercept
         roles = tuple(formula.roles.items())
-        return _numeric_schema(tuple(names), named, roles, intercept, handle_unknown, tuple(single))
+        return _numeric_schema(tuple(names), named, roles, intercept, settings[1:], tuple(single))
     written = [each for part in formula.parts.values() for each in part.variables()]
     # Where one variable is spelt in two ways, the first spelling names it.
     expressions = {each.identity: each for each in reversed(written)}
     expressions = _learn_transforms(expressions, source, scan, repeated)
     levels = _find_levels(expressions, source, scan)
-    variables: dict[str, Variable] = {key: Number(each) for key, each in expressions.items()}
+    if formula.is_written:  # A formula reads dates as numbers.
+        levels = {key: found for key, found in levels.items() if found.kind != "date"}
+    if scan.gaps:
+        parts = {k: with_indicators(p, scan.gaps, levels) for k, p in formula.parts.items()}
+        formula = formula._replace(parts=parts)
+        added = {e.identity: e for p in parts.values() for e in p.variables() if e.op == "is.na"}
+        expressions |= added
+        levels |= _find_levels(added, source, scan)
+    numbers = {key: each for key, each in expressions.items() if key not in levels}
+    fills = _means(numbers, source, repeated) if settings.handle_missing == "indicate" else {}
+    variables: dict[str, Variable] = {
+        key: Number(e, fills.get(key)) for key, e in expressions.items()
+    }
     for key, found in levels.items():
         variables[key] = _factor(expressions[key], found, repeated)
-    _set_references(variables, reference, formula)
+    _set_references(variables, levels, settings.reference, formula)
     # So that each of a full set of dummies keeps one coefficient, a boolean column is not given
     # both its levels in place of the intercept. A formula follows R, which does so.
     dummies = {key for key in levels if levels[key].kind == "boolean" and not formula.is_written}
+    dummies |= {key for key in levels if expressions[key].op == "is.na"}
     coder = _Coder(variables, dummies, formula)
-    parts = {name: coder.predictor(part) for name, part in formula.parts.items()}
+    predictors = {name: coder.predictor(part) for name, part in formula.parts.items()}
     random = [
         RandomTerm(
             Grouping.learn(columns, source.head),
             *coder.predictor(covariates),
-            refuses_new=handle_unknown == "error",
+            refuses_new=settings.handle_unknown == "error",
         )
         for covariates, columns in formula.parts["mean"].random
     ]
     _check_random(random)
-    return _checked_schema(formula, parts, random, handle_unknown, single)
+    return _checked_schema(formula, predictors, random, settings, single)
 
 
 @lru_cache(maxsize=8)
@@ -81,7 +106,7 @@ def _numeric_schema(
     named: bool,
     roles: tuple[tuple[str, str], ...],
     intercept: bool,
-    handle_unknown: str,
+    handling: tuple[str, str],
     single: tuple[str, ...],
 ) -> Schema:
     """Return a schema that learns nothing. A search's fits share it, and so take a fifth less."""
@@ -89,14 +114,14 @@ def _numeric_schema(
     columns = (Expression.of_column(name) for name in names if name not in formula.roles.values())
     terms: list[Term] = [NumericTerm([Number(each)], [False]) for each in columns]
     parts = {"mean": Predictor(intercept, terms)}
-    return _checked_schema(formula, parts, [], handle_unknown, list(single))
+    return _checked_schema(formula, parts, [], Settings(None, *handling), list(single))
 
 
 def _checked_schema(
     formula: Formula,
     parts: dict[str, Predictor],
     random: list[RandomTerm],
-    handle_unknown: str,
+    settings: Settings,
     single: list[str],
 ) -> Schema:
     for part in parts.values():
@@ -109,8 +134,9 @@ def _checked_schema(
         parts,
         random,
         formula.offsets,
-        handle_unknown,
+        settings.handle_unknown,
         single,
+        settings.handle_missing,
     )
     for name in parts:
         _refuse_repeats(schema.names_in(schema.slots(name).tolist()))
@@ -126,7 +152,8 @@ def _learn_transforms(
     arguments = [part.args[0] for each in learners.values() for part in each.transforms]
     stride = max(math.ceil(scan.n_kept / source.most_gathered), 1)
     frame = pd.concat(source.sum(partial(_draw, arguments, stride)))
-    table, repeats = read_table(frame), frame.index.to_numpy() if repeated else None
+    table = Missing("indicate", frame.columns).mark(read_table(frame))
+    repeats = frame.index.to_numpy() if repeated else None
     return expressions | {key: e.learning_from(table, repeats) for key, e in learners.items()}
 
 
@@ -139,10 +166,12 @@ def _draw(arguments: list[Expression], stride: int, chunk: Chunk) -> list[pd.Dat
     names = dict.fromkeys(name for each in arguments for name in each.columns)
     weights = chunk.of_kept(chunk.vectors.get("sample_weight", np.ones(table.n_rows)))
     frame = pd.DataFrame({name: chunk.labels(table.positions[name]) for name in names}, weights)
+    for name in names.keys() & (table.gaps or {}).keys():
+        frame[name] = frame[name].mask(chunk.of_kept(table.gap_in([name])))
     if stride == 1 or not len(frame):
         return [frame]
     drawn = np.random.default_rng(len(frame)).random(len(frame)) < 1 / stride
-    for _, column in frame.select_dtypes("number").items():
+    for _, column in frame.select_dtypes(["number", "datetime"]).dropna(axis=1, how="all").items():
         drawn[[column.argmin(), column.argmax()]] = True
     return [frame[drawn]]
 
@@ -155,13 +184,13 @@ def _find_levels(
     for key, each in expressions.items():
         if each.op == "column" and head.table.positions[each.value] not in head.roles.values():
             found[key] = (scan.levels or ())[head.table.positions[each.value]]
-        elif each.learnt is None:
+        elif each.learnt is None or each.op == "cut":
             unknown[key] = each
 
     def count(chunk: Chunk) -> tuple[Levels | None, ...]:
         return tuple(
             Levels.of(labelled(each, chunk.table, chunk.kept), chunk)
-            if isinstance(evaluate(each, chunk.table), Coded)
+            if getattr(evaluate(each, chunk.table), "kind", "date") != "date"
             else None
             for each in unknown.values()
         )
@@ -170,17 +199,52 @@ def _find_levels(
     return {key: levels for key, levels in found.items() if levels is not None}
 
 
+def _means(numbers: dict[str, Expression], source: Source, repeated: bool) -> dict[str, Array]:
+    """Return the mean of each of some variables' columns, over the rows that have them."""
+
+    def sums(chunk: Chunk) -> tuple[Any, ...]:
+        table, found = chunk.table, []
+        weight = chunk.vectors.get("sample_weight" if repeated else "", np.ones(table.n_rows))
+        weight = weight if chunk.kept is None else weight * chunk.kept
+        for each in numbers.values():
+            own = weight if (gap := table.gap_in(each.columns)) is None else weight * ~gap
+            found.append((own @ checked(each, table, chunk.kept), own.sum()))
+        return tuple(found)
+
+    found = zip(numbers, source.sum(sums) if numbers else (), strict=True)
+    return {key: np.atleast_1d(total / (weight or 1.0)) for key, (total, weight) in found}
+
+
 def _factor(expression: Expression, found: Levels, repeated: bool) -> Factor:
     levels = choose_levels(found, expression.text)
-    rows = np.array([(found.weights if repeated else found.rows)[level] for level in levels])
-    return Factor(expression, Labels(levels, found.precision), 0, rows / rows.sum())
+    rows = np.array([(found.weights if repeated else found.rows).get(level, 0) for level in levels])
+    labels, reference = Labels(levels, found.precision), 0
+    if "reference" in expression.options:
+        reference = labels.find(expression.options["reference"], expression.text)
+    return Factor(expression, labels, reference, rows / rows.sum())
 
 
 def _set_references(
-    variables: dict[str, Variable], reference: dict[Any, Any], formula: Formula
+    variables: dict[str, Variable], levels: dict[str, Levels], reference: Any, formula: Formula
 ) -> None:
     factors = {key: each for key, each in variables.items() if isinstance(each, Factor)}
-    for name, level in reference.items():
+
+    def choose(key: str, level: Any, name: str) -> None:
+        factor, sizes = factors[key], levels[key].exposures
+        if (
+            isinstance(level, str)
+            and level == "largest"
+            and (not name or level not in factor.levels)
+        ):
+            level = max(factor.levels, key=lambda each: (each != MISSING, sizes.get(each, 0)))
+        variables[key] = replace(factor, reference=factor.labels.find(level, name))
+
+    if reference == "largest":
+        for key, factor in factors.items():
+            if factor.expression.op != "is.na" and "reference" not in factor.expression.options:
+                choose(key, reference, "")
+        return
+    for name, level in (reference or {}).items():
         if not (formula.is_written and isinstance(name, str)):
             name = formula.header.names[find_column(name, *formula.header, "reference")]
         named = {key: f for key, f in factors.items() if name in (f.column, f.expression.text)}
@@ -195,8 +259,8 @@ def _set_references(
                 f"reference names {name!r}, which is not a factor. To make it one, give it a "
                 "categorical dtype."
             )
-        for key, factor in named.items():
-            variables[key] = replace(factor, reference=factor.labels.find(level, name))
+        for key in named:
+            choose(key, level, name)
 
 
 class _Coder:
@@ -237,7 +301,8 @@ class _Coder:
         return FactorTerm(variables, in_full, variables[0].expression.identity in self._interacting)
 
     def _smooth(self, call: Expression, by: Expression | None = None) -> Term:
-        basis = Number(replace(self._variables[call.identity].expression, text=call.text))
+        basis = self._variables[call.identity]
+        basis = replace(basis, expression=replace(basis.expression, text=call.text))
         if by is None:
             return SmoothTerm([basis], [False])
         if not isinstance(factor := self._variables[by.identity], Factor):

@@ -40,7 +40,8 @@ class Offsets(NamedTuple):
             raise ValueError(absent_column("offset", absent[0]))
 
         def total(part: Sequence[Expression]) -> Array:
-            return sum((numbers(each, table) for each in part), np.zeros(table.n_rows))
+            values = sum((numbers(each, table) for each in part), np.zeros(table.n_rows))
+            return np.where(chunk.incomplete, 0.0, values) if chunk.lost else values
 
         vectors, columns = dict(chunk.vectors), dict(chunk.columns)
         if self.mean:

@@ -10,6 +10,7 @@ import pandas as pd
 from .._backends.design import Groups
 from .._data.labels import Labels
 from .._data.scan import Chunk
+from .._data.series import MISSING
 from .._records import cached_property, record
 from .._typing import Indices
 from .expressions import Expression, labelled
@@ -30,11 +31,11 @@ class Grouping:
         """Find the groups of the rows that are kept."""
         factors = []
         for expression in expressions:
-            column = labelled(expression, chunk.table, None)
+            column = labelled(expression, chunk.table, chunk.kept)
             present = np.flatnonzero(np.bincount(chunk.of_kept(column.codes)))
             levels = [column.levels[code] for code in present]
             if column.kind != "category":
-                levels.sort(key=lambda level: (isinstance(level, str), level))
+                levels.sort(key=lambda level: (level == MISSING, isinstance(level, str), level))
             factors.append(Factor(expression, Labels(levels, column.precision)))
         grouping = Grouping(tuple(factors), np.empty(0, np.int64))
         if math.prod(len(each.levels) for each in factors) >= 2**63:

@@ -12,6 +12,9 @@ from .._backends.rows import add
 from .._data.columns import Labelled, Table, read_table, with_more_columns
 from .._data.frames import as_columns, header_of, named_columns
 from .._data.headers import Header, check_header, find_column
+from .._data.missing import Missing
+from .._data.scan import LABEL_ROLES
+from .._data.series import MISSING
 from .._records import cached_property, record
 from .._typing import Array, Data, Indices, Mask
 from .._warnings import listing
@@ -51,6 +54,7 @@ class Schema:
     handle_unknown: str
     single: list[str]
     """The columns that came in single precision."""
+    handle_missing: str = "error"
 
     def __post_init__(self) -> None:
         """Give each term its slots: first those with numeric columns, and then those with codes."""
@@ -162,6 +166,32 @@ class Schema:
         """The columns of X that some term reads as a number, and not as a label."""
         return {n for v in self.variables if isinstance(v, Number) for n in v.expression.columns}
 
+    @cached_property
+    def gapped(self) -> set[str]:
+        """The numbers that had gaps in the fit, and so have indicators."""
+        return {
+            name
+            for f in self.factors
+            if f.expression.op == "is.na"
+            for name in f.expression.columns
+        }
+
+    @cached_property
+    def gap_slots(self) -> list[int]:
+        """The slots of the coefficients for missing values."""
+        slots = []
+        for term in self.every_term if self.handle_missing == "indicate" else ():
+            pairs = zip(term.slots, term.coefficient_identities(), strict=True)
+            gaps = {f"{each.expression.identity}[{MISSING}]" for each in term.factors}
+            slots += [slot for slot, pieces in pairs if term.is_for_gaps or pieces & gaps]
+        return slots
+
+    def missing(self, exposed: bool = False, labelled: bool = False) -> Missing:
+        """Say which gaps matter in rows that may need their offsets, and their clusters too."""
+        required = self.offsets.sources if exposed else []
+        required += [self.roles[role] for role in LABEL_ROLES if labelled and role in self.roles]
+        return Missing(self.handle_missing, self.predictors, required)
+
     def predictor(self, key: Any, purpose: str) -> str:
         """Return the predictor that the user names, or gives the position of."""
         name = self.header.names[find_column(key, *self.header, purpose)]
@@ -180,7 +210,11 @@ class Schema:
 
     def has_slope(self, column: str) -> bool:
         """Tell whether the terms change without a jump as a numeric column does."""
-        using = (each for each in self.variables if column in each.expression.columns)
+        using = [
+            v
+            for v in self.variables
+            if column in v.expression.columns and v.expression.op != "is.na"
+        ]
         return not any(isinstance(each, Factor) or each.expression.has_step for each in using)
 
     def averaged(self) -> list[slice]:
@@ -266,10 +300,17 @@ class Schema:
                     own.mixture
                     @ sparse.eye_array(own.mixture.shape[1], self.layout.n_slots, k=term.start)
                 )
+        if table.gaps:
+            fills = {t.sources[0]: t.numbers[0].fill for t in self.numeric_terms[: len(plain)]}
+            table = table.filled(
+                {k: v[0] for k, v in fills.items() if k in table.gaps and v is not None}
+            )
         return Design(
             self.layout,
             table.n_rows,
-            with_more_columns(table.numeric([table.positions[name] for name in plain]), columns),
+            with_more_columns(
+                table.numeric([table.positions[name] for name in plain], self.by_name), columns
+            ),
             tuple(codes for codes, _ in blocks),
             scales={k: scale for k, (_, scale) in enumerate(blocks) if scale is not None},
             mixture=sparse.csr_array(reduce(add, mixtures)) if mixtures else None,
@@ -282,6 +323,8 @@ class Schema:
         design = self.design(values)
         for factor in self.factors:
             values.check_levels(factor, self.handle_unknown)
+        for name in sorted((table.gaps or {}).keys() & self.quantities - self.gapped):
+            values.check_gaps(name, self.handle_unknown)
         for term, groups in zip(self.random, design.groups, strict=True):
             term.check_groups(values, groups.codes, trusts_text=self.handle_unknown == "average")
         return design
@@ -325,6 +368,7 @@ class Schema:
             "offsets": [list(map(to_plain, part)) for part in self.offsets],
             "handle_unknown": self.handle_unknown,
             "single": self.single,
+            "handle_missing": self.handle_missing,
         }
 
     @staticmethod

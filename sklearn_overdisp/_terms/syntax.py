@@ -27,15 +27,27 @@ class Node:
 
 _TOKEN = re.compile(
     r"""\s* (?: (?P<number> (?: \d+ \.? \d* | \. \d+ ) (?: [eE] [-+]? \d+ )? (?! [\w.] ) )
-    | (?P<name> [\w.]+ | ` [^`]+ ` ) | (?P<text> "[^"]*" | '[^']*' )
-    | (?P<op> \*\* | [<>=!]= | \|\| | [-+*/:^~|&<>=(),\[\]!] ) | (?P<other> \S ) )""",
+    | (?P<name> [\w.]+ (?: :: [\w.]+ )? | ` [^`]+ ` ) | (?P<text> "[^"]*" | '[^']*' )
+    | (?P<op> \*\* | %in% | [<>=!]= | \|\| | [-+*/:^~|&<>=(),\[\]!] ) | (?P<other> \S ) )""",
     re.VERBOSE,
 )
 # How tightly each operator binds. In front of an operand, minus binds between ":" and "^".
-BINDING = {"~": 1, "|": 2, "&": 3, "+": 6, "-": 6, "*": 7, "/": 7, ":": 8, "^": 10}
+BINDING = {
+    "~": 1,
+    "|": 2,
+    "||": 2,
+    "&": 3,
+    "+": 6,
+    "-": 6,
+    "*": 7,
+    "/": 7,
+    "%in%": 8,
+    ":": 9,
+    "^": 11,
+}
 COMPARISONS = "<", "<=", ">", ">=", "==", "!="
 BINDING |= dict.fromkeys(COMPARISONS, 5)
-PREFIX_BINDING = {"!": 4, "+": 9, "-": 9}
+PREFIX_BINDING = {"!": 4, "+": 10, "-": 10}
 
 
 def syntax_error(text: str, position: int, problem: str) -> ValueError:
@@ -69,8 +81,6 @@ class _Parser:
         problem = f"expected {expected}, but found {'the end' if kind == 'end' else repr(value)}."
         if kind in ("name", "other") and self.at and self.tokens[self.at - 1][0] == "name":
             problem += " Put a name that has spaces or symbols between backticks."
-        if value == "||":
-            problem += " For uncorrelated effects, write (1 | g) + (0 + x | g)."
         return syntax_error(self.text, start, problem)
 
     def accept(self, op: str) -> bool:

@@ -117,6 +117,11 @@ class Term(ABC):
         """Those that are quantities."""
         return [each for each in self.variables if isinstance(each, Number)]
 
+    @property
+    def is_for_gaps(self) -> bool:
+        """Whether it holds an indicator of missing values."""
+        return any(each.expression.op == "is.na" for each in self.variables)
+
     def is_proportional_to(self, column: str) -> bool:
         """Tell whether a column as it stands is one of the numbers that it multiplies."""
         return any(

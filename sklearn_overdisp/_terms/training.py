@@ -16,7 +16,7 @@ from .._data.weights import WeightClues, read_weights, refuse_twice
 from .._families.response import Counts
 from .._records import cached_property, record
 from .formula import Formula
-from .learning import learn_schema
+from .learning import Settings, learn_schema
 from .schema import Schema
 
 
@@ -85,6 +85,8 @@ class Training:
     ranges: dict[str, tuple[float, float]]
     """The least and the greatest value of each numeric predictor."""
     has_events: bool
+    left_out: tuple[int, dict[str, int]]
+    """The number of incomplete rows, in all and by column."""
     head: Chunk
     """The rows as they were given, if they are in memory."""
 
@@ -104,13 +106,7 @@ def observations(rows: Rows, weight_kind: str) -> float:
     return rows.totals.weight if weight_kind == "frequency" else rows.totals.n_rows
 
 
-def prepare(
-    source: Source,
-    formula: Formula,
-    weight_kind: str,
-    reference: dict[Any, Any],
-    handle_unknown: str,
-) -> Training:
+def prepare(source: Source, formula: Formula, weight_kind: str, settings: Settings) -> Training:
     """Check the data, settle how to read it, learn the terms, and cut the rows into blocks."""
     head = source.head
     scan: Any = source.sum(Scan.of) or Scan(Faults(0))
@@ -125,9 +121,7 @@ def prepare(
     weight_kind, doubt = read_weights(
         weight_kind, scan.clues, "exposure" in given or "offset" in given
     )
-    schema = learn_schema(
-        formula, source, scan, weight_kind == "frequency", reference, handle_unknown
-    )
+    schema = learn_schema(formula, source, scan, weight_kind == "frequency", settings)
     clusters = []
     for role, labels in zip(CLUSTER_ROLES, scan.clusters, strict=False):
         if len(labels) == 1:
@@ -140,6 +134,17 @@ def prepare(
     predictors = set(schema.predictors)
     limits = zip(head.table.names, scan.ranges.low.tolist(), scan.ranges.high.tolist(), strict=True)
     ranges = {name: (low, high) for name, low, high in limits if name in predictors and low <= high}
+    left_out = scan.n_incomplete, dict(scan.lost or {})
     return Training(
-        rows, schema, weight_kind, given, whole, scan.clues, doubt, ranges, scan.y.high > 0, head
+        rows,
+        schema,
+        weight_kind,
+        given,
+        whole,
+        scan.clues,
+        doubt,
+        ranges,
+        scan.y.high > 0,
+        left_out,
+        head,
     )

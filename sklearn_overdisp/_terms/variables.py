@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from .._data.columns import Table
 from .._data.labels import Labels, nearest_level
 from .._data.series import Coded
@@ -20,6 +22,8 @@ class Number:
     """A quantity: one column, or the several of a basis such as a spline."""
 
     expression: Expression
+    fill: Array | None = None
+    """Each column's mean, which stands in where a value is missing."""
 
     @property
     def suffixes(self) -> list[str]:
@@ -29,7 +33,7 @@ class Number:
 
     def plain(self) -> Any:
         """Return the saved form."""
-        return {"number": to_plain(self.expression)}
+        return {"number": to_plain(self.expression), "fill": self.fill}
 
 
 @record
@@ -71,7 +75,7 @@ Variable = Number | Factor
 def variable_from_plain(plain: dict[str, Any]) -> Any:
     """Rebuild a variable from its saved form."""
     if "number" in plain:
-        return Number(from_plain(plain["number"]))
+        return Number(from_plain(plain["number"]), plain.get("fill"))
     labels = Labels(plain["levels"], plain["precision"])
     return Factor(from_plain(plain["factor"]), labels, plain["reference"], plain["shares"])
 
@@ -85,6 +89,8 @@ def spans(large: Variable, small: Variable) -> bool:
         return inner.columns == (large.column,)
     argument = outer.args[0] if outer.op in TRANSFORMS else outer
     if argument.identity != (inner.args[0] if inner.op in TRANSFORMS else inner).identity:
+        return False
+    if outer.op in ("clip", "cut"):
         return False
     if inner.op == "poly" == outer.op:
         return bool(outer.options.get("degree", 1) >= inner.options.get("degree", 1))
@@ -105,7 +111,11 @@ class Values:
         key = number.expression.identity
         if key not in self._numbers:
             values = checked(number.expression, self.table, self.needed)
-            self._numbers[key] = values[:, None] if values.ndim == 1 else values
+            values = values[:, None] if values.ndim == 1 else values
+            gap = self.table.gap_in(number.expression.columns)
+            self._numbers[key] = (
+                values if gap is None else np.where(gap[:, None], np.asarray(number.fill), values)
+            )
         return self._numbers[key]
 
     def labels(self, factor: Factor) -> tuple[Coded, Indices]:
@@ -129,6 +139,21 @@ class Values:
         """Return the levels of those rows, and raise if one only looks like a known level."""
         column, name = self.labels(factor)[0], factor.expression.text
         return factor.labels.unseen(column, self.is_unseen(factor), name, trusts_text)
+
+    def check_gaps(self, name: str, handle_unknown: str) -> None:
+        """Do as `check_levels` does, for gaps in a number that had none in the fit."""
+        gap = self.table.gap_in([name])
+        if gap is None or not (gap if self.needed is None else gap & self.needed).any():
+            return
+        start = f"Column {name!r} has missing values, and had none in fit."
+        if handle_unknown == "error":
+            raise ValueError(f"{start} Fill them in, or set handle_unknown to 'warn' or 'average'.")
+        if handle_unknown == "warn":
+            warn(
+                f"{start} They get the column's average effect. Set handle_unknown to 'average' to "
+                "accept that quietly, or to 'error' to refuse them.",
+                DataWarning,
+            )
 
     def check_levels(self, factor: Factor, handle_unknown: str) -> None:
         """Raise or warn, as ``handle_unknown`` says, for levels that the fit did not see."""
