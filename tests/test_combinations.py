@@ -53,7 +53,7 @@ FAMILIES = {
 TERMS = {
     "columns": None,
     "interaction": "f * x",
-    "basis": "f + poly(x, 2) + ns(log(z), 2) + C(k)",
+    "basis": "f + poly(clip(x), 2) + ns(log(z), 2) + factor(k)",
     "smooth": "f + s(x, k=5)",
     "groups": "f + x + (1 | g)",
     "crossed": "f + x + (1 | g) + (1 | k)",
@@ -66,6 +66,7 @@ CHOICES = {
     "route": ["column", "keyword", "offset", "formula", "rates"],
     "container": ["pandas", "polars", "arrow", "array", "dask"],
     "wrapper": ["none", "pipeline", "exposure", "grid", "search"],
+    "missing": ["error", "drop", "indicate"],
     "cov_type": ["model", "asymptotic", "HC1", "cluster"],
 }
 LATENT = ("smooth", "groups", "crossed", "slopes")
@@ -79,6 +80,7 @@ class Case(NamedTuple):
     route: str
     container: str
     wrapper: str
+    missing: str
     cov_type: str
 
     def __str__(self):
@@ -143,6 +145,14 @@ def rows():
     return d.assign(y=y * (rng.random(n) > 0.2))
 
 
+def with_gaps(case):
+    """The first rows stay whole, since they are predicted."""
+    d = rows()
+    if case.missing == "error":
+        return d
+    return d.assign(x=d["x"].mask((d.index % 9 == 0) & (d.index > 9)), f=d["f"].mask(d.index > 147))
+
+
 class Study:
     """One case, written out as a user would write it."""
 
@@ -160,7 +170,10 @@ class Study:
         return re.sub(r"\b[xfzgke]\b(?!=)", lambda m: f"x{self.columns.index(m[0])}", text)
 
     def _regressor(self, reference):
-        case, settings = self.case, {"cov_type": self.case.cov_type}
+        case, settings = (
+            self.case,
+            {"cov_type": self.case.cov_type, "handle_missing": self.case.missing},
+        )
         if formula := TERMS[case.terms]:
             offset = " + offset(log(e))" * (case.route == "formula")
             zero = " | 1" + offset * (case.family == "hurdle") if case.family in TWO_PART else ""
@@ -200,7 +213,7 @@ class Study:
             return dd.from_pandas(X, 2) if lazy else X
         if container == "array":
             return X.to_numpy(object)
-        columns = {name: X[name].tolist() for name in X}
+        columns = {name: [None if pd.isna(v) else v for v in X[name]] for name in X}
         return {"pandas": X, "polars": pl.DataFrame(columns), "arrow": pa.table(columns)}[container]
 
     @property
@@ -387,7 +400,7 @@ def test_features_meet(case):
             case = refused[1]
         assert np.isfinite(Study(case, rows()).fit().call("predict", rows())).all()
         return
-    study = Study(case, rows()).fit()
+    study = Study(case, with_gaps(case)).fit()
     found = results(study, new_rows(study.d))
     check_another_spelling(study, found)
     check_predictions_agree(study, found)

@@ -118,7 +118,7 @@ def test_a_role_can_be_a_term_and_have_a_reference(visits):
         ("y ~ dose + agee", "character 12: 'agee' is not a column of X; the nearest is 'age'"),
         ("yy ~ dose", "nearest is 'y'"),
         ("y ~ lgo(age)", "'lgo' is not a function .* nearest is 'log'"),
-        ("y ~ factor(age)", "nearest is 'C'"),
+        ("y ~ ln(age)", "nearest is 'log'"),
         ("y ~ I(__import__('os'))", "'__import__' is not a function"),
         ("y ~ np.load('f')", "'np.load' is not a function"),
         ("y ~ age.real", "'age.real' is not a column"),
@@ -261,7 +261,7 @@ def test_a_main_effect_under_an_interaction_is_not_stated_as_the_effect(visits, 
     page = analysis.to_html(tmp_path / "report.html").read_text("utf-8")
     assert "Where site is" not in page
     assert "ns(age, df=3)[1]" not in page
-    for phrase in ("The effect of site depends on dose", "adjusted curve in age", "autocorrelat"):
+    for phrase in ("the effect of site differs with dose", "adjusted curve in age", "autocorrelat"):
         assert phrase in page
     axes = plots.effect_curves(analysis, "dose", [0, 1], by="site", ratio=True)
     assert axes.get_yscale() == "log"
@@ -311,7 +311,7 @@ def test_report_behind_a_renaming_step_and_of_a_step_change(visits, tmp_path):
     model = NegBinRegressor(formula="standardscaler__age * remainder__urban")
     model = make_pipeline(steps.set_output(transform="pandas"), model).fit(X, y)
     page = analyze(model, X, y).to_html(tmp_path / "a.html", figures=False).read_text("utf-8")
-    assert "The effect of urban depends on age" in page
+    assert "the effect of urban differs with age" in page
     model = ExposureRegressor(
         NegBinRegressor(formula="y ~ age + I(age >= 50)"), exposure="years"
     ).fit(visits)

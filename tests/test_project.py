@@ -63,6 +63,7 @@ def run(example, *arguments, folder):
         ("interrupted_time_series.py", "HAC errors"),
         ("claim_frequency.py", "Boosting: Gini"),
         ("trial.py", "least-squares means"),
+        ("forecast.py", "80% band"),
         ("mixed_model.py", "240 of clinic:patient"),
         ("dask_parquet.py", "pass 3 over"),
     ],
