@@ -111,7 +111,7 @@ class _Expander:
         node = respelt(node, self._checker.error)
         if node.op == "(" and node.args[0].op in ("|", "||"):
             self._random_term(node, *node.args[0].args)
-        elif (node.op, node.value) == ("call", "s"):
+        elif node.op == "call" and node.value in ("s", "te", "ti"):
             self._smooth(node)
         elif (node.op, node.value) == ("call", "offset"):
             self._offset(node)
@@ -127,8 +127,10 @@ class _Expander:
             self._result.offsets.append(offset)
 
     def _smooth(self, node: Node) -> None:
-        if len(node.args) > 1 and node.args[1].op == "name":
-            problem = "a smooth has one column. For one in each level, use by=."
+        if node.value == "s" and len(node.args) > 1 and node.args[1].op != "number":
+            problem = (
+                "s() has one column. For a surface write te(x, z), and for each level use by=."
+            )
             raise self._checker.error(node, problem)
         keywords = dict(node.keywords)
         by = [self._checker.expression(keywords.pop("by"))] if "by" in keywords else []

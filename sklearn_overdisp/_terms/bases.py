@@ -4,22 +4,21 @@ Each has a ``learn``, which takes the column, how often each row is repeated, an
 arguments, and returns plain values. Its ``apply`` takes a column and those values.
 """
 
-from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy.interpolate import BSpline, CubicSpline
+from scipy.interpolate import BSpline
 
 from .._data.scan import MAX_COEFFICIENTS
 from .._data.series import Coded
 from .._typing import Array
 
 Learnt = dict[str, Any]
-_MOST_KNOTS = 200
 
 
-def _whole(name: str, value: Any, least: int) -> int:
+def whole_number(name: str, value: Any, least: int) -> int:
+    """Return an argument that counts coefficients, or raise."""
     if isinstance(value, list) or not least <= value <= MAX_COEFFICIENTS or value % 1:
         raise ValueError(
             f"{name} must be a whole number from {least} to {MAX_COEFFICIENTS:,}, which is the "
@@ -28,7 +27,15 @@ def _whole(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
-def _mean(x: Array, repeats: Array | None) -> float:
+def check_period(period: Any) -> float:
+    """Return a period, or raise."""
+    if isinstance(period, list) or not 0 < period < np.inf:
+        raise ValueError(f"period must be a positive number, not {period}.")
+    return float(period)
+
+
+def mean(x: Array, repeats: Array | None) -> float:
+    """Return the mean of the repeated rows."""
     return float(np.average(x, weights=repeats))
 
 
@@ -46,11 +53,12 @@ def _quantiles(x: Array, repeats: Array | None, chances: Array) -> Array:
     return np.asarray(below + (above - below) * (ranks % 1))
 
 
-def _learn_center(x: Array, repeats: Array | None) -> Learnt:
-    return _learn_scale(x, repeats, scale=False)
+def learn_center(x: Array, repeats: Array | None) -> Learnt:
+    """Find the mean."""
+    return learn_scale(x, repeats, scale=False)
 
 
-def _learn_scale(
+def learn_scale(
     x: Array, repeats: Array | None, center: float = True, scale: float = True
 ) -> Learnt:
     """Find the mean and the standard deviation of a column, or of each column of a basis."""
@@ -66,13 +74,15 @@ def _learn_scale(
     return {"centre": centre, "scale": spread}
 
 
-def _standardise(x: Array, centre: Any, scale: Any) -> Array:
+def standardise(x: Array, centre: Any, scale: Any) -> Array:
+    """Centre and scale."""
     return np.asarray((x - centre) / scale)
 
 
-def _learn_clip(
+def learn_clip(
     x: Array, repeats: Array | None, low: float | None = None, high: float | None = None
 ) -> Learnt:
+    """Find the bounds, which by default are the training range."""
     if isinstance(low, list) or isinstance(high, list):
         raise ValueError("low and high are one number each.")
     limits = {"low": x.min() if low is None else low, "high": x.max() if high is None else high}
@@ -81,11 +91,12 @@ def _learn_clip(
     return limits
 
 
-def _clip(x: Array, low: float, high: float) -> Array:
+def clip(x: Array, low: float, high: float) -> Array:
+    """Hold values within bounds."""
     return np.clip(x, low, high)
 
 
-def _learn_cut(
+def learn_cut(
     x: Array,
     repeats: Array | None,
     breaks: Any,
@@ -97,7 +108,7 @@ def _learn_cut(
     if isinstance(breaks, list):
         edges = np.sort(breaks)
     else:
-        edges = np.linspace(x.min(), x.max(), _whole("breaks", breaks, 2) + 1)
+        edges = np.linspace(x.min(), x.max(), whole_number("breaks", breaks, 2) + 1)
         edges[[0, -1]] += np.ptp(x) / 1_000 * np.array([-1, 1])
     if len(edges) < 2 or not (np.diff(edges) > 0).all():
         raise ValueError("it needs at least two breaks, and all of them different.")
@@ -115,16 +126,17 @@ def _learn_cut(
     return {"edges": edges, "labels": labels, "closed": bool(include_lowest), "right": bool(right)}
 
 
-def _cut(x: Array, edges: Array, labels: list[Any], closed: bool, right: bool) -> Any:
+def cut(x: Array, edges: Array, labels: list[Any], closed: bool, right: bool) -> Any:
+    """Return each value's band."""
     codes = np.searchsorted(edges, x, "left" if right else "right") - 1
     if closed:
         codes[x == edges[0]], codes[x == edges[-1]] = 0, len(labels) - 1
     return Coded(np.where(codes < len(labels), codes, -1), labels, "category")
 
 
-def _learn_poly(x: Array, repeats: Array | None, degree: float = 1, raw: float = False) -> Learnt:
+def learn_poly(x: Array, repeats: Array | None, degree: float = 1, raw: float = False) -> Learnt:
     """Find the three-term recurrence of the polynomials that are orthonormal over the rows."""
-    degree = _whole("degree", degree, 1)
+    degree = whole_number("degree", degree, 1)
     if raw:
         return {"centres": np.zeros(degree), "norms": None}
     if len(np.unique(x)) <= degree:
@@ -142,7 +154,8 @@ def _learn_poly(x: Array, repeats: Array | None, degree: float = 1, raw: float =
     return {"centres": np.array(centres), "norms": np.array(norms)}
 
 
-def _poly(x: Array, centres: Array, norms: Array | None) -> Array:
+def poly(x: Array, centres: Array, norms: Array | None) -> Array:
+    """Evaluate the polynomials by their recurrence."""
     if norms is None:
         return np.vander(x, len(centres) + 1, increasing=True)[:, 1:]
     columns = [np.zeros(len(x)), np.full(len(x), 1 / norms[0])]
@@ -177,7 +190,7 @@ def _knots(
     return np.concatenate([np.full(order, low), inner, np.full(order, high)])
 
 
-def _learn_bs(
+def learn_bs(
     x: Array,
     repeats: Array | None,
     df: float | None = None,
@@ -185,17 +198,19 @@ def _learn_bs(
     degree: float = 3,
     Boundary_knots: Any = None,
 ) -> Learnt:
-    degree = _whole("degree", degree, 1)
-    n_inner = 0 if df is None else _whole("df", df, degree) - degree
+    """Find the knots of B-splines."""
+    degree = whole_number("degree", degree, 1)
+    n_inner = 0 if df is None else whole_number("df", df, degree) - degree
     sequence = _knots(x, repeats, n_inner, knots, Boundary_knots, degree + 1)
     return {"knots": sequence, "degree": degree, "coef": np.eye(len(sequence) - degree - 1)[:, 1:]}
 
 
-def _bs(x: Array, knots: Array, degree: int, coef: Array) -> Array:
+def bs(x: Array, knots: Array, degree: int, coef: Array) -> Array:
+    """Evaluate B-splines."""
     return np.asarray(BSpline(knots, coef, degree)(x))
 
 
-def _learn_ns(
+def learn_ns(
     x: Array,
     repeats: Array | None,
     df: float | None = None,
@@ -203,14 +218,14 @@ def _learn_ns(
     Boundary_knots: Any = None,
 ) -> Learnt:
     """Find the cubic splines whose second derivative is 0 at both boundary knots."""
-    n_inner = 0 if df is None else _whole("df", df, 1) - 1
+    n_inner = 0 if df is None else whole_number("df", df, 1) - 1
     sequence = _knots(x, repeats, n_inner, knots, Boundary_knots, 4)
     every = np.eye(len(sequence) - 4)[:, 1:]
     bends = BSpline(sequence, every, 3)(sequence[[0, -1]], nu=2)
     return {"knots": sequence, "coef": every @ np.linalg.qr(bends.T, mode="complete")[0][:, 2:]}
 
 
-def _with_straight_ends(spline: Any, x: Array, knots: Array) -> Array:
+def with_straight_ends(spline: Any, x: Array, knots: Array) -> Array:
     """Evaluate splines, which go on as lines beyond their boundary knots."""
     inside = np.clip(x, knots[0], knots[-1])
     result, beyond = spline(inside), np.flatnonzero(inside != x)
@@ -218,115 +233,19 @@ def _with_straight_ends(spline: Any, x: Array, knots: Array) -> Array:
     return np.asarray(result)
 
 
-def _ns(x: Array, knots: Array, coef: Array) -> Array:
-    return _with_straight_ends(BSpline(knots, coef, 3), x, knots)
+def ns(x: Array, knots: Array, coef: Array) -> Array:
+    """Evaluate natural splines."""
+    return with_straight_ends(BSpline(knots, coef, 3), x, knots)
 
 
-def _learn_harmonic(x: Array, repeats: Array | None, period: float, k: float = 1) -> Learnt:
-    if isinstance(period, list) or not 0 < period < np.inf:
-        raise ValueError(f"period must be a positive number, not {period}.")
-    return {"period": period, "k": _whole("k", k, 1)}
+def learn_harmonic(x: Array, repeats: Array | None, period: float, k: float = 1) -> Learnt:
+    """Check the period and the number of waves."""
+    return {"period": check_period(period), "k": whole_number("k", k, 1)}
 
 
-def _harmonic(x: Array, period: float, k: int) -> Array:
+def harmonic(x: Array, period: float, k: int) -> Array:
+    """Return each wave's sine and cosine."""
     angles = 2 * np.pi * np.outer(x % period / period, np.arange(1, k + 1))
     waves = np.stack([np.sin(angles), np.cos(angles)], axis=2).reshape(len(x), 2 * k)
     # The sine at half the period is 0 in every row, and must not be left as rounding noise.
     return np.where(np.abs(waves) < 1e-12, 0.0, waves)
-
-
-def _learn_smooth(
-    x: Array, repeats: Array | None, k: float = 10, period: float | None = None
-) -> Learnt:
-    """Find a centred cubic regression spline whose penalty, ∫f''², is a sum of squares.
-
-    The penalised columns come first, scaled so that standard normal coefficients bend the curve by
-    about 1. Unless it is cyclic, the last column is the straight line, which has no penalty.
-    """
-    if period is not None:
-        _learn_harmonic(x, repeats, period)
-        x = x % period
-    distinct = np.unique(x if period is None else np.append(x, [0, period]))
-    if not np.ptp(x):
-        raise ValueError("the column is constant, so it has no curve.")
-    knots = np.quantile(
-        distinct, np.linspace(0, 1, min(_whole("k", k, 3), len(distinct), _MOST_KNOTS + 1))
-    )
-    if len(knots) > _MOST_KNOTS:
-        raise ValueError(f"k may be at most {_MOST_KNOTS}.")
-    # Each column is 1 at one knot and 0 at the others. A cycle's last knot is its first.
-    values = np.eye(len(knots))
-    if period is not None:
-        values = np.vstack([values[:-1, :-1], values[0, :-1]])
-    unit = (knots - knots[0]) / np.ptp(knots)
-    spline = CubicSpline(unit, values, bc_type="natural" if period is None else "periodic")
-    bends, widths = spline(unit, 2), np.diff(unit)
-    left, right = bends[:-1].T, bends[1:].T
-    penalty = (
-        (left + right) * widths @ (left + right).T
-        + left * widths @ left.T
-        + right * widths @ right.T
-    ) / 6
-    sizes, vectors = np.linalg.eigh(penalty)
-    n_flat = 2 if period is None else 1
-    coef = vectors[:, n_flat:] / np.sqrt(sizes[n_flat:])
-    coef = coef / max(np.linalg.norm(coef, axis=0).max(initial=0.0), 1e-300) * np.sqrt(len(knots))
-    if period is None:
-        centre = _mean(x, repeats)
-        coef = np.column_stack([coef, (knots - centre) / _mean((x - centre) ** 2, repeats) ** 0.5])
-    # The mean of each column over the rows, from the powers of x within each piece.
-    piece = np.clip(np.searchsorted(knots, x, side="right") - 1, 0, len(knots) - 2)
-    within = (x - knots[piece]) / np.ptp(knots)
-    shares = 1 / len(x) if repeats is None else repeats / repeats.sum()
-    moments = [np.bincount(piece, shares * within**power, len(widths)) for power in (3, 2, 1, 0)]
-    coef -= np.einsum("pi,pij->j", moments, spline.c) @ coef
-    return {"knots": knots, "values": values @ coef, "cyclic": period is not None}
-
-
-def _smooth(x: Array, knots: Array, values: Array, cyclic: bool) -> Array:
-    if cyclic:
-        return np.asarray(CubicSpline(knots, values, bc_type="periodic")(x))
-    return _with_straight_ends(CubicSpline(knots, values, bc_type="natural"), x, knots)
-
-
-def _smooth_penalties(learnt: Learnt) -> Array:
-    """Penalise every column alike, but for the straight line."""
-    penalties = np.ones((1, learnt["values"].shape[1]))
-    penalties[0, -1] = float(learnt["cyclic"])
-    return penalties
-
-
-def _numbered(key: str) -> Callable[[Learnt], list[str]]:
-    """Give a basis's columns numbers: as many as the last axis of something that it learnt."""
-    return lambda learnt: [f"[{n + 1}]" for n in range(learnt[key].shape[-1])]
-
-
-def _as_argument(learnt: Learnt) -> list[str]:
-    return _numbered("centre")(learnt) if np.ndim(learnt["centre"]) else [""]
-
-
-def _waves(learnt: Learnt) -> list[str]:
-    return [f"[{wave}{n + 1}]" for n in range(learnt["k"]) for wave in ("sin", "cos")]
-
-
-class Transform(NamedTuple):
-    """The two halves of a function, and what its columns are."""
-
-    learn: Callable[..., Learnt]
-    apply: Callable[..., Array]
-    suffixes: Callable[[Learnt], list[str]] = lambda learnt: [""]
-    penalties: Any = None
-    """For a smooth's basis, a function that gives `Curve.penalties`."""
-
-
-TRANSFORMS = {
-    "center": Transform(_learn_center, _standardise, _as_argument),
-    "scale": Transform(_learn_scale, _standardise, _as_argument),
-    "clip": Transform(_learn_clip, _clip),
-    "cut": Transform(_learn_cut, _cut),
-    "poly": Transform(_learn_poly, _poly, _numbered("centres")),
-    "bs": Transform(_learn_bs, _bs, _numbered("coef")),
-    "ns": Transform(_learn_ns, _ns, _numbered("coef")),
-    "harmonic": Transform(_learn_harmonic, _harmonic, _waves),
-    "s": Transform(_learn_smooth, _smooth, _numbered("values"), _smooth_penalties),
-}

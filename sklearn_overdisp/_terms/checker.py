@@ -11,10 +11,10 @@ import numpy as np
 from .._data.columns import Table
 from .._data.labels import suggestion
 from .._data.scan import MAX_COEFFICIENTS
-from .bases import TRANSFORMS
 from .expressions import ARITHMETIC, FUNCTIONS, LOGIC, Expression, numbers
 from .spellings import respelt
 from .syntax import Node, parse_expression, syntax_error
+from .transforms import TRANSFORMS
 
 _CONSTANTS = dict.fromkeys(["TRUE", "True", "T"], 1.0) | dict.fromkeys(["FALSE", "False", "F"], 0.0)
 _CONSTANTS |= {"pi": np.pi, "np.pi": np.pi, "Inf": np.inf, "np.inf": np.inf}
@@ -31,7 +31,7 @@ _SPELT_ELSEWHERE = {"cr": "ns", "ln": "log", "min": "pmin", "max": "pmax", "stan
 # These give several columns, which can only be centred or scaled.
 _BASES = "poly", "bs", "ns", "harmonic"
 # These are whole terms, which not even an interaction may hold.
-_TERMS = "offset", "s"
+_TERMS = "offset", "s", "te", "ti"
 _DEEPEST = 200
 
 
@@ -98,6 +98,8 @@ class Checker:
             )
         fewest, most = _SEVERAL.get(name, (1, 1))
         args = node.args[:1] if name in TRANSFORMS else node.args
+        if name in ("te", "ti"):  # All that comes before their keywords is a margin.
+            args, most, node = node.args, len(node.args), replace(node, args=node.args[:1])
         keywords = node.keywords.keys() - ({"reference", "levels"} if name == "C" else set())
         if not fewest <= len(args) <= most or (keywords and name not in TRANSFORMS):
             number = "one column or expression" if most == 1 else f"{fewest} columns or expressions"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import field, replace
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,11 @@ from .._data.series import Coded, as_days, as_numbers
 from .._records import cached_property, record
 from .._typing import Array, Mask
 from .._warnings import counted
-from .bases import TRANSFORMS, Learnt
+from .bases import Learnt
 from .syntax import BINDING, COMPARISONS, PREFIX_BINDING
+from .transforms import TRANSFORMS
 
+_PROBE = 2_000
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*")
 FUNCTIONS: dict[str, Any] = {
     name: getattr(np, name)
@@ -126,7 +128,7 @@ class Expression:
             return replace(self, args=args)
         gap = table.gap_in(self.columns)
         present = slice(None) if gap is None else ~gap
-        values = checked(args[0], table, None)[present]
+        values = _together([checked(each, table, None) for each in args])[present]
         try:
             if not len(values):
                 raise ValueError("every value is missing.")
@@ -177,8 +179,21 @@ def evaluate(expression: Expression, table: Table) -> Any:
             return reduce(np.minimum if op == "pmin" else np.maximum, values)
         if op in FUNCTIONS:
             return FUNCTIONS[op](values[0])
-        finite = np.where(np.isinf(values[0]), np.nan, values[0])
-        return TRANSFORMS[op].apply(finite, **(expression.learnt or {}))
+        x = _together(values)
+        return _transformed(expression, np.where(np.isinf(x), np.nan, x))
+
+
+def _together(columns: list[Array]) -> Array:
+    return columns[0] if len(columns) == 1 else np.column_stack(columns)
+
+
+def _transformed(expression: Expression, x: Array) -> Any:
+    """Apply a transform. A smooth of few distinct values is evaluated at those alone."""
+    apply = partial(TRANSFORMS[expression.op].apply, **(expression.learnt or {}))
+    if expression.is_smooth and x.ndim == 1 and len(pd.unique(x[:_PROBE])) < _PROBE / 2 < len(x):
+        codes, distinct = pd.factorize(x, use_na_sentinel=False)
+        return apply(distinct).take(codes, axis=0)
+    return apply(x)
 
 
 def _is_among(column: Coded, wanted: list[Any], chosen: bool = True) -> Coded:

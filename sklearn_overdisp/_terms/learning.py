@@ -86,7 +86,8 @@ def learn_schema(
     # both its levels in place of the intercept. A formula follows R, which does so.
     dummies = {key for key in levels if levels[key].kind == "boolean" and not formula.is_written}
     dummies |= {key for key in levels if expressions[key].op == "is.na"}
-    coder = _Coder(variables, dummies, formula)
+    ordered = {key for key in levels if levels[key].is_ordered and expressions[key].op == "column"}
+    coder = _Coder(variables, dummies, ordered, formula)
     predictors = {name: coder.predictor(part) for name, part in formula.parts.items()}
     random = [
         RandomTerm(
@@ -149,7 +150,7 @@ def _learn_transforms(
     learners = {key: e for key, e in expressions.items() if e.op != "column" and e.transforms}
     if not learners:
         return expressions
-    arguments = [part.args[0] for each in learners.values() for part in each.transforms]
+    arguments = [a for each in learners.values() for part in each.transforms for a in part.args]
     stride = max(math.ceil(scan.n_kept / source.most_gathered), 1)
     frame = pd.concat(source.sum(partial(_draw, arguments, stride)))
     table = Missing("indicate", frame.columns).mark(read_table(frame))
@@ -266,9 +267,13 @@ def _set_references(
 class _Coder:
     """Chooses each term's kind, and R's contrasts for its factors."""
 
-    def __init__(self, variables: dict[str, Variable], dummies: set[str], formula: Formula) -> None:
+    def __init__(
+        self, variables: dict[str, Variable], dummies: set[str], ordered: set[str], formula: Formula
+    ) -> None:
         self._variables = variables
         self._dummies = dummies
+        self._ordered = ordered
+        self._levelled: set[str] = set()
         terms = [term for part in formula.parts.values() for term in part.products + part.smooths]
         self._interacting = {each.identity for term in terms if len(term) > 1 for each in term}
 
@@ -291,7 +296,9 @@ class _Coder:
                         in_full[k], lacks_constant = True, False
             terms.append(self._term([self._variables[key] for key in keys], in_full))
             earlier.add(frozenset(keys))
-        return Predictor(part.intercept, terms + [self._smooth(*each) for each in part.smooths])
+        return Predictor(
+            part.intercept, terms + [self._smooth(part, *each) for each in part.smooths]
+        )
 
     def _term(self, variables: list[Variable], in_full: list[bool]) -> Term:
         if len(variables) > 1:
@@ -300,14 +307,31 @@ class _Coder:
             return NumericTerm(variables, in_full)
         return FactorTerm(variables, in_full, variables[0].expression.identity in self._interacting)
 
-    def _smooth(self, call: Expression, by: Expression | None = None) -> Term:
-        basis = self._variables[call.identity]
-        basis = replace(basis, expression=replace(basis.expression, text=call.text))
+    def _smooth(self, part: Expanded, call: Expression, by: Expression | None = None) -> Term:
+        variable = self._variables[call.identity]
+        assert isinstance(variable, Number)
+        basis = replace(variable, expression=replace(variable.expression, text=call.text))
         if by is None:
             return SmoothTerm([basis], [False])
-        if not isinstance(factor := self._variables[by.identity], Factor):
-            raise ValueError(f"In {call.text}, by must be a factor. Write by=C({by.text}).")
-        return SmoothTerm([basis, factor], [False, True])
+        other = self._variables[by.identity]
+        if isinstance(other, Factor):
+            return SmoothTerm([basis, other], [False, by.identity not in self._ordered])
+        if len(other.suffixes) > 1:
+            raise ValueError(f"In {call.text}, by must be a factor or one number.")
+        # A coefficient that varies has a level too, unless another term has given it one.
+        has_level = [by.identity] in [[each.identity for each in term] for term in part.products]
+        if not (has_level or call.op == "ti" or by.identity in self._levelled):
+            self._levelled.add(by.identity)
+            basis = _uncentred(basis)
+        return SmoothTerm([basis, other], [False, False])
+
+
+def _uncentred(basis: Number) -> Number:
+    expression, learnt = basis.expression, dict(basis.expression.learnt or {}, constant=True)
+    if "penalties" in learnt:
+        learnt["penalties"] = np.pad(learnt["penalties"], ((0, 0), (0, 1)))
+    expression = replace(expression, options=expression.options | {"constant": 1.0}, learnt=learnt)
+    return Number(expression, None if basis.fill is None else np.append(basis.fill, 1.0))
 
 
 def _size(term: Term) -> int:

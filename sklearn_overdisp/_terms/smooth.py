@@ -3,15 +3,19 @@
 import numpy as np
 
 from .._typing import Array
-from .bases import TRANSFORMS
 from .expressions import checked
 from .interaction import InteractionTerm
 from .term import Curve, Term
+from .transforms import TRANSFORMS
 from .variables import Values
 
 
 class SmoothTerm(InteractionTerm):
-    """Its first variable is the basis, and any second is the factor ``by``, with all its levels."""
+    """Its first variable is the basis, and any second is ``by``.
+
+    A number multiplies the basis. A factor has a curve for each level, or if it is ordered, for
+    each level's difference from its reference.
+    """
 
     kind = "smooth"
     is_smooth = True
@@ -33,12 +37,13 @@ class SmoothTerm(InteractionTerm):
         if not self.factors:
             return [Curve(self.label, slots[0], penalties, self)]
         return [
-            Curve(self.label + suffix, slots[level], penalties, self, level)
-            for level, suffix in enumerate(self.suffixes(1))
+            Curve(self.label + suffix, own, penalties, self, level)
+            for own, suffix, level in zip(slots, self.suffixes(1), self.kept_levels(1), strict=True)
         ]
 
-    def abscissa(self, values: Values) -> Array:
-        """Return where each row lies along the curve."""
+    def abscissas(self, values: Values) -> list[Array]:
+        """Return where each row lies along each of the curve's columns."""
         basis = self.variables[0].expression
-        x = checked(basis.args[0], values.table, values.needed)
-        return x % basis.options["period"] if "period" in basis.options else x
+        columns = [checked(each, values.table, values.needed) for each in basis.args]
+        periods = np.broadcast_to(basis.options.get("period", 0), len(columns))
+        return [x % period if period else x for x, period in zip(columns, periods, strict=True)]

@@ -61,4 +61,8 @@ def _smooth(node: Node, error: Refusal) -> Node:
         return Node("(", node.span, (Node("|", node.span, (intercept, node.args[0])),))
     if not names <= {"cr", "cc"} or ("cc" in names) != ("period" in keywords):
         raise error(basis, _BASES)
+    if len(basis.args) > 1 and "cc" in names and not (period := keywords["period"]).args:
+        none = Node("number", basis.span, value=0.0)
+        periods = tuple(period if each.value == "cc" else none for each in basis.args)
+        keywords["period"] = Node("list", period.span, periods)
     return replace(node, keywords=keywords)

@@ -10,9 +10,9 @@ from .._data.series import Coded
 from .._records import record
 from .._typing import Array, Indices, Mask
 from .._warnings import DataWarning, listing, warn
-from .bases import TRANSFORMS
 from .checker import from_plain, to_plain
 from .expressions import Expression, checked, labelled
+from .transforms import TRANSFORMS
 
 _LINES = "column", "center", "scale"
 

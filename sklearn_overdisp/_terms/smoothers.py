@@ -1,0 +1,190 @@
+"""The bases of smooths: cubic regression splines, and their tensor products.
+
+Each is rotated so that its penalties are diagonal, and scaled so that standard normal coefficients
+bend it by about 1. With ``constant``, a last column of ones makes up for the centring.
+"""
+
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.interpolate import CubicSpline
+from scipy.linalg import null_space
+
+from .._typing import Array
+from .bases import Learnt, check_period, mean, whole_number, with_straight_ends
+
+_MOST_KNOTS = 200
+_MOST_MARGINS = 3
+_BATCH_ITEMS = 1_000_000
+
+
+class _Spline(NamedTuple):
+    """The splines that are 1 at one knot and 0 at the others. A cycle's last knot is its first."""
+
+    knots: Array
+    values: Array
+    penalty: Array
+    """The matrix of ∫f''²."""
+    means: Array
+    """The mean of each over the rows."""
+
+    @staticmethod
+    def of(x: Array, repeats: Array | None, k: float, period: float | None) -> "_Spline":
+        if period is not None:
+            x = x % check_period(period)
+        if not np.ptp(x):
+            raise ValueError("the column is constant, so it has no curve.")
+        distinct = np.sort(pd.unique(x if period is None else np.append(x, [0, period])))
+        n_knots = min(whole_number("k", k, 3), len(distinct))
+        if n_knots > _MOST_KNOTS:
+            raise ValueError(f"k may be at most {_MOST_KNOTS}.")
+        knots = np.interp(
+            np.linspace(0, len(distinct) - 1, n_knots), np.arange(len(distinct)), distinct
+        )
+        values = np.eye(n_knots)
+        if period is not None:
+            values = np.vstack([values[:-1, :-1], values[0, :-1]])
+        unit = (knots - knots[0]) / np.ptp(knots)
+        spline = CubicSpline(unit, values, bc_type="natural" if period is None else "periodic")
+        # The second derivative is a line within each piece, so Simpson's rule is exact.
+        bends, widths = spline(unit, 2), np.diff(unit)
+        left, right = bends[:-1].T, bends[1:].T
+        penalty = sum(each * widths @ each.T for each in (left + right, left, right)) / 6
+        # The means come from the powers of x within each piece.
+        piece = np.clip(np.searchsorted(knots, x, side="right") - 1, 0, n_knots - 2)
+        within = (x - knots[piece]) / np.ptp(knots)
+        powers = [np.full(len(x), 1 / len(x)) if repeats is None else repeats / repeats.sum()]
+        for _ in range(3):
+            powers.insert(0, powers[0] * within)
+        moments = [np.bincount(piece, each, len(widths)) for each in powers]
+        return _Spline(
+            knots, values, np.asarray(penalty), np.einsum("pi,pij->j", moments, spline.c)
+        )
+
+
+def learn_curve(
+    x: Array,
+    repeats: Array | None,
+    k: float = 10,
+    period: float | None = None,
+    constant: float = False,
+) -> Learnt:
+    """Find a centred spline: its penalised columns and then, unless it is cyclic, a line."""
+    spline = _Spline.of(x, repeats, k, period)
+    sizes, vectors = np.linalg.eigh(spline.penalty)
+    n_flat = 2 if period is None else 1
+    coef = vectors[:, n_flat:] / np.sqrt(sizes[n_flat:])
+    coef *= np.sqrt(len(spline.knots)) / max(np.linalg.norm(coef, axis=0).max(initial=0.0), 1e-300)
+    if period is None:
+        centre = mean(x, repeats)
+        line = (spline.knots - centre) / mean((x - centre) ** 2, repeats) ** 0.5
+        coef = np.column_stack([coef, line])
+    values = spline.values @ (coef - spline.means @ coef)
+    return {
+        "knots": spline.knots,
+        "values": values,
+        "cyclic": period is not None,
+        "constant": constant,
+    }
+
+
+def _with_constant(columns: Array, constant: float, value: float = 1.0) -> Array:
+    return np.column_stack([columns, np.full(len(columns), value)]) if constant else columns
+
+
+def curve(x: Array, knots: Array, values: Array, cyclic: bool, constant: float = False) -> Array:
+    """Evaluate a curve's columns."""
+    spline = CubicSpline(knots, values, bc_type="periodic" if cyclic else "natural")
+    return _with_constant(spline(x) if cyclic else with_straight_ends(spline, x, knots), constant)
+
+
+def curve_penalties(learnt: Learnt) -> Array:
+    """Penalise every column alike, but for the straight line."""
+    penalties = np.ones((1, learnt["values"].shape[1]))
+    penalties[0, -1] = float(learnt["cyclic"])
+    return _with_constant(penalties, learnt.get("constant", False), 0.0)
+
+
+def _margin(
+    x: Array, repeats: Array | None, k: float, period: float, centred: bool
+) -> tuple[Learnt, Array]:
+    """Return one margin, rotated to make its penalty diagonal, and that diagonal.
+
+    The constant comes first, unless the margin is ``centred``.
+    """
+    spline = _Spline.of(x, repeats, k, period or None)
+    size = len(spline.penalty)
+    rest = null_space([spline.means if centred else np.ones(size)])
+    sizes, vectors = np.linalg.eigh(rest.T @ spline.penalty @ rest)
+    coef = np.sqrt(size) * rest @ vectors
+    if not period:
+        sizes[0] = 0.0  # The straight line.
+    sizes /= sizes[sizes > 0].min(initial=np.inf)
+    if not centred:
+        coef, sizes = np.column_stack([np.ones(size), coef]), np.append(0.0, sizes)
+    return {"knots": spline.knots, "values": spline.values @ coef, "cyclic": bool(period)}, sizes
+
+
+def _products(first: Array, second: Array) -> Array:
+    return (first[:, :, None] * second[:, None, :]).reshape(len(first), -1)
+
+
+def _tensor(x: Array, margins: list[Learnt]) -> Array:
+    return reduce(_products, (curve(own, **m) for own, m in zip(x.T, margins, strict=True)))
+
+
+def _learn_tensor(
+    x: Array, repeats: Array | None, k: Any, period: Any, constant: float, centred: bool
+) -> Learnt:
+    """Find a tensor product, with a penalty for each margin as in mgcv."""
+    x = x.reshape(len(x), -1)
+    n_margins = x.shape[1]
+    periods = [0] * n_margins if period is None else np.ravel(period).tolist()
+    if n_margins > _MOST_MARGINS or np.size(k) not in (1, n_margins) or len(periods) != n_margins:
+        raise ValueError(
+            f"a surface has up to {_MOST_MARGINS} columns. k is one number or one for each, and "
+            "period has one for each, such as c(0, 365), where 0 means no cycle."
+        )
+    settings = zip(x.T, np.broadcast_to(k, n_margins).tolist(), periods, strict=True)
+    found = [_margin(own, repeats, n_knots, cycle, centred) for own, n_knots, cycle in settings]
+    margins = [margin for margin, _ in found]
+    whole_number("the number of its columns", np.prod([len(sizes) for _, sizes in found]), 1)
+    grids = np.meshgrid(*(sizes for _, sizes in found), indexing="ij")
+    penalties, means = np.reshape(grids, (n_margins, -1)), np.zeros(grids[0].size)
+    if not centred:
+        shares = np.full(len(x), 1 / len(x)) if repeats is None else repeats / repeats.sum()
+        last = curve(x[:, -1], **margins[-1]) * shares[:, None]
+        rest = _tensor(x[:, :-1], margins[:-1]) if n_margins > 1 else np.ones((len(x), 1))
+        penalties, means = penalties[:, 1:], (rest.T @ last).ravel()[1:]
+    penalties = _with_constant(penalties[penalties.any(axis=1)], constant, 0.0)
+    return {"margins": margins, "means": means, "penalties": penalties, "constant": constant}
+
+
+def learn_surface(
+    x: Array, repeats: Array | None, k: Any = 5, period: Any = None, constant: float = False
+) -> Learnt:
+    """Find the basis of ``te``, which is centred as a whole."""
+    return _learn_tensor(x, repeats, k, period, constant, centred=False)
+
+
+def learn_interaction(
+    x: Array, repeats: Array | None, k: Any = 5, period: Any = None, constant: float = False
+) -> Learnt:
+    """Find the basis of ``ti``. Its margins are centred, which leaves out their main effects."""
+    return _learn_tensor(x, repeats, k, period, False, centred=True)
+
+
+def surface(
+    x: Array, margins: list[Learnt], means: Array, penalties: Array, constant: float
+) -> Array:
+    """Evaluate a tensor product's columns."""
+    x, result = x.reshape(len(x), -1), np.ones((len(x), penalties.shape[1]))
+    step = _BATCH_ITEMS // len(means) + 1
+    for start in range(0, len(x), step):
+        rows = slice(start, start + step)
+        np.subtract(
+            _tensor(x[rows], margins)[:, -len(means) :], means, out=result[rows, : len(means)]
+        )
+    return result

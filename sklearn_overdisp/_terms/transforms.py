@@ -1,0 +1,57 @@
+"""The table of a formula's functions that learn from the training rows."""
+
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._typing import Array
+from . import bases, smoothers
+from .bases import Learnt
+
+
+def _numbers(n_columns: int) -> list[str]:
+    return [f"[{n + 1}]" for n in range(n_columns)]
+
+
+def _numbered(key: str) -> Callable[[Learnt], list[str]]:
+    """Give a basis's columns numbers: as many as the last axis of something that it learnt."""
+    return lambda learnt: _numbers(learnt[key].shape[-1])
+
+
+def _as_argument(learnt: Learnt) -> list[str]:
+    return _numbered("centre")(learnt) if np.ndim(learnt["centre"]) else [""]
+
+
+def _waves(learnt: Learnt) -> list[str]:
+    return [f"[{wave}{n + 1}]" for n in range(learnt["k"]) for wave in ("sin", "cos")]
+
+
+class Transform(NamedTuple):
+    """The two halves of a function, and what its columns are."""
+
+    learn: Callable[..., Learnt]
+    apply: Callable[..., Array]
+    suffixes: Callable[[Learnt], list[str]] = lambda learnt: [""]
+    penalties: Any = None
+    """For a smooth's basis, a function that gives `Curve.penalties`."""
+
+
+def _smooth(learn: Any, apply: Any, penalties: Any) -> Transform:
+    return Transform(learn, apply, lambda learnt: _numbers(penalties(learnt).shape[1]), penalties)
+
+
+TRANSFORMS = {
+    "center": Transform(bases.learn_center, bases.standardise, _as_argument),
+    "scale": Transform(bases.learn_scale, bases.standardise, _as_argument),
+    "clip": Transform(bases.learn_clip, bases.clip),
+    "cut": Transform(bases.learn_cut, bases.cut),
+    "poly": Transform(bases.learn_poly, bases.poly, _numbered("centres")),
+    "bs": Transform(bases.learn_bs, bases.bs, _numbered("coef")),
+    "ns": Transform(bases.learn_ns, bases.ns, _numbered("coef")),
+    "harmonic": Transform(bases.learn_harmonic, bases.harmonic, _waves),
+    "s": _smooth(smoothers.learn_curve, smoothers.curve, smoothers.curve_penalties),
+    "te": _smooth(smoothers.learn_surface, smoothers.surface, itemgetter("penalties")),
+    "ti": _smooth(smoothers.learn_interaction, smoothers.surface, itemgetter("penalties")),
+}
