@@ -228,6 +228,29 @@ class Design:
             parts.append(np.dot(values, self.extra))
         return np.concatenate(parts)
 
+    def sums_by(self, codes: Indices, size: int, values: Array) -> Array:
+        """Return the sum of ``values`` times the rows within each code."""
+        parts = [sum_by(codes, size, values)[:, None], sum_by(codes, size, values, self.numeric)]
+        for k, n_levels in enumerate(self.layout.sizes):
+            cells = sum_by(
+                codes * n_levels + self.codes[k], size * n_levels, self._scaled(k, values)
+            )
+            parts.append(cells.reshape(size, n_levels))
+        return np.hstack(
+            parts + ([] if self.extra is None else [sum_by(codes, size, values, self.extra)])
+        )
+
+    def dot_by(self, codes: Indices, coefs: Array) -> Array:
+        """Return each row times the row of ``coefs`` that its code picks."""
+        result: Array = coefs[:, 0].take(codes)
+        result += (self.numeric * coefs[:, self.layout.numeric].take(codes, axis=0)).sum(axis=1)
+        starts = codes * coefs.shape[1]
+        for k, slots in enumerate(self.layout.factors):
+            result += self._scaled(k, coefs.take(starts + slots.start + self.codes[k]))
+        if self.extra is not None:
+            result += (self.extra * coefs[:, self.layout.n_slots :].take(codes, axis=0)).sum(axis=1)
+        return result
+
     def level_sums(self, values: Array) -> Array:
         """Return the sums over all rows and over each level, with zeros for numeric columns."""
         sums = np.zeros(self.layout.n_slots)
@@ -277,20 +300,27 @@ class Design:
     def quadratic(self, matrix: Array) -> Array:
         """Return ``xᵀ matrix x`` for each row x; the matrix is symmetric."""
         numeric, n = self.layout.numeric, self.layout.n_slots
-        if self.scales or self.mixture is not None:
+        if self.mixture is not None:
             whole = self.to_sparse()
             parts = (whole[rows] for rows in _stretches(self.n_rows, len(matrix)))
             return np.concatenate([part.multiply(part @ matrix).sum(axis=1) for part in parts])
         result = 2 * self.dot(matrix[0]) - matrix[0, 0]
-        for rows in _stretches(self.n_rows, self.layout.n_numeric):
+        for rows in _stretches(self.n_rows, self.layout.n_numeric) if self.layout.n_numeric else ():
             X = self.numeric[rows]
             product = X @ matrix[numeric, numeric]
-            for slots, codes in zip(self.layout.factors, self.codes, strict=True):
-                product += 2 * matrix[slots, numeric][codes[rows]]
-            result[rows] += (X * product).sum(axis=1)
-        at = [s.start + codes for s, codes in zip(self.layout.factors, self.codes, strict=True)]
-        for k, first in enumerate(at):
-            result += matrix[first, first] + 2 * sum(matrix[first, other] for other in at[:k])
+            for k, slots in enumerate(self.layout.factors):
+                own = (2 * matrix[slots, numeric]).take(self.codes[k][rows], axis=0)
+                product += own * self.scales[k][rows, None] if k in self.scales else own
+            is_dense = isinstance(X, np.ndarray)
+            result[rows] += (
+                np.einsum("ij,ij->i", X, product) if is_dense else (X * product).sum(axis=1)
+            )
+        for a, first in enumerate(self.layout.factors):
+            own = self._scaled(a, matrix.diagonal()[first].take(self.codes[a]))
+            for b, second in enumerate(self.layout.factors[:a]):
+                cells = self.codes[a] * self.layout.sizes[b] + self.codes[b]
+                own += self._scaled(b, (2 * matrix[first, second]).take(cells))
+            result += self._scaled(a, own)
         if self.extra is not None:
             weights = 2 * matrix[:, n:]
             weights[0], weights[n:] = 0.0, matrix[n:, n:]

@@ -161,6 +161,7 @@ class Levels:
     weights: dict[Any, float]
     exposures: dict[Any, float]
     precision: str | None
+    is_ordered: bool
 
     @staticmethod
     def of(column: Coded, chunk: Chunk) -> "Levels":
@@ -177,7 +178,14 @@ class Levels:
             return {column.levels[k]: float(sums[k]) for k in listed}
 
         weights = totals(chunk.vectors.get("sample_weight"))
-        return Levels(column.kind, totals(None), weights, totals(chunk.sizes), column.precision)
+        return Levels(
+            column.kind,
+            totals(None),
+            weights,
+            totals(chunk.sizes),
+            column.precision,
+            column.is_ordered,
+        )
 
     def __add__(self, other: "Levels") -> "Levels":
         if sum(map(bool, self.rows.values())) > MAX_COEFFICIENTS + 1:
@@ -194,7 +202,12 @@ class Levels:
             self.kind == "category" and not agree
         )
         return Levels(
-            "unordered" if unordered else self.kind, rows, weights, exposures, self.precision
+            "unordered" if unordered else self.kind,
+            rows,
+            weights,
+            exposures,
+            self.precision,
+            self.is_ordered,
         )
 
 

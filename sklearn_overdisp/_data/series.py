@@ -44,6 +44,7 @@ class Coded(NamedTuple):
     """'text', 'boolean', 'date', 'category', or 'unordered' for categories that have no order."""
     precision: str | None = None
     """The floating-point type that the levels came in, if they did."""
+    is_ordered: bool = False
 
     def with_gaps(self, gap: Mask | None) -> "Coded":
         """Add a last level for missing values, and put some rows in it."""
@@ -56,9 +57,15 @@ class Coded(NamedTuple):
         return self._replace(codes=codes, levels=levels)
 
 
-def _categories(codes: Indices, levels: list[Any], kind: str) -> Coded:
+def _categories(codes: Indices, levels: list[Any], kind: str, is_ordered: bool) -> Coded:
     blank = [k for k, level in enumerate(levels) if isinstance(level, str) and not level.strip()]
-    return Coded(np.where(np.isin(codes, blank), -1, codes) if blank else codes, levels, kind)
+    return Coded(
+        np.where(np.isin(codes, blank), -1, codes) if blank else codes,
+        levels,
+        kind,
+        None,
+        is_ordered,
+    )
 
 
 def _exact(numbers: Array, values: Callable[[], list[Any]]) -> Any:
@@ -81,7 +88,7 @@ def read_pandas(series: Any, label: str) -> Any:
         return series.to_numpy()
     if isinstance(dtype, pd.CategoricalDtype):
         levels = [_plain(level) for level in dtype.categories.tolist()]
-        return _categories(series.array.codes, levels, "category")
+        return _categories(series.array.codes, levels, "category", bool(dtype.ordered))
     if isinstance(dtype, pd.ArrowDtype):
         import pyarrow as pa
 
@@ -123,7 +130,7 @@ def read_arrow(column: Any, label: str, declared: bool = False) -> Any:
         indices = chunk.indices.cast(pa.int64()).fill_null(-1).to_numpy()
         codes.append(np.array([*recode, -1])[indices])
     kind = "category" if declared or column.type.ordered else "unordered"
-    return _categories(np.concatenate(codes), list(levels), kind)
+    return _categories(np.concatenate(codes), list(levels), kind, column.type.ordered)
 
 
 def _type_error(label: str) -> TypeError:
@@ -170,7 +177,9 @@ def read_narwhals(series: Any, label: str) -> Any:
         codes = numbers.fill_null(-1).to_numpy()
     if dtype == nw.String:
         return _read_objects(codes, levels, label)
-    return _categories(codes, levels, "category" if dtype == nw.Enum else "unordered")
+    return _categories(
+        codes, levels, "category" if dtype == nw.Enum else "unordered", dtype == nw.Enum
+    )
 
 
 def _plain(level: Any) -> Any:
