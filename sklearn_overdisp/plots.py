@@ -14,6 +14,7 @@ from ._figures.checks import (
 )
 from ._figures.comparison import calibration, comparison, lorenz, penalty_search, pit
 from ._figures.ratios import caterpillar, coefficient_path, effect_curves, irr_forest
+from ._figures.surface import effect_surface
 
 __all__ = [
     "autocorrelation",
@@ -22,6 +23,7 @@ __all__ = [
     "coefficient_path",
     "comparison",
     "effect_curves",
+    "effect_surface",
     "influence",
     "irr_forest",
     "lorenz",

@@ -43,6 +43,17 @@ class Analysis:
     def _inputs(self) -> Inputs:
         return Inputs(self._study)
 
+    def _numbers(self, columns: Sequence[str | int]) -> Array:
+        """Return some numeric columns in the training rows that have them all, for a figure."""
+        inputs = self._inputs
+        positions = [inputs.find(key, "columns") for key in columns]
+        if levels := [inputs.names[j] for j in positions if not inputs.is_continuous(j)]:
+            raise ValueError(
+                f"{levels[0]!r} is no number. For a factor's levels, use effect_curves."
+            )
+        values = np.column_stack([inputs.table.column(j) for j in positions]).astype(float)
+        return values[~np.isnan(values).any(axis=1)]
+
     def irr_table(
         self,
         confidence: float = 0.95,
@@ -480,6 +491,8 @@ class Analysis:
         study, inputs = self._study, self._inputs
         serial = study.fitted.cov_type == "HAC" if autocorrelation is None else autocorrelation
         varying = varying_effects(inputs, confidence)
+        bases = (curve.term.variables[0].expression for curve in study.fitted.schema.curves)
+        surfaces = list(dict.fromkeys(each.columns for each in bases if len(each.columns) == 2))
         subject = report.Subject(
             study.fitted,
             binary=bool(np.isin(study.y, (0, 1)).all()),
@@ -487,7 +500,9 @@ class Analysis:
             serial=serial,
             tied={slot: inputs.tied[j] for j in inputs.tied for slot in inputs.slots[j]},
             varying=varying,
-            figures=partial(draw_figures, self, per, varying, serial) if figures else None,
+            figures=partial(draw_figures, self, per, varying, surfaces, serial)
+            if figures
+            else None,
         )
         page = report.render(self, subject, confidence, per)
         Path(path).write_text(page, encoding="utf-8")

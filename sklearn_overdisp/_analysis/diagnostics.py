@@ -159,7 +159,9 @@ def _mixed_dispersion_test(study: Study, kind: str) -> HypothesisTest:
 
     found = simulate(study, Poisson(), etas, groups, excess)
     statistic = (found.observed - found.expected) / found.error
-    left = max(1 - (fit.integrated.group_edf + fit.integrated.edf.sum()) / study.fitted.n_obs, 0.1)
+    left = max(
+        1 - (fit.integrated.group_edf + fit.integrated.df.edf.sum()) / study.fitted.n_obs, 0.1
+    )
     return HypothesisTest(
         statistic=statistic,
         p_value=float(stats.t.sf(statistic, found.df)),

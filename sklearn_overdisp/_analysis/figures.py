@@ -46,6 +46,7 @@ def draw_figures(
     analysis: Any,
     per: Any,
     varying: list[Varying],
+    surfaces: list[tuple[str, str]],
     serial: bool,
     table: pd.DataFrame,
     ratio: str,
@@ -71,6 +72,9 @@ def draw_figures(
     for name, at in ((each.name, each.at) for each in varying if each.is_curve):
         curve = partial(plots.effect_curves, analysis, name, at=at, rate=True)
         yield _figure(curve, f"The adjusted curve in {name}, with its interval.")
+    for pair in surfaces:
+        draw = partial(plots.effect_surface, analysis, pair, rate=True)
+        yield _figure(draw, f"The adjusted surface over {pair[0]} and {pair[1]}.")
     if serial:
         caption = "Autocorrelation of the residuals. Independent rows stay mostly within the lines."
         yield _figure(partial(plots.autocorrelation, analysis), caption)
@@ -84,6 +88,6 @@ def draw_figures(
     }
     if binary:  # The others judge a distribution of counts.
         captions = {draw: captions[draw] for draw in (plots.residuals_vs_fitted, _influence)}
-    for draw, caption in captions.items():
-        yield _figure(lambda ax, draw=draw: draw(analysis, ax=ax), caption)
+    for plot, caption in captions.items():
+        yield _figure(partial(plot, analysis), caption)
     yield "</div>"

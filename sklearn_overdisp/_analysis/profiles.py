@@ -225,7 +225,7 @@ def _wald_tests(fitted: Fitted, groups: dict[str, list[list[int]]]) -> pd.DataFr
     part = fitted.specified.parts[0].label
     return noted(
         table,
-        f"Wald tests{f' of the {part}' * bool(part)}, since the smooths would change in a refit.",
+        f"Wald tests{f' of the {part}' * bool(part)}, since REML's likelihoods do not compare.",
     )
 
 
@@ -234,7 +234,7 @@ def drop1(study: Study, groups: dict[str, list[list[int]]]) -> pd.DataFrame:
     fitted, robust = study.fitted, study.fitted.cov_type != "model"
     if fitted.penalty:
         raise ValueError(fitted.penalty.refusal)
-    if fitted.smooths:
+    if fitted.is_reml:
         return _wald_tests(fitted, groups)
     if robust:
         study.count_family("drop1 under a robust covariance", "use wald_test for the count part")

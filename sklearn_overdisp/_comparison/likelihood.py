@@ -197,9 +197,10 @@ def _check_nested(small: Fitted, large: Fitted) -> None:
         raise ValueError("y was all zeros, so the models have no estimates to test.")
     if small.penalty or large.penalty:
         raise ValueError("A likelihood-ratio test needs unpenalised fits. Refit with alpha=0.")
-    if small.smooths or large.smooths:
+    if small.is_reml or large.is_reml:
         raise ValueError(
-            "Smooths are fitted by REML, so this test does not apply. Use AIC, or smooth_table()."
+            "Smooths, and quasi-Poisson's random effects, are fitted by REML, so this test does "
+            "not apply. Use wald_test, AIC, or smooth_table()."
         )
     if not _covariances(small) <= _covariances(large):
         raise ValueError(

@@ -239,10 +239,14 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         if not (mean.random or mean.smooths):
             return
         what = "Random effects" if mean.random else "Smooths"
-        if mean.random and self._family().has_free_dispersion:
+        if (
+            mean.random
+            and self._family().has_free_dispersion
+            and self.quadrature not in ("auto", 1)
+        ):
             raise ValueError(
-                "Random effects need a likelihood, and quasi-Poisson has none. NB1 has its "
-                "variance: use NegBinRegressor(variance='linear')."
+                "Quadrature needs a likelihood, and quasi-Poisson has none. NB1 has its variance: "
+                "use NegBinRegressor(variance='linear')."
             )
         if on_dask:
             raise ValueError(f"{what} cannot be fitted on Dask. Call .compute() first.")

@@ -7,10 +7,10 @@ their mode::
 
     L = loglike(mode) - |mode|² / 2 - log det(H) / 2
 
-Without smooths they are u alone, which is maximum likelihood as in glmmTMB. With smooths they take
-in all of b, with a flat prior where it has no other, which is REML as in mgcv. The *outer*
-parameters are the model's others, then the entries of each Λ, then each penalty's standard
-deviation.
+Without smooths they are u alone, which is maximum likelihood as in glmmTMB. With smooths or a free
+dispersion they take in all of b, with a flat prior where it has no other, which is REML as in mgcv.
+The *outer* parameters are the model's others, then the entries of each Λ, then each penalty's
+standard deviation.
 """
 
 import math
@@ -25,7 +25,8 @@ import numpy as np
 from scipy import sparse
 
 from .._backends.design import Design, sum_by
-from .._backends.rows import Block, MemoryRows, add, for_each
+from .._backends.rows import Block, MemoryRows, add, for_each, gather
+from .._backends.tabulated import TabulatedDesign
 from .._families.family import Derivatives
 from .._families.response import Counts
 from .._optimize.grouped import GroupedInformation, Pattern
@@ -48,6 +49,9 @@ _LONGEST_STEP = 5.0
 _LEAST_CURVATURE = 0.15
 # Blocks with fewer entries than this in all are loaded once, at the cost of a copy.
 _KEEP_LOADED = 12_000_000
+# Smooths are tabulated from this many rows, in blocks of about the second number.
+_TABULATED_FROM = 20_000
+_TABULATED_ROWS = 100_000
 
 
 class WhitenedTerm(NamedTuple):
@@ -88,6 +92,23 @@ def _whitened(rows: MemoryRows, k: int, n_groups: int) -> WhitenedTerm:
     return WhitenedTerm(
         codes.astype(np.intp), n_groups, np.asfortranarray(covariates @ whitening), whitening
     )
+
+
+def _tabulated(rows: MemoryRows, smooths: list[Indices]) -> MemoryRows:
+    """Tabulate the smooths, in blocks that are long beside their tables."""
+    if not isinstance(TabulatedDesign.of(rows.blocks[0].design.load(), smooths), TabulatedDesign):
+        return rows
+
+    def joined(numbers: Indices) -> Block:
+        block = gather([(rows.blocks[k], slice(None)) for k in numbers])
+        return replace(block, design=TabulatedDesign.of(block.design, smooths))
+
+    n_blocks = min(2 * math.ceil(rows.n_rows / _TABULATED_ROWS / 2), len(rows.blocks))
+    result = MemoryRows(
+        rows.layout, for_each(joined, np.array_split(np.arange(len(rows.blocks)), n_blocks))
+    )
+    result.totals = rows.totals
+    return result
 
 
 class InnerInformation(BorderedInformation):
@@ -149,6 +170,8 @@ class Laplace:
         if rows.n_rows * rows.layout.n_numeric < _KEEP_LOADED:
             rows = rows.map(lambda block: replace(block, design=block.design.load()), rows.layout)
             rows.totals = objective.rows.totals
+        if latent.curves and rows.n_rows > _TABULATED_FROM and not model.recipes.size:
+            rows = _tabulated(rows, [curve.slots for curve in latent.curves])
         self.rows = rows
         self.objective = replace(objective, rows=rows)
         self.spans = rows.spans
@@ -159,7 +182,7 @@ class Laplace:
         self.effects = list(map(range, edges, edges[1:]))
         """The effects of each random term."""
         slots = model.bases[0].slots
-        self.n_inner_coef = len(slots) if latent.curves else 0
+        self.n_inner_coef = len(slots) if latent.curves or model.family.has_free_dispersion else 0
         self.penalties = np.zeros((0, self.n_inner_coef))
         """The diagonal of each penalty matrix, over the mean's parameters."""
         for curve in latent.curves:
@@ -220,10 +243,14 @@ class Laplace:
         own = outer[len(outer) - len(self.penalties) :]
         return np.where(np.abs(own) < _LEAST_DEVIATION, _LEAST_DEVIATION, own)
 
+    def shares(self, mode: Mode) -> Array:
+        """Return each penalty's share of each inner coefficient's precision."""
+        ratios = mode.scale / self._deviations(mode.outer)[:, None]
+        return np.asarray(self.penalties * np.where(self.penalties, ratios, 0.0) ** 2)
+
     def scale_slopes(self, mode: Mode) -> Array:
         """Return the derivative of each coefficient's scale in each penalty's deviation."""
-        ratios = mode.scale / self._deviations(mode.outer)[:, None]
-        return np.asarray(self.penalties * np.where(self.penalties, ratios, 0.0) ** 3)
+        return np.asarray(self.shares(mode) * mode.scale / self._deviations(mode.outer)[:, None])
 
     def mean_dot(self, coef: Array) -> Array:
         """Return X times some values of the mean's parameters."""
@@ -252,16 +279,20 @@ class Laplace:
         """Return AᵀWX for the k-th predictor's columns."""
         model, p = self.model, self.pattern
         result = np.zeros((p.size, len(model.bases[k])))
-        for block, span in zip(self.rows.blocks, self.spans, strict=True) if p.size else ():
-            constant = k == model.n_linear
-            X = (
-                np.ones((block.design.n_rows, 1))
-                if constant
-                else block.design.load(model.recipes).columns(model.indices[k])
-            )
-            for e, own in enumerate(values):
-                rows = weight[span] * (own[span] if np.ndim(own) else own)
-                result[p.spans[e]] += sum_by(p.codes[e][span], p.sizes[e], rows, X)
+
+        def sums(e: int, _: int, block: Block, span: slice) -> Array:
+            rows = weight[span] * (values[e][span] if np.ndim(values[e]) else values[e])
+            if k == model.n_linear:  # A constant theta.
+                return sum_by(p.codes[e][span], p.sizes[e], rows)[:, None]
+            design = block.design.load(model.recipes)
+            return design.sums_by(p.codes[e][span], p.sizes[e], rows)[:, model.indices[k]]
+
+        for e, span in enumerate(p.spans):
+            if p.sizes[e] * len(self.spans) < self.rows.n_rows:
+                result[span] = np.sum(self.each(partial(sums, e)), axis=0)
+                continue
+            for number, block in enumerate(self.rows.blocks):  # The blocks' sums would not all fit.
+                result[span] += sums(e, number, block, self.spans[number])
         return result
 
     def information(self, mode: Mode, weight: Array) -> InnerInformation | None:
@@ -355,10 +386,17 @@ class Laplace:
         """Climb to the mode from the last, or from the mean's parameters. None if that fails."""
         mode = self._start(outer, last)
         unit = self.rows.totals.unit
+        n_reused = (
+            0  # The first steps can use the last XᵀWX, if that is dear and has hardly changed.
+        )
+        if isinstance(last, Mode) and self.n_inner_coef:
+            pairs = zip(mode.factors, last.factors, strict=True)
+            is_near = all(np.allclose(new, old, rtol=0.1, atol=0) for new, old in pairs)
+            n_reused = is_near * (1 + 2 * (self.rows.n_rows > _TABULATED_FROM))
         for number in range(_MOST_STEPS):
             if not np.isfinite(mode.value + mode.weight.sum()):
                 return None
-            if not number and isinstance(last, Mode) and not self.terms:  # XᵀWX has hardly changed.
+            if number < n_reused and isinstance(last, Mode):
                 exact, old = None, last.information
                 information = InnerInformation(
                     old.grouped, old.mode_sensitivity, old.gram, mode.scale, self.prior
@@ -378,6 +416,8 @@ class Laplace:
                 mode.information, mode.step = exact, step
                 mode.value += decrement / 2
                 return mode
+            if decrement < _MODE_TOL * unit / 100:
+                n_reused = 0
             change = self.inner_dot(mode, step)
             share = min(1.0, _LONGEST_STEP / (np.abs(change).max() + 1e-300))
             trial = line_search(
@@ -446,18 +486,27 @@ class Laplace:
         form = np.zeros((sum(model.recipes.shape),) * 2)
         form[np.ix_(model.indices[0], model.indices[0])] = inverse
 
+        # With M the modes' sensitivity, a row's x moves the predictor as x - Mᵀa does.
+        sensitivity = information.mode_sensitivity
+        pulled = np.zeros((p.size, len(form)))
+        pulled[:, model.indices[0]] = sensitivity @ inverse
+
         def work(_: int, block: Block, span: slice) -> None:
             design = block.design.load(model.recipes)
-            if not p.size:
-                total[span] += design.quadratic(form)
-                return
-            centred = self.centred_columns(mode, information.mode_sensitivity, span, design)
-            pulled = centred @ inverse
-            total[span] += np.einsum("ij,ij->i", pulled, centred)
-            for e, each in enumerate(entries):
-                each[span] -= np.einsum(
-                    "ij,ij->i", pulled, information.mode_sensitivity[p.spans[e]][p.codes[e][span]]
+            total[span] += design.quadratic(form)
+            codes = [each[span] for each in p.codes]
+            values = [own[span] if np.ndim(own) else own for own in mode.values]
+            for e, own in enumerate(p.spans):
+                direct = design.dot_by(codes[e], pulled[own])
+                left = pulled[own][:, model.indices[0]]
+                centred = (
+                    direct - values[e] * np.einsum("ij,ij->i", left, sensitivity[own])[codes[e]]
                 )
+                for f in (f for f in range(len(codes)) if f != e):
+                    right = sensitivity[p.spans[f]].take(codes[f], axis=0)
+                    centred -= values[f] * np.einsum("ij,ij->i", left.take(codes[e], axis=0), right)
+                total[span] -= values[e] * (direct + centred)
+                entries[e][span] -= centred
 
         self.each(work)
         return total, entries

@@ -32,6 +32,7 @@ from .peaks import evidence, peak_kind
 from .quadrature import FIT_NODES, Quadrature, laplace_error, sparsest_effects
 from .result import Fit, Integrated, Integration, describe
 from .separation import FAR
+from .smoothing_error import SmoothDf, smooth_df
 from .specification import Latent, Specification, WarmStart
 from .support import Support
 from .theta_limits import ceiling, follow_theta
@@ -46,6 +47,13 @@ _HIGHEST_START = 30.0
 # Quadrature corrects a log-likelihood that is off by this much, which is 1 in the AIC.
 _OFF = 0.5
 _MOST_ROUNDS = 8
+# From this many rows, smooths start from the fit of one row in so many, and no deviation below
+# this.
+_SUBSAMPLED_FROM = 60_000
+_STRIDE = 12
+_FAINT = 0.03
+# A smooth's second start, for a peak at which it bends more than the first climb would find.
+_WIGGLY = 20.0
 
 
 def _set_up(specification: Specification, rows: Rows) -> tuple[Objective, Support, Objective]:
@@ -222,10 +230,10 @@ def _search(laplace: Laplace, params: Array, control: Control) -> OuterSolution:
         if params[zero.start] < -FAR:
             del starts[1], held[1]
     climbs = []
-    few = laplace.rows.n_rows <= _FEW_ROWS and laplace.terms and len(starts) == 1
-    for (start, fixed), deviation in product(
-        zip(starts, held, strict=True), (0.5, 2.0) if few else (0.5,)
-    ):
+    first_deviations = [0.5]
+    if laplace.rows.n_rows <= (_FEW_ROWS if laplace.terms else 2 * _FEW_ROWS) and len(starts) == 1:
+        first_deviations.append(2.0 if laplace.terms else _WIGGLY)
+    for (start, fixed), deviation in product(zip(starts, held, strict=True), first_deviations):
         if (point := _first_point(laplace, start, deviation)) is not None:
             free = np.ones(len(point.gradient), bool)
             free[: laplace.n_fixed] = ~fixed[laplace.n_inner_coef :]
@@ -298,11 +306,13 @@ def _group_fields(climb: OuterSolution, inner: InnerInformation) -> dict[str, An
         if laplace.n_inner_coef
         else inner.grouped.solve(laplace.cross(mode.values, mode.weight, 0))
     )
+    # Under a free dispersion, the effects' variance is that times what the Λs state.
+    root = math.sqrt(laplace.dispersion(mode))
     return {
         "whitenings": [term.whitening for term in laplace.terms],
-        "factors": mode.factors,
-        "modes": [mode.inner[span] for span in p.spans],
-        "mode_sensitivity": [mode_sensitivity[span] for span in p.spans],
+        "factors": [root * each for each in mode.factors],
+        "modes": [mode.inner[span] / root for span in p.spans],
+        "mode_sensitivity": [mode_sensitivity[span] / root for span in p.spans],
         "covariances": [[e, f, each] for (e, f), each in inner.grouped.covariances().items()],
         "elimination": inner.grouped.elimination(),
     }
@@ -326,10 +336,40 @@ def _by_quadrature(
     return climb
 
 
+def _from_subsample(
+    laplace: Laplace, params: Array, latent: Latent, control: Control
+) -> OuterSolution | None:
+    """Climb from the fit of a subsample, since a smoothness does not depend on the rows' number."""
+    if laplace.model.n_linear > 1 or laplace.terms or laplace.rows.n_rows < _SUBSAMPLED_FROM:
+        return None
+    rough = replace(control, tol=1e-4, report=None)
+    small = Laplace(
+        replace(laplace.objective, rows=laplace.rows.thin(_STRIDE)), latent, control.repeated
+    )
+    point = _first_point(small, params, 0.5)
+    if point is None:
+        return None
+    free = np.ones(len(point.gradient), bool)
+    mode = climb_outer(small, point, free, replace(rough, max_iter=15)).point.mode
+    outer, own = mode.outer.copy(), deviations(small)
+    outer[own] = np.maximum(np.abs(outer[own]), _FAINT)  # All the rows may show what it did not.
+    if laplace.model.constant_theta:
+        outer[laplace.n_fixed - 1] = min(outer[laplace.n_fixed - 1], math.log(_HIGHEST_START))
+    if (point := outer_point(laplace, outer, mode.params)) is None:
+        return None
+    climb = _climb(laplace, point, free, control)
+    return climb if climb.status is Status.CONVERGED else None
+
+
 def _outer_information(climb: OuterSolution) -> Array:
     if not climb.laplace.terms:
         return np.empty((0, 0))
-    return exact_information(climb.laplace, climb.point, climb.free)
+    laplace, wanted = climb.laplace, climb.free.copy()
+    if (
+        laplace.n_inner_coef and laplace.rows.n_rows > _FEW_ROWS
+    ):  # Only the groups' errors are used.
+        wanted[: laplace.n_fixed] = wanted[len(wanted) - len(laplace.penalties) :] = False
+    return exact_information(laplace, climb.point, wanted)
 
 
 def _error_of(climb: OuterSolution, information: Array) -> float | None:
@@ -364,6 +404,8 @@ def fit_latent(
         )
 
     climb = _resume(laplace, earlier, control) if earlier and support.rows is rows else None
+    if climb is None and specification.latent.curves and support.sample is not None:
+        climb = _from_subsample(*start(), specification.latent, control)
     climb = climb or _search(*start(), control)
     outer, error = _outer_information(climb), np.nan
     if n_effects and n_nodes != 1 and not laplace.model.family.has_free_dispersion:
@@ -396,9 +438,12 @@ def _described(
     dropped = np.arange(kept, len(mode.params))  # A theta that the objective holds.
     theta_error = float(np.sqrt(covariance[dropped, dropped].sum())) or np.nan
     covariance = np.delete(np.delete(covariance, dropped, 0), dropped, 1)
-    edf = np.ones(len(fit.parts[0].params))
-    if laplace.n_inner_coef:
-        edf -= laplace.prior * inner.complement.inverse_diagonal()
+    df = SmoothDf(np.ones(len(fit.parts[0].params)), np.ones(len(fit.parts[0].params)), 0.0)
+    if len(laplace.penalties):
+        coef = mode.inner[laplace.pattern.size :]
+        df = smooth_df(
+            inner.complement.inverse(), laplace.shares(mode), coef, laplace.dispersion(mode)
+        )
     groups = _group_fields(climb, inner)
     smoothing = mode.outer[len(mode.outer) - len(laplace.penalties) :]
     effects = mode.inner[: laplace.pattern.size]
@@ -418,6 +463,6 @@ def _described(
         fit,
         sums=fit.sums._replace(log_rates=sum(spans, Span())),
         integrated=Integrated(
-            loglike, covariance, theta_error, edf, group_edf, groups, smoothing, integration
+            loglike, covariance, theta_error, df, group_edf, groups, smoothing, integration
         ),
     )

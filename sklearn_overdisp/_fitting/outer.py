@@ -21,6 +21,8 @@ from .starts import second_moments
 
 # Up to this many rows times parameters, the information is found wholly by differences.
 _FEW = 1_000_000
+# From this many rows, smoothness is by default found to a thirtieth of its standard error.
+_MANY_ROWS = 20_000
 # The step of those differences, in standard errors.
 _DIFFERENCE = 0.005
 # No step moves log theta or a zero part by more than about this.
@@ -257,7 +259,7 @@ def climb_outer(
     """
     tol = control.tol * min(laplace.rows.totals.unit, 1.0)
     if laplace.n_inner_coef:  # The curves hardly move with the last digits of their smoothness.
-        tol *= 100
+        tol *= 100 if laplace.rows.n_rows < _MANY_ROWS else 1e5
     spreads = _spreads(laplace)
     matrix: Array | None = approximate_information(laplace, point)
     is_exact = False

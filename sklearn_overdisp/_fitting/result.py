@@ -18,6 +18,7 @@ from .._records import record
 from .._typing import Array
 from .boundaries import Divergence, count_part_size, find_divergence
 from .estimates import Estimates
+from .smoothing_error import SmoothDf
 from .specification import Specification
 from .sums import Sums, final_sums
 from .support import PartSupport, Support, with_separation
@@ -55,8 +56,7 @@ class Integrated(NamedTuple):
     """Of the objective's parameters, and then of the entries of each random term's factor."""
     theta_error: float
     """Of log theta, where the objective holds that."""
-    edf: Array
-    """The degrees of freedom that each of the mean's parameters uses."""
+    df: SmoothDf
     group_edf: float
     groups: dict[str, Any]
     """The fields of a `GroupEffects`; none without random terms."""

@@ -128,8 +128,9 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
         n_coef -= len(fit.parts[1].params)
     n_params = n_coef if penalty else fit.rank
     if integrated is not None:
-        shrunk = float((1 - integrated.edf).sum())
+        shrunk = float((1 - integrated.df.edf).sum())
         n_params += len(integrated.covariance) - len(fit.params) - shrunk
+        n_params += integrated.df.uncertainty
         n_coef += integrated.group_edf - shrunk
     constant = estimated and not (objective.model.free_theta and not objective.model.constant_theta)
     # R's glm.nb leaves theta out of the residual degrees of freedom, and pscl does not.
@@ -155,7 +156,7 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
     between = None
     if groups and integrated:
         between = between_groups(
-            objective.rows, training.schema, fit.parts[0].slots, integrated.edf
+            objective.rows, training.schema, fit.parts[0].slots, integrated.df.edf
         )
     for_tests, small_sample = covariance, None
     if cov_type == "model" and not (is_asymptotic or penalty) and fit.status is Status.CONVERGED:

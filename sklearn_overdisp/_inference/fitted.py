@@ -111,6 +111,11 @@ class Fitted:
         return self.specified.has_free_dispersion
 
     @property
+    def is_reml(self) -> bool:
+        """Whether the coefficients were integrated out too, so that likelihoods do not compare."""
+        return bool(self.smooths) or (self.is_quasi and self.groups is not None)
+
+    @property
     def converged(self) -> bool:
         """Whether the estimates are a maximum."""
         return self.status is Status.CONVERGED

@@ -158,7 +158,8 @@ def allow_for_size(
     )
     if fit.specification.estimates_theta and sampling.df_resid > 0 and is_regular:
         matrix, theta, df = _for_theta(fit, covariance, sampling)
-    if between is not None and not fit.specification.latent.curves:  # REML has allowed for those.
+    is_reml = fit.specification.latent.curves or fit.specification.family.has_free_dispersion
+    if between is not None and not is_reml:  # REML has allowed for those.
         matrix = _for_groups(fit, matrix, between)
     if matrix is covariance.matrix and t_over_z(df) <= MATTERS:
         return covariance, None

@@ -14,48 +14,96 @@ from .._terms.smooth import SmoothTerm
 from .._terms.term import Curve
 from .._terms.training import Training
 from .._terms.variables import Values
-from .._typing import Array
+from .._typing import Array, Indices
 from .covariance import Covariance
 from .groups import GroupEffects
 
 # The residuals are summed in this many bands for each column of the basis.
 _BANDS = 3
+# A band's sum is too far from normal unless it has the information of this many events.
+_LEAST_INFORMATION = 2.0
+# A curve that takes this share of a full-sized basis is hardly penalised, whatever is left.
+_USED_UP = 0.98
 
 
-def _test(coef: Array, covariance: Array, moments: Array, rank: float) -> tuple[float, int]:
-    """Return Wood's (2013) statistic: Wald's for the fitted values, in their leading directions."""
+def _test(coef: Array, covariance: Array, moments: Array, rank: float) -> tuple[float, float]:
+    """Return Wood's (2013) statistic, Wald's for the fit's leading directions, and its rank.
+
+    A fraction of a rank weights the last two directions so that the statistic keeps the mean and
+    the variance of chi-squared. The sign between them is arbitrary, so both p-values are averaged.
+    """
     root = DenseInformation(moments).factor
     values, vectors = np.linalg.eigh(root.T @ covariance @ root)
-    kept = np.argsort(-values)[: max(math.ceil(rank - 0.05), 1)]
-    kept = kept[values[kept] > 1e-12 * values.max(initial=0.0)]
-    return float(((coef @ root @ vectors[:, kept]) ** 2 / values[kept]).sum()), len(kept)
+    kept = np.flatnonzero(values > 1e-14 * values.max(initial=0.0))[::-1]
+    z = coef @ root @ vectors[:, kept] / np.sqrt(values[kept])
+    rank = min(max(rank, 1.0), len(z))
+    whole, fraction = int(rank), rank % 1
+    statistic = float(z[:whole] @ z[:whole])
+    if not fraction:
+        return statistic, rank
+    statistic += fraction * z[whole] ** 2
+    cross = math.sqrt(2 * fraction * (1 - fraction)) * z[whole - 1] * z[whole]
+    p_value = stats.chi2.sf([statistic + cross, statistic - cross], rank).mean()
+    return float(stats.chi2.isf(p_value, rank)) if 1e-300 < p_value < 1 else statistic, rank
 
 
-def _lack_of_fit(values: Values, smooth: Curve, scores: Array, edf: float) -> float:
-    """Return the p-value of any pattern that is left in the scores, along a smooth's column."""
+def _variance_test(coef: Array, covariance: Array, edf: Array) -> tuple[float, float]:
+    """Return the test of a curve that can shrink to nothing, such as a cycle, and its df.
+
+    Such a curve is a random effect, and this is Wood's (2013b) test of those. Wald's statistic is
+    a sum of chi-squares, weighted by the eigenvalues of the curve's influence matrix. Pearson's
+    approximation matches three moments of that sum.
+    """
+    errors = np.sqrt(covariance.diagonal())
+    correlation, z = covariance / np.outer(errors, errors), coef / errors
+    shrunk = np.sqrt(np.maximum(1 - edf, 0.0))
+    weights = 1 - np.linalg.eigvalsh(shrunk[:, None] * correlation * shrunk)
+    first, second, third = ((np.maximum(weights, 1e-14) ** power).sum() for power in (1, 2, 3))
+    df = second**3 / third**2
+    wald = z @ np.linalg.solve(correlation, z)
+    return max(float(df + (wald - first) * np.sqrt(df / second)), 0.0), float(df)
+
+
+def _bands(columns: list[Array], count: int) -> Indices:
+    """Return each row's cell, of about ``count`` that cut each column at its quantiles."""
+    each = max(round(count ** (1 / len(columns))), 2)
+    cells = np.zeros(len(columns[0]), np.intp)
+    for x in columns:
+        edges = np.unique(np.quantile(x[:: len(x) // 20_000 + 1], np.arange(1, each) / each))
+        cells = cells * each + np.searchsorted(edges, x)
+    return cells
+
+
+def _lack_of_fit(values: Values, smooth: Curve, rows: Array, edf: float) -> float:
+    """Return the p-value of any pattern that is left in the scores, along a smooth's columns.
+
+    ``rows`` has each row's score, and its variance under the model.
+    """
     assert isinstance(smooth.term, SmoothTerm)
-    kept = slice(None) if values.needed is None else values.needed
-    x = smooth.term.abscissa(values)[kept]
+    at = np.ones(values.table.n_rows, bool) if values.needed is None else values.needed
+    own = np.ones(len(at), bool)
     if smooth.level is not None:
-        own = values.codes(smooth.term.factors[0])[kept] == smooth.level
-        x, scores = x[own], scores[own]
-    count = min(_BANDS * len(smooth.slots), len(x) // 5)
-    if count < 2:
+        own = values.codes(smooth.term.factors[0]) == smooth.level
+    if (gap := values.table.gap_in(smooth.term.sources)) is not None:
+        own &= ~gap
+    scores, variances = rows if own.all() else rows[:, own[at]]
+    for by in smooth.term.numbers[1:]:
+        scores, variances = scores * (z := values.numbers(by)[own & at, 0]), variances * z**2
+    if (count := min(_BANDS * len(smooth.slots), len(scores) // 5)) < 2:
         return np.nan
-    bands = np.searchsorted(
-        np.unique(np.quantile(x[:: len(x) // 20_000 + 1], np.arange(1, count) / count)), x
-    )
-    sums, squares = np.bincount(bands, scores), np.bincount(bands, scores**2)
-    df = np.count_nonzero(squares) - edf - 1
-    return (
-        float(stats.chi2.sf((sums[squares > 0] ** 2 / squares[squares > 0]).sum(), df))
-        if df >= 1
-        else np.nan
-    )
+    bands = _bands([x[own & at] for x in smooth.term.abscissas(values)], count)
+    sums, squares, expected = (np.bincount(bands, each) for each in (scores, scores**2, variances))
+    counted = expected > _LEAST_INFORMATION
+    # The rows may vary more than the model says, or less.
+    dispersion = max(squares[counted].sum() / max(expected[counted].sum(), 1e-300), 1e-300)
+    spread = np.maximum(squares, dispersion * expected)
+    df = counted.sum() - edf - 1
+    statistic = (sums[counted] ** 2 / spread[counted]).sum()
+    return float(stats.chi2.sf(statistic, df)) if df >= 1 else np.nan
 
 
 def _scores(fit: Fit, training: Training) -> Array:
-    """Return each training row's score in the mean's predictor."""
+    """Return each training row's score in the mean's predictor, and that score's variance."""
     assert isinstance(training.rows, MemoryRows)
     model = fit.objective.model
     groups = (
@@ -71,9 +119,11 @@ def _scores(fit: Fit, training: Training) -> Array:
             etas[0] += groups.known(design)
         with np.errstate(all="ignore"):
             found = model.family.derivatives(block.counts, etas, False, False)
-        return block.counts.weigh(found.scores[0])
+            count = [etas[0], *etas[1 + model.family.has_zero_part :]]
+            variance = model.family.count.working_weight(count, np.exp(etas[0]))
+        return block.counts.weigh(np.nan_to_num([found.scores[0], variance]))
 
-    return np.concatenate(training.rows.each(block_scores))
+    return np.hstack(training.rows.each(block_scores))
 
 
 def describe_smooths(fit: Fit, training: Training, covariance: Covariance) -> list[dict[str, Any]]:
@@ -85,20 +135,22 @@ def describe_smooths(fit: Fit, training: Training, covariance: Covariance) -> li
     scores = _scores(fit, training)
     for smooth in smooths:
         at = np.flatnonzero(np.isin(part.slots, smooth.slots))
-        edf, square = fit.integrated.edf[at], np.ix_(at, at)
+        edf, square = fit.integrated.df.edf[at], np.ix_(at, at)
         row = {"edf": float(edf.sum()), "statistic": np.nan, "df": np.nan, "k_too_small": False}
         if (
             len(at)
             and not part.limits[smooth.slots].any()
             and np.isfinite(covariance.matrix[square]).all()
         ):
-            # Wood's rank allows for the smoothing bias: the trace of 2F - F², nearly.
-            rank = float((2 * edf - edf**2).sum())
-            statistic, df = _test(
-                part.params[at], covariance.matrix[square], fit.sums.information[square], rank
-            )
+            coef, matrix = part.params[at], covariance.matrix[square]
+            if smooth.penalties.any(axis=0).all():
+                statistic, df = _variance_test(coef, matrix, edf)
+            else:
+                rank = float(fit.integrated.df.ranks[at].sum())
+                statistic, df = _test(coef, matrix, fit.sums.information[square], rank)
             p_value = _lack_of_fit(values, smooth, scores, edf.sum())
             small = p_value < 0.001 or (p_value < 0.05 and edf.sum() > 0.8 * len(smooth.slots))
+            small |= edf.sum() > _USED_UP * len(smooth.slots) and len(smooth.slots) >= 9
             row |= {"statistic": statistic, "df": max(df, 1), "k_too_small": bool(small)}
         found.append(row)
     return found

@@ -210,7 +210,7 @@ def _wrong_variance(fitted: Fitted) -> str:
     if fitted.dispersion < 1:
         remedy = "QuasiPoissonRegressor" if latent else "cov_type='HC1'"
         return f"{start} the intervals are too wide. For errors that fit, use {remedy}."
-    other = "NegBinRegressor" if fitted.groups else "NegBinRegressor, QuasiPoissonRegressor"
+    other = "NegBinRegressor, QuasiPoissonRegressor"
     if fitted.theta_estimated or np.isfinite(fitted.theta):
         other = "a term that is missing"
     elif not fitted.family.has_deviance:

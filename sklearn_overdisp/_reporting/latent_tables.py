@@ -67,7 +67,7 @@ def _few_groups(fitted: Fitted, n_groups: int, errors: Array, confidence: float)
     assert fitted.slot_df is not None
     df = fitted.slot_df[fitted.slot_df < n_groups].max(initial=0.0) or n_groups - 1
     total = np.maximum(errors * np.sqrt(2 * n_groups), 1.0)
-    used = df if fitted.smooths else n_groups  # What the estimate divided its sum of squares by.
+    used = df if fitted.is_reml else n_groups  # What the estimate divided its sum of squares by.
     quantiles = stats.chi2.ppf([[(1 + confidence) / 2], [(1 - confidence) / 2]], df)
     return np.sqrt(np.maximum(total * used / quantiles - (total - 1), 0.0))
 
