@@ -5,6 +5,7 @@ and whether each test rejected at 5%.
 """
 
 import argparse
+import sys
 import warnings
 from functools import partial
 
@@ -203,7 +204,10 @@ def simulate(name, size, seed):
     """Run one trial."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return TRIALS[name](np.random.default_rng([seed, *size]), size)
+        try:
+            return TRIALS[name](np.random.default_rng([seed, *size]), size)
+        except ValueError:  # A refusal counts as no answer.
+            return {}
 
 
 def cell(results):
@@ -223,6 +227,7 @@ def main():
         for name in options.models:
             runs = (delayed(simulate)(name, size, seed) for seed in range(options.runs))
             columns[name] = pd.DataFrame(Parallel(n_jobs=-1)(runs)).apply(cell)
+            print(heading, name, dict(columns[name]), file=sys.stderr, flush=True)
         table = pd.concat({k: v for k, v in columns.items() if len(v)}, axis=1, sort=False)
         print(f"## {heading}\n\n{markdown(table.reset_index(names=''))}\n", flush=True)
 

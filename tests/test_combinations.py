@@ -55,6 +55,7 @@ TERMS = {
     "interaction": "f * x",
     "basis": "f + poly(clip(x), 2) + ns(log(z), 2) + factor(k)",
     "smooth": "f + s(x, k=5)",
+    "surface": "f + te(x, z, k=3) + s(x, by=k, k=3)",
     "groups": "f + x + (1 | g)",
     "crossed": "f + x + (1 | g) + (1 | k)",
     "slopes": "f + x + (x | g)",
@@ -69,7 +70,8 @@ CHOICES = {
     "missing": ["error", "drop", "indicate"],
     "cov_type": ["model", "asymptotic", "HC1", "cluster"],
 }
-LATENT = ("smooth", "groups", "crossed", "slopes")
+SMOOTH, GROUPED = ("smooth", "surface"), ("groups", "crossed", "slopes")
+LATENT = SMOOTH + GROUPED
 TWO_PART = ("zero-inflated", "hurdle")
 
 
@@ -102,8 +104,6 @@ def refusal(case):
     """Return the words in which a fit refuses, if it does, and the case that follows the advice."""
     if case.container == "dask" and case.weights == "survey":
         return r"\.compute\(\)", case._replace(container="pandas")
-    if case.family == "quasi" and case.terms in LATENT[1:]:
-        return "variance='linear'", case._replace(family="negbin1")
     if case.container == "dask" and (case.terms in LATENT or case.family in TWO_PART):
         return r"\.compute\(\)", case._replace(container="pandas")
     if case.terms in LATENT and case.weights == "survey":
@@ -186,7 +186,7 @@ class Study:
             settings["cluster"] = self.name("g")
         if case.weights != "none":
             settings["weight_kind"] = case.weights
-        if case.terms in LATENT[1:] and case.route == "offset":
+        if case.terms in GROUPED and case.route == "offset" and case.family != "quasi":
             settings["quadrature"] = 7
         if reference is not None:
             settings["reference"] = {self.name("f"): reference}
@@ -287,8 +287,8 @@ CHECKED_APART = {"fit", "score", "sample", "predict_quantile", "to_html"}
 CAUSES = {
     "quasi-Poisson": lambda c: c.family == "quasi",
     "zero part": lambda c: c.family in TWO_PART,
-    "no random effects": lambda c: c.terms not in LATENT[1:],
-    "no smooths": lambda c: c.terms != "smooth",
+    "no random effects": lambda c: c.terms not in GROUPED,
+    "no smooths": lambda c: c.terms not in SMOOTH,
     "is not a grouping": lambda c: c.terms == "crossed",
     "theta has no terms": lambda c: c.family != "theta terms",
     "Penalised estimates": lambda c: c.wrapper == "search",
@@ -335,7 +335,7 @@ def check_another_spelling(study, found):
     plain = case._replace(route="column", container="pandas")
     if case.wrapper != "search":
         plain = plain._replace(wrapper="none")
-    if case.terms in LATENT[1:] and case.route == "offset":  # It has its own quadrature.
+    if case.terms in GROUPED and case.route == "offset":  # It has its own quadrature.
         plain = plain._replace(route="offset")
     if case.weights == "frequency":
         plain, d = plain._replace(weights="none"), d.loc[d.index.repeat(d["w"])]

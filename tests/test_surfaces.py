@@ -1,0 +1,96 @@
+"""Surfaces, varying coefficients and quasi-Poisson's random effects, against mgcv."""
+
+import json
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from sklearn_overdisp import NegBinRegressor, PoissonCountRegressor, analyze, plots
+
+from .support import KINDS, ROOT
+
+R = json.loads((ROOT / "tests" / "r" / "surfaces.json").read_text())
+DATA = pd.DataFrame(R["data"]).assign(o=lambda d: pd.Categorical(d["f"], ordered=True))
+
+
+@pytest.mark.parametrize("case", R["fits"], ids=lambda case: case["terms"])
+def test_matches_mgcv(case):
+    terms = (
+        case["terms"]
+        .replace('"cc"))', '"cc"), period=12)')
+        .replace('= "cc")', '= "cc", period=12)')
+    )
+    model = KINDS[case["family"]](formula=f"y ~ {terms}", cov_type="asymptotic").fit(DATA)
+    gap = (np.log(model.predict(DATA[:40])) - case["fit"]) / case["error"]
+    assert np.abs(gap).max() < 0.1
+    low, high = np.log(model.predict_interval(DATA[:40])).T
+    assert_allclose((high - low) / 2 / 1.96, case["error"], 0.03)
+    if '"re"' in terms:
+        assert model.variance_components()["std_dev"].iloc[0] == pytest.approx(
+            case["std_dev"], 1e-3
+        )
+        return
+    table = model.smooth_table()
+    assert_allclose(table["edf"], case["edf"], 0.03)
+    # For a cycle, mgcv prints the size of the basis, which its test does not use.
+    has_rank = ~table.index.str.startswith("s(z") | ("cc" not in terms)
+    assert_allclose(table["df"][has_rank], np.atleast_1d(case["rank"])[has_rank], 0.03)
+    assert_allclose(table["p_value"], case["p_value"], 0.25, 1e-4)
+    # Part of mgcv's correction depends on how the basis is written, which shows with three margins.
+    if "x, z, w" not in terms:
+        assert model.aic_ / 2 + model.loglike_ == pytest.approx(case["df"], abs=0.5)
+
+
+def test_few_distinct_values_give_the_fit_of_their_table():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.integers(12, size=(24_000, 3)), columns=["a", "b", "g"])
+    data["y"] = rng.poisson(np.exp(np.sin(data["a"] / 2) + rng.normal(0, 0.3, 12)[data["g"]]))
+    cells = data.value_counts().reset_index()
+    model = PoissonCountRegressor(
+        formula="y ~ s(a, k=6) + s(b, k=4) + (1 | g)", weight_kind="frequency"
+    )
+    want = model.fit(cells, sample_weight="count").predict_interval(data[:50])
+    assert_allclose(model.fit(data).predict_interval(data[:50]), want, 1e-3)
+
+
+def test_a_surface_is_reported_and_drawn_near_its_data(tmp_path):
+    data = DATA[DATA["x"] + DATA["z"] / 12 < 1]
+    model = NegBinRegressor(formula="y ~ te(x, z)").fit(data)
+    analysis = analyze(model, data)
+    assert list(model.rating_table().index.unique("term")) == ["Base", "x:z"]
+    paths = plots.effect_surface(analysis, ["x", "z"]).collections[0].get_paths()
+    assert max((p.vertices @ [1, 1 / 12]).max(initial=0) for p in paths) < 1.15
+    assert "surface over x and z" in analysis.to_html(tmp_path / "report.html").read_text("utf-8")
+    plt.close("all")
+    with pytest.raises(ValueError, match=r"te\(x, z\)"):
+        NegBinRegressor(formula="y ~ s(x, z)").fit(data)
+
+
+def test_k_is_judged_where_there_are_events_to_judge_by():
+    rng, X = np.random.default_rng(0), pd.DataFrame({"x": np.linspace(-1, 1, 300)})
+
+    def is_flagged(k, y):
+        return (
+            PoissonCountRegressor(formula=f"s(x, k={k})")
+            .fit(X, y)
+            .smooth_table()["k_too_small"]
+            .iloc[0]
+        )
+
+    assert sum(is_flagged(25, rng.poisson(np.exp(4 - 25 * X["x"] ** 2))) for _ in range(10)) <= 1
+    assert is_flagged(6, rng.poisson(np.exp(3 + np.sin(12 * X["x"]))))
+
+
+def test_a_cycles_test_holds_its_level_and_finds_a_faint_wave():
+    rng, X = np.random.default_rng(0), pd.DataFrame({"x": np.linspace(0, 12, 200)})
+
+    def rejected(height):
+        counts = rng.poisson(np.exp(1 + height * np.sin(X["x"] * np.pi / 6)), (100, 200))
+        fits = (PoissonCountRegressor(formula="s(x, period=12)").fit(X, y) for y in counts)
+        return np.mean([model.smooth_table()["p_value"].iloc[0] < 0.05 for model in fits])
+
+    assert rejected(0.0) <= 0.1
+    assert rejected(0.12) > 0.3  # mgcv rejects 43%.
