@@ -22,8 +22,14 @@ class SampleDesign(NamedTuple):
     @staticmethod
     def of(chunk: Chunk) -> "SampleDesign":
         """Read the design. Without clusters, each row is a unit."""
-        every_row = replace(chunk, vectors={})
-        n_rows = chunk.table.n_rows
+        columns = {
+            chunk.table.names[j] for role, j in chunk.roles.items() if role in ("strata", "cluster")
+        }
+        unlabelled = {name: gap for name, gap in chunk.lost.items() if name in columns}
+        every_row = replace(chunk, vectors={}, lost=unlabelled)
+        is_kept = np.ones(chunk.table.n_rows, bool) if chunk.kept is None else chunk.kept
+        is_kept = every_row.of_kept(is_kept)
+        n_rows = len(is_kept)
         strata = np.zeros(n_rows, np.intp)
         names: Any = pd.Index(["all rows"])
         if "strata" in chunk.roles:
@@ -39,7 +45,7 @@ class SampleDesign(NamedTuple):
                 "A stratum needs two sampling units to show its variance, and "
                 f"{listing(lonely.tolist())} has one. Merge it with a similar stratum."
             )
-        return SampleDesign(chunk.of_kept(units), strata_of_units)
+        return SampleDesign(units[is_kept], strata_of_units)
 
     @property
     def n_units(self) -> int:

@@ -15,6 +15,7 @@ from .._records import record
 from .._typing import Array, Mask
 from .distributions import CountDistribution
 from .family import LOG_LIMIT, Etas, Family
+from .negbin1 import LinearNegativeBinomial
 
 # The trapezoid rule for a standard normal. It reaches further up, where large means weigh in.
 _NODES = np.arange(-8.0, 12.01, 0.25)
@@ -72,7 +73,7 @@ class Lognormal:
 
     def distribution(self, etas: Etas) -> Any:
         """Return the frozen SciPy distribution of each row's count."""
-        if not etas[-1].any():
+        if not etas[-1].any() or self.family.has_free_dispersion:  # The latter refuses.
             return self.family.distribution(etas[:-1])
         shapes = ", ".join(part.name for part in self.family.parts)
         mixture = Mixture(name="lognormal_mixture", shapes=f"{shapes}, variance")
@@ -86,7 +87,13 @@ class Lognormal:
         if new.any():
             own = [each[new] if np.ndim(each) else each for each in etas]
             own[-1] = own[-1] + np.nan_to_num(error[new]) ** 2
-            result[:, new] = self.distribution(own).ppf(chances)
+            outcome = self
+            if (
+                self.family.has_free_dispersion
+            ):  # NB1 has its variance, if that is not below Poisson's.
+                outcome = Lognormal(LinearNegativeBinomial())
+                own.insert(1, -np.log(max(scale - 1, 1e-6)))
+            result[:, new] = outcome.distribution(own).ppf(chances)
         return result
 
 
