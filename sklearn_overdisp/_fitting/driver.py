@@ -12,6 +12,7 @@ from .._optimize.convergence import Control, prediction_held
 from .._optimize.model import Model
 from .._optimize.newton import Solution, maximise
 from .._typing import Array
+from .absorbed import fit_absorbed
 from .latent import fit_latent
 from .maximum import find_maximum, set_up
 from .rank import judge_rank
@@ -27,6 +28,8 @@ def fit_model(
     specification: Specification, rows: Rows, control: Control, earlier: WarmStart | None = None
 ) -> Fit:
     """Fit a model, from an earlier fit if there is one."""
+    if specification.latent.n_levels:
+        return fit_absorbed(specification, rows, control)
     if specification.latent:
         return fit_latent(specification, rows, control, earlier)
     if is_wide(specification, rows):

@@ -9,15 +9,17 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from .._backends.rows import Rows
+from .._optimize.absorbed import AbsorbedInformation
 from .._optimize.convergence import Status
 from .._optimize.information import DenseInformation
 from .._optimize.newton import Solution
 from .._optimize.objective import Objective
 from .._optimize.penalties import Regularisation
 from .._records import record
-from .._typing import Array
+from .._typing import Array, Mask
 from .boundaries import Divergence, count_part_size, find_divergence
 from .estimates import Estimates
+from .fixed_effects import FixedEffects
 from .smoothing_error import SmoothDf
 from .specification import Specification
 from .sums import Sums, final_sums
@@ -65,6 +67,17 @@ class Integrated(NamedTuple):
     integration: Integration
 
 
+class Absorbed(NamedTuple):
+    """What a fit with absorbed effects has besides."""
+
+    effects: FixedEffects
+    rank: int
+    """The number of effects that the rows of the objective determine."""
+    kept: Mask
+    """Which of the training rows those are."""
+    information: AbsorbedInformation
+
+
 @record
 class Fit:
     """The result of a fit."""
@@ -89,6 +102,7 @@ class Fit:
     last_step: list[Array]
     """How each part's coefficients moved after the sums were taken."""
     integrated: Integrated | None = None
+    absorbed: Absorbed | None = None
 
     @property
     def params(self) -> Array:
@@ -134,7 +148,8 @@ def describe(specification: Specification, rows: Rows, support: Support, solutio
         model = objective.model
     sums, information = _last_pass(objective, params, apart)
     step: Array = np.zeros(len(params))
-    if solution.predicted_convergence and objective.penalty.l1_weights is None:
+    on_old_matrix = solution.predicted_convergence and solution.point.information is None
+    if on_old_matrix and objective.penalty.l1_weights is None:
         step = information.solve(sums.gradient)  # A climb on an old matrix ends with an exact step.
     params = params + step
 

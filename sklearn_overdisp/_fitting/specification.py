@@ -24,19 +24,23 @@ _MOST_GROUP_ENTRIES = 50_000_000
 
 
 class Latent(NamedTuple):
-    """The mean's coefficients that have a normal distribution, whose variances are estimated."""
+    """The mean's coefficients that are integrated or absorbed. It is true if any are integrated."""
 
     n_groups: tuple[int, ...] = ()
     """For each random term."""
     curves: Sequence[Curve] = ()
     n_nodes: int | None = None
     """For quadrature. With None, Laplace's approximation is used unless its error matters."""
+    n_levels: tuple[int, ...] = ()
+    """For each absorbed term."""
 
     @staticmethod
     def of(schema: Schema, quadrature: int | str) -> "Latent":
         """Return those of a schema."""
         n_groups = tuple(len(term.grouping) for term in schema.random)
-        return Latent(n_groups, schema.curves, None if isinstance(quadrature, str) else quadrature)
+        n_nodes = None if isinstance(quadrature, str) else quadrature
+        n_levels = tuple(len(term.grouping) for term in schema.absorbed)
+        return Latent(n_groups, schema.curves, n_nodes, n_levels)
 
     def __bool__(self) -> bool:
         return bool(self.n_groups or self.curves)
@@ -98,7 +102,7 @@ class Specification:
         if sum(sizes) > limit:
             raise ValueError(
                 f"The limit is {limit:,} coefficients{which}, and this model has {sum(sizes):,}. "
-                "Use fewer terms, or merge rare levels."
+                "Use fewer terms, merge rare levels, or write a large factor as absorb(g)."
             )
 
     def model(self, bases: Sequence[Basis]) -> Model:

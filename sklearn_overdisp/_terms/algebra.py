@@ -30,6 +30,8 @@ class Expanded:
     random: list[tuple["Expanded", list[Expression]]] = field(default_factory=list)
     """Each random term's covariates, and the columns whose combinations are its groups."""
     offsets: list[Expression] = field(default_factory=list)
+    absorbed: list[list[Expression]] = field(default_factory=list)
+    """The columns whose combinations are each absorbed term's levels."""
 
     def variables(self) -> list[Expression]:
         """Return all that its terms multiply, with repeats."""
@@ -107,7 +109,7 @@ class _Expander:
         return products
 
     def _sets_apart(self, node: Node) -> bool:
-        """Keep a node if it is a random term, a smooth or an offset, and tell whether it is."""
+        """Keep a node if it is no ordinary term, and tell whether it is."""
         node = respelt(node, self._checker.error)
         if node.op == "(" and node.args[0].op in ("|", "||"):
             self._random_term(node, *node.args[0].args)
@@ -115,6 +117,8 @@ class _Expander:
             self._smooth(node)
         elif (node.op, node.value) == ("call", "offset"):
             self._offset(node)
+        elif (node.op, node.value) == ("call", "absorb"):
+            self._absorb(node)
         else:
             return False
         return True
@@ -125,6 +129,24 @@ class _Expander:
             raise self._checker.error(node, "an offset cannot be centred or scaled by the data.")
         if all(offset.identity != each.identity for each in self._result.offsets):
             self._result.offsets.append(offset)
+
+    def _absorb(self, node: Node) -> None:
+        sides = [expand(each, self._checker, [], True) for each in node.args]
+        products = [list(each) for side in sides for each in side.products]
+        others = any(each.offsets or each.smooths or each.random or each.absorbed for each in sides)
+        if (
+            others
+            or node.keywords
+            or not products
+            or any(e.transforms for p in products for e in p)
+        ):
+            raise self._checker.error(
+                node, "absorb() takes labels, as in absorb(g) or absorb(a:b)."
+            )
+        for product in products:
+            known = [{each.identity for each in other} for other in self._result.absorbed]
+            if {each.identity for each in product} not in known:
+                self._result.absorbed.append(product)
 
     def _smooth(self, node: Node) -> None:
         if node.value == "s" and len(node.args) > 1 and node.args[1].op != "number":
@@ -142,7 +164,7 @@ class _Expander:
     def _random_term(self, node: Node, left: Node, right: Node) -> None:
         error = self._checker.error
         covariates, groups = (expand(side, self._checker, [], True) for side in (left, right))
-        if any(each.offsets or each.smooths or each.random for each in (covariates, groups)):
+        if any(e.offsets or e.smooths or e.random or e.absorbed for e in (covariates, groups)):
             raise error(node, "a random term cannot hold an offset, a smooth or another.")
         if not groups.products or not (covariates.products or covariates.intercept):
             raise error(node, "a random term needs covariates and groups, as in (1 | g).")

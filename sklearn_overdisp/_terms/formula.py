@@ -31,6 +31,7 @@ class Formula(NamedTuple):
     def sources(self) -> set[str]:
         """The columns that terms and offsets use."""
         labels = [each for _, columns in self.parts["mean"].random for each in columns]
+        labels += [each for columns in self.parts["mean"].absorbed for each in columns]
         variables = [each for part in self.parts.values() for each in part.variables()]
         used = {name for each in (*variables, *labels) for name in each.columns}
         return used | set(self.offsets.sources)
@@ -102,6 +103,8 @@ def read_formula(
         problem = "a bar comes only between the two parts of a zero-inflated or hurdle model."
         raise checker.error(sides[-1], problem)
     mean = expand(sides[0], checker, dot, intercept)
+    if absorbed := {own[0].text for own in mean.absorbed if len(own) == 1}:
+        mean = expand(sides[0], checker, [name for name in dot if name not in absorbed], intercept)
     parts, offsets = {"mean": mean}, Offsets(mean.offsets)
     if len(sides) > 1:
         parts["zero"] = zero = _refuse_latent(expand(sides[1], checker, dot, True), "zero")
@@ -125,10 +128,10 @@ def _theta_part(text: str, header: Header, dot: list[str]) -> Expanded:
 
 
 def _refuse_latent(part: Expanded, name: str) -> Expanded:
-    if part.smooths or part.random:
+    if part.smooths or part.random or part.absorbed:
         raise ValueError(
-            f"Random effects and smooths belong to the mean, not to the {name} part. For a curve "
-            "there, use ns()."
+            f"Random effects, smooths and absorb() belong to the mean, not to the {name} part. "
+            "For a curve there, use ns()."
         )
     return part
 

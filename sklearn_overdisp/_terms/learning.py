@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from .._data.series import MISSING
 from .._data.sources import Source
 from .._typing import Array
 from .._warnings import listing
+from .absorbed import AbsorbedTerm
 from .algebra import Expanded
 from .expressions import Expression, checked, evaluate, labelled
 from .factor import FactorTerm
@@ -98,7 +100,10 @@ def learn_schema(
         for covariates, columns in formula.parts["mean"].random
     ]
     _check_random(random)
-    return _checked_schema(formula, predictors, random, settings, single)
+    absorbed = [
+        AbsorbedTerm(Grouping.learn(own, source.head)) for own in formula.parts["mean"].absorbed
+    ]
+    return _checked_schema(formula, predictors, random, settings, single, absorbed)
 
 
 @lru_cache(maxsize=8)
@@ -124,8 +129,11 @@ def _checked_schema(
     random: list[RandomTerm],
     settings: Settings,
     single: list[str],
+    absorbed: Sequence[AbsorbedTerm] = (),
 ) -> Schema:
     for part in parts.values():
+        if not (part.intercept or absorbed or any(map(_size, part.terms))):
+            raise ValueError("The model, or a part of it, has no terms and no intercept.")
         _check_size(part)
     schema = Schema(
         formula.header,
@@ -138,6 +146,7 @@ def _checked_schema(
         settings.handle_unknown,
         single,
         settings.handle_missing,
+        absorbed,
     )
     for name in parts:
         _refuse_repeats(schema.names_in(schema.slots(name).tolist()))
@@ -284,7 +293,7 @@ class _Coder:
         """
         terms: list[Term] = []
         earlier = {frozenset[str]()}
-        lacks_constant = not part.intercept
+        lacks_constant = not (part.intercept or part.absorbed)
         for product in part.products:
             keys = [each.identity for each in product]
             in_full = [False] * len(keys)
@@ -296,9 +305,8 @@ class _Coder:
                         in_full[k], lacks_constant = True, False
             terms.append(self._term([self._variables[key] for key in keys], in_full))
             earlier.add(frozenset(keys))
-        return Predictor(
-            part.intercept, terms + [self._smooth(part, *each) for each in part.smooths]
-        )
+        terms += [self._smooth(part, *each) for each in part.smooths]
+        return Predictor(part.intercept and not part.absorbed, terms)
 
     def _term(self, variables: list[Variable], in_full: list[bool]) -> Term:
         if len(variables) > 1:
@@ -319,7 +327,8 @@ class _Coder:
         if len(other.suffixes) > 1:
             raise ValueError(f"In {call.text}, by must be a factor or one number.")
         # A coefficient that varies has a level too, unless another term has given it one.
-        has_level = [by.identity] in [[each.identity for each in term] for term in part.products]
+        others = [[each.identity for each in term if each.op != "is.na"] for term in part.products]
+        has_level = [by.identity] in others
         if not (has_level or call.op == "ti" or by.identity in self._levelled):
             self._levelled.add(by.identity)
             basis = _uncentred(basis)
@@ -340,8 +349,6 @@ def _size(term: Term) -> int:
 
 def _check_size(part: Predictor) -> None:
     sizes = list(map(_size, part.terms))
-    if not (sum(sizes) or part.intercept):
-        raise ValueError("The model, or a part of it, has no terms and no intercept.")
     if sum(sizes) > MAX_COEFFICIENTS:
         widest = part.terms[sizes.index(max(sizes))]
         cause = f"The model has {sum(sizes):,}, and its largest term is {widest.label}. Use fewer."
@@ -349,7 +356,8 @@ def _check_size(part: Predictor) -> None:
             many = f"over {MAX_COEFFICIENTS:,}" if n > MAX_COEFFICIENTS + 1 else f"{n:,}"
             cause = (
                 f"Column {widest.label!r} has {many} levels. If it is an identifier, drop it or "
-                "use it as cluster=; otherwise merge its rare levels."
+                "use it as cluster=; otherwise merge its rare levels. For a fixed effect of each, "
+                f"write absorb({widest.label}) in a formula."
             )
         raise ValueError(f"The limit is {MAX_COEFFICIENTS:,} coefficients. {cause}")
     smooths = [term for term in part.terms if term.is_smooth]
@@ -363,6 +371,9 @@ def _check_size(part: Predictor) -> None:
 
 def _check_random(terms: list[RandomTerm]) -> None:
     for term in terms:
+        if len(term.grouping) < 2:
+            name = term.grouping.name
+            raise ValueError(f"{name!r} has one group, and a random term needs at least two.")
         if (size := term.intercept + sum(map(_size, term.covariates))) > _MOST_RANDOM_COEFFICIENTS:
             raise ValueError(
                 f"The limit is {_MOST_RANDOM_COEFFICIENTS} correlated coefficients in a random "

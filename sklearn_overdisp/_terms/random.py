@@ -34,17 +34,15 @@ class Grouping:
             column = labelled(expression, chunk.table, chunk.kept)
             present = np.flatnonzero(np.bincount(chunk.of_kept(column.codes)))
             levels = [column.levels[code] for code in present]
-            if column.kind != "category":
+            if column.kind != "category" and set(map(type, levels)) == {int}:
+                levels.sort()  # Identifiers can be many, and a key takes five times as long.
+            elif column.kind != "category":
                 levels.sort(key=lambda level: (level == MISSING, isinstance(level, str), level))
             factors.append(Factor(expression, Labels(levels, column.precision)))
         grouping = Grouping(tuple(factors), np.empty(0, np.int64))
         if math.prod(len(each.levels) for each in factors) >= 2**63:
             raise ValueError(f"{grouping.name} has too many combinations. Make one column of it.")
         keys = np.sort(pd.unique(chunk.of_kept(grouping._keys_of(Values(chunk.table)))))
-        if len(keys) < 2:
-            raise ValueError(
-                f"{grouping.name!r} has one group, and a random term needs at least two."
-            )
         return replace(grouping, keys=keys)
 
     def __len__(self) -> int:
@@ -91,6 +89,11 @@ class Grouping:
             codes[new] = -1 - numbers
         return codes.astype(np.int32)
 
+    def label_of(self, values: Values, row: int) -> str:
+        """Quote one row's labels."""
+        columns = [values.labels(factor)[0] for factor in self.factors]
+        return ":".join(repr(each.levels[each.codes[row]]) for each in columns)
+
     def plain(self) -> dict[str, Any]:
         """Return the saved form."""
         return {"factors": [each.plain() for each in self.factors], "keys": self.keys}
@@ -132,14 +135,13 @@ class RandomTerm:
         covariates = np.hstack([constant, *(each.matrix(values) for each in self.covariates)])
         return Groups(self.grouping.codes(values), covariates)
 
-    def check_groups(self, values: Values, codes: Indices, trusts_text: bool) -> None:
+    def check_groups(self, values: Values, codes: Indices, handle_unknown: str) -> None:
         """Raise for a label that only looks like a known one, and perhaps for any new group."""
         for factor in self.grouping.factors:
-            values.unseen(factor, trusts_text)
+            values.unseen(factor, trusts_text=handle_unknown == "average")
         new = codes < 0 if values.needed is None else (codes < 0) & values.needed
         if self.refuses_new and new.any():
-            columns = [values.labels(factor)[0] for factor in self.grouping.factors]
-            label = ":".join(repr(each.levels[each.codes[new.argmax()]]) for each in columns)
+            label = self.grouping.label_of(values, int(new.argmax()))
             raise ValueError(
                 f"{self.grouping.name!r} has the group {label}, which was not seen in fit. Correct "
                 "it, or set handle_unknown='warn', which quietly gives a new group the "

@@ -1,5 +1,6 @@
 """The schema: a model's terms, where their coefficients lie, and how new rows are read."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
@@ -18,12 +19,13 @@ from .._data.series import MISSING
 from .._records import cached_property, record
 from .._typing import Array, Data, Indices, Mask
 from .._warnings import listing
+from .absorbed import AbsorbedTerm
 from .checker import from_plain, to_plain
 from .expressions import Expression
 from .factor import FactorTerm
 from .numeric import NumericTerm
 from .offsets import Offsets
-from .random import RandomTerm
+from .random import Grouping, RandomTerm
 from .term import INTERCEPT, Curve, Term
 from .variables import Factor, Number, Values, Variable
 
@@ -55,6 +57,7 @@ class Schema:
     single: list[str]
     """The columns that came in single precision."""
     handle_missing: str = "error"
+    absorbed: Sequence[AbsorbedTerm] = ()
 
     def __post_init__(self) -> None:
         """Give each term its slots: first those with numeric columns, and then those with codes."""
@@ -138,6 +141,11 @@ class Schema:
         return [curve for term in self.terms() if term.is_smooth for curve in term.curves()]
 
     @property
+    def grouped(self) -> list[RandomTerm | AbsorbedTerm]:
+        """The terms that a design has `Groups` for. A model has only one of the two kinds."""
+        return [*self.random, *self.absorbed]
+
+    @property
     def is_latent(self) -> bool:
         """Whether it has random effects or smooths, whose variances the fit estimates."""
         return bool(self.random or self.curves)
@@ -157,7 +165,7 @@ class Schema:
     @cached_property
     def predictors(self) -> list[str]:
         """The columns of X that have terms."""
-        labels = [factor for term in self.random for factor in term.grouping.factors]
+        labels = [factor for term in self.grouped for factor in term.grouping.factors]
         used = {name for each in (*self.variables, *labels) for name in each.expression.columns}
         return [name for name in self.header.names if name in used]
 
@@ -279,7 +287,7 @@ class Schema:
     @property
     def is_plain(self) -> bool:
         """Whether the design is just some of X's columns, as they stand."""
-        return len(self._plain_columns) + 1 == self.layout.n_slots and not self.random
+        return len(self._plain_columns) + 1 == self.layout.n_slots and not self.grouped
 
     def encode(self, table: Table, needed: Mask | None = None) -> Design:
         """Build the design. Only the rows that are ``needed`` have to be sound."""
@@ -314,7 +322,7 @@ class Schema:
             tuple(codes for codes, _ in blocks),
             scales={k: scale for k, (_, scale) in enumerate(blocks) if scale is not None},
             mixture=sparse.csr_array(reduce(add, mixtures)) if mixtures else None,
-            groups=tuple(term.encode(values) for term in self.random),
+            groups=tuple(term.encode(values) for term in self.grouped),
         )
 
     def encode_new(self, table: Table, needed: Mask | None) -> Design:
@@ -325,8 +333,8 @@ class Schema:
             values.check_levels(factor, self.handle_unknown)
         for name in sorted((table.gaps or {}).keys() & self.quantities - self.gapped):
             values.check_gaps(name, self.handle_unknown)
-        for term, groups in zip(self.random, design.groups, strict=True):
-            term.check_groups(values, groups.codes, trusts_text=self.handle_unknown == "average")
+        for term, groups in zip(self.grouped, design.groups, strict=True):
+            term.check_groups(values, groups.codes, self.handle_unknown)
         return design
 
     # Other forms.
@@ -369,6 +377,7 @@ class Schema:
             "handle_unknown": self.handle_unknown,
             "single": self.single,
             "handle_missing": self.handle_missing,
+            "absorbed": [term.grouping.plain() for term in self.absorbed],
         }
 
     @staticmethod
@@ -379,6 +388,7 @@ class Schema:
             "header": Header(*plain["header"]),
             "parts": {k: Predictor(own[0], list(map(Term.from_plain, own[1]))) for k, own in parts},
             "random": list(map(RandomTerm.from_plain, plain["random"])),
+            "absorbed": [AbsorbedTerm(Grouping.from_plain(e)) for e in plain.get("absorbed", ())],
             "offsets": Offsets(*(list(map(from_plain, part)) for part in plain["offsets"])),
         }
         return Schema(**plain | rebuilt)
