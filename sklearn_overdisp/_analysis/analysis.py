@@ -62,8 +62,8 @@ class Analysis:
     ) -> pd.DataFrame:
         """Tabulate the rate ratios with profile-likelihood intervals, as R's ``confint``.
 
-        A separated term gets a one-sided interval. Under a robust covariance, and with random
-        effects or smooths, the intervals are Wald's. Each limit takes a few refits.
+        A separated term gets a one-sided interval. Under a robust covariance, and with smooths
+        or random or absorbed effects, the intervals are Wald's. Each limit takes a few refits.
 
         Parameters
         ----------
@@ -79,6 +79,7 @@ class Analysis:
         wald = tables.ratio_table(fitted, confidence, per, reference_rows)
         if (
             fitted.is_latent
+            or fitted.absorbed
             or fitted.penalty
             or fitted.cov_type != "model"
             or any(p.regularised for p in fitted.parts)

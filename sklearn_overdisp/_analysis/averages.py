@@ -101,7 +101,7 @@ class RowAverager(Averager):
         own = inputs.slots[j]
         others = (slots for k, slots in inputs.slots.items() if k not in (j, self.by, *changes))
         elsewhere = [*schema.offsets.sources, *schema.roles.values()]
-        elsewhere += [name for term in schema.random for name in term.sources]
+        elsewhere += [name for term in schema.grouped for name in term.sources]
         return not (
             self.fitted.specified.has_zero_part
             or inputs.names[j] in elsewhere

@@ -18,7 +18,9 @@ from .._families.poisson import Poisson
 from .._families.response import Counts
 from .._families.special import TINY
 from .._fitting.driver import fit_model
+from .._fitting.result import Fit
 from .._fitting.specification import INTERCEPT_ONLY, Specification
+from .._inference.absorbed import leverages
 from .._inference.covariance import CLUSTERED, FULL_LEVERAGE
 from .._inference.delta import log_mean_error
 from .._inference.exponent import estimate_exponent, exposure_as_size
@@ -116,6 +118,8 @@ def influence(study: Study) -> pd.DataFrame:
     if fitted.is_latent:  # The variance of the fitted log mean has the penalties in it.
         rows = (NewRows(block.design, block.offset) for block in study.rows.blocks)
         spreads = [np.nan_to_num(log_mean_error(fitted, each)) ** 2 / fitted.scale for each in rows]
+    elif fitted.absorbed:
+        spreads = [_absorbed_spreads(fit_model(study.specification, study.rows, study.control))]
     else:
         spreads = [_leverages(study.objective, fitted.params, study.rows)]
     working = family.working_weight(study.etas, study.mean) * study.finite
@@ -134,6 +138,14 @@ def _leverages(objective: Objective, params: Array, rows: MemoryRows) -> Array:
     """Return ``xᵀ(XᵀWX)⁻¹x`` for each row x."""
     form, recipes = hat_form(objective, params), objective.model.recipes
     return np.concatenate(rows.each(lambda block: block.design.load(recipes).quadratic(form)))
+
+
+def _absorbed_spreads(fit: Fit) -> Array:
+    """Do as `_leverages` does, with the absorbed effects among the columns."""
+    assert fit.absorbed is not None
+    spreads = np.zeros(len(fit.absorbed.kept))
+    spreads[fit.absorbed.kept] = leverages(fit) / fit.absorbed.information.weight
+    return spreads
 
 
 def _can_simulate(study: Study) -> bool:
@@ -181,10 +193,10 @@ def dispersion_test(study: Study, kind: str) -> HypothesisTest:
         return _mixed_dispersion_test(study, kind)
     fit = (
         None
-        if np.isinf(fitted.theta) and not fitted.model.theta_has_terms
+        if np.isinf(fitted.theta) and not (fitted.model.theta_has_terms or fitted.absorbed)
         else study.refit(Poisson())
     )
-    mu = (study.mean if fit is None else study.mean_under(fit.parts[0].coef))[at]
+    mu = (study.mean if fit is None else study.mean_of(fit))[at]
     y, repeats = study.y[at], study.repeats[at]
     excess = (study.precision[at] * (y - mu) ** 2 - y) / np.maximum(mu, TINY)
     x = np.ones(len(y)) if kind == "linear" else mu
@@ -200,7 +212,10 @@ def dispersion_test(study: Study, kind: str) -> HypothesisTest:
         if not (fitted.is_asymptotic or fitted.penalty or fitted.smooths) and fitted.df_resid:
             # A squared residual has only 1 - h of its row's variance (Dean and Lawless, 1989).
             where = (study.objective, fitted.params) if fit is None else (fit.objective, fit.params)
-            leverage = np.minimum(_leverages(*where, study.rows)[at] * mu * study.precision[at], 1)
+            spreads = (
+                _absorbed_spreads(fit) if fit and fit.absorbed else _leverages(*where, study.rows)
+            )
+            leverage = np.minimum(spreads[at] * mu * study.precision[at], 1)
             adjusted = regress(excess + leverage, x * (1 - leverage))
             if 1 + adjusted[0] * mean_x > MATTERS * (1 + slope * mean_x):
                 (slope, statistic), method = adjusted, "Dean and Lawless's test for overdispersion"
@@ -223,10 +238,8 @@ def exposure_test(study: Study) -> HypothesisTest:
     fitted, offsets = study.fitted, study.rows.totals.offsets
     if offsets.high == offsets.low:
         raise ValueError("exposure_test needs an exposure or an offset that differs between rows.")
-    if fitted.groups is not None:
-        note = (
-            "With random effects, add the log of the exposure to the formula, and test that term."
-        )
+    if fitted.schema.grouped:
+        note = "With these effects, add the log of the exposure to the formula, and test that term."
         return HypothesisTest(**_untested("Test of proportion to the exposure", note=note))
     clustered = fitted.cov_type in CLUSTERED
     if clustered and study.rows.blocks[0].clusters is None:
@@ -316,6 +329,10 @@ def zero_test(study: Study) -> ZeroTest:
     observed, expected = float(study.weight @ (study.y == 0)), float(study.weight @ chance)
     if fitted.groups is not None:
         return _mixed_zero_test(study, observed, expected)
+    if fitted.absorbed:
+        return ZeroTest(
+            **_untested("Test of the number of zeros", observed=observed, expected=expected)
+        )
     estimated = fitted.theta_estimated and fitted.theta < 1e6 * study.mean.max()
     objective, params = with_free_theta(study.objective, fitted.params, estimated)
     rows, model, repeated = objective.rows, objective.model, fitted.weight_kind == "frequency"
@@ -344,7 +361,7 @@ def goodness_of_fit(study: Study) -> GoodnessOfFit:
     """Test the fit by Farrington's form of Pearson's statistic, and by the deviance."""
     study.refuse_survey("goodness_of_fit")
     fitted, repeats = study.fitted, study.repeats * study.finite
-    if fitted.groups is not None:
+    if fitted.schema.grouped:
         deviance = {
             "deviance": fitted.deviance,
             "deviance_p_value": np.nan,

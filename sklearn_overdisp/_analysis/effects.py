@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from .._inference.absorbed import NO_LEVEL
 from .._inference.fitted import Fitted
 from .._inference.results import check_at, check_choice, chi2_or_f, critical_value, noted
 from .._reporting.explain import cautions
@@ -54,6 +55,7 @@ class Averaging(NamedTuple):
             notes.append(_BALANCED + " They are for a typical group." * bool(fitted.groups))
         elif fitted.groups is not None:
             notes.append(_POPULATION)
+        notes.append(NO_LEVEL * bool(fitted.absorbed))
         if self.per != 1:
             notes.append(f"Rates are per {self.per:,.10g} units of exposure.")
         return [*notes, _NOT_DETERMINED * bool(np.isnan(results).any()), *cautions(fitted)]

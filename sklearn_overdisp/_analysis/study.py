@@ -26,6 +26,7 @@ from .._fitting.driver import fit_model
 from .._fitting.estimates import Estimates
 from .._fitting.rank import has_events, judge_rank
 from .._fitting.result import Fit
+from .._fitting.separation import FAR
 from .._fitting.specification import Latent, Specification
 from .._inference.conclude import fingerprint, same_moments
 from .._inference.delta import diverging_rows
@@ -169,6 +170,10 @@ class Study:
     @cached_property
     def finite(self) -> Mask:
         """Which rows are not separated."""
+        if (absorbed := self.fitted.absorbed) is not None:
+            is_empty = np.concatenate(self.rows.each(lambda b: absorbed.in_empty_level(b.design)))
+            has_sunk = (self.y == 0) & (self.etas[0] < 1 - FAR)
+            return ~(is_empty | (has_sunk & bool(self.fitted.parts[0].n_separated)))
         parts = range(len(self.fitted.parts))
         return ~np.concatenate(self.rows.each(lambda block: self._vanished(block, parts)))
 
@@ -224,6 +229,17 @@ class Study:
         own = fitted.specified == family and fitted.model.is_glm
         return fitted.theta if own else self.refit(family).theta
 
+    def mean_of(self, fit: Fit) -> Array:
+        """Return the means of a refit, without any random effects."""
+        mean = self.mean_under(fit.parts[0].coef)
+        if fit.absorbed is None:
+            return mean
+        effects = fit.absorbed.effects
+        with np.errstate(divide="ignore"):
+            return np.exp(
+                np.log(mean) + np.concatenate(self.rows.each(lambda b: effects.known(b.design)))
+            )
+
     def mean_under(self, coef: Array) -> Array:
         """Return the means that other coefficients give."""
         etas = self.rows.each(lambda block: block.design.load().dot(coef) + block.offset)
@@ -275,7 +291,8 @@ class Study:
         table = self.table(X)
         design, own = self._checked(table), self._column_offsets(table)
         offset = self._given_offset + own["offset"] if own["offset"].any() else self._given_offset
-        return NewRows(in_new_groups(design), offset, own.get("zero_offset"))
+        design = design if self.fitted.absorbed else in_new_groups(design)
+        return NewRows(design, offset, own.get("zero_offset"))
 
     def by_row(self, columns: dict[str, Array]) -> pd.DataFrame:
         """Put row-wise results under X's index, with NaN for the rows that were left out."""

@@ -192,6 +192,26 @@ def _covariances(fitted: Fitted) -> set[tuple[frozenset[str], ...]]:
     }
 
 
+def _has_adjusted_theta(fitted: Fitted) -> bool:
+    """Tell whether theta is Cox and Reid's, and so does not maximise the likelihood."""
+    return bool(fitted.absorbed) and fitted.theta_estimated
+
+
+def _check_absorbed(small: Fitted, large: Fitted) -> None:
+    own, others = ([t.grouping.identity for t in f.schema.absorbed] for f in (small, large))
+    if not all(any(each <= other for other in others) for each in own):
+        raise ValueError(
+            "The models are not nested: the smaller absorbs effects that the larger lacks."
+        )
+    if _has_adjusted_theta(large) and (
+        set(own) != set(others) or small.specified != large.specified
+    ):
+        raise ValueError(
+            "With absorb(), theta does not maximise the likelihood, so this test can only compare "
+            "slopes. For overdispersion, use dispersion_test."
+        )
+
+
 def _check_nested(small: Fitted, large: Fitted) -> None:
     if not small.has_events:
         raise ValueError("y was all zeros, so the models have no estimates to test.")
@@ -237,7 +257,9 @@ def _check_nested(small: Fitted, large: Fitted) -> None:
         raise ValueError(
             "Only one likelihood is by quadrature. Give both fits the same quadrature=."
         )
-    if small.loglike > large.loglike + 1e-9 * abs(large.loglike) + np.nansum(np.abs(errors)):
+    _check_absorbed(small, large)
+    slack = 1e-9 * abs(large.loglike) + np.nansum(np.abs(errors))
+    if small.loglike > large.loglike + slack and not _has_adjusted_theta(large):
         raise ValueError("The models are not nested: the one with more parameters fits worse.")
     exposed = [
         "exposure" in f.given or "offset" in f.given or f.weight_kind == "exposure"
@@ -278,16 +300,21 @@ def _added_slots(small: Fitted, large: Fitted, k: int) -> list[int]:
     return [slot for slot, identity in identities(large).items() if identity not in old]
 
 
-def _robust_test(small: Fitted, large: Fitted) -> HypothesisTest:
-    """Return Wald's test of the added coefficients, since a likelihood ratio trusts the model."""
+def _added_weights(small: Fitted, large: Fitted) -> dict[int, Any]:
+    """Return, by part, rows that pick out those coefficients."""
     added = {k: _added_slots(small, large, k) for k in range(len(large.linear_parts))}
     every = np.arange(large.schema.layout.n_slots)
-    weights = {k: np.equal.outer(slots, every) * 1.0 for k, slots in added.items() if slots}
+    return {k: np.equal.outer(slots, every) * 1.0 for k, slots in added.items() if slots}
+
+
+def _robust_test(small: Fitted, large: Fitted) -> HypothesisTest:
+    """Return Wald's test of the added coefficients, since a likelihood ratio trusts the model."""
+    weights = _added_weights(small, large)
     if large.cov_type == "model":
         reason = "The smaller model has a robust covariance. Give the larger one the same."
     elif (
         small.specified != large.specified
-        or sum(map(len, added.values())) != large.n_params - small.n_params
+        or sum(map(len, weights.values())) != large.n_params - small.n_params
     ):
         reason = (
             "Under a robust covariance the test is Wald's, so the smaller model has to be the "
@@ -327,6 +354,10 @@ def lr_test(first: Any, second: Any) -> HypothesisTest:
     df = large.n_params - small.n_params
     if small.cov_type != "model" or large.cov_type != "model":
         return _robust_test(small, large)
+    if _has_adjusted_theta(large):
+        if small.theta != large.theta:  # Only Wald's test holds the larger one's without the rows.
+            return joint_test(large, _added_weights(small, large))
+        df, n_bounded = df - 1 + small.theta_estimated, 0
     gain = large.loglike - small.loglike + large.integration.gap_to(small.integration)
     statistic = max(2 * gain, 0.0)
     if not n_bounded:

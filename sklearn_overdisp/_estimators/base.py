@@ -22,6 +22,7 @@ from .._fitting.driver import fit_model
 from .._fitting.result import Fit
 from .._fitting.specification import Latent, Specification
 from .._inference import new_counts, predictions
+from .._inference.absorbed import NO_LEVEL
 from .._inference.conclude import conclude
 from .._inference.covariance import CLUSTERED, COV_TYPES, term_covariance
 from .._inference.exponent import check_exponents
@@ -39,7 +40,7 @@ from .._terms.offsets import Offsets
 from .._terms.schema import Schema
 from .._terms.training import Training, prepare
 from .._typing import Array, Data
-from .._warnings import warn
+from .._warnings import DataWarning, warn
 from .reporting import ReportingMixin
 from .saved import SavedMixin
 
@@ -65,6 +66,8 @@ def refuse_latent(schema: Schema) -> None:
     """Raise unless a model can follow a path of penalties."""
     if schema.is_latent:
         raise ValueError(NO_ELASTIC_NET)
+    if schema.absorbed:
+        raise ValueError("absorb() cannot be combined with a penalty. Use C(g) in its place.")
 
 
 def forget_fit(estimator: Any) -> None:
@@ -207,6 +210,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             formula = read_formula(
                 self.formula, header_of(X), keys, intercept, family, self._theta_formula()
             )
+            self._refuse_with_absorbed(formula, is_dask(X))
             self._refuse_with_latent(formula, is_dask(X))
             X, keys = named_columns(X, {*formula.sources, *formula.roles.values()}), formula.roles
         if given["y"] is None and keys.get("y") is None:
@@ -232,6 +236,30 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             zero_is_exposed = any(part.exposed for part in family.parts[1:])
             offsets.refuse_repeats(source, zero_is_exposed, training.weight_kind)
         return training
+
+    def _refuse_with_absorbed(self, formula: Formula, on_dask: bool) -> None:
+        """Raise for what cannot be combined with absorbed effects."""
+        mean, family = formula.parts["mean"], self._family()
+        if not mean.absorbed:
+            return
+        if on_dask:
+            raise ValueError("absorb() cannot be fitted on Dask. Call .compute() first.")
+        others = {
+            "a zero part": family.has_zero_part,
+            "random effects": mean.random,
+            "smooths, though it can with ns()": mean.smooths,
+            "terms for theta": "theta" in formula.parts,
+            "a penalty": self.alpha,
+            "a survey's design": self._is_survey,
+            "cov_type='HAC'": self.cov_type == "HAC",
+        }
+        for name in (name for name, is_used in others.items() if is_used):
+            raise ValueError(f"absorb() cannot be combined with {name}. Use C(g) in its place.")
+        if not family.is_glm:
+            raise ValueError(
+                "With absorb(), the slopes of NB1 are biased where units have few rows. "
+                "QuasiPoissonRegressor has the same variance, and no such bias."
+            )
 
     def _refuse_with_latent(self, formula: Formula, on_dask: bool) -> None:
         """Raise for what cannot be combined with random effects or smooths."""
@@ -507,6 +535,8 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         """
         check_choice("kind", kind, ("mean", "count"))
         fitted, rows = self._rows(X, {"exposure": exposure, "offset": offset}, kind == "count")
+        if fitted.absorbed:
+            warn(NO_LEVEL, DataWarning)
         interval = new_counts.count_interval if kind == "count" else new_counts.mean_interval
         return rows.blanked(interval(fitted, rows, confidence))
 
@@ -604,7 +634,7 @@ def part_attributes(fitted: Fitted, k: int) -> dict[str, Any]:
         "coef_": part.coef[terms[first:]],
         "bse_": errors[first:],
         "coef_names_": np.array(fitted.schema.names_in(terms[first:].tolist()), dtype=object),
-        "intercept_": float(part.coef[0]),
+        "intercept_": 0.0 if fitted.absorbed else float(part.coef[0]),
         "intercept_bse_": float(errors[0]) if first else np.nan,
         "covariance_": covariance,
     }

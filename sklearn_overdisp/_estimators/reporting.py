@@ -8,7 +8,12 @@ import pandas as pd
 from .._inference.fitted import Fitted
 from .._inference.results import HypothesisTest
 from .._reporting import tables
-from .._reporting.latent_tables import random_effects, smooth_table, variance_components
+from .._reporting.latent_tables import (
+    fixed_effects,
+    random_effects,
+    smooth_table,
+    variance_components,
+)
 from .._reporting.pairwise import pairwise_table
 from .._reporting.rating import rating_table
 from .._reporting.summary import Summary, summarise
@@ -186,6 +191,24 @@ class ReportingMixin:
             deviation another, such as ``std_err[Intercept]``.
         """
         return random_effects(self._fitted(), grouping)
+
+    def fixed_effects(self, grouping: str | None = None) -> "pd.Series[float]":
+        """List the effects of an absorbed term, on the log scale.
+
+        A row's log rate is the sum of its effects and of its columns times ``coef_``. As in fixest,
+        the first term holds the intercept, and each other's first level has an effect of 0.
+
+        Parameters
+        ----------
+        grouping : str, default=None
+            Its name, such as "firm" or "origin:year". It may be left out if there is only one.
+
+        Returns
+        -------
+        Series
+            A value for each level, which is minus infinity if the level has only zeros.
+        """
+        return fixed_effects(self._fitted(), grouping)
 
     def smooth_table(self) -> pd.DataFrame:
         """Tabulate the smooths, with Wood's (2013) approximate test that each is flat.

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._families.names import SAVED_FAMILIES
 from .._fitting.estimates import Estimates
+from .._fitting.fixed_effects import FixedEffects
 from .._fitting.result import Integration
 from .._inference.covariance import Covariance
 from .._inference.fitted import Fitted
@@ -34,6 +35,7 @@ n_separated level_shares regularised
 """
 _COVARIANCE = "matrix unknown kind n_clusters fell_back ways one_way_stands_in lags df n_strata"
 _GROUPS = "whitenings factors modes mode_sensitivity covariances elimination"
+_ABSORBED = "effects is_empty probe_slopes probe_effects"
 _FAMILY_NAMES = {family: name for name, family in SAVED_FAMILIES.items()}
 
 
@@ -55,6 +57,7 @@ def to_state(fitted: Fitted) -> dict[str, Any]:
         "small_sample": fitted.small_sample and fitted.small_sample._asdict(),
         "penalty": _stored(fitted.penalty, "alpha l1_ratio"),
         "groups": fitted.groups and _stored(fitted.groups, _GROUPS),
+        "absorbed": fitted.absorbed and _stored(fitted.absorbed, _ABSORBED),
         "schema": fitted.schema.plain(),
         "parts": [_stored(part, _PART) for part in fitted.parts],
         "covariance": _stored(fitted.covariance, _COVARIANCE),
@@ -67,6 +70,7 @@ def from_state(state: dict[str, Any]) -> Fitted:
         **{key: state[key] for key in _split(_SCALARS)},
         specified=SAVED_FAMILIES[state["family"]],
         groups=state["groups"] and GroupEffects(**state["groups"]),
+        absorbed=FixedEffects(**state["absorbed"]) if state.get("absorbed") else None,
         status=Status(state["status"]),
         integration=Integration(**state["integration"]),
         small_sample=state["small_sample"] and SmallSample(**state["small_sample"]),

@@ -15,6 +15,7 @@ from .._optimize.convergence import Status
 from .._terms.factor import FactorTerm
 from .._terms.training import Training, observations
 from .._typing import Array
+from .absorbed import absorbed_covariance, with_constant
 from .covariance import Covariance, Sampling, combine
 from .fitted import Fitted
 from .groups import GroupEffects, between_groups
@@ -73,7 +74,7 @@ def _has_constant(training: Training) -> bool:
     A factor that has a term for every level does not count, as in R.
     """
     schema, rows = training.schema, training.rows
-    if schema.parts["mean"].intercept:
+    if schema.parts["mean"].intercept or schema.absorbed:
         return True
     whole = [t for t in schema.terms() if not (isinstance(t, FactorTerm) and t.in_full[0])]
     slots = np.array([slot for term in whole for slot in term.slots] + [0])
@@ -132,6 +133,9 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
         n_params += len(integrated.covariance) - len(fit.params) - shrunk
         n_params += integrated.df.uncertainty
         n_coef += integrated.group_edf - shrunk
+    if (absorbed := fit.absorbed) is not None:
+        n_coef += absorbed.rank
+        n_params += absorbed.rank + sum(int(own.sum()) for own in absorbed.effects.is_empty)
     constant = estimated and not (objective.model.free_theta and not objective.model.constant_theta)
     # R's glm.nb leaves theta out of the residual degrees of freedom, and pscl does not.
     spent = n_coef + (constant and not specification.family.has_deviance)
@@ -144,9 +148,11 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
     if cov_type == "HAC" and sampling.repeated:
         raise ValueError("cov_type='HAC' needs each row to be one time, so not frequency weights.")
     quasi = specification.family.has_free_dispersion
-    covariance = estimate_covariance(
-        fit, training.rows, sampling, sampling.dispersion if quasi else 1.0
-    )
+    scale, parts = sampling.dispersion if quasi else 1.0, fit.parts
+    if absorbed is None:
+        covariance = estimate_covariance(fit, training.rows, sampling, scale)
+    else:
+        covariance, parts = absorbed_covariance(fit, sampling, scale), (with_constant(parts[0]),)
     trusted = not quasi and cov_type == "model" and not penalty
     groups = (
         GroupEffects(**integrated.groups) if integrated is not None and integrated.groups else None
@@ -159,12 +165,17 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
             objective.rows, training.schema, fit.parts[0].slots, integrated.df.edf
         )
     for_tests, small_sample = covariance, None
-    if cov_type == "model" and not (is_asymptotic or penalty) and fit.status is Status.CONVERGED:
+    # With absorbed effects, theta itself is already the adjusted one.
+    if (
+        cov_type == "model"
+        and not (is_asymptotic or penalty or absorbed)
+        and fit.status is Status.CONVERGED
+    ):
         for_tests, small_sample = allow_for_size(fit, covariance, sampling, between)
     return Fitted(
         specified=specification.family,
         schema=training.schema,
-        parts=with_averages(training, *fit.parts),
+        parts=with_averages(training, *parts),
         covariance=for_tests,
         is_asymptotic=is_asymptotic,
         small_sample=small_sample,
@@ -197,6 +208,7 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
         ranges=training.ranges,
         left_out=training.left_out,
         groups=groups,
+        absorbed=None if absorbed is None else absorbed.effects,
         slot_df=covariance.slot_df if between is None else between.df,
         smooths=describe_smooths(fit, training, covariance),
         integration=Integration() if integrated is None else integrated.integration,

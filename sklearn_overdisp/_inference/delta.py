@@ -81,6 +81,8 @@ def along_aliases(fitted: Fitted, design: Design, k: int) -> tuple[Indices, Spar
 
 def _undetermined(fitted: Fitted, design: Design, slopes: Sequence[Array]) -> Mask:
     """Mark the rows whose mean moves with a term that is separated or dropped."""
+    if fitted.absorbed:  # Its slopes alone do not show that. See `FixedEffects.undetermined`.
+        return np.zeros(design.n_rows, bool)
     marks = [
         diverging_rows(fitted, design, k, True) & (abs(slopes[k]) > _NO_SLOPE)
         for k in range(len(fitted.parts))
@@ -117,6 +119,7 @@ def moved_beyond_the_data(fitted: Fitted, before: Design, after: NewRows) -> Mas
         move = _along(fitted, new - old, directions)
         # A row that is moved back among those with finite estimates is known again.
         away = (abs(new @ directions).multiply(move > 0) > 1e-3 * move).sum(axis=1) > 0
+        away |= bool(fitted.absorbed) & (move.sum(axis=1) > 0)
         marked |= away & (abs(slopes[k]) > _NO_SLOPE)
     return marked
 

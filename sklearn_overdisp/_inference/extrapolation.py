@@ -8,6 +8,7 @@ import numpy as np
 from .._backends.design import Design
 from .._data.columns import Table
 from .._data.series import as_numbers
+from .._fitting.separation import FAR
 from .._typing import Array, Indices, Mask
 from .._warnings import DataWarning, counted, listing, rounded, warn
 from .delta import along_aliases
@@ -101,12 +102,38 @@ def _involves_a_factor(fitted: Fitted, slots: Any) -> bool:
     return any(t.factors and np.isin(t.slots, slots).any() for t in fitted.schema.every_term)
 
 
+def _matters(fitted: Fitted, design: Design, rows: Indices, needed: Mask | None) -> Mask:
+    """Mark those of some rows that are needed, and are not separated."""
+    with np.errstate(all="ignore"):
+        log_rates = fitted.log_mean(NewRows(design.take(rows), None))
+    matters = log_rates > (fitted.log_rates or [0.0])[0] - _VANISHED
+    return matters if needed is None else matters & needed[rows]
+
+
+def _check_absorbed(fitted: Fitted, design: Design, needed: Mask | None, within: str) -> None:
+    assert fitted.absorbed is not None
+    rows = np.flatnonzero(fitted.absorbed.undetermined(design.load()))
+    if len(rows) and fitted.parts[0].n_separated:
+        rows = rows[fitted.log_mean(NewRows(design.take(rows), None)) > 1 - FAR]
+    if len(rows) and (matters := _matters(fitted, design, rows, needed)).any():
+        warn(
+            f"The training rows do not determine the prediction in "
+            f"{counted(int(matters.sum()), 'row')}; the first is row {rows[matters][0]}{within} "
+            "(counting from 0). Either no rows connect its absorbed levels, or it has a new value "
+            "of a term that they determine. Set handle_unknown='average' to accept that.",
+            DataWarning,
+        )
+
+
 def check_estimable(
     fitted: Fitted, design: Design, needed: Mask | None, within: str = "", mean_only: bool = False
 ) -> None:
     """Report rows whose prediction depends on which terms the fit left out as redundant."""
     handle_unknown = fitted.schema.handle_unknown
     if handle_unknown == "average":
+        return
+    if fitted.absorbed:
+        _check_absorbed(fitted, design, needed, within)
         return
     for k, part in enumerate(fitted.linear_parts):
         # What only the positive counts leave open has nothing to do with new combinations.
@@ -117,12 +144,7 @@ def check_estimable(
         rows, aliases = along_aliases(fitted, design, k)
         if not len(rows):
             continue
-        with np.errstate(all="ignore"):
-            matters = (
-                fitted.log_mean(NewRows(design.take(rows), None))
-                > (fitted.log_rates or [0.0])[0] - _VANISHED
-            )
-        matters &= True if needed is None else needed[rows]
+        matters = _matters(fitted, design, rows, needed)
         if not matters.any():
             continue
         slots = part.aliased[np.unique(aliases[matters].indices)]

@@ -12,6 +12,7 @@ from .._backends.threads import all_cores
 from .._families.family import Family
 from .._families.lognormal import Lognormal
 from .._fitting.estimates import Estimates
+from .._fitting.fixed_effects import FixedEffects
 from .._fitting.result import Integration
 from .._fitting.specification import Specification, WarmStart
 from .._optimize.convergence import Status
@@ -89,6 +90,7 @@ class Fitted:
     left_out: tuple[int, dict[str, int]]
     """The number of rows that were left out as incomplete, in all and by column."""
     groups: GroupEffects | None = None
+    absorbed: FixedEffects | None = None
     slot_df: Array | None = None
     """The degrees of freedom of each slot's test, where they differ: with groups, or under HAC."""
     is_asymptotic: bool = False
@@ -236,6 +238,8 @@ class Fitted:
         etas = linear_predictors(self.family, design, coefs, offset, zero_offset, self.theta)
         if self.groups is not None:
             etas[0] += self.groups.known(design)
+        if self.absorbed is not None:
+            etas[0] += self.absorbed.known(design)
         return etas
 
     def with_variance(self, design: Design, etas: list[Any]) -> list[Any]:

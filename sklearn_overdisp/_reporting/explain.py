@@ -86,7 +86,8 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
         if len(part.aliased) and not np.isin(part.aliased, schema.gap_slots).all():
             found.append((where + aliasing(fitted, k), RankWarning))
         quiet = _QUIET.get(role.name, "?")
-        if part.separating_directions.size and not any(quiet in name for name in fitted.boundaries):
+        is_separated = part.separating_directions.size or (fitted.absorbed and part.n_separated)
+        if is_separated and not any(quiet in name for name in fitted.boundaries):
             found.append((where + _separation(fitted, k), SeparationWarning))
     if fitted.is_quasi and fitted.pearson_chi2 == np.inf:
         message = (
@@ -111,6 +112,7 @@ def aliasing(fitted: Fitted, k: int) -> str:
     changed = [INTERCEPT] * int(moved[0])
     changed += [term.label for term in schema.terms(role.name) if moved[term.slots].any()]
     among = ", among the rows with events," if role.events_only else ""
+    among += " or the absorbed effects" * bool(fitted.absorbed)
     message = (
         f"{listing(schema.names_in(part.aliased))} left out: other columns{among} determine each "
         "one, as with a constant, a duplicate, a full set of dummies, or a column that is constant "
@@ -124,6 +126,7 @@ def aliasing(fitted: Fitted, k: int) -> str:
 def _separation(fitted: Fitted, k: int) -> str:
     part, schema, role = fitted.parts[k], fitted.schema, fitted.specified.parts[k]
     terms = schema.names_in(part.terms[part.separating_directions[part.terms].any(axis=1)])
+    terms = terms or ["some absorbed effects"]
     rows = counted(part.n_separated, "row")
     how = f"the model predicts {rows} with certainty"
     if not role.label:
@@ -178,7 +181,7 @@ def cautions(fitted: Fitted) -> list[str]:
         found.append(_wrong_variance(fitted))
     if fitted.small_sample:
         found.append(SMALL_SAMPLE)
-    if covariance.unknown.size:
+    if covariance.unknown.shape[1] > bool(fitted.absorbed) and covariance.unknown.size:
         source = "one row, or from rows that are fitted exactly"
         if fitted.cov_type in CLUSTERED:
             source = "one cluster, as an effect of the cluster itself does"

@@ -108,7 +108,7 @@ def variance_components(fitted: Fitted, confidence: float) -> pd.DataFrame:
 
 def _find_grouping(fitted: Fitted, name: str | None) -> Grouping:
     """Return the grouping that the user names, with its columns in any order."""
-    known = {term.grouping.name: term.grouping for term in fitted.schema.random}
+    known = {term.grouping.name: term.grouping for term in fitted.schema.grouped}
     if name is None and len(known) == 1:
         return next(iter(known.values()))
     if name in known:
@@ -121,6 +121,20 @@ def _find_grouping(fitted: Fitted, name: str | None) -> Grouping:
     if not found:
         raise ValueError(f"{name!r} is not a grouping of the model. Name one of {listing(known)}.")
     return known[found[0]]
+
+
+def fixed_effects(fitted: Fitted, name: str | None) -> "pd.Series[float]":
+    """Return the effects of one absorbed term."""
+    if fitted.absorbed is None:
+        raise ValueError("The model has no absorbed effects. Write absorb(g) in its formula.")
+    grouping, absorbed = _find_grouping(fitted, name), fitted.absorbed
+    k = [term.grouping.identity for term in fitted.schema.absorbed].index(grouping.identity)
+    firsts = [
+        own[empty.argmin()] for own, empty in zip(absorbed.effects, absorbed.is_empty, strict=True)
+    ]
+    shift = -firsts[k] if k else fitted.parts[0].coef[0] + sum(firsts[1:])
+    effects = np.where(absorbed.is_empty[k], -np.inf, absorbed.effects[k][:-1] + shift)
+    return pd.Series(effects, grouping.labels(), name="effect")
 
 
 def random_effects(fitted: Fitted, name: str | None) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from scipy import sparse
 from .._backends.design import Design
 from .._data.columns import read_table
 from .._data.series import as_numbers
+from .._inference.absorbed import NO_LEVEL
 from .._inference.delta import log_mean_error
 from .._inference.fitted import Fitted, NewRows
 from .._inference.results import check_at, critical_value, noted
@@ -27,7 +28,7 @@ _MOST_ROUND_VALUES = 20
 def _sets_of_columns(schema: Schema) -> list[list[str]]:
     """Join the columns of terms that share any, in the order of the terms."""
     sets: list[list[str]] = []
-    for sources in [t.sources for t in schema.terms()] + [t.sources for t in schema.random]:
+    for sources in [t.sources for t in schema.terms()] + [t.sources for t in schema.grouped]:
         touched = [k for k, own in enumerate(sets) if set(own) & set(sources)]
         joined = list(dict.fromkeys([*(name for k in touched for name in sets[k]), *sources]))
         sets = [own for k, own in enumerate(sets) if k not in touched]
@@ -47,7 +48,7 @@ def _round_values(low: float, high: float) -> list[float]:
 
 
 def _known_values(fitted: Fitted, name: str) -> list[Any]:
-    labels = (factor for term in fitted.schema.random for factor in term.grouping.factors)
+    labels = (factor for term in fitted.schema.grouped for factor in term.grouping.factors)
     factor = fitted.schema.factor_of(name) or next((f for f in labels if f.column == name), None)
     if factor is not None:
         return factor.levels
@@ -72,7 +73,7 @@ def _combinations(
     fitted: Fitted, values: dict[str, list[Any]], listed: Mapping[str, Any]
 ) -> pd.DataFrame:
     """Cross some columns' values. Of nested groups, only the combinations that exist are kept."""
-    groupings = [term.grouping for term in fitted.schema.random if term.sources[0] in values]
+    groupings = [term.grouping for term in fitted.schema.grouped if term.sources[0] in values]
     frames = []
     if nested := [each for each in groupings if len(each.factors) > 1]:
         frame = max(nested, key=len).labels().to_frame(index=False)
@@ -93,6 +94,8 @@ def _estimates(fitted: Fitted, design: Design, confidence: float) -> Array:
     rows, slots = NewRows(design, None), np.unique(design.to_sparse().nonzero()[1])
     reach = critical_value(confidence, fitted.df_of(slots)) * log_mean_error(fitted, rows)
     reach = reach + fitted.penalty.blank
+    if fitted.absorbed and any(each.covariates.any() for each in design.groups):
+        reach = reach + np.nan
     with np.errstate(over="ignore"):
         return np.exp(
             fitted.log_mean(rows)[:, None] + np.column_stack([np.zeros(len(reach)), -reach, reach])
@@ -126,7 +129,7 @@ def rating_table(fitted: Fitted, values: Any, confidence: float) -> pd.DataFrame
     def with_groups_of(columns: list[str], design: Design, rows: Any) -> Design:
         groups = tuple(
             each._replace(covariates=each.covariates * (term.sources[0] in columns))
-            for term, each in zip(schema.random, design.groups, strict=True)
+            for term, each in zip(schema.grouped, design.groups, strict=True)
         )
         return replace(Design.of_rows(schema.layout, sparse.csr_array(rows)), groups=groups)
 
@@ -157,5 +160,6 @@ def rating_table(fitted: Fitted, values: Any, confidence: float) -> pd.DataFrame
         "A row's rate is the base rate times its relativity in every term. An interval is for the "
         "ratio to the base value, or to a typical group.",
         fitted.penalty.refusal,
+        NO_LEVEL * bool(fitted.absorbed),
         *cautions(fitted),
     )

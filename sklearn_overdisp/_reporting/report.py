@@ -246,7 +246,11 @@ def render(
     body = [f"<h1>{heading}</h1>", html_facts(fitted, digits=3)]
     body += [_paragraph(text, "notice") for text in notices]
     body += [f"<h2>{ratio}s</h2>", _ratio_table(table, ratio, confidence, notices)]
-    if (fitted.is_latent or not profiled) and fitted.cov_type == "model" and not fitted.penalty:
+    if (
+        (fitted.is_latent or fitted.absorbed or not profiled)
+        and fitted.cov_type == "model"
+        and not fitted.penalty
+    ):
         body.append(_paragraph("Wald intervals."))
     if fitted.schema.parts["mean"].intercept:
         body.append(_paragraph(f"The intercept is the {measure} where every other term is 0."))

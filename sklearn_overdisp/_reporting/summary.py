@@ -76,6 +76,7 @@ def facts(fitted: Fitted, digits: int = 6) -> dict[str, str]:
     if fitted.theta_estimated:
         error = f" (standard error {fitted.theta_bse:.3g})" if np.isfinite(fitted.theta_bse) else ""
         found["Theta"] = f"{rounded(fitted.theta, digits)}{error}"
+        found["Theta"] += ", by Cox and Reid's adjustment" * bool(fitted.absorbed)
     elif fitted.specified.has_theta:
         found["Theta"] = f"{fitted.theta:.6g} (given)"
     if fitted.family.has_deviance:
@@ -89,6 +90,13 @@ def facts(fitted: Fitted, digits: int = 6) -> dict[str, str]:
     if fitted.groups is not None:
         sizes = {term.grouping.name: len(term.grouping) for term in fitted.schema.random}
         found["Groups"] = ", ".join(f"{size:,} of {name}" for name, size in sizes.items())
+    if fitted.absorbed is not None:
+        pairs = zip(fitted.schema.absorbed, fitted.absorbed.is_empty, strict=True)
+        found["Absorbed"] = ", ".join(
+            f"{len(empty):,} of {term.grouping.name}"
+            + f" ({empty.sum():,} left out, with only zeros)" * bool(empty.any())
+            for term, empty in pairs
+        )
     if fitted.is_latent:
         found["Method"] = _method(fitted)
     tests = "t" if np.isfinite(fitted.test_df) else "z and t" if fitted.groups else "z"
