@@ -166,6 +166,23 @@ def rare_events(rng, size):
     }
 
 
+def panel(estimator, rng, size):
+    """Absorb 100 units of 3, 10 or 50 rows, whose levels x follows."""
+    units = np.repeat(np.arange(100), {20: 3, 60: 10, 1_000: 50}[size[0]])
+    level = rng.normal(0.7, 0.5, 100)[units]
+    X = pd.DataFrame({"x": rng.normal(level), "id": units})
+    mu = np.exp(level + SLOPE * X["x"].to_numpy())
+    y = negbin(rng, mu, THETA if estimator is NegBinRegressor else mu / 2)
+    found = {}
+    for kind in ("model", "HC1", "CR1"):
+        model = estimator(
+            formula="x + absorb(id)", cov_type=kind, cluster="id" if kind == "CR1" else None
+        )
+        name = "Wald interval" + f", {kind}" * (kind != "model")
+        found[name] = covers(model.fit(X, y).irr_table().loc["x"], np.exp(SLOPE))
+    return found
+
+
 def smooth(rng, size):
     """Fit a wave beside a smooth that is truly flat."""
     X = pd.DataFrame({"x": rng.uniform(size=size[0]), "z": rng.uniform(size=size[0])})
@@ -197,6 +214,8 @@ TRIALS = {
     "Random intercept": mixed,
     "Rare events": rare_events,
     "Smooths": smooth,
+    "Absorbed, quasi-Poisson": partial(panel, QuasiPoissonRegressor),
+    "Absorbed, negative binomial": partial(panel, NegBinRegressor),
 }
 
 

@@ -59,6 +59,7 @@ TERMS = {
     "groups": "f + x + (1 | g)",
     "crossed": "f + x + (1 | g) + (1 | k)",
     "slopes": "f + x + (x | g)",
+    "absorbed": "f + x + absorb(g) + absorb(k)",
 }
 CHOICES = {
     "family": list(FAMILIES),
@@ -104,6 +105,15 @@ def refusal(case):
     """Return the words in which a fit refuses, if it does, and the case that follows the advice."""
     if case.container == "dask" and case.weights == "survey":
         return r"\.compute\(\)", case._replace(container="pandas")
+    if case.terms == "absorbed":
+        if case.container == "dask":
+            return r"\.compute\(\)", case._replace(container="pandas")
+        if case.family in (*TWO_PART, "theta terms") or case.weights == "survey":
+            return r"Use C\(g\)", case._replace(terms="interaction")
+        if case.family == "negbin1":
+            return "QuasiPoissonRegressor", case._replace(family="quasi")
+        if case.wrapper == "search":
+            return r"Use C\(g\)", case._replace(terms="interaction")
     if case.container == "dask" and (case.terms in LATENT or case.family in TWO_PART):
         return r"\.compute\(\)", case._replace(container="pandas")
     if case.terms in LATENT and case.weights == "survey":
@@ -115,14 +125,15 @@ def refusal(case):
     return None
 
 
+@cache
 def pairwise_cases():
     """Pick cases greedily until every pair of choices is in one: in one that fits, if any does."""
 
     def pairs(case):
         return set(itertools.combinations(enumerate(case), 2))
 
-    every = [Case(*each) for each in itertools.product(*CHOICES.values())]
-    every = [every[k] for k in np.random.default_rng(0).permutation(len(every))]
+    rng = np.random.default_rng(0)  # So many draws hold every pair many times over.
+    every = map(Case, *(rng.choice(own, 20_000).tolist() for own in CHOICES.values()))
     every, chosen, met = list(filter(can_be_written, every)), [], set()
     for refused in (False, True):
         pool = {case: pairs(case) for case in every if bool(refusal(case)) == refused}
@@ -289,7 +300,8 @@ CAUSES = {
     "zero part": lambda c: c.family in TWO_PART,
     "no random effects": lambda c: c.terms not in GROUPED,
     "no smooths": lambda c: c.terms not in SMOOTH,
-    "is not a grouping": lambda c: c.terms == "crossed",
+    "is not a grouping": lambda c: c.terms in ("crossed", "absorbed"),
+    "no absorbed effects": lambda c: c.terms != "absorbed",
     "theta has no terms": lambda c: c.family != "theta terms",
     "Penalised estimates": lambda c: c.wrapper == "search",
     "no design-based form": lambda c: c.weights == "survey",
@@ -355,12 +367,16 @@ def check_predictions_agree(study, found):
     assert np.isfinite(mean).all()
     if case.family != "hurdle":
         assert_allclose(found["predict_rate"] * new["e"], mean)
-    if case.wrapper != "search":
+    if case.terms == "absorbed":
+        assert np.isnan(interval).all()
+    elif case.wrapper != "search":
         assert ((interval[:, 0] < mean) & (mean < interval[:, 1])).all()
     if case.container == "dask":
         lazy = study.model.predict(study.X(new, lazy=True)).compute()
         assert_allclose(lazy, found["predict_rate" if case.route == "rates" else "predict"])
     low, high = study.call("predict_interval", new, "count").T
+    if case.terms == "absorbed":
+        low, high = 0, np.inf
     assert ((low <= mean) & (mean <= high)).all()
     if (counts := attempt(case, study.call, "predict_distribution", new)) is None:
         return
@@ -391,6 +407,7 @@ def check_every_other_call(study):
         assert score is None or score < 0
 
 
+@pytest.mark.filterwarnings("ignore:The absorbed effects have no", r"ignore:absorb\(g\) has 1")
 @pytest.mark.parametrize("case", pairwise_cases(), ids=str)
 def test_features_meet(case):
     if refusal(case):

@@ -263,7 +263,7 @@ def test_a_main_effect_under_an_interaction_is_not_stated_as_the_effect(visits, 
     assert "ns(age, df=3)[1]" not in page
     for phrase in ("the effect of site differs with dose", "adjusted curve in age", "autocorrelat"):
         assert phrase in page
-    axes = plots.effect_curves(analysis, "dose", [0, 1], by="site", ratio=True)
+    axes = plots.effect_curves(analysis, "site", ratio=True, at={"dose": [0, 1]})
     assert axes.get_yscale() == "log"
     assert axes.lines[0].get_ydata()[0] == pytest.approx(model.irr_table()["irr"]["site[b]"])
     assert "reference" in [

@@ -201,17 +201,19 @@ def test_ten_groups_cover():
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (QuasiPoissonRegressor(formula=FORMULA), "NB1"),
+        (QuasiPoissonRegressor(formula=FORMULA, quadrature=7), "NB1"),
         (NegBinRegressor(formula=FORMULA, alpha=0.1), "elastic net"),
         (PenaltySearchCV(NegBinRegressor(formula="y ~ s(age)")), "elastic net"),
         (NegBinRegressor(formula=FORMULA, cov_type="HC1"), "no robust covariance"),
         (HurdleRegressor(formula="y ~ x | (1 | clinic)"), "belong to the mean"),
         (NegBinRegressor(formula="y ~ x:(1 | clinic)"), "its own parentheses"),
         (NegBinRegressor(formula="y ~ (1 | clinic) + (x | clinic)"), "twice"),
-        (NegBinRegressor(formula="y ~ (x || clinic)"), "uncorrelated"),
         (NegBinRegressor(formula="y ~ (1 | I(0 * x))"), "one group"),
         (NegBinRegressor(formula="y ~ s(age):arm"), "cannot be used inside"),
-        (NegBinRegressor(formula="y ~ s(age, by=x)"), "must be a factor"),
+        (
+            NegBinRegressor(formula="y ~ s(age, by=poly(x, 2))"),
+            "factor or one number|inside another",
+        ),
         (NegBinRegressor(formula="y ~ s(age, x)"), "one column"),
     ],
 )

@@ -94,3 +94,11 @@ def test_a_cycles_test_holds_its_level_and_finds_a_faint_wave():
 
     assert rejected(0.0) <= 0.1
     assert rejected(0.12) > 0.3  # mgcv rejects 43%.
+
+
+def test_a_quasi_count_in_a_new_group_has_the_spread_of_the_groups():
+    rng, g = np.random.default_rng(0), np.arange(6_000) // 20
+    y = 3 * rng.poisson(np.exp(rng.normal(2, 0.5, 300)[g]))
+    model = KINDS["quasi_poisson"](formula="(1 | g)").fit(pd.DataFrame({"g": g}), y)
+    limits = model.predict_interval(pd.DataFrame({"g": [-1]}), "count", 0.8)[0]
+    assert_allclose(limits, np.quantile(y, [0.1, 0.9]), atol=3)
