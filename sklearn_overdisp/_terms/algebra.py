@@ -32,6 +32,21 @@ class Expanded:
     offsets: list[Expression] = field(default_factory=list)
     absorbed: list[list[Expression]] = field(default_factory=list)
     """The columns whose combinations are each absorbed term's levels."""
+    auto: list[str] | None = None
+    """The columns whose terms the fit is to choose, if it is asked to."""
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether it has nothing but products."""
+        return self.auto is None and not (
+            self.offsets or self.smooths or self.random or self.absorbed
+        )
+
+    def columns(self) -> set[str]:
+        """Return the columns that its terms and offsets use."""
+        labels = [each for _, own in self.random for each in own]
+        labels += [each for own in self.absorbed for each in own]
+        return {n for each in (*self.variables(), *labels, *self.offsets) for n in each.columns}
 
     def variables(self) -> list[Expression]:
         """Return all that its terms multiply, with repeats."""
@@ -119,6 +134,8 @@ class _Expander:
             self._offset(node)
         elif (node.op, node.value) == ("call", "absorb"):
             self._absorb(node)
+        elif (node.op, node.value) == ("call", "auto"):
+            self._auto(node)
         else:
             return False
         return True
@@ -130,10 +147,22 @@ class _Expander:
         if all(offset.identity != each.identity for each in self._result.offsets):
             self._result.offsets.append(offset)
 
+    def _auto(self, node: Node) -> None:
+        sides = [expand(each, self._checker, self._dot, True) for each in node.args]
+        products = [each for side in sides for each in side.products]
+        are_columns = all(len(each) == 1 and each[0].op == "column" for each in products)
+        is_plain = are_columns and all(side.is_ordinary for side in sides) and not node.keywords
+        if not (sides and is_plain) or self._result.auto is not None:
+            problem = (
+                "auto() comes once, and takes columns, as in auto(.), auto(. - id) or auto(a, b)."
+            )
+            raise self._checker.error(node, problem)
+        self._result.auto = list(dict.fromkeys(each[0].value for each in products))
+
     def _absorb(self, node: Node) -> None:
         sides = [expand(each, self._checker, [], True) for each in node.args]
         products = [list(each) for side in sides for each in side.products]
-        others = any(each.offsets or each.smooths or each.random or each.absorbed for each in sides)
+        others = not all(side.is_ordinary for side in sides)
         if (
             others
             or node.keywords
@@ -164,7 +193,7 @@ class _Expander:
     def _random_term(self, node: Node, left: Node, right: Node) -> None:
         error = self._checker.error
         covariates, groups = (expand(side, self._checker, [], True) for side in (left, right))
-        if any(e.offsets or e.smooths or e.random or e.absorbed for e in (covariates, groups)):
+        if not (covariates.is_ordinary and groups.is_ordinary):
             raise error(node, "a random term cannot hold an offset, a smooth or another.")
         if not groups.products or not (covariates.products or covariates.intercept):
             raise error(node, "a random term needs covariates and groups, as in (1 | g).")

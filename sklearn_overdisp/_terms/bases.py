@@ -15,6 +15,7 @@ from .._data.series import Coded
 from .._typing import Array
 
 Learnt = dict[str, Any]
+_RANK_KNOTS = 41
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
@@ -94,6 +95,22 @@ def learn_clip(
 def clip(x: Array, low: float, high: float) -> Array:
     """Hold values within bounds."""
     return np.clip(x, low, high)
+
+
+def learn_rank(x: Array, repeats: Array | None) -> Learnt:
+    """Find some values, each with the share of the rows below it. Ties count half."""
+    values, which = np.unique(x, return_inverse=True)
+    shares = np.bincount(which, repeats)
+    shares = shares / shares.sum()
+    ranks = shares.cumsum() - shares / 2
+    # Straight lines between a few of them keep the chance gaps in the values out of a curve.
+    at = np.unique(np.searchsorted(ranks, np.linspace(ranks[0], ranks[-1], _RANK_KNOTS)))
+    return {"values": values[at], "ranks": ranks[at]}
+
+
+def rank(x: Array, values: Array, ranks: Array) -> Array:
+    """Interpolate the ranks, which stay level beyond the training range."""
+    return np.interp(x, values, ranks)
 
 
 def learn_cut(

@@ -26,12 +26,12 @@ _SEVERAL = {
     "interaction": (2, 99),
     "is.na": (1, 99),
 }
-_KNOWN = [*FUNCTIONS, "I", "C", *_SEVERAL, *TRANSFORMS, "offset", "absorb"]
+_KNOWN = [*FUNCTIONS, "I", "C", *_SEVERAL, *TRANSFORMS, "offset", "absorb", "auto"]
 _SPELT_ELSEWHERE = {"cr": "ns", "ln": "log", "min": "pmin", "max": "pmax", "standardize": "scale"}
 # These give several columns, which can only be centred or scaled.
 _BASES = "poly", "bs", "ns", "harmonic"
 # These are whole terms, which not even an interaction may hold.
-_TERMS = "offset", "absorb", "s", "te", "ti"
+_TERMS = "offset", "absorb", "auto", "s", "te", "ti"
 _DEEPEST = 200
 
 

@@ -12,7 +12,7 @@ from .algebra import Expanded, expand
 from .checker import Checker
 from .expressions import Expression
 from .offsets import Offsets
-from .syntax import chain, parse
+from .syntax import Node, chain, parse
 
 
 class Formula(NamedTuple):
@@ -26,15 +26,14 @@ class Formula(NamedTuple):
     """Whether the mean has a formula, so that the columns which it does not use are ignored."""
     response: str | None = None
     offsets: Offsets = Offsets()
+    text: str | None = None
+    """What the user wrote, with any dot outside ``auto`` written out."""
 
     @property
     def sources(self) -> set[str]:
         """The columns that terms and offsets use."""
-        labels = [each for _, columns in self.parts["mean"].random for each in columns]
-        labels += [each for columns in self.parts["mean"].absorbed for each in columns]
-        variables = [each for part in self.parts.values() for each in part.variables()]
-        used = {name for each in (*variables, *labels) for name in each.columns}
-        return used | set(self.offsets.sources)
+        used = {name for part in self.parts.values() for name in part.columns()}
+        return used | set(self.offsets.sources) | set(self.parts["mean"].auto or ())
 
 
 @record
@@ -103,8 +102,10 @@ def read_formula(
         problem = "a bar comes only between the two parts of a zero-inflated or hurdle model."
         raise checker.error(sides[-1], problem)
     mean = expand(sides[0], checker, dot, intercept)
-    if absorbed := {own[0].text for own in mean.absorbed if len(own) == 1}:
-        mean = expand(sides[0], checker, [name for name in dot if name not in absorbed], intercept)
+    taken = {own[0].text for own in mean.absorbed if len(own) == 1}
+    if taken := (taken if mean.auto is None else mean.columns()):
+        dot = [name for name in dot if name not in taken]
+        mean = expand(sides[0], checker, dot, intercept)
     parts, offsets = {"mean": mean}, Offsets(mean.offsets)
     if len(sides) > 1:
         parts["zero"] = zero = _refuse_latent(expand(sides[1], checker, dot, True), "zero")
@@ -114,9 +115,44 @@ def read_formula(
         parts["zero"] = Expanded(zero.intercept, zero.products)
     if theta is not None:
         parts["theta"] = _theta_part(theta, header, dot)
-    formula = Formula(header, roles, parts, True, response, offsets)
+    formula = Formula(
+        header, roles, parts, True, response, offsets, _without_dots(text, right, dot)
+    )
     _refuse_response(formula)
     return formula
+
+
+def _pieces(node: Node) -> list[Node]:
+    """Return the calls and names that a side of a formula joins, from the last to the first."""
+    found, waiting = [], [node]
+    while waiting:
+        node = waiting.pop()
+        if node.op in ("call", "name"):
+            found.append(node)
+        else:
+            waiting += node.args
+    return found
+
+
+def _without_dots(text: str, right: Node, dot: list[str]) -> str:
+    for start, stop in (each.span for each in _pieces(right) if "." in text):
+        if text[start:stop] == ".":
+            names = " + ".join(Expression.of_column(name).identity for name in dot)
+            is_alone = right.span == (start, stop)
+            text = (
+                text[:start] + ((names if is_alone else f"({names})") if dot else "1") + text[stop:]
+            )
+    return text
+
+
+def with_terms(text: str, terms: list[str]) -> str:
+    """Put some terms in the place of a formula's ``auto()``."""
+    start, stop = next(
+        e.span for e in _pieces(parse(text)[1]) if (e.op, e.value) == ("call", "auto")
+    )
+    if terms or not text[:start].rstrip().endswith("+"):
+        return text[:start] + (" + ".join(terms) or "1") + text[stop:]
+    return text[:start].rstrip()[:-1].rstrip() + text[stop:]
 
 
 def _theta_part(text: str, header: Header, dot: list[str]) -> Expanded:
@@ -128,10 +164,10 @@ def _theta_part(text: str, header: Header, dot: list[str]) -> Expanded:
 
 
 def _refuse_latent(part: Expanded, name: str) -> Expanded:
-    if part.smooths or part.random or part.absorbed:
+    if part.smooths or part.random or part.absorbed or part.auto is not None:
         raise ValueError(
-            f"Random effects, smooths and absorb() belong to the mean, not to the {name} part. "
-            "For a curve there, use ns()."
+            f"Random effects, smooths, absorb() and auto() belong to the mean, not to the {name} "
+            "part. For a curve there, use ns()."
         )
     return part
 

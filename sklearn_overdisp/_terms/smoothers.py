@@ -70,6 +70,7 @@ def learn_curve(
     k: float = 10,
     period: float | None = None,
     constant: float = False,
+    select: float = False,
 ) -> Learnt:
     """Find a centred spline: its penalised columns and then, unless it is cyclic, a line."""
     spline = _Spline.of(x, repeats, k, period)
@@ -87,6 +88,7 @@ def learn_curve(
         "values": values,
         "cyclic": period is not None,
         "constant": constant,
+        "select": bool(select),
     }
 
 
@@ -94,16 +96,25 @@ def _with_constant(columns: Array, constant: float, value: float = 1.0) -> Array
     return np.column_stack([columns, np.full(len(columns), value)]) if constant else columns
 
 
-def curve(x: Array, knots: Array, values: Array, cyclic: bool, constant: float = False) -> Array:
-    """Evaluate a curve's columns."""
+def curve(
+    x: Array,
+    knots: Array,
+    values: Array,
+    cyclic: bool,
+    constant: float = False,
+    select: bool = False,
+) -> Array:
+    """Evaluate a curve's columns, which ``select`` does not change."""
     spline = CubicSpline(knots, values, bc_type="periodic" if cyclic else "natural")
     return _with_constant(spline(x) if cyclic else with_straight_ends(spline, x, knots), constant)
 
 
 def curve_penalties(learnt: Learnt) -> Array:
-    """Penalise every column alike, but for the straight line."""
+    """Penalise every column alike, but for the line, which ``select`` gives its own penalty."""
     penalties = np.ones((1, learnt["values"].shape[1]))
     penalties[0, -1] = float(learnt["cyclic"])
+    if learnt.get("select") and not learnt["cyclic"]:
+        penalties = np.vstack([penalties[penalties.any(axis=1)], 1 - penalties])
     return _with_constant(penalties, learnt.get("constant", False), 0.0)
 
 

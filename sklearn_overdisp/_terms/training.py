@@ -89,6 +89,7 @@ class Training:
     """The number of incomplete rows, in all and by column."""
     head: Chunk
     """The rows as they were given, if they are in memory."""
+    formula: Formula
 
     @cached_property
     def design(self) -> SampleDesign | None:
@@ -147,4 +148,5 @@ def prepare(source: Source, formula: Formula, weight_kind: str, settings: Settin
         scan.y.high > 0,
         left_out,
         head,
+        formula,
     )

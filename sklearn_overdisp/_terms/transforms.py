@@ -46,6 +46,7 @@ TRANSFORMS = {
     "center": Transform(bases.learn_center, bases.standardise, _as_argument),
     "scale": Transform(bases.learn_scale, bases.standardise, _as_argument),
     "clip": Transform(bases.learn_clip, bases.clip),
+    "rank": Transform(bases.learn_rank, bases.rank),
     "cut": Transform(bases.learn_cut, bases.cut),
     "poly": Transform(bases.learn_poly, bases.poly, _numbered("centres")),
     "bs": Transform(bases.learn_bs, bases.bs, _numbered("coef")),

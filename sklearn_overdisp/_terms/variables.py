@@ -90,7 +90,7 @@ def spans(large: Variable, small: Variable) -> bool:
     argument = outer.args[0] if outer.op in TRANSFORMS else outer
     if argument.identity != (inner.args[0] if inner.op in TRANSFORMS else inner).identity:
         return False
-    if outer.op in ("clip", "cut"):
+    if outer.op in ("clip", "rank", "cut"):
         return False
     if inner.op == "poly" == outer.op:
         return bool(outer.options.get("degree", 1) >= inner.options.get("degree", 1))
