@@ -94,6 +94,14 @@ def _whitened(rows: MemoryRows, k: int, n_groups: int) -> WhitenedTerm:
     )
 
 
+def _loaded(by_row: bool, block: Block) -> Block:
+    """Load a block, perhaps row by row, which is the order that sums within groups read it in."""
+    design = block.design.load()
+    if by_row and isinstance(design.numeric, np.ndarray):
+        design = replace(design, numeric=np.ascontiguousarray(design.numeric))
+    return replace(block, design=design)
+
+
 def _tabulated(rows: MemoryRows, smooths: list[Indices]) -> MemoryRows:
     """Tabulate the smooths, in blocks that are long beside their tables."""
     if not isinstance(TabulatedDesign.of(rows.blocks[0].design.load(), smooths), TabulatedDesign):
@@ -168,7 +176,7 @@ class Laplace:
         rows, model = objective.rows, objective.model
         assert isinstance(rows, MemoryRows)
         if rows.n_rows * rows.layout.n_numeric < _KEEP_LOADED:
-            rows = rows.map(lambda block: replace(block, design=block.design.load()), rows.layout)
+            rows = rows.map(partial(_loaded, len(latent.n_groups) > 1), rows.layout)
             rows.totals = objective.rows.totals
         if latent.curves and rows.n_rows > _TABULATED_FROM and not model.recipes.size:
             rows = _tabulated(rows, [curve.slots for curve in latent.curves])
@@ -496,15 +504,17 @@ class Laplace:
             total[span] += design.quadratic(form)
             codes = [each[span] for each in p.codes]
             values = [own[span] if np.ndim(own) else own for own in mode.values]
+            moved: Any = None  # Mᵀa for each row. With one effect, the groups' own rows serve.
+            for e, own in enumerate(p.spans if len(codes) > 1 else ()):
+                moved = add(moved, (sensitivity[own].take(codes[e], axis=0).T * values[e]).T)
             for e, own in enumerate(p.spans):
                 direct = design.dot_by(codes[e], pulled[own])
                 left = pulled[own][:, model.indices[0]]
-                centred = (
-                    direct - values[e] * np.einsum("ij,ij->i", left, sensitivity[own])[codes[e]]
-                )
-                for f in (f for f in range(len(codes)) if f != e):
-                    right = sensitivity[p.spans[f]].take(codes[f], axis=0)
-                    centred -= values[f] * np.einsum("ij,ij->i", left.take(codes[e], axis=0), right)
+                if moved is None:
+                    through = values[e] * np.einsum("ij,ij->i", left, sensitivity[own])[codes[e]]
+                else:
+                    through = np.einsum("ij,ij->i", left.take(codes[e], axis=0), moved)
+                centred = direct - through
                 total[span] -= values[e] * (direct + centred)
                 entries[e][span] -= centred
 

@@ -29,6 +29,8 @@ _DIFFERENCE = 0.005
 _LONGEST = 2.0
 # Quasi-Newton steps get this many tries before the exact information is formed again.
 _PATIENCE = 12
+# With more penalties than this, a climb ends at the second figure as its decrement.
+_MANY_PENALTIES, _ROUGH = 8, 0.02
 # Above this decrement the approximate information is formed afresh, not updated.
 _FAR = 30.0
 # If no step gains, a decrement below this is the error of a gradient that comes from differences.
@@ -115,6 +117,10 @@ def approximate_information(laplace: Laplace, point: Outer) -> Array:
         matrix[own, own] += np.fmax(
             np.nan_to_num(-point.gradient[own] / mode.outer[own], posinf=0), 0
         )
+    if (
+        len(laplace.penalties) > _MANY_PENALTIES
+    ):  # One flat direction must not cut every step short.
+        matrix[own, own] += np.abs(point.gradient[own]) / (0.1 + np.abs(mode.outer[own]))
     return matrix
 
 
@@ -260,6 +266,10 @@ def climb_outer(
     tol = control.tol * min(laplace.rows.totals.unit, 1.0)
     if laplace.n_inner_coef:  # The curves hardly move with the last digits of their smoothness.
         tol *= 100 if laplace.rows.n_rows < _MANY_ROWS else 1e5
+    patience = _PATIENCE
+    if len(laplace.penalties) > _MANY_PENALTIES:
+        # Exact information now costs dozens of steps, and some smoothness is always barely known.
+        tol, patience = max(tol, _ROUGH), 2 * len(free)
     spreads = _spreads(laplace)
     matrix: Array | None = approximate_information(laplace, point)
     is_exact = False
@@ -287,7 +297,7 @@ def climb_outer(
             return OuterSolution(laplace, point, free, n_iter, status)
         before, point = point, trial or point
         age += 1
-        if trial is None or age > (2 if is_exact else _PATIENCE):
+        if trial is None or age > (2 if is_exact else patience):
             matrix, is_exact = exact_information(laplace, point, free), True
         elif step.decrement > _FAR and not is_exact and n_iter < _PATIENCE:
             matrix = approximate_information(laplace, point)

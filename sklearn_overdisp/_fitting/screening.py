@@ -1,0 +1,105 @@
+"""Screen columns, and pairs of them, for patterns in the residuals of a fit.
+
+Each is cut into cells, and the Poisson scores are summed within those. A cell's variance is the
+larger of the model's and what its own rows show, so that a few wild rows are no evidence.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from scipy import stats
+
+from .._families.special import TINY
+from .._typing import Array, Indices
+
+Key = TypeVar("Key")
+# A cell's sum is too far from normal unless it expects this many events.
+_LEAST_EVENTS = 2.0
+# Only this many of the first round's best are screened again after each choice.
+_SHORTLIST = 40
+
+
+class Cells(NamedTuple):
+    """A column, cut into levels or bands."""
+
+    codes: Indices
+    size: int
+
+
+class Evidence(NamedTuple):
+    """What some cells show."""
+
+    gain: float
+    """About how far they could lower the deviance, beyond chance."""
+    p_value: float
+    cells: tuple[Cells, ...]
+
+
+def _crossed(cells: Sequence[Cells]) -> Indices:
+    codes = cells[0].codes.astype(np.intp)
+    return codes * cells[1].size + cells[1].codes if len(cells) > 1 else codes
+
+
+class Screen:
+    """Counts and their means. ``repeats`` is the part of each weight that counts rows."""
+
+    def __init__(self, y: Array, mean: Array, weight: Array, repeats: Array) -> None:
+        self._events, self._repeats = weight * y, repeats
+        self._set_means(weight * mean)
+
+    def _set_means(self, expected: Array) -> None:
+        self._expected, self._scores = expected, self._events - expected
+        self._squares = self._scores**2 / self._repeats
+        pearson = (self._squares / np.maximum(expected, TINY)).sum() / self._repeats.sum()
+        self._dispersion = max(min(pearson, self._squares.sum() / expected.sum()), TINY)
+
+    def evidence(self, cells: tuple[Cells, ...]) -> Evidence:
+        """Test one column's cells, or what a pair's show beyond their margins."""
+        codes, shape = _crossed(cells), [each.size for each in cells]
+        sums, squares, expected = (
+            np.bincount(codes, each, np.prod(shape)).reshape(shape)
+            for each in (self._scores, self._squares, self._expected)
+        )
+        counted = expected > _LEAST_EVENTS * self._dispersion
+        df = (
+            counted.sum()
+            - sum(counted.any(axis=k).sum() for k in range(len(cells)))
+            + len(cells)
+            - 1
+        )
+        if df < 1:
+            return Evidence(0.0, 1.0, cells)
+        variances = np.maximum(squares, self._dispersion * expected)[counted]
+        for k in [*range(len(cells))] * 3:
+            totals = np.maximum(expected.sum(k, keepdims=True), TINY)
+            sums -= expected * sums.sum(k, keepdims=True) / totals
+        statistic = max((sums[counted] ** 2 / variances).sum(), TINY)
+        gain = (sums[counted] ** 2 / expected[counted]).sum() * (1 - df / statistic)
+        return Evidence(float(gain), float(stats.chi2.sf(statistic, df)), cells)
+
+    def _take_up(self, cells: tuple[Cells, ...]) -> None:
+        """Move the means towards the events of each cell, so that a pattern is found only once."""
+        codes, prior = _crossed(cells), self._dispersion
+        ratios = (np.bincount(codes, self._events) + prior) / (
+            np.bincount(codes, self._expected) + prior
+        )
+        self._set_means(self._expected * ratios[codes])
+
+    def choose(
+        self, candidates: Mapping[Key, list[tuple[Cells, ...]]], level: float, most: int
+    ) -> dict[Key, Evidence]:
+        """Pick candidates one at a time, each by the best of its cuts that is significant."""
+        chosen: dict[Key, Evidence] = {}
+        keys = list(candidates)
+        while len(chosen) < most:
+            found = {}
+            for key in keys:
+                if clear := [e for e in map(self.evidence, candidates[key]) if e.p_value < level]:
+                    found[key] = max(clear, key=lambda each: each.gain)
+            if not found:
+                break
+            best, *keys = sorted(found, key=lambda key: -found[key].gain)[:_SHORTLIST]
+            chosen[best] = found[best]
+            self._take_up(found[best].cells)
+        return chosen
