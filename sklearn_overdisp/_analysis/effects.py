@@ -225,7 +225,10 @@ def _subgroup_columns(
         shared = np.intersect1d(inputs.slots[effect.column], inputs.slots.get(by, [])).astype(int)
         if len(shared) and effect.column != by:
             df = average.fitted.df_of(shared)
-            p_values.append(_interaction_p_value(average.fitted, effect.results, df))
+            p_values.append(
+                _interaction_p_value(average.fitted, effect.results, df)
+                + average.fitted.untested(shared)
+            )
             continue
         p_values.append(np.nan)
         if effect.column != by:
@@ -270,6 +273,8 @@ def marginal_effects(
             "statistic": effect / textbook + fitted.penalty.blank,
             "p_value": 2 * stats.t.sf(np.abs(effect / error + fitted.penalty.blank), df),
         }
+    untested = [fitted.untested(inputs.slots[each.column]) for each in effects]
+    table["p_value"] += np.repeat(untested, len(average.members))
     if ratio and by is not None:
         more, remarks = _subgroup_columns(average, effects)
         table |= more

@@ -256,6 +256,7 @@ def drop1(study: Study, groups: dict[str, list[list[int]]]) -> pd.DataFrame:
                 reasons.append(f"{name} has no test. Other columns determine it.")
         except ValueError as error:
             reasons.append(f"{name} has no test. {error}")
+        p_value += fitted.untested(slots[0])
         aic = criteria(fitted)[1] + rise - 2 * df
         deviance = np.nan if fitted.is_latent else fitted.deviance + rise
         results[name] = df, deviance, aic, statistic, p_value

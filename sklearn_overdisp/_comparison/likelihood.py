@@ -217,6 +217,8 @@ def _check_nested(small: Fitted, large: Fitted) -> None:
         raise ValueError("y was all zeros, so the models have no estimates to test.")
     if small.penalty or large.penalty:
         raise ValueError("A likelihood-ratio test needs unpenalised fits. Refit with alpha=0.")
+    if small.selected or large.selected:
+        raise ValueError("auto() chose its terms on these same rows, so no test of them holds.")
     if small.is_reml or large.is_reml:
         raise ValueError(
             "Smooths, and quasi-Poisson's random effects, are fitted by REML, so this test does "

@@ -1,6 +1,7 @@
 """What every estimator does: read the data, keep the fit, predict and score."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -41,6 +42,7 @@ from .._terms.schema import Schema
 from .._terms.training import Training, prepare
 from .._typing import Array, Data
 from .._warnings import DataWarning, warn
+from .auto import Selection
 from .reporting import ReportingMixin
 from .saved import SavedMixin
 
@@ -62,9 +64,10 @@ def check_number(name: str, value: Any, low: float, high: float, kind: type = Re
         raise ValueError(f"{name} must be {what} {span}, not {value!r}.")
 
 
-def refuse_latent(schema: Schema) -> None:
+def refuse_latent(training: Training) -> None:
     """Raise unless a model can follow a path of penalties."""
-    if schema.is_latent:
+    schema = training.schema
+    if schema.is_latent or training.formula.parts["mean"].auto:
         raise ValueError(NO_ELASTIC_NET)
     if schema.absorbed:
         raise ValueError("absorb() cannot be combined with a penalty. Use C(g) in its place.")
@@ -193,7 +196,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
     def _theta_formula(self) -> str | None:
         return None
 
-    def _prepare(self, X: Data, given: dict[str, Data]) -> Training:
+    def _prepare(self, X: Data, given: dict[str, Data], text: str | None = None) -> Training:
         keys = {"exposure": self.exposure, "offset": self.offset, **self._cluster_keys()}
         for role in ("y", "sample_weight"):
             if isinstance(given[role], str) or (role == "y" and given[role] is None):
@@ -208,7 +211,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         if self.formula is not None:
             X = as_columns(X)
             formula = read_formula(
-                self.formula, header_of(X), keys, intercept, family, self._theta_formula()
+                text or self.formula, header_of(X), keys, intercept, family, self._theta_formula()
             )
             self._refuse_with_absorbed(formula, is_dask(X))
             self._refuse_with_latent(formula, is_dask(X))
@@ -248,6 +251,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             "a zero part": family.has_zero_part,
             "random effects": mean.random,
             "smooths, though it can with ns()": mean.smooths,
+            "auto()": mean.auto,
             "terms for theta": "theta" in formula.parts,
             "a penalty": self.alpha,
             "a survey's design": self._is_survey,
@@ -264,9 +268,20 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
     def _refuse_with_latent(self, formula: Formula, on_dask: bool) -> None:
         """Raise for what cannot be combined with random effects or smooths."""
         mean = formula.parts["mean"]
-        if not (mean.random or mean.smooths):
+        if not (mean.random or mean.smooths or mean.auto):
             return
-        what = "Random effects" if mean.random else "Smooths"
+        if mean.auto and self._family().has_zero_part:
+            raise ValueError(
+                "auto() is not for a model with a zero part. Choose the terms with "
+                "NegBinRegressor, and use its formula_."
+            )
+        what = (
+            "Random effects"
+            if mean.random
+            else "Smooths"
+            if mean.smooths
+            else "The terms of auto()"
+        )
         if (
             mean.random
             and self._family().has_free_dispersion
@@ -367,8 +382,14 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         given = {"y": y, "sample_weight": sample_weight, "exposure": exposure, "offset": offset}
         with all_cores(is_large(X)):
             training = self._prepare(X, given)
-            with all_cores(is_large_model(training.schema, training.rows.n_rows)):
+            is_auto = training.formula.parts["mean"].auto is not None
+            with all_cores(is_auto or is_large_model(training.schema, training.rows.n_rows)):
+                if is_auto:
+                    control = self._control(training.weight_kind)
+                    selection = Selection(training, partial(self._prepare, X, given), control)
+                    training = selection.choose()
                 fitted = self._solve(training, earlier)
+                fitted = selection.marked(fitted) if is_auto else fitted
                 check_exponents(training, self.weight_kind, fitted.parts[0].coef)
         for message, category in problems(fitted):
             warn(message, category)
@@ -401,6 +422,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             "n_iter_": fitted.n_iter,
             "converged_": fitted.converged,
             "weight_kind_": fitted.weight_kind,
+            "formula_": fitted.formula,
         }
 
     def _chunk(self, X: Data, given: dict[str, Data]) -> tuple[Fitted, Chunk]:

@@ -111,7 +111,7 @@ def regularization_path(
     given = {"y": y, "sample_weight": sample_weight, "exposure": exposure, "offset": offset}
     with all_cores(is_large(X)):
         training = estimator._prepare(X, given)
-        refuse_latent(training.schema)
+        refuse_latent(training)
         if not training.has_events:
             raise ValueError("y is all zeros, so every penalty predicts 0 and there is no path.")
         specification = estimator._specification(training.schema)

@@ -58,6 +58,8 @@ def to_state(fitted: Fitted) -> dict[str, Any]:
         "penalty": _stored(fitted.penalty, "alpha l1_ratio"),
         "groups": fitted.groups and _stored(fitted.groups, _GROUPS),
         "absorbed": fitted.absorbed and _stored(fitted.absorbed, _ABSORBED),
+        "formula": fitted.formula,
+        "selected": fitted.selected,
         "schema": fitted.schema.plain(),
         "parts": [_stored(part, _PART) for part in fitted.parts],
         "covariance": _stored(fitted.covariance, _COVARIANCE),
@@ -71,6 +73,8 @@ def from_state(state: dict[str, Any]) -> Fitted:
         specified=SAVED_FAMILIES[state["family"]],
         groups=state["groups"] and GroupEffects(**state["groups"]),
         absorbed=FixedEffects(**state["absorbed"]) if state.get("absorbed") else None,
+        formula=state.get("formula"),
+        selected=state.get("selected"),
         status=Status(state["status"]),
         integration=Integration(**state["integration"]),
         small_sample=state["small_sample"] and SmallSample(**state["small_sample"]),
@@ -103,6 +107,7 @@ class SavedMixin:
             saved = from_format_2(saved)
         if "_state" in saved:
             saved["_fit"] = from_state(saved.pop("_state"))
+            saved.setdefault("formula_", saved.get("formula"))
         if isinstance(size := saved.get("covariance_"), int):
             saved["covariance_"] = np.broadcast_to(np.nan, (size, size))
         # A parameter that is newer than the pickle takes its default, which changes nothing.

@@ -228,7 +228,7 @@ class PenaltySearchCV(
         matrix = as_matrix(X.X if isinstance(X, Labelled) else X)
         with all_cores(is_large(X)):
             whole = models[0]._prepare(X, given)
-            refuse_latent(whole.schema)
+            refuse_latent(whole)
             grids = [self._grid(model, whole) for model in models]
             # Every fold reads the weights as the whole data does.
             models = [clone(model).set_params(weight_kind=whole.weight_kind) for model in models]

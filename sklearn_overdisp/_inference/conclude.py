@@ -207,6 +207,7 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
         log_rates=(sums.log_rates.low, sums.log_rates.high),
         ranges=training.ranges,
         left_out=training.left_out,
+        formula=training.formula.text,
         groups=groups,
         absorbed=None if absorbed is None else absorbed.effects,
         slot_df=covariance.slot_df if between is None else between.df,

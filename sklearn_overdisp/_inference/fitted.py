@@ -91,6 +91,10 @@ class Fitted:
     """The number of rows that were left out as incomplete, in all and by column."""
     groups: GroupEffects | None = None
     absorbed: FixedEffects | None = None
+    formula: str | None = None
+    """As it was fitted, with any dot and ``auto()`` written out."""
+    selected: dict[str, Any] | None = None
+    """The ``slots`` that ``auto()`` chose, and its reason for each column that it ``left_out``."""
     slot_df: Array | None = None
     """The degrees of freedom of each slot's test, where they differ: with groups, or under HAC."""
     is_asymptotic: bool = False
@@ -143,6 +147,13 @@ class Fitted:
         if not self.smooths:
             return terms
         return terms[~np.isin(terms, np.concatenate([each.slots for each in self.schema.curves]))]
+
+    def untested(self, slots: Any, k: int = 0) -> float:
+        """Return what to add to a p-value: NaN if ``auto()`` chose any of the slots, or 0."""
+        if self.selected is None or k:
+            return 0.0
+        slots = np.arange(self.schema.layout.n_slots)[slots]
+        return np.nan if np.isin(slots, self.selected["slots"]).any() else 0.0
 
     def df_of(self, slots: Any, k: int = 0) -> float:
         """Return the degrees of freedom for a function of some of a part's coefficients."""

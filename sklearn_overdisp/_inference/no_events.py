@@ -85,6 +85,7 @@ def fit_without_events(training: Training, specification: Specification) -> Fitt
         log_rates=None,
         ranges={},
         left_out=training.left_out,
+        formula=training.formula.text,
         groups=groups,
         smooths=[untested] * len(training.schema.curves),
     )

@@ -36,6 +36,10 @@ SMALL_SAMPLE = (
     "The sample is small for this model, so intervals and p-values allow for that, and are wider "
     "than the standard errors suggest. cov_type='asymptotic' gives the textbook's."
 )
+SELECTED = (
+    "auto() chose its terms on these same rows, so they have no p-values, and their intervals take "
+    "no account of the choice. The p-values from fitting formula_ again would not be valid either."
+)
 # What the names of the boundaries that need no warning contain, for each part.
 _QUIET = {"zero": " zeros", "theta": "overdispersion"}
 
@@ -166,6 +170,10 @@ def remarks(fitted: Fitted) -> list[str]:
     if not fitted.has_events:
         return []
     found = [BOUNDARIES[name] for name in fitted.boundaries] + boundary_remarks(fitted)
+    reasons: dict[str, list[str]] = {}
+    for name, reason in fitted.selected["left_out"].items() if fitted.selected else ():
+        reasons.setdefault(reason, []).append(name)
+    found += [f"auto() left out {listing(names)}: {reason}." for reason, names in reasons.items()]
     if fitted.theta_estimated and np.isinf(fitted.theta):
         found.append(
             "The counts show no overdispersion: theta is infinite, and this is the Poisson fit."
@@ -179,6 +187,8 @@ def cautions(fitted: Fitted) -> list[str]:
     found, covariance = [], fitted.covariance
     if fitted.wrong_variance:
         found.append(_wrong_variance(fitted))
+    if fitted.selected is not None:
+        found.append(SELECTED)
     if fitted.small_sample:
         found.append(SMALL_SAMPLE)
     if covariance.unknown.shape[1] > bool(fitted.absorbed) and covariance.unknown.size:

@@ -172,7 +172,7 @@ def smooth_table(fitted: Fitted) -> pd.DataFrame:
     table = found.assign(
         max_edf=[len(each.slots) for each in smooths],
         statistic=[test.statistic for test in tests],
-        p_value=[test.p_value for test in tests],
+        p_value=[t.p_value + fitted.untested(c.slots) for t, c in zip(tests, smooths, strict=True)],
     )
     small = list(table.index[table["k_too_small"]])
     return noted(

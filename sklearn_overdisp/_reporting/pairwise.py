@@ -102,9 +102,8 @@ def pairwise_table(
             pd.concat(tables, names=list(at)), *(n for n in notes if not n.startswith("Where "))
         )
     name, levels, rows = _level_rows(fitted, column, {key: values[0] for key, values in at.items()})
-    df = fitted.df_of(
-        (rows != rows[0]).any(axis=0) & np.isin(np.arange(rows.shape[1]), fitted.parts[0].terms)
-    )
+    used = (rows != rows[0]).any(axis=0) & np.isin(np.arange(rows.shape[1]), fitted.parts[0].terms)
+    df = fitted.df_of(used)
     first, second = np.triu_indices(len(levels), 1)
     coef, error = _differences(fitted, rows, first, second)
     textbook = (
@@ -133,6 +132,7 @@ def pairwise_table(
         table["p_value"] = range_tail(ranges, len(levels), df)
     elif adjust is not None:
         table["p_value"] = _adjusted(table["p_value"].dropna(), adjust)
+    table["p_value"] += fitted.untested(used)
     intervals = {"tukey": "Tukey's", "fdr": "not adjusted"}.get(adjust or "", "Bonferroni's")
     note = f"p-values are adjusted ({adjust}); intervals are {intervals}." if adjust else ""
     where = " and ".join(f"{key} is {values[0]}" for key, values in at.items())

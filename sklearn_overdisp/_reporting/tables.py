@@ -19,9 +19,10 @@ from .._terms.term import Term
 from .._terms.variables import Factor, Variable
 from .._typing import Array
 from .._warnings import counted, listing
-from .explain import aliasing, cautions
+from .explain import SELECTED, aliasing, cautions
 
 _MOST_NOTES = 8
+NO_TEST = HypothesisTest(statistic=np.nan, p_value=np.nan, method="Wald test", note=SELECTED)
 
 
 def covariance_name(fitted: Fitted) -> str:
@@ -184,6 +185,8 @@ def ratio_table(
         _critical(confidence, df),
         df,
     )
+    if fitted.selected:
+        table["p_value"] += [fitted.untested([slot], k) for slot in slots]
     notes = [*table_notes(fitted, k, slots), note]
     if limits is not None:
         with np.errstate(over="ignore"):
@@ -284,6 +287,7 @@ def contrast(fitted: Fitted, spec: Any, versus: str | None, confidence: float) -
         _critical(confidence, df),
         df,
     )
+    table["p_value"] += [fitted.untested(row != 0) for row in weights]
     return noted(table, *table_notes(fitted, 0, _unaware(fitted, weights)))
 
 
@@ -310,6 +314,8 @@ def wald_test(fitted: Fitted, terms: Any) -> HypothesisTest:
     names = [terms] if isinstance(terms, str) else list(terms)
     if all(isinstance(name, str) for name in names):
         wanted = _slots(fitted, names, whole_terms=True)
+        if fitted.untested(wanted):
+            return NO_TEST
         if smooths := [
             k for k, each in enumerate(schema.curves) if np.isin(each.slots, wanted).any()
         ]:
@@ -328,6 +334,8 @@ def wald_test(fitted: Fitted, terms: Any) -> HypothesisTest:
 
 def joint_test(fitted: Fitted, weights: Mapping[int, Array]) -> HypothesisTest:
     """Test that linear functions of some parts' coefficients, with a row for each, are all zero."""
+    if any(fitted.untested(own.any(axis=0), k) for k, own in weights.items()):
+        return NO_TEST
     covariance, pieces = fitted.covariance, []
     for k, own in weights.items():
         rows = np.zeros((len(own), len(covariance.matrix)))

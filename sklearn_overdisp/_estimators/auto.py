@@ -1,0 +1,140 @@
+"""Choose the terms for a formula's ``auto()``, from the training rows alone."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from .._backends.rows import MemoryRows
+from .._families.poisson import QuasiPoisson
+from .._fitting.driver import fit_model
+from .._fitting.screening import Screen
+from .._fitting.specification import Latent, Specification
+from .._inference.conclude import conclude
+from .._inference.fitted import Fitted, NewRows
+from .._optimize.convergence import Control
+from .._terms.formula import with_terms
+from .._terms.training import Training
+from .._typing import Array
+from .candidates import FEW_VALUES, Candidate, interaction
+
+# The time of a fit grows with the cube of its terms, so these are the most of each kind.
+_MOST_COLUMNS, _MOST_PAIRS, _MOST_KNOTS = 20, 8, 24
+# The chance that any pair enters where none matters, and that a column does where there are many.
+_PAIR_LEVEL, _COLUMN_LEVEL = 0.01, 0.01
+_COARSE, _FINE = 3, 8
+
+
+class Selection:
+    """The state of a choice. ``prepare`` reads the same data under another formula."""
+
+    def __init__(self, own: Training, prepare: Callable[[str], Training], control: Control) -> None:
+        assert isinstance(own.rows, MemoryRows)
+        self._own, self._prepare, self._control = own, prepare, control
+        by_row = own.rows.each(
+            lambda b: [b.counts.y, b.offset, b.counts.weigh(np.ones(len(b.offset)))]
+        )
+        self._y, self._offset, self._weight = np.hstack(by_row)
+        self._repeats = self._weight if own.weight_kind == "frequency" else np.ones(len(self._y))
+        self.left_out: dict[str, str] = {}
+        """The reason, for each column that gets no term."""
+
+    def _formula(self, terms: list[str]) -> str:
+        return with_terms(self._own.formula.text or "", terms)
+
+    def _rough_fit(self, training: Training) -> Fitted:
+        """Fit quasi-Poisson, so that the terms do not depend on the family."""
+        schema = training.schema
+        specification = Specification.of(
+            QuasiPoisson(), schema.slots(), latent=Latent.of(schema, 1)
+        )
+        rough = replace(self._control, tol=1e-3, report=None)
+        return conclude(
+            training, fit_model(specification, training.rows, rough), "asymptotic", None
+        )
+
+    def _screen(self, fitted: Fitted) -> Screen:
+        head = self._own.head
+        rows = NewRows(fitted.schema.encode(head.table, head.kept), None)
+        mean: Array = np.exp(head.of_kept(fitted.log_mean(rows)) + self._offset)
+        return Screen(self._y, mean, self._weight, self._repeats)
+
+    def _candidates(self) -> list[Candidate]:
+        found: list[Candidate] = []
+        for name in self._own.formula.parts["mean"].auto or ():
+            column = Candidate(name, self._own.head, self._y, self._repeats)
+            if column.n_values < 2:
+                self.left_out[name] = "constant"
+            elif column.is_text and column.n_values > max(0.9 * len(self._y), 2):
+                self.left_out[name] = "an identifier"
+            elif twin := next(filter(column.duplicates, found), None):
+                self.left_out[name] = f"a duplicate of {twin.name}"
+            else:
+                found.append(column)
+        return found
+
+    def _main_effects(self) -> dict[Candidate, bool]:
+        """Return the columns that get a term, and whether the effect of each is clear."""
+        columns = self._candidates()
+        cuts = {c: [(c.cells(n),) for n in (2, _FINE)[: 1 + c.is_number]] for c in columns}
+        screen = self._screen(self._rough_fit(self._own))
+        clear = screen.choose(cuts, _COLUMN_LEVEL, _MOST_COLUMNS)
+        # A column that the first round hid, or that matters only in a pair, still has a chance.
+        rest = [column for column in columns if column not in clear]
+        self.left_out |= {column.name: "an identifier" for column in rest if column.is_unique}
+        rest = [column for column in rest if not column.is_unique]
+        if len(clear) + len(rest) > _MOST_COLUMNS:
+            clear |= screen.choose(
+                {c: cuts[c] for c in rest}, _COLUMN_LEVEL, _MOST_COLUMNS - len(clear)
+            )
+            reason = f"not among the {len(clear)} clearest"
+            self.left_out |= {column.name: reason for column in rest if column not in clear}
+        return {column: column in clear for column in columns if column.name not in self.left_out}
+
+    def _pairs(self, columns: list[Candidate], fitted: Fitted) -> list[str]:
+        columns = [each for each in columns if each.is_number or each.n_values <= FEW_VALUES]
+        cells = {column: [column.cells(n) for n in (_COARSE, _FINE)] for column in columns}
+        cuts: Any = {
+            (a, b): list(zip(cells[a], cells[b], strict=True)) for a, b in combinations(columns, 2)
+        }
+        found = self._screen(fitted).choose(cuts, _PAIR_LEVEL / max(2 * len(cuts), 1), _MOST_PAIRS)
+        return [interaction(*pair, max(each.size for each in e.cells)) for pair, e in found.items()]
+
+    def choose(self) -> Training:
+        """Return the data under the formula that has the chosen terms."""
+        say = self._control.say
+        columns = self._main_effects() if self._own.has_events else {}
+        terms = [column.term(is_clear) for column, is_clear in columns.items()]
+        say(f"auto: fitting {len(terms)} main effects")
+        training = self._prepare(self._formula(terms))
+        if not terms:
+            return training
+        fitted = self._rough_fit(training)
+        curves = zip(fitted.schema.curves, fitted.smooths, strict=True)
+        cramped = {curve.term.sources[0] for curve, found in curves if found["k_too_small"]}
+        aliased = set(fitted.parts[0].aliased.tolist())
+        determined = {
+            t.sources[0]
+            for t in fitted.schema.terms()
+            if not t.is_for_gaps and aliased >= set(t.slots)
+        }
+        for column in list(columns):
+            if column.name in cramped:
+                column.n_knots = min(column.n_values, _MOST_KNOTS)
+            if column.name in determined:
+                self.left_out[column.name] = "determined by other columns"
+                del columns[column]
+        pairs = self._pairs(list(columns), fitted)
+        formula = self._formula(
+            [column.term(is_clear) for column, is_clear in columns.items()] + pairs
+        )
+        say(f"auto: adding {len(pairs)} interactions, and fitting {formula}")
+        return training if formula == training.formula.text else self._prepare(formula)
+
+    def marked(self, fitted: Fitted) -> Fitted:
+        """Record in the final fit what was chosen."""
+        own = {term.identity for term in self._own.schema.terms()}
+        slots = [slot for t in fitted.schema.terms() if t.identity not in own for slot in t.slots]
+        return replace(fitted, selected={"slots": slots, "left_out": self.left_out})

@@ -1,0 +1,100 @@
+"""The columns that ``auto`` may use, and how their terms are written in a formula."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._data.scan import Chunk
+from .._data.series import Coded
+from .._fitting.screening import Cells
+from .._terms.expressions import Expression, labelled, numbers
+from .._typing import Array
+
+# A factor with more levels than this is a random effect, as is one with a level of fewer events.
+_FEW_LEVELS, _FEW_EVENTS = 12, 10
+# A column with no more values than this, such as an hour or a month, can be crossed value by value.
+FEW_VALUES = 32
+_MOST_CURVES_BY_LEVEL = 4
+# With fewer rows than this, a curve starts with fewer knots.
+_FEW_ROWS = 500
+# Beyond this skewness or excess kurtosis, a few values would span most of a curve.
+_SKEWED, _HEAVY_TAILED = 1.0, 3.0
+
+
+def _is_skewed(values: Array, sizes: Array) -> bool:
+    centred = (values - np.average(values, weights=sizes)) / np.ptp(values)
+    second, third, fourth = (np.average(centred**power, weights=sizes) for power in (2, 3, 4))
+    return bool(abs(third) / second**1.5 > _SKEWED or fourth / second**2 - 3 > _HEAVY_TAILED)
+
+
+class Candidate:
+    """One column, in the rows that are kept. A number with two values counts as a factor."""
+
+    def __init__(self, name: str, chunk: Chunk, y: Array, repeats: Array) -> None:
+        expression, table = Expression.of_column(name), chunk.table
+        column, gap = table.column(table.positions[name]), table.gap_in([name])
+        self.name = name
+        self.text = expression.identity
+        self.is_text = isinstance(column, Coded) and column.kind != "date"
+        values: Any
+        if self.is_text:
+            values = labelled(expression, table, chunk.kept).codes
+        else:
+            values = np.where(False if gap is None else gap, np.nan, numbers(expression, table))
+        self.codes, distinct = pd.factorize(chunk.of_kept(values), sort=True, use_na_sentinel=False)
+        self.n_values = len(distinct)
+        self.sizes = np.bincount(self.codes, repeats)
+        known = np.isfinite(distinct)
+        self.is_number = not self.is_text and known.sum() > 2
+        self.is_unique = self.n_values == repeats.sum() > FEW_VALUES and not (distinct % 1).any()
+        """Whether every row has a whole number of its own."""
+        self.has_events = np.bincount(self.codes, repeats * (y > 0)).min() >= _FEW_EVENTS
+        self.is_skewed = self.is_number and _is_skewed(distinct[known], self.sizes[known])
+        self.n_knots = min(self.n_values, 10 if repeats.sum() >= _FEW_ROWS else 6)
+
+    def duplicates(self, other: "Candidate") -> bool:
+        """Tell whether another column has the same order, or sets the same rows apart."""
+        if self.n_values != other.n_values or self.is_number != other.is_number:
+            return False
+        if self.is_number:
+            orders = other.codes, self.n_values - 1 - other.codes
+            return any(np.array_equal(self.codes, each) for each in orders)
+        return len(pd.unique(self.codes * self.n_values + other.codes)) == self.n_values
+
+    def cells(self, count: int) -> Cells:
+        """Return a factor's levels, or about so many bands of equal size."""
+        if not self.is_number or self.n_values <= count:
+            return Cells(self.codes, self.n_values)
+        bands = (count * (self.sizes.cumsum() - self.sizes / 2) / self.sizes.sum()).astype(np.int16)
+        return Cells(bands[self.codes], count)
+
+    @property
+    def held(self) -> str:
+        """A number as curves see it, which never leaves its training range."""
+        return f"{'rank' if self.is_skewed else 'clip'}({self.text})"
+
+    def term(self, is_clear: bool) -> str:
+        """Return its own term. A factor is left unshrunk only where that is safe."""
+        if self.is_number:
+            return f"s({self.held}, k={self.n_knots}, select=TRUE)"
+        is_small = self.n_values == 2 or (is_clear and self.n_values <= _FEW_LEVELS)
+        if not (is_small and self.has_events):
+            return f"(1 | {self.text})"
+        return self.text if self.is_text else f"clip({self.text})"
+
+
+def interaction(first: Candidate, second: Candidate, n_bands: int) -> str:
+    """Return the term for a pair of columns, whose pattern showed best in so many bands."""
+    first, second = sorted((first, second), key=lambda each: not each.is_number)
+    if second.is_number:
+        knots = (min(each.n_values, 5 if n_bands <= 4 else 8) for each in (first, second))
+        return f"ti({first.held}, {second.held}, k=c({', '.join(map(str, knots))}))"
+    if first.is_number and second.term(False) == f"clip({second.text})":
+        return f"s({first.held}, by=clip({second.text}), k={first.n_knots})"
+    if first.is_number and second.n_values <= _MOST_CURVES_BY_LEVEL:
+        n_knots = first.n_knots if second.n_values == 2 else min(first.n_knots, 5)
+        return f"s({first.held}, by=C({second.text}), k={n_knots}, select=TRUE)"
+    if first.n_values <= FEW_VALUES:
+        return f"(1 | {first.text}:{second.text})"
+    return f"(0 + scale({first.held}) | {second.text})"
