@@ -183,6 +183,15 @@ def panel(estimator, rng, size):
     return found
 
 
+def chosen(rng, size):
+    """Estimate a treatment's effect beside ``auto``, where a weak confounder could shrink away."""
+    X = pd.DataFrame(rng.uniform(-1, 1, (max(size[0], 100), 3)), columns=["a", "b", "c"])
+    X["t"] = 1.0 * (rng.normal(X["a"], 0.7) > 0)
+    y = negbin(rng, np.exp(1 + SLOPE * X["t"] + 0.15 * X["a"] + X["b"] ** 2).to_numpy())
+    model = NegBinRegressor(formula="t + auto(.)").fit(X, y)
+    return {"Wald interval": covers(model.irr_table().loc["t"], np.exp(SLOPE))}
+
+
 def smooth(rng, size):
     """Fit a wave beside a smooth that is truly flat."""
     X = pd.DataFrame({"x": rng.uniform(size=size[0]), "z": rng.uniform(size=size[0])})
@@ -214,6 +223,7 @@ TRIALS = {
     "Random intercept": mixed,
     "Rare events": rare_events,
     "Smooths": smooth,
+    "Beside auto": chosen,
     "Absorbed, quasi-Poisson": partial(panel, QuasiPoissonRegressor),
     "Absorbed, negative binomial": partial(panel, NegBinRegressor),
 }

@@ -2,7 +2,7 @@
 Claim frequency
 ===============
 
-A negative binomial with smooth terms beside gradient boosting.
+A negative binomial with smooth terms, written and chosen, beside gradient boosting.
 
 The policies are simulated. Young and old drivers claim more, and so do young ones in strong cars.
 """
@@ -39,6 +39,7 @@ booster = HistGradientBoostingRegressor(loss="poisson", max_depth=3, random_stat
 models = {
     "Straight lines": NegBinRegressor(exposure="years"),
     "Smooths": NegBinRegressor(formula="s(age) + s(power) + area", exposure="years"),
+    "Chosen terms": NegBinRegressor(formula="auto(.)", exposure="years"),
     "Boosting": ExposureRegressor(booster, exposure="years"),
 }
 table = cross_compare(models, X, claims, cv=3)
@@ -49,6 +50,8 @@ for name in list(models)[1:]:
     found = evaluate(models[name].fit(X[:half], claims[:half]), X[half:], claims[half:])
     print(f"\n{name}: Gini {found.scores()['gini']:.3f}")
     print(found.calibration_table("age", n_bins=5).round(2).to_string())
+
+print("\nThe chosen terms:", models["Chosen terms"].formula_)
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(11, 3.8), layout="constrained")
 analysis = analyze(models["Smooths"], X[:half], claims[:half])

@@ -143,6 +143,7 @@ def main():
     print("\n== Five-fold cross-validation, on states that each fit has not seen ==")
     models = {name: estimator(exposure="POP_Total") for name, estimator in ESTIMATORS.items()}
     models["NB1"] = NegBinRegressor(exposure="POP_Total", variance="linear")
+    models["Quasi-Poisson, auto"] = QuasiPoissonRegressor(formula="auto(.)", exposure="POP_Total")
     table = cross_compare(models, X[kept], y[kept], groups=counties["State"][kept])
     print(table.round(3).to_string())
 

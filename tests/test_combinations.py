@@ -56,6 +56,7 @@ TERMS = {
     "basis": "f + poly(clip(x), 2) + ns(log(z), 2) + factor(k)",
     "smooth": "f + s(x, k=5)",
     "surface": "f + te(x, z, k=3) + s(x, by=k, k=3)",
+    "auto": "f + s(x, k=4) + auto(z)",
     "groups": "f + x + (1 | g)",
     "crossed": "f + x + (1 | g) + (1 | k)",
     "slopes": "f + x + (x | g)",
@@ -71,7 +72,7 @@ CHOICES = {
     "missing": ["error", "drop", "indicate"],
     "cov_type": ["model", "asymptotic", "HC1", "cluster"],
 }
-SMOOTH, GROUPED = ("smooth", "surface"), ("groups", "crossed", "slopes")
+SMOOTH, GROUPED = ("smooth", "surface", "auto"), ("groups", "crossed", "slopes")
 LATENT = SMOOTH + GROUPED
 TWO_PART = ("zero-inflated", "hurdle")
 
@@ -105,6 +106,8 @@ def refusal(case):
     """Return the words in which a fit refuses, if it does, and the case that follows the advice."""
     if case.container == "dask" and case.weights == "survey":
         return r"\.compute\(\)", case._replace(container="pandas")
+    if case.terms == "auto" and case.family in TWO_PART:
+        return "zero part", case._replace(family="negbin")
     if case.terms == "absorbed":
         if case.container == "dask":
             return r"\.compute\(\)", case._replace(container="pandas")

@@ -1,0 +1,154 @@
+"""Terms that the fit chooses, and the spellings that they use."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.stats import rankdata
+
+from sklearn_overdisp import (
+    HurdleRegressor,
+    NegBinRegressor,
+    PoissonCountRegressor,
+    QuasiPoissonRegressor,
+    analyze,
+)
+
+
+def draw(truth, n=1_500, seed=0):
+    rng = np.random.default_rng(seed)
+    d = pd.DataFrame(rng.uniform(-1, 1, (n, 3)), columns=["a", "b", "c d"])
+    d = d.assign(
+        f=rng.choice(list("pqr"), n), h=rng.choice(list("uv"), n), t=rng.integers(2, size=n)
+    )
+    mean = np.exp(1 + truth(d)).to_numpy()
+    return d.assign(y=rng.poisson(mean * rng.gamma(8, 1 / 8, n))), mean
+
+
+def error(model, truth):
+    new, mean = draw(truth, seed=1)
+    return np.sqrt(np.mean(np.log(model.predict(new) / mean) ** 2))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        PoissonCountRegressor(),
+        QuasiPoissonRegressor(),
+        NegBinRegressor(),
+        NegBinRegressor(variance="linear"),
+    ],
+)
+def test_formula_gives_the_same_fit_and_only_own_terms_are_tested(model):
+    def truth(d):
+        return 0.3 * d["t"] + np.sin(3 * d["a"]) + 0.4 * (d["f"] == "q")
+
+    d = draw(truth)[0]
+    model = pickle.loads(pickle.dumps(model.set_params(formula="y ~ t + auto(.)").fit(d)))
+    assert error(model, truth) < 0.1
+    assert model.irr_table()["p_value"].dropna().index.tolist() == ["Intercept", "t"]
+    assert model.smooth_table()["p_value"].isna().all()
+    analysis = analyze(model, d)
+    for table in (
+        model.pairwise("f", "holm"),
+        model.contrast("f[q]"),
+        analysis.marginal_effects("a"),
+    ):
+        assert table["p_value"].isna().all()
+    assert analysis.drop1()["p_value"].dropna().index.tolist() == ["t"]
+    assert "formula_" in model.summary()
+    want = model.predict(d)
+    assert_allclose(model.set_params(formula=model.formula_).fit(d).predict(d), want, 1e-10)
+
+
+@pytest.mark.parametrize(
+    ("truth", "term"),
+    [
+        (lambda d: np.sin(2 * d["a"]) * d["b"], "ti(clip(a), clip(b)"),
+        (lambda d: np.sin(3 * d["a"]) * (d["h"] == "u"), "s(clip(a), by=C(h)"),
+        (lambda d: np.sin(3 * d["a"]) * d["t"], "s(clip(a), by=clip(t)"),
+        (lambda d: 0.8 * (d["f"] == "p") * (d["h"] == "u"), "(1 | f:h)"),
+    ],
+)
+def test_a_clear_interaction_enters(truth, term):
+    model = QuasiPoissonRegressor(formula="y ~ auto(.)").fit(draw(truth)[0])
+    assert term in model.formula_
+    assert error(model, truth) < 0.12
+
+
+def test_noise_costs_almost_nothing_and_useless_columns_are_named():
+    d = draw(lambda d: 0 * d["a"])[0]
+    d = d.assign(one=1, twin=np.exp(-d["a"]), row=d.index, name=d.index.map(str), other=1 - d["t"])
+    model = QuasiPoissonRegressor(formula="y ~ auto(.)").fit(d)
+    assert error(model, lambda d: 0 * d["a"]) < 0.05
+    assert not any(each in model.formula_ for each in ("ti(", "by=", ":"))
+    summary = " ".join(model.summary().split())
+    for line in (
+        "'one': constant",
+        "'twin': a duplicate of a",
+        "'row'",
+        "'name'",
+        "'other': a dup",
+    ):
+        assert line in summary
+
+
+def test_many_columns_are_screened():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1_000, 200))
+    model = QuasiPoissonRegressor(formula="auto(.)").fit(
+        X, rng.poisson(np.exp(X[:, 7] / 2 - X[:, 150] / 3))
+    )
+    assert all(each in model.formula_ for each in ("(x7)", "(x150)"))
+    assert model.formula_.count("s(") < 10
+
+
+def test_frequency_weights_choose_as_repeated_rows_do_and_gaps_follow_handle_missing():
+    d = draw(lambda d: d["a"] * d["b"], 600)[0]
+    d = d.assign(a=d["a"].mask(d.index % 10 == 0), w=1 + d.index % 2)
+    model = QuasiPoissonRegressor(
+        formula="y ~ auto(a, b, f)", weight_kind="frequency", handle_missing="indicate"
+    )
+    want = model.fit(d.loc[d.index.repeat(d["w"])]).predict(d)
+    assert_allclose(model.fit(d, sample_weight="w").predict(d), want, 1e-2)
+
+
+def test_the_interval_of_an_own_term_covers_despite_confounding():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(40):
+        d = pd.DataFrame(rng.uniform(-1, 1, (200, 2)), columns=["a", "b"])
+        d["t"] = 1.0 * (d["a"] + rng.normal(0, 0.7, 200) > 0)
+        d["y"] = rng.poisson(np.exp(1 + 0.2 * d["t"] + 0.15 * d["a"] + d["b"] ** 2))
+        row = PoissonCountRegressor(formula="y ~ t + auto(.)").fit(d).irr_table().loc["t"]
+        covered.append(row["ci_lower"] < np.exp(0.2) < row["ci_upper"])
+    assert np.mean(covered) >= 0.85
+
+
+def test_rank_is_the_share_of_rows_below_and_stays_in_range():
+    d = draw(lambda d: d["a"])[0].assign(a=lambda d: np.exp(5 * d["a"].round(1)))
+    model = PoissonCountRegressor(formula="y ~ rank(a)").fit(d)
+    by_hand = PoissonCountRegressor().fit((rankdata(d["a"])[:, None] - 0.5) / len(d), d["y"])
+    assert_allclose(model.coef_, by_hand.coef_, 1e-8)
+    assert_allclose(*model.predict(pd.DataFrame({"a": [d["a"].max(), 1e9]})))
+
+
+def test_a_dot_is_written_out():
+    d = draw(lambda d: d["a"])[0][["y", "a", "c d"]]
+    for given, want in {"y ~ .": "y ~ a + `c d`", "y ~ .^2": "y ~ (a + `c d`)^2"}.items():
+        assert PoissonCountRegressor(formula=given).fit(d).formula_ == want
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (HurdleRegressor(formula="y ~ auto(.)"), "zero part"),
+        (NegBinRegressor(formula="y ~ auto(log(a))"), "takes columns"),
+        (NegBinRegressor(formula="y ~ t:auto(a)"), "inside another"),
+        (NegBinRegressor(formula="y ~ auto(a, y)"), "response"),
+    ],
+)
+def test_refusals(model, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit(draw(lambda d: d["a"])[0])
