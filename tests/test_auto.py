@@ -68,7 +68,7 @@ def test_formula_gives_the_same_fit_and_only_own_terms_are_tested(model):
     [
         (lambda d: np.sin(2 * d["a"]) * d["b"], "ti(clip(a), clip(b)"),
         (lambda d: np.sin(3 * d["a"]) * (d["h"] == "u"), "s(clip(a), by=C(h)"),
-        (lambda d: np.sin(3 * d["a"]) * d["t"], "s(clip(a), by=clip(t)"),
+        (lambda d: np.sin(3 * d["a"]) * d["t"], "s(clip(a), by=t"),
         (lambda d: 0.8 * (d["f"] == "p") * (d["h"] == "u"), "(1 | f:h)"),
     ],
 )
@@ -152,3 +152,31 @@ def test_a_dot_is_written_out():
 def test_refusals(model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(draw(lambda d: d["a"])[0])
+
+
+def test_nothing_leaks_from_a_sorted_file_a_copy_of_y_or_a_removed_column():
+    d = draw(lambda d: d["a"] + d["b"])[0].sort_values("y", ignore_index=True)
+    model = QuasiPoissonRegressor(formula="auto(.) - b").fit(d.assign(row=d.index), d["y"])
+    assert model.rating_table().index.unique("term").intersection(["row", "y", "b"]).empty
+
+
+def test_a_column_that_is_left_out_drops_no_rows_from_the_choice():
+    d = draw(lambda d: d["a"] * d["b"])[0]
+    model = QuasiPoissonRegressor(formula="y ~ auto(.)", handle_missing="drop")
+    want = model.fit(d).formula_
+    assert model.fit(d.assign(flag=np.where(d.index % 30, np.nan, 1.0))).formula_ == want
+
+
+def test_odd_columns_keep_their_effects_and_own_terms_stay():
+    d = draw(lambda d: d["t"])[0].assign(
+        flag=lambda d: d["t"].where(d["t"] > 0), twin=lambda d: 1 - d["t"]
+    )
+    means = d.groupby("t")["y"].transform("mean")
+    model = QuasiPoissonRegressor(formula="y ~ auto(flag)", handle_missing="indicate")
+    assert_allclose(model.fit(d).predict(d), means, 1e-6)
+    assert model.set_params(formula="y ~ auto(twin) + t").fit(d).irr_table()["p_value"]["t"] < 1e-6
+
+
+def test_constant_counts_are_predicted():
+    d = draw(lambda d: d["a"], 300)[0].assign(y=2)
+    assert_allclose(QuasiPoissonRegressor(formula="y ~ auto(a, f)").fit(d).predict(d), 2, 1e-6)

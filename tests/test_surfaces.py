@@ -102,3 +102,12 @@ def test_a_quasi_count_in_a_new_group_has_the_spread_of_the_groups():
     model = KINDS["quasi_poisson"](formula="(1 | g)").fit(pd.DataFrame({"g": g}), y)
     limits = model.predict_interval(pd.DataFrame({"g": [-1]}), "count", 0.8)[0]
     assert_allclose(limits, np.quantile(y, [0.1, 0.9]), atol=3)
+
+
+def test_values_that_differ_by_rounding_share_a_knot():
+    steps = (DATA["z"] // 3).to_numpy()
+    data = DATA.assign(z=np.where(DATA.index % 2, steps * 0.1, steps / 10))
+    fits = (
+        NegBinRegressor(formula="y ~ te(x, z, k=c(3, 8))").fit(d) for d in (data, data.round(9))
+    )
+    assert_allclose(*(model.predict(data) for model in fits), 1e-3)

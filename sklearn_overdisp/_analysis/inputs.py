@@ -156,6 +156,11 @@ class Inputs:
     def find(self, key: Any, purpose: str, varied: bool = True) -> int:
         """Return the position of a column that the user names, to be varied or to group by."""
         j = find_column(key, self.names, self.table.named, purpose)
+        absorbed = (name for term in self.study.fitted.schema.absorbed for name in term.sources)
+        if varied and j not in self.slots and self.names[j] in absorbed:
+            raise ValueError(
+                f"{self.names[j]!r} is absorbed. To vary it, write it as C({self.names[j]})."
+            )
         if varied and j not in self.slots:
             raise ValueError(f"{purpose} names {self.names[j]!r}, which is not a predictor.")
         if varied and j in self.tied:

@@ -208,7 +208,7 @@ def _check_absorbed(small: Fitted, large: Fitted) -> None:
     ):
         raise ValueError(
             "With absorb(), theta does not maximise the likelihood, so this test can only compare "
-            "slopes. For overdispersion, use dispersion_test."
+            "slopes. To test a factor, write it as C(f). For overdispersion, use dispersion_test."
         )
 
 

@@ -16,12 +16,14 @@ from .._inference.conclude import conclude
 from .._inference.fitted import Fitted, NewRows
 from .._optimize.convergence import Control
 from .._terms.formula import with_terms
+from .._terms.term import Term
 from .._terms.training import Training
 from .._typing import Array
 from .candidates import FEW_VALUES, Candidate, interaction
 
 # The time of a fit grows with the cube of its terms, so these are the most of each kind.
-_MOST_COLUMNS, _MOST_PAIRS, _MOST_KNOTS = 20, 8, 24
+_MOST_COLUMNS, _MOST_PAIRS, _MOST_REFINED = 20, 10, 4
+_MORE_KNOTS, _ROWS_A_KNOT, _KNOT_LEVEL = (24, 60, 160), 15, 0.001
 # The chance that any pair enters where none matters, and that a column does where there are many.
 _PAIR_LEVEL, _COLUMN_LEVEL = 0.01, 0.01
 _COARSE, _FINE = 3, 8
@@ -31,15 +33,21 @@ class Selection:
     """The state of a choice. ``prepare`` reads the same data under another formula."""
 
     def __init__(self, own: Training, prepare: Callable[[str], Training], control: Control) -> None:
+        self._prepare = prepare
+        self._control = control
+        self.left_out: dict[str, str] = {}
+        """The reason, for each column that gets no term."""
+        self._read(own)
+
+    def _read(self, own: Training) -> None:
+        """Take the rows from the data under the user's own terms."""
         assert isinstance(own.rows, MemoryRows)
-        self._own, self._prepare, self._control = own, prepare, control
+        self._own = own
         by_row = own.rows.each(
             lambda b: [b.counts.y, b.offset, b.counts.weigh(np.ones(len(b.offset)))]
         )
         self._y, self._offset, self._weight = np.hstack(by_row)
         self._repeats = self._weight if own.weight_kind == "frequency" else np.ones(len(self._y))
-        self.left_out: dict[str, str] = {}
-        """The reason, for each column that gets no term."""
 
     def _formula(self, terms: list[str]) -> str:
         return with_terms(self._own.formula.text or "", terms)
@@ -63,22 +71,30 @@ class Selection:
 
     def _candidates(self) -> list[Candidate]:
         found: list[Candidate] = []
-        for name in self._own.formula.parts["mean"].auto or ():
+        for name in (names := self._own.formula.parts["mean"].auto or ()):
             column = Candidate(name, self._own.head, self._y, self._repeats)
             if column.n_values < 2:
                 self.left_out[name] = "constant"
-            elif column.is_text and column.n_values > max(0.9 * len(self._y), 2):
+            elif column.is_response:
+                self.left_out[name] = "the same as y"
+            elif (column.is_unique and column.sorts(self._y)) or (
+                column.is_text and column.n_values > max(0.9 * len(self._y), 2)
+            ):
                 self.left_out[name] = "an identifier"
             elif twin := next(filter(column.duplicates, found), None):
                 self.left_out[name] = f"a duplicate of {twin.name}"
             else:
                 found.append(column)
+        if found and self.left_out.keys() & self._own.left_out[1].keys() & set(names):
+            # A column that gets no term must not cost the others their rows.
+            self._read(self._prepare(self._formula([f"auto({', '.join(c.text for c in found)})"])))
+            return self._candidates()
         return found
 
     def _main_effects(self) -> dict[Candidate, bool]:
         """Return the columns that get a term, and whether the effect of each is clear."""
         columns = self._candidates()
-        cuts = {c: [(c.cells(n),) for n in (2, _FINE)[: 1 + c.is_number]] for c in columns}
+        cuts: Any = {c: [(c.cells(n),) for n in (2, _FINE)[: 1 + c.is_number]] for c in columns}
         screen = self._screen(self._rough_fit(self._own))
         clear = screen.choose(cuts, _COLUMN_LEVEL, _MOST_COLUMNS)
         # A column that the first round hid, or that matters only in a pair, still has a chance.
@@ -93,14 +109,38 @@ class Selection:
             self.left_out |= {column.name: reason for column in rest if column not in clear}
         return {column: column in clear for column in columns if column.name not in self.left_out}
 
-    def _pairs(self, columns: list[Candidate], fitted: Fitted) -> list[str]:
+    def _add_knots(self, columns: list[Candidate], screen: Screen) -> None:
+        """Give a curve as many knots as the bands in which its residuals show the most."""
+        numbers = (each for each in columns if each.is_number and each.n_values > each.n_knots)
+        counts = [n for n in _MORE_KNOTS if n * _ROWS_A_KNOT <= self._repeats.sum()]
+        cuts: Any = {column: [(column.cells(n),) for n in counts] for column in numbers}
+        for column, found in screen.choose(cuts, _KNOT_LEVEL, _MOST_REFINED).items():
+            column.n_knots = found.cells[0].size
+
+    def _pairs(self, columns: list[Candidate], screen: Screen) -> list[str]:
         columns = [each for each in columns if each.is_number or each.n_values <= FEW_VALUES]
         cells = {column: [column.cells(n) for n in (_COARSE, _FINE)] for column in columns}
         cuts: Any = {
             (a, b): list(zip(cells[a], cells[b], strict=True)) for a, b in combinations(columns, 2)
         }
-        found = self._screen(fitted).choose(cuts, _PAIR_LEVEL / max(2 * len(cuts), 1), _MOST_PAIRS)
-        return [interaction(*pair, max(each.size for each in e.cells)) for pair, e in found.items()]
+        found = screen.choose(cuts, _PAIR_LEVEL / max(2 * len(cuts), 1), _MOST_PAIRS)
+        return [
+            interaction(a, b, max(each.size for each in e.cells)) for (a, b), e in found.items()
+        ]
+
+    def _chosen(self, fitted: Fitted) -> list[Term]:
+        own = {term.identity for term in self._own.schema.terms()}
+        return [term for term in fitted.schema.terms() if term.identity not in own]
+
+    def _determined(self, fitted: Fitted) -> list[str]:
+        """Return the columns to do without, so that no term is redundant. The user's own stay."""
+        chosen = [term for term in self._chosen(fitted) if not term.is_for_gaps]
+        names: list[str] = []
+        for direction in fitted.parts[0].alias_directions.T:
+            involved = [term for term in reversed(chosen) if direction[term.slots].any()]
+            if involved and not any(term.sources[0] in names for term in involved):
+                names.append(min(involved, key=lambda term: len(term.slots)).sources[0])
+        return names
 
     def choose(self) -> Training:
         """Return the data under the formula that has the chosen terms."""
@@ -112,21 +152,13 @@ class Selection:
         if not terms:
             return training
         fitted = self._rough_fit(training)
-        curves = zip(fitted.schema.curves, fitted.smooths, strict=True)
-        cramped = {curve.term.sources[0] for curve, found in curves if found["k_too_small"]}
-        aliased = set(fitted.parts[0].aliased.tolist())
-        determined = {
-            t.sources[0]
-            for t in fitted.schema.terms()
-            if not t.is_for_gaps and aliased >= set(t.slots)
+        self.left_out |= dict.fromkeys(self._determined(fitted), "determined by other columns")
+        columns = {
+            each: is_clear for each, is_clear in columns.items() if each.name not in self.left_out
         }
-        for column in list(columns):
-            if column.name in cramped:
-                column.n_knots = min(column.n_values, _MOST_KNOTS)
-            if column.name in determined:
-                self.left_out[column.name] = "determined by other columns"
-                del columns[column]
-        pairs = self._pairs(list(columns), fitted)
+        screen = self._screen(fitted)
+        self._add_knots(list(columns), screen)
+        pairs = self._pairs(list(columns), screen)
         formula = self._formula(
             [column.term(is_clear) for column, is_clear in columns.items()] + pairs
         )
@@ -135,6 +167,5 @@ class Selection:
 
     def marked(self, fitted: Fitted) -> Fitted:
         """Record in the final fit what was chosen."""
-        own = {term.identity for term in self._own.schema.terms()}
-        slots = [slot for t in fitted.schema.terms() if t.identity not in own for slot in t.slots]
+        slots = [slot for term in self._chosen(fitted) for slot in term.slots]
         return replace(fitted, selected={"slots": slots, "left_out": self.left_out})

@@ -22,7 +22,7 @@ _FEW_ROWS = 500
 _SKEWED, _HEAVY_TAILED = 1.0, 3.0
 
 
-def _is_skewed(values: Array, sizes: Array) -> bool:
+def _is_skewed(values: Array, sizes: Any) -> bool:
     centred = (values - np.average(values, weights=sizes)) / np.ptp(values)
     second, third, fourth = (np.average(centred**power, weights=sizes) for power in (2, 3, 4))
     return bool(abs(third) / second**1.5 > _SKEWED or fourth / second**2 - 3 > _HEAVY_TAILED)
@@ -44,11 +44,15 @@ class Candidate:
             values = np.where(False if gap is None else gap, np.nan, numbers(expression, table))
         self.codes, distinct = pd.factorize(chunk.of_kept(values), sort=True, use_na_sentinel=False)
         self.n_values = len(distinct)
-        self.sizes = np.bincount(self.codes, repeats)
+        self.sizes: Any = np.bincount(self.codes, repeats)
         known = np.isfinite(distinct)
         self.is_number = not self.is_text and known.sum() > 2
         self.is_unique = self.n_values == repeats.sum() > FEW_VALUES and not (distinct % 1).any()
         """Whether every row has a whole number of its own."""
+        self.is_response = not self.is_text and np.array_equal(chunk.of_kept(values), y)
+        self.is_only_gaps = not self.is_text and known.sum() == 1
+        """Whether its rows differ only in whether they have its one value."""
+        self.is_indicator = distinct.tolist() == [0, 1]
         self.has_events = np.bincount(self.codes, repeats * (y > 0)).min() >= _FEW_EVENTS
         self.is_skewed = self.is_number and _is_skewed(distinct[known], self.sizes[known])
         self.n_knots = min(self.n_values, 10 if repeats.sum() >= _FEW_ROWS else 6)
@@ -61,6 +65,13 @@ class Candidate:
             orders = other.codes, self.n_values - 1 - other.codes
             return any(np.array_equal(self.codes, each) for each in orders)
         return len(pd.unique(self.codes * self.n_values + other.codes)) == self.n_values
+
+    def sorts(self, y: Array) -> bool:
+        """Tell whether the counts are mostly in its order, as in a file that was sorted by them."""
+        falls, ties, rises = np.bincount(
+            1 + np.sign(np.diff(y[np.argsort(self.codes)])).astype(int), minlength=3
+        )
+        return bool(ties > falls + rises > 4 * min(falls, rises))
 
     def cells(self, count: int) -> Cells:
         """Return a factor's levels, or about so many bands of equal size."""
@@ -78,10 +89,12 @@ class Candidate:
         """Return its own term. A factor is left unshrunk only where that is safe."""
         if self.is_number:
             return f"s({self.held}, k={self.n_knots}, select=TRUE)"
+        if self.is_only_gaps:
+            return f"is.na({self.text})"
         is_small = self.n_values == 2 or (is_clear and self.n_values <= _FEW_LEVELS)
         if not (is_small and self.has_events):
             return f"(1 | {self.text})"
-        return self.text if self.is_text else f"clip({self.text})"
+        return self.text if self.is_text or self.is_indicator else f"clip({self.text})"
 
 
 def interaction(first: Candidate, second: Candidate, n_bands: int) -> str:
@@ -90,10 +103,15 @@ def interaction(first: Candidate, second: Candidate, n_bands: int) -> str:
     if second.is_number:
         knots = (min(each.n_values, 5 if n_bands <= 4 else 8) for each in (first, second))
         return f"ti({first.held}, {second.held}, k=c({', '.join(map(str, knots))}))"
-    if first.is_number and second.term(False) == f"clip({second.text})":
-        return f"s({first.held}, by=clip({second.text}), k={first.n_knots})"
+    if (
+        first.is_number
+        and second.has_events
+        and second.n_values == 2
+        and not (second.is_text or second.is_only_gaps)
+    ):
+        return f"s({first.held}, by={second.term(False)}, k={min(first.n_knots, FEW_VALUES)})"
     if first.is_number and second.n_values <= _MOST_CURVES_BY_LEVEL:
-        n_knots = first.n_knots if second.n_values == 2 else min(first.n_knots, 5)
+        n_knots = min(first.n_knots, FEW_VALUES if second.n_values == 2 else 5)
         return f"s({first.held}, by=C({second.text}), k={n_knots}, select=TRUE)"
     if first.n_values <= FEW_VALUES:
         return f"(1 | {first.text}:{second.text})"

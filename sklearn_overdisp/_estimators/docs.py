@@ -89,6 +89,8 @@ n_iter_ : int
     The number of Newton steps in the last climb.
 converged_ : bool
     Whether the fit reached the maximum.
+formula_ : str or None
+    The formula that was fitted, with any dot and ``auto()`` written out.
 weight_kind_ : str
     How ``sample_weight`` was read.
 n_features_in_ : int

@@ -89,8 +89,8 @@ class TwoPartModel(CountModel):
                 "not have. Use 'HC0', 'HC1', 'cluster' or 'CR1'."
             )
 
-    def _prepare(self, X: Data, given: dict[str, Data]) -> Training:
-        training = super()._prepare(X, given)
+    def _prepare(self, X: Data, given: dict[str, Data], text: str | None = None) -> Training:
+        training = super()._prepare(X, given, text)
         if training.rows.totals.fractions:
             fractions = training.rows.sum(_fractions)
             what = "y times sample_weight" if training.weight_kind == "exposure" else "y"

@@ -16,6 +16,8 @@ from .._typing import Array, Indices
 Key = TypeVar("Key")
 # A cell's sum is too far from normal unless it expects this many events.
 _LEAST_EVENTS = 2.0
+# Counts that are fitted exactly leave only rounding errors, which are no evidence.
+_LEAST_DISPERSION = 1e-8
 # Only this many of the first round's best are screened again after each choice.
 _SHORTLIST = 40
 
@@ -41,18 +43,37 @@ def _crossed(cells: Sequence[Cells]) -> Indices:
     return codes * cells[1].size + cells[1].codes if len(cells) > 1 else codes
 
 
+def _damping(y: Array, mean: Array, weight: Array, repeats: Array) -> Array:
+    """Return weights that keep the largest means from deciding, where they vary the most.
+
+    The variance is taken to be a power of the mean, between Poisson's 1 and the gamma's 2.
+    """
+    logs = np.log(np.maximum(mean, 1.0))
+    is_high = logs > np.average(logs, weights=repeats)
+    if is_high.all() or not is_high.any():
+        return np.ones(len(y))
+    pearson = weight * (y - mean) ** 2 / np.maximum(mean, 1e-3)
+    sizes = np.bincount(is_high, repeats)
+    rise = np.diff(np.log(np.bincount(is_high, pearson) / sizes + TINY))
+    run = np.diff(np.bincount(is_high, repeats * logs) / sizes)
+    return np.asarray(np.exp(-np.clip(rise / run, 0.0, 1.0) * logs))
+
+
 class Screen:
     """Counts and their means. ``repeats`` is the part of each weight that counts rows."""
 
     def __init__(self, y: Array, mean: Array, weight: Array, repeats: Array) -> None:
+        weight = weight * _damping(y, mean, weight, repeats)
         self._events, self._repeats = weight * y, repeats
         self._set_means(weight * mean)
 
     def _set_means(self, expected: Array) -> None:
         self._expected, self._scores = expected, self._events - expected
         self._squares = self._scores**2 / self._repeats
-        pearson = (self._squares / np.maximum(expected, TINY)).sum() / self._repeats.sum()
-        self._dispersion = max(min(pearson, self._squares.sum() / expected.sum()), TINY)
+        pearson = (self._scores**2 / np.maximum(expected, TINY)).sum() / self._repeats.sum()
+        self._dispersion = max(
+            min(pearson, self._squares.sum() / expected.sum()), _LEAST_DISPERSION
+        )
 
     def evidence(self, cells: tuple[Cells, ...]) -> Evidence:
         """Test one column's cells, or what a pair's show beyond their margins."""

@@ -143,7 +143,7 @@ def describe_smooths(fit: Fit, training: Training, covariance: Covariance) -> li
             and np.isfinite(covariance.matrix[square]).all()
         ):
             coef, matrix = part.params[at], covariance.matrix[square]
-            if smooth.penalties.any(axis=0).all():
+            if smooth.penalties.any(axis=0).all() and (matrix.diagonal() > 0).all():
                 statistic, df = _variance_test(coef, matrix, edf)
             else:
                 rank = float(fit.integrated.df.ranks[at].sum())

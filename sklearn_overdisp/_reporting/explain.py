@@ -58,6 +58,11 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
                 "Some row's mean overflows. Look for an extreme value in X, such as 999 standing "
                 "for a missing one."
             )
+        elif fitted.absorbed and fitted.theta_estimated:
+            remedy = (
+                "The events may be too few to estimate theta. Use QuasiPoissonRegressor, or raise "
+                "max_iter if that was reached."
+            )
         elif fitted.is_latent:
             remedy = (
                 "The data may have too few events for these random effects or smooths, so the "
@@ -122,6 +127,8 @@ def aliasing(fitted: Fitted, k: int) -> str:
         "one, as with a constant, a duplicate, a full set of dummies, or a column that is constant "
         "within a factor's levels. The coefficient is 0 and its error NaN."
     )
+    if any(t.is_smooth and np.isin(t.slots, part.aliased).any() for t in schema.terms(role.name)):
+        message += " Beside s(x) and s(z), write a surface as ti(x, z)." * (len(schema.curves) > 1)
     if changed:
         message += f" Its effect is now part of {listing(changed)}, whose meaning has changed."
     return message

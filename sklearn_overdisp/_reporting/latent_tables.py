@@ -125,9 +125,11 @@ def _find_grouping(fitted: Fitted, name: str | None) -> Grouping:
 
 def fixed_effects(fitted: Fitted, name: str | None) -> "pd.Series[float]":
     """Return the effects of one absorbed term."""
-    if fitted.absorbed is None:
+    if not fitted.schema.absorbed:
         raise ValueError("The model has no absorbed effects. Write absorb(g) in its formula.")
     grouping, absorbed = _find_grouping(fitted, name), fitted.absorbed
+    if absorbed is None:  # y was all zeros.
+        return pd.Series(-np.inf, grouping.labels(), name="effect")
     k = [term.grouping.identity for term in fitted.schema.absorbed].index(grouping.identity)
     firsts = [
         own[empty.argmin()] for own, empty in zip(absorbed.effects, absorbed.is_empty, strict=True)

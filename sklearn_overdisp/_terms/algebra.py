@@ -119,6 +119,9 @@ class _Expander:
                     raise ValueError(f"The limit is {_MOST_REMOVALS:,} removals in a formula.")
                 for product in self._product(operand):
                     products.pop(product, None)
+                    if self._result.auto and product.bit_count() == 1:
+                        name = self._variables[product.bit_length() - 1].value
+                        self._result.auto = [each for each in self._result.auto if each != name]
             elif not (outermost and self._sets_apart(operand)):
                 products |= self._product(operand, outermost)
         return products

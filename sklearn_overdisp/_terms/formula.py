@@ -100,12 +100,15 @@ def read_formula(
     sides = [side for _, side in chain(right, "|")]
     if len(sides) > 1 + family.has_zero_part:
         problem = "a bar comes only between the two parts of a zero-inflated or hurdle model."
+        problem += " For fixed effects write absorb(g), and for random ones (1 | g)."
         raise checker.error(sides[-1], problem)
     mean = expand(sides[0], checker, dot, intercept)
     taken = {own[0].text for own in mean.absorbed if len(own) == 1}
     if taken := (taken if mean.auto is None else mean.columns()):
         dot = [name for name in dot if name not in taken]
         mean = expand(sides[0], checker, dot, intercept)
+    if mean.auto is not None and not mean.intercept:
+        raise ValueError("auto() needs an intercept, since its curves and groups are centred.")
     parts, offsets = {"mean": mean}, Offsets(mean.offsets)
     if len(sides) > 1:
         parts["zero"] = zero = _refuse_latent(expand(sides[1], checker, dot, True), "zero")

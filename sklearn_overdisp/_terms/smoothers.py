@@ -34,9 +34,12 @@ class _Spline(NamedTuple):
     def of(x: Array, repeats: Array | None, k: float, period: float | None) -> "_Spline":
         if period is not None:
             x = x % check_period(period)
-        if not np.ptp(x):
-            raise ValueError("the column is constant, so it has no curve.")
+        if np.ptp(x) <= 4 * np.spacing(np.abs(x).max()):
+            where = "" if period is None else " within its period"
+            raise ValueError(f"the column is constant{where}, so it has no curve.")
         distinct = np.sort(pd.unique(x if period is None else np.append(x, [0, period])))
+        # Values that differ only by rounding must not become two knots.
+        distinct = distinct[np.diff(distinct, prepend=-np.inf) > 4 * np.spacing(np.abs(distinct))]
         n_knots = min(whole_number("k", k, 3), len(distinct))
         if n_knots > _MOST_KNOTS:
             raise ValueError(f"k may be at most {_MOST_KNOTS}.")
@@ -153,9 +156,11 @@ def _learn_tensor(
     x = x.reshape(len(x), -1)
     n_margins = x.shape[1]
     periods = [0] * n_margins if period is None else np.ravel(period).tolist()
-    if n_margins > _MOST_MARGINS or np.size(k) not in (1, n_margins) or len(periods) != n_margins:
+    if n_margins > _MOST_MARGINS:
+        raise ValueError(f"a surface has up to {_MOST_MARGINS} columns.")
+    if np.size(k) not in (1, n_margins) or len(periods) != n_margins:
         raise ValueError(
-            f"a surface has up to {_MOST_MARGINS} columns. k is one number or one for each, and "
+            "k is one number or one for each column, and "
             "period has one for each, such as c(0, 365), where 0 means no cycle."
         )
     settings = zip(x.T, np.broadcast_to(k, n_margins).tolist(), periods, strict=True)
