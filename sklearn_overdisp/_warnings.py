@@ -20,9 +20,12 @@ class SeparationWarning(UserWarning):
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn, pointing at the first caller outside this package."""
-    package, frame, level = str(Path(__file__).parent), sys._getframe(), 1
+    package = str(Path(__file__).parent)
+    frame = sys._getframe()
+    level = 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(message, category, stacklevel=level)
 
 

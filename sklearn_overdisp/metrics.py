@@ -39,7 +39,9 @@ float
 
 class _Scorer:
     def __init__(self, name: str, by_row: Callable[[Any, Array], Array], summary: str) -> None:
-        self.__name__, self._by_row, self.__doc__ = name, by_row, _DOC.format(summary)
+        self.__name__ = name
+        self._by_row = by_row
+        self.__doc__ = _DOC.format(summary)
         self._alias: bool | str | None = True
 
     def __repr__(self) -> str:
@@ -48,7 +50,8 @@ class _Scorer:
     def __call__(
         self, estimator: Any, X: Data, y: Data = None, sample_weight: Data = None
     ) -> float:
-        X, model = as_matrix(X.X if isinstance(X, Labelled) else X), unwrap(estimator).model
+        X = as_matrix(X.X if isinstance(X, Labelled) else X)
+        model = unwrap(estimator).model
         if (
             y is None
             and isinstance(model, CountModel)
@@ -59,8 +62,10 @@ class _Scorer:
         forecaster = Forecaster.of(estimator, X)
         if forecaster.weight_kind == "exposure" and sample_weight is not None:
             # The model was fitted to rates, with the exposure as their weight.
-            forecaster, y = forecaster._replace(keywords={"exposure": weight}), y * weight
-            y, weight = np.where(np.isclose(y, np.round(y)), np.round(y), y), 1.0 * (weight > 0)
+            forecaster = forecaster._replace(keywords={"exposure": weight})
+            y = y * weight
+            y = np.where(np.isclose(y, np.round(y)), np.round(y), y)
+            weight = 1.0 * (weight > 0)
         distribution = forecaster.distribution()
         if (y % 1).any():
             raise ValueError(f"{self} needs whole counts, and y has fractions.")

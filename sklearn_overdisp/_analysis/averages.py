@@ -97,7 +97,9 @@ class RowAverager(Averager):
 
     def _only_scales(self, changes: Changes, j: int) -> bool:
         """Tell whether a column multiplies the means of all a subgroup's rows by one factor."""
-        inputs, schema, part = self.inputs, self.fitted.schema, self.fitted.parts[0]
+        inputs = self.inputs
+        schema = self.fitted.schema
+        part = self.fitted.parts[0]
         own = inputs.slots[j]
         others = (slots for k, slots in inputs.slots.items() if k not in (j, self.by, *changes))
         elsewhere = [*schema.offsets.sources, *schema.roles.values()]
@@ -115,7 +117,8 @@ class RowAverager(Averager):
         """Return the averages at each setting, from one pass over the rows if they only scale."""
         if len(settings) < 3 or not self._only_scales(changes, j):
             return super().along(changes, j, settings)
-        part, first = self.fitted.parts[0], self(changes | {j: settings[0]})
+        part = self.fitted.parts[0]
+        first = self(changes | {j: settings[0]})
         results = np.tile(first, (len(settings), 1, 1))
         for k, members in enumerate(self.members.values()):
             columns = {other: [each] * len(settings) for other, each in changes.items()}
@@ -142,7 +145,8 @@ class BalancedAverager(Averager):
 
     def _grid(self, members: Any, changes: Changes) -> dict[int, list[Setting]]:
         """Return the settings of each column. As in emmeans, two numbers count as two levels."""
-        grid, repeats = {}, self.study.repeats * members
+        grid = {}
+        repeats = self.study.repeats * members
         for j in self.inputs.slots:
             if j in changes:
                 grid[j] = [changes[j]]

@@ -21,9 +21,13 @@ _LEAST_ROWS = 3
 
 def derived_columns(table: Table, positions: list[int]) -> dict[int, str]:
     """Return every column that is, or goes into, a power or a product, with a message."""
-    owners, labels, columns, is_target = [], [], [], []
+    owners = []
+    labels = []
+    columns = []
+    is_target = []
     for j in positions:
-        column, name = table.column(j), table.names[j]
+        column = table.column(j)
+        name = table.names[j]
         if not isinstance(column, Coded):
             found = {repr(name): np.nan_to_num(column.astype(float))}
         elif column.kind == "boolean":
@@ -70,7 +74,9 @@ def _products(X: Sparse, targets: Indices) -> Iterator[tuple[int, tuple[int, ...
         pairs = full.T @ (sparse.diags_array(weight) @ full)
         first, second = np.triu_indices(X.shape[1])
         sums = np.append(pairs[first, second], weight @ X.power(3))
-    order, own, sizes = np.argsort(sums), weight @ X, weight @ abs(X)
+    order = np.argsort(sums)
+    own = weight @ X
+    sizes = weight @ abs(X)
     ordered = sums[order]
     for target in targets[np.diff(X.indptr)[targets] >= _LEAST_ROWS]:
         ends = np.searchsorted(ordered, own[target] + _SAME * sizes[target] * np.array([-1, 1]))

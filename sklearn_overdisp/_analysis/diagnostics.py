@@ -89,7 +89,8 @@ def _untested(method: str, **fields: Any) -> dict[str, Any]:
 def residuals(study: Study, kind: str, random_state: Any = 0) -> Array:
     """Return one kind of residual."""
     check_choice("kind", kind, ("response", "pearson", "deviance", "quantile"))
-    y, raw = study.y, study.y - study.mean
+    y = study.y
+    raw = study.y - study.mean
     if kind == "response":
         return raw
     if kind == "pearson":
@@ -102,7 +103,8 @@ def residuals(study: Study, kind: str, random_state: Any = 0) -> Array:
     study.need_distribution("A quantile residual")
     if not isinstance(random_state, np.random.Generator):
         random_state = check_random_state(random_state)
-    counts, share = distribution(study.fitted, study.etas), random_state.uniform(size=len(y))
+    counts = distribution(study.fitted, study.etas)
+    share = random_state.uniform(size=len(y))
     mass = counts.pmf(y)
     tail = counts.cdf(y - 1) + share * mass
     # Near 1 that has lost its digits, so there the upper tail takes its place.
@@ -114,7 +116,8 @@ def residuals(study: Study, kind: str, random_state: Any = 0) -> Array:
 
 def influence(study: Study) -> pd.DataFrame:
     """Return R's ``hatvalues``, ``cooks.distance`` and ``rstandard``."""
-    family, fitted = study.count_family("influence", "it has no hat matrix"), study.fitted
+    family = study.count_family("influence", "it has no hat matrix")
+    fitted = study.fitted
     if fitted.is_latent:  # The variance of the fitted log mean has the penalties in it.
         rows = (NewRows(block.design, block.offset) for block in study.rows.blocks)
         spreads = [np.nan_to_num(log_mean_error(fitted, each)) ** 2 / fitted.scale for each in rows]
@@ -125,7 +128,8 @@ def influence(study: Study) -> pd.DataFrame:
     working = family.working_weight(study.etas, study.mean) * study.finite
     leverage = np.clip(np.concatenate(spreads) * working * study.precision, 0.0, 1.0)
     rest = np.where(leverage > FULL_LEVERAGE, np.nan, 1 - leverage)
-    scale, rank = fitted.scale or np.nan, leverage @ study.repeats
+    scale = fitted.scale or np.nan
+    rank = leverage @ study.repeats
     columns = {
         "leverage": leverage,
         "cooks_distance": (residuals(study, "pearson") / rest) ** 2 * leverage / (scale * rank),
@@ -136,7 +140,8 @@ def influence(study: Study) -> pd.DataFrame:
 
 def _leverages(objective: Objective, params: Array, rows: MemoryRows) -> Array:
     """Return ``xᵀ(XᵀWX)⁻¹x`` for each row x."""
-    form, recipes = hat_form(objective, params), objective.model.recipes
+    form = hat_form(objective, params)
+    recipes = objective.model.recipes
     return np.concatenate(rows.each(lambda block: block.design.load(recipes).quadratic(form)))
 
 
@@ -206,7 +211,8 @@ def dispersion_test(study: Study, kind: str) -> HypothesisTest:
         spread = repeats @ (excess - slope * x) ** 2 / (repeats.sum() - 1)
         return slope, slope / np.sqrt(spread / (repeats @ x**2)) if fitted.df_resid else np.nan
 
-    method, mean_x = "Cameron and Trivedi's test for overdispersion", np.average(x, weights=repeats)
+    method = "Cameron and Trivedi's test for overdispersion"
+    mean_x = np.average(x, weights=repeats)
     with np.errstate(divide="ignore", invalid="ignore"):
         slope, statistic = regress(excess, x)
         if not (fitted.is_asymptotic or fitted.penalty or fitted.smooths) and fitted.df_resid:
@@ -273,10 +279,14 @@ def _zero_moments(model: Model, params: Array, repeated: bool, block: Block) -> 
 
     The last two come twice: under the weights, and under what the weights do to a variance.
     """
-    (design, etas), counts, family = model.load(block, params), block.counts, model.family
+    (design, etas) = model.load(block, params)
+    counts = block.counts
+    family = model.family
     assert isinstance(family, CountFamily)
-    zero, fisher = family.log_zero(etas, model.free_theta), family.fisher(etas)
-    chance, extra = np.exp(zero.loglike), 1.0 if repeated else counts.weigh(np.ones(design.n_rows))
+    zero = family.log_zero(etas, model.free_theta)
+    fisher = family.fisher(etas)
+    chance = np.exp(zero.loglike)
+    extra = 1.0 if repeated else counts.weigh(np.ones(design.n_rows))
     return (
         counts.total(extra * chance * -np.expm1(zero.loglike)),
         *(
@@ -317,10 +327,8 @@ def _mixed_zero_test(study: Study, observed: float, expected: float) -> ZeroTest
 
 def zero_test(study: Study) -> ZeroTest:
     """Compare the number of zeros with the model's, allowing for the estimation."""
-    family, fitted = (
-        study.count_family("zero_test", "that part is fitted to the zeros"),
-        study.fitted,
-    )
+    family = study.count_family("zero_test", "that part is fitted to the zeros")
+    fitted = study.fitted
     study.need_distribution("zero_test")
     study.refuse_survey("zero_test")
     if fitted.penalty:
@@ -335,7 +343,9 @@ def zero_test(study: Study) -> ZeroTest:
         )
     estimated = fitted.theta_estimated and fitted.theta < 1e6 * study.mean.max()
     objective, params = with_free_theta(study.objective, fitted.params, estimated)
-    rows, model, repeated = objective.rows, objective.model, fitted.weight_kind == "frequency"
+    rows = objective.rows
+    model = objective.model
+    repeated = fitted.weight_kind == "frequency"
     spread, slopes, covariance, *grams = rows.sum(partial(_zero_moments, model, params, repeated))
     information, meat = (model.matrix(rows.layout, each) for each in grams)
     # The fit takes up the part of the zeros' variance that the scores explain.
@@ -344,7 +354,8 @@ def zero_test(study: Study) -> ZeroTest:
     statistic = (observed - expected) / np.sqrt(spread) if spread > 0 else 0.0
     p_value = 2 * stats.norm.sf(abs(statistic))
     if (few := study.repeats @ (chance * study.finite)) < 10:  # Too few for the normal curve.
-        seen, tails = study.repeats @ ((study.y == 0) & study.finite), stats.poisson(few)
+        seen = study.repeats @ ((study.y == 0) & study.finite)
+        tails = stats.poisson(few)
         p_value = min(1.0, 2 * tails.cdf(seen), 2 * tails.sf(seen - 1))
     return ZeroTest(
         statistic=float(statistic),
@@ -360,7 +371,8 @@ def zero_test(study: Study) -> ZeroTest:
 def goodness_of_fit(study: Study) -> GoodnessOfFit:
     """Test the fit by Farrington's form of Pearson's statistic, and by the deviance."""
     study.refuse_survey("goodness_of_fit")
-    fitted, repeats = study.fitted, study.repeats * study.finite
+    fitted = study.fitted
+    repeats = study.repeats * study.finite
     if fitted.schema.grouped:
         deviance = {
             "deviance": fitted.deviance,
@@ -377,7 +389,8 @@ def goodness_of_fit(study: Study) -> GoodnessOfFit:
         )
     at = with_free_theta(study.objective, fitted.params, fitted.theta_estimated)
     found = farrington(*at, fitted.weight_kind == "frequency", fitted.df_resid)
-    p_value, deviance_p = found.tails()[1], stats.chi2.sf(fitted.deviance, fitted.df_resid)
+    p_value = found.tails()[1]
+    deviance_p = stats.chi2.sf(fitted.deviance, fitted.df_resid)
     reliable = repeats @ (study.mean < 5) <= repeats.sum() / 5
     note = f"The deviance is {fitted.deviance:.6g}, p = {deviance_p:.3g}."
     if fitted.is_quasi:
@@ -451,7 +464,8 @@ def autocorrelations(study: Study, lags: int | None) -> pd.DataFrame:
 
 def autocorrelation_test(study: Study, lags: int | None) -> HypothesisTest:
     """Return Ljung and Box's test of the Pearson residuals."""
-    found, n = autocorrelations(study, lags)["autocorrelation"], len(study.y)
+    found = autocorrelations(study, lags)["autocorrelation"]
+    n = len(study.y)
     statistic = float(n * (n + 2) * (found**2 / (n - found.index)).sum(skipna=False))
     return HypothesisTest(
         statistic=statistic,

@@ -97,7 +97,8 @@ class Comparison(NamedTuple):
 
     def effects(self, average: Averager, changes: Changes, j: int) -> dict[Any, Array]:
         """Return one column's effects: by value if those were chosen, and otherwise by name."""
-        inputs, name = average.inputs, average.inputs.names[j]
+        inputs = average.inputs
+        name = average.inputs.names[j]
         if j in inputs.tied:
             raise ValueError(inputs.tied[j])
         if self.is_chosen or not inputs.is_continuous(j):
@@ -111,7 +112,9 @@ class Comparison(NamedTuple):
         return {name: _compared(high, low, self.ratio)}
 
     def _against_one_value(self, average: Averager, changes: Changes, j: int) -> dict[Any, Array]:
-        inputs, name, versus = average.inputs, average.inputs.names[j], self.versus
+        inputs = average.inputs
+        name = average.inputs.names[j]
+        versus = self.versus
         if versus is None and inputs.is_continuous(j):
             raise ValueError(f"Say which value of {name!r} to compare with, as versus=.")
         if versus is None:
@@ -262,7 +265,8 @@ def marginal_effects(
     dfs = [fitted.df_of(inputs.slots[each.column] + [0] * (not ratio)) for each in effects]
     df = np.repeat(dfs, len(average.members))
     reach = stats.t.isf((1 - averaging.confidence) / 2, df) + fitted.penalty.blank
-    effect, (error, textbook) = results[:, 0], _errors(fitted, results)
+    effect = results[:, 0]
+    (error, textbook) = _errors(fitted, results)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         back = np.exp if ratio else np.asarray
         table = {
@@ -325,7 +329,8 @@ def adjusted_predictions(
     keys, blocks = [], []
     for changes in grid:
         if j is None:
-            steps, block = [changes], np.array([average(changes)])
+            steps = [changes]
+            block = np.array([average(changes)])
         else:
             settings = inputs.settings(j, values)
             steps = [changes | {j: setting} for setting in settings]
@@ -342,7 +347,8 @@ def adjusted_predictions(
             subgroup = [] if by is None else [level]
             keys += [(*held, *subgroup, *([] if j is None else [s[j].value])) for s in steps]
     results = np.vstack(blocks) * averaging.per
-    mean, (error, textbook) = results[:, 0], _errors(fitted, results)
+    mean = results[:, 0]
+    (error, textbook) = _errors(fitted, results)
     reach = critical_value(averaging.confidence, fitted.df_of(slice(None))) + fitted.penalty.blank
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         factor = np.exp(reach * error / mean)

@@ -20,7 +20,8 @@ def _figure(draw: Callable[..., Any], caption: str, size: tuple[float, float] = 
     import matplotlib
     from matplotlib.figure import Figure
 
-    figure, image = Figure(size, layout="constrained"), io.BytesIO()
+    figure = Figure(size, layout="constrained")
+    image = io.BytesIO()
     try:
         draw(ax=figure.subplots())
     except ValueError:  # The figure does not apply to this model.
@@ -61,10 +62,8 @@ def draw_figures(
         size = 8.0, 1.2 + len(terms) * (0.1 + 0.17 * lines)
         which = "The" if len(table) <= _MOST_DRAWN + 1 else f"The first {_MOST_DRAWN}"
         part = f" of the {table.attrs['part']}" if "part" in table.attrs else ""
-        caption, label = (
-            f"{which} {ratio.lower()}s, with their intervals.",
-            f"{ratio}{part} (log scale)",
-        )
+        caption = f"{which} {ratio.lower()}s, with their intervals."
+        label = f"{ratio}{part} (log scale)"
         yield _figure(
             lambda ax: plots.irr_forest(terms, per=per, ax=ax).set_xlabel(label), caption, size
         )

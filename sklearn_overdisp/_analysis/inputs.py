@@ -71,7 +71,8 @@ class Inputs:
 
     def _read(self, j: int) -> Any:
         """Read a column as the model does: its dates perhaps as days, and its gaps as a level."""
-        column, schema = read_column(self.study.X, j), self.study.fitted.schema
+        column = read_column(self.study.X, j)
+        schema = self.study.fitted.schema
         if not isinstance(column, Coded):
             return column
         name = self.names[j]
@@ -92,8 +93,10 @@ class Inputs:
             return {j: sorted(set(found[j])) for j in sorted(found)}
         every = dict.fromkeys(slot for part in study.fitted.parts for slot in part.terms.tolist())
         # Steps do not say which columns they use, but shuffling a column shows it.
-        rng, found = np.random.default_rng(0), {}
-        probe, order = rng.uniform(1, 2, len(study.y)), rng.permutation(len(study.y))
+        rng = np.random.default_rng(0)
+        found = {}
+        probe = rng.uniform(1, 2, len(study.y))
+        order = rng.permutation(len(study.y))
         rolled = np.empty_like(order)
         rolled[order] = np.roll(order, 1)
         before = study.encode(study.X).design.load().tdot(probe)
@@ -198,8 +201,10 @@ class Inputs:
 
     def _unstable_slots(self) -> Mask:
         """Mark the slots whose value in a row depends on which rows are transformed with it."""
-        study, rng = self.study, np.random.default_rng(0)
-        whole, n_rows = study.design(study.X), len(study.y)
+        study = self.study
+        rng = np.random.default_rng(0)
+        whole = study.design(study.X)
+        n_rows = len(study.y)
         unstable = np.zeros(whole.layout.n_slots, bool)
         for size in (1, 2, 3, min(n_rows // 2, 2_000)):
             rows = np.sort(rng.permutation(n_rows)[: max(size, 1)])
@@ -241,14 +246,13 @@ class Inputs:
 
     def levels(self, j: int) -> tuple[list[Any], Indices]:
         """Return a column's distinct values in order, and each row's position among them."""
-        column, own = self.table.column(j), self._known_levels(j)
+        column = self.table.column(j)
+        own = self._known_levels(j)
         if not isinstance(column, Coded):
             codes, values = pd.factorize(column, sort=True)
             if (codes < 0).any() and self.study.fitted.schema.handle_missing == "indicate":
-                codes, values = (
-                    np.where(codes < 0, len(values), codes),
-                    np.array([*values, MISSING], object),
-                )
+                codes = np.where(codes < 0, len(values), codes)
+                values = np.array([*values, MISSING], object)
             if len(values) > max(_MOST_VALUES, len(own)):
                 raise ValueError(
                     f"Column {self.names[j]!r} would be used as groups here, but has "
@@ -317,7 +321,8 @@ class Inputs:
 
     def changed(self, changes: Changes) -> Data:
         """Return the training rows, with some columns set to one value in all of them."""
-        X, n_rows = self.study.X, len(self.study.y)
+        X = self.study.X
+        n_rows = len(self.study.y)
         for j, setting in changes.items():
             if setting.row is None:
                 X = with_column(X, j, np.full(n_rows, setting.number))

@@ -27,11 +27,9 @@ def _bin_means(bins: Indices, values: Array, weight: Array) -> Array:
 def _smooth(x: Array, y: Array, weight: Array) -> Array:
     """Fit local lines with tricube weights, to 200 bin means. More rows allow narrower spans."""
     bins = _equal_bins(x, 200)
-    at, means, mass = (
-        _bin_means(bins, x, weight),
-        _bin_means(bins, y, weight),
-        np.bincount(bins, weight),
-    )
+    at = _bin_means(bins, x, weight)
+    means = _bin_means(bins, y, weight)
+    mass = np.bincount(bins, weight)
     span = np.clip(2 * len(x) ** -0.25, 0.08, 0.5) if len(at) > 50 else min(1.0, 25 / len(at))
     gaps = at - at[:, None]
     width = np.quantile(np.abs(gaps), span, axis=1)[:, None] * 1.001 + 1e-12
@@ -46,7 +44,8 @@ def _smooth(x: Array, y: Array, weight: Array) -> Array:
 
 def residual_table(study: Study, kind: str, random_state: Any) -> pd.DataFrame:
     """Return residuals and squared Pearson residuals, each with a smoother over the log mean."""
-    values, squares = residuals(study, kind, random_state), residuals(study, "pearson") ** 2
+    values = residuals(study, kind, random_state)
+    squares = residuals(study, "pearson") ** 2
     at = study.finite & (study.mean > 1e-10 * study.mean.mean())
     smooths = np.full((2, len(at)), np.nan)
     for row, each in zip(smooths, (values, squares), strict=True):
@@ -111,7 +110,8 @@ def rootogram_table(study: Study, max_count: int | None) -> pd.DataFrame:
     lower = np.arange(0, top + width + 1, width)
     upper = np.append(lower[1:] - 1.0, np.inf)
     observed = np.bincount(np.searchsorted(upper, study.y), study.weight, len(upper))
-    etas, weight = list(np.broadcast_arrays(*study.etas)), study.weight
+    etas = list(np.broadcast_arrays(*study.etas))
+    weight = study.weight
     if len(weight) > 50_000:  # Rows whose predictors agree to 1% have nearly one distribution.
         groups = (
             pd.DataFrame(np.round(100 * np.column_stack(etas)))
@@ -119,10 +119,8 @@ def rootogram_table(study: Study, max_count: int | None) -> pd.DataFrame:
             .ngroup()
             .to_numpy()
         )
-        etas, weight = (
-            [_bin_means(groups, eta, weight) for eta in etas],
-            np.bincount(groups, weight).astype(float),
-        )
+        etas = [_bin_means(groups, eta, weight) for eta in etas]
+        weight = np.bincount(groups, weight).astype(float)
     counts = distribution(study.fitted, etas)
     above = np.array([weight.sum(), *(weight @ counts.sf(k) for k in upper[:-1]), 0.0])
     table = {"up_to": upper, "observed": observed, "expected": np.maximum(-np.diff(above), 0.0)}

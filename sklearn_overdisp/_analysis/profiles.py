@@ -82,8 +82,10 @@ class _Profile:
 
         The result is NaN if the likelihood cannot be followed that far.
         """
-        held, n = self.weights(slot), self.n_coef
-        origin, rest = float(held @ params[:n]), np.zeros(len(params) - n)
+        held = self.weights(slot)
+        n = self.n_coef
+        origin = float(held @ params[:n])
+        rest = np.zeros(len(params) - n)
         inside, outside, at, root = 0.0, np.inf, 0.0, self.cutoff
         tangent = Constrained(information[:n, :n], held).tangent()
         for _ in range(_MOST_STRIDES):
@@ -91,12 +93,10 @@ class _Profile:
             if (fit := self.refit(start, held, information, root)) is None:
                 reach = (at + reach) / 2
                 continue
-            params, information, at, root = (
-                fit.params,
-                fit.information.matrix,
-                reach,
-                self.root(fit.value),
-            )
+            params = fit.params
+            information = fit.information.matrix
+            at = reach
+            root = self.root(fit.value)
             inside, outside = (at, outside) if root < self.cutoff else (inside, at)
             tangent = Constrained(information[:n, :n], held).tangent()
             slope = -way * float(fit.point.gradient[:n] @ tangent) / self.scale
@@ -146,8 +146,10 @@ def _at_adjusted_theta(study: Study) -> tuple[Objective, Array]:
 
 def profile_limits(study: Study, confidence: float) -> Array:
     """Return the count part's limits by slot, as R's ``confint`` defines them."""
-    fitted, part = study.fitted, study.fitted.parts[0]
-    limits, cutoff = np.full((len(part.coef), 2), np.nan), critical_value(confidence, np.inf)
+    fitted = study.fitted
+    part = study.fitted.parts[0]
+    limits = np.full((len(part.coef), 2), np.nan)
+    cutoff = critical_value(confidence, np.inf)
     if not fitted.scale > 0:
         return limits
     objective, params = study.objective, fitted.params
@@ -172,7 +174,8 @@ def profile_limits(study: Study, confidence: float) -> Array:
         there = DenseInformation(information[: profile.n_coef, : profile.n_coef])
         for slot in diverging:
             study.say(f"profiling {fitted.schema.slot_names[slot]} (one side)")
-            way, held = -int(np.sign(part.limits[slot])), profile.weights(slot)
+            way = -int(np.sign(part.limits[slot]))
+            held = profile.weights(slot)
             reach = float(held @ there.solve(held)) ** 0.5
             reach = min(reach, abs(float(held @ direction[: len(held)])) / 30)
             end = profile.limit(slot, way, params, information, reach)
@@ -231,14 +234,17 @@ def _wald_tests(fitted: Fitted, groups: dict[str, list[list[int]]]) -> pd.DataFr
 
 def drop1(study: Study, groups: dict[str, list[list[int]]]) -> pd.DataFrame:
     """Test each group of slots by leaving it out."""
-    fitted, robust = study.fitted, study.fitted.cov_type != "model"
+    fitted = study.fitted
+    robust = study.fitted.cov_type != "model"
     if fitted.penalty:
         raise ValueError(fitted.penalty.refusal)
     if fitted.is_reml:
         return _wald_tests(fitted, groups)
     if robust:
         study.count_family("drop1 under a robust covariance", "use wald_test for the count part")
-    results, method, reasons = {}, "", []
+    results = {}
+    method = ""
+    reasons = []
     for number, (name, slots) in enumerate(groups.items(), 1):
         study.say(f"dropping {name} ({number} of {len(groups)})")
         rise = df = statistic = p_value = np.nan

@@ -30,7 +30,8 @@ _COLUMNS = ["events", "exposure", "rate"] + [
 
 def _crude(study: Study, codes: Indices, n_levels: int, reference: int, confidence: float) -> Array:
     """Return the ratios of the crude rates, with intervals that allow for what the model does."""
-    layout, fitted = Layout(0, (n_levels + 1,)), study.fitted
+    layout = Layout(0, (n_levels + 1,))
+    fitted = study.fitted
     blocks = [
         replace(block, design=Design(layout, len(own), np.empty((len(own), 0)), (own,)))
         for block, own in zip(
@@ -97,7 +98,8 @@ def rate_table(inputs: Inputs, columns: Any, per: float, confidence: float) -> p
     factors = [j for j in factors if of_mean.intersection(inputs.slots[j])]
     if not factors or (keys is not None and factors != chosen):
         raise ValueError("rate_table needs factors. Cut a number into bands, and fit those.")
-    tables, notes = {}, [inputs.tied[j] for j in factors if j in inputs.tied]
+    tables = {}
+    notes = [inputs.tied[j] for j in factors if j in inputs.tied]
     for j in factors:
         levels, codes = inputs.levels(j)
         reference = inputs.reference(j, levels)

@@ -43,7 +43,8 @@ def _at_modes(
     family: Family, y: Array, etas: list[Any], pattern: Pattern, values: list[Array]
 ) -> tuple[list[Any], Array]:
     """Return the linear predictors with the effects at their modes, and those modes."""
-    counts, modes = Counts(y), np.zeros(pattern.size)
+    counts = Counts(y)
+    modes = np.zeros(pattern.size)
     moved = list(etas)
     for _ in range(100):
         found = family.derivatives(counts, moved, False, True)
@@ -87,7 +88,8 @@ def simulate(
     # With the scores measured from the data's, the intercept is the prediction for the data.
     scores = (draws[:, 1:] - observed[1:]) / (draws[:, 1:].std(axis=0) + 1e-300)
     X = np.column_stack([np.ones(n_simulations), scores])
-    weights, df = np.linalg.pinv(X, 1e-8), n_simulations - X.shape[1]
+    weights = np.linalg.pinv(X, 1e-8)
+    df = n_simulations - X.shape[1]
     coef = weights @ draws[:, 0]
     variance = ((draws[:, 0] - X @ coef) ** 2).sum() / df * (1 + weights[0] @ weights[0])
     return Simulated(observed[0], coef[0], float(np.sqrt(variance)), df)

@@ -62,7 +62,8 @@ class Study:
             raise ValueError("analyze needs y, as it was passed to fit.")
         if vectors and own.weight_kind == "exposure":  # The wrapper fitted it to rates.
             rates, exposure = as_rates(given["y"], vectors, X.shape[0], own.schema.handle_missing)
-            given, vectors = given | {"y": rates, "sample_weight": exposure}, {}
+            given = given | {"y": rates, "sample_weight": exposure}
+            vectors = {}
         chunk = read_chunk(
             own, own.schema.read(inner, given, wrapping.model), given | vectors, labelled=True
         )
@@ -156,7 +157,8 @@ class Study:
 
     def _vanished(self, block: Block, parts: Sequence[int]) -> Mask:
         """Mark the rows with no events whose mean some parts send to zero."""
-        fitted, design = self.fitted, block.design.load()
+        fitted = self.fitted
+        design = block.design.load()
         gone = np.zeros(design.n_rows, bool)
         for k in parts:
             gone |= diverging_rows(fitted, design, k)
@@ -225,7 +227,8 @@ class Study:
     @property
     def quadratic_theta(self) -> float:
         """Theta in a quadratic negative binomial of the count part's terms."""
-        fitted, family = self.fitted, NegativeBinomial()
+        fitted = self.fitted
+        family = NegativeBinomial()
         own = fitted.specified == family and fitted.model.is_glm
         return fitted.theta if own else self.refit(family).theta
 
@@ -273,7 +276,8 @@ class Study:
         return self.offset - self._column_offsets(self.table(self.X))["offset"]
 
     def _checked(self, table: Table) -> Design:
-        schema, faults = self.fitted.schema, Faults(table.n_rows)
+        schema = self.fitted.schema
+        faults = Faults(table.n_rows)
         faults.check_columns(table, [table.positions[name] for name in schema.predictors])
         faults.raise_first()
         values = Values(table)
@@ -289,7 +293,8 @@ class Study:
     def encode(self, X: Data) -> NewRows:
         """Encode an altered copy of ``X``, with the training exposure, and in new groups."""
         table = self.table(X)
-        design, own = self._checked(table), self._column_offsets(table)
+        design = self._checked(table)
+        own = self._column_offsets(table)
         offset = self._given_offset + own["offset"] if own["offset"].any() else self._given_offset
         design = design if self.fitted.absorbed else in_new_groups(design)
         return NewRows(design, offset, own.get("zero_offset"))

@@ -34,8 +34,10 @@ def _representative(inputs: Inputs, j: int, chances: list[float]) -> list[Any]:
 
 def varying_effects(inputs: Inputs, confidence: float) -> list[Varying]:
     """Describe each column that is in an interaction, or has a curve."""
-    fitted, found = inputs.study.fitted, []
-    terms, done = part_terms(fitted), set[int]()
+    fitted = inputs.study.fitted
+    found = []
+    terms = part_terms(fitted)
+    done = set[int]()
     for name in dict.fromkeys(name for term in terms for name in term.sources):
         own = [term for term in terms if name in term.sources and not term.is_for_gaps]
         others = [term for term in own if not isinstance(term, FactorTerm)]
@@ -69,7 +71,8 @@ def _described(
     inputs: Inputs, j: int, others: list[int], is_curve: bool, confidence: float
 ) -> tuple[bool, dict[str, Any], pd.DataFrame]:
     """Return whether there is a curve to draw, the levels to draw it at, and a table."""
-    name, averaging = inputs.names[j], Averaging(confidence, rate=True)
+    name = inputs.names[j]
+    averaging = Averaging(confidence, rate=True)
     try:
         at = {inputs.names[o]: _representative(inputs, o, [0.1, 0.5, 0.9]) for o in others}
         values = _representative(inputs, j, [0.05, 0.25, 0.5, 0.75, 0.95])

@@ -55,11 +55,10 @@ class Signature:
     @staticmethod
     def of(block: Block) -> "Signature":
         """Sign one block."""
-        design, factors = (
-            block.design,
-            block.counts.weigh(1 / (1 + block.counts.y + abs(block.offset))),
-        )
-        sums, numeric = design.level_sums(factors), design.layout.numeric
+        design = block.design
+        factors = block.counts.weigh(1 / (1 + block.counts.y + abs(block.offset)))
+        sums = design.level_sums(factors)
+        numeric = design.layout.numeric
         sizes = sums.copy()
         sums[numeric] = design.numeric_tdot(factors)
         sizes[numeric] = sums[0] * abs(design.take(slice(0, 64)).load().numeric).mean(axis=0)

@@ -131,10 +131,8 @@ class Design:
         else:
             numeric = _take_rows(self.numeric, rows)
             n_rows = numeric.shape[0]
-        codes, scales = (
-            tuple(c[rows] for c in self.codes),
-            {k: s[rows] for k, s in self.scales.items()},
-        )
+        codes = tuple(c[rows] for c in self.codes)
+        scales = {k: s[rows] for k, s in self.scales.items()}
         mixture = None if self.mixture is None else self.mixture[rows]
         return Design(
             self.layout,
@@ -171,7 +169,8 @@ class Design:
     @property
     def gram_cost(self) -> float:
         """About how many passes without XᵀWX take as long as one with it, from timings."""
-        width, factors = self.layout.n_numeric, len(self.codes)
+        width = self.layout.n_numeric
+        factors = len(self.codes)
         if sparse.issparse(self.numeric):
             entries = self.numeric.nnz / max(self.n_rows, 1)
             return 1 + float(14 * entries**2 / (25 + 4 * entries))
@@ -267,7 +266,9 @@ class Design:
 
     def gram(self, weight: Array) -> tuple[Any, ...]:
         """Return the pieces of XᵀWX. They add up over blocks; `Layout.assemble` joins them."""
-        sizes, codes, factors = self.layout.sizes, self.codes, range(len(self.codes))
+        sizes = self.layout.sizes
+        codes = self.codes
+        factors = range(len(self.codes))
         dense = isinstance(self.numeric, np.ndarray)
         sums, numeric = (_dense_gram if dense else _sparse_gram)(self.numeric, weight)
         by_row = np.ascontiguousarray(self.numeric) if factors and dense else self.numeric
@@ -323,7 +324,8 @@ class Design:
             result += self._scaled(a, own)
         if self.extra is not None:
             weights = 2 * matrix[:, n:]
-            weights[0], weights[n:] = 0.0, matrix[n:, n:]
+            weights[0] = 0.0
+            weights[n:] = matrix[n:, n:]
             result += (self.extra * self.dot(weights)).sum(axis=1)
         return result
 
@@ -452,12 +454,14 @@ def _sparse_gram(X: Sparse, weight: Array) -> tuple[Array, Array]:
     It adds up the products of each row's pairs of entries, taking rows of one length together.
     That is half the work of SciPy's product, which does not use the symmetry.
     """
-    width, lengths = X.shape[1], np.diff(X.indptr)
+    width = X.shape[1]
+    lengths = np.diff(X.indptr)
     upper = np.zeros(width * width)
     for length in np.unique(lengths):
         rows = np.flatnonzero(lengths == length)
         entries = X.indptr[rows] + np.arange(length)[:, None]
-        columns, values = X.indices[entries].astype(np.intp), X.data[entries]
+        columns = X.indices[entries].astype(np.intp)
+        values = X.data[entries]
         starts, weighted = columns * width, values * weight[rows]
         for k in range(length):
             np.add.at(upper, (starts[k] + columns[k:]).ravel(), (weighted[k] * values[k:]).ravel())

@@ -126,7 +126,8 @@ class Totals(NamedTuple):
 
 def block_totals(block: Block) -> tuple[Any, ...]:
     """Return one block's share of the `Totals`."""
-    counts, offsets = block.counts, Span.of(block.offset)
+    counts = block.counts
+    offsets = Span.of(block.offset)
     values, shares = counts.values, counts.shares
     exposure = counts.total(np.exp(block.offset - offsets.high))
     events = float(shares.dot(values))

@@ -23,7 +23,8 @@ _local = threading.local()
 def _after_fork() -> None:
     """Start afresh in a child, which inherits the lock and the pool but none of their threads."""
     global _cores
-    _cores, _local.team = threading.Lock(), None
+    _cores = threading.Lock()
+    _local.team = None
 
 
 if hasattr(os, "register_at_fork"):

@@ -72,7 +72,8 @@ def _between_clusters(rows: HeldOutRows, bands: Indices, residuals: Array) -> tu
     """
     assert rows.clusters is not None
     cells, which = np.unique(np.column_stack([bands, rows.clusters]), axis=0, return_inverse=True)
-    band, which = cells[:, 0], which.ravel()
+    band = cells[:, 0]
+    which = which.ravel()
     expected = np.bincount(which, rows.weight * rows.mean)
     share = expected / np.bincount(band, expected)[band]
     sums = np.bincount(which, rows.weight * residuals)

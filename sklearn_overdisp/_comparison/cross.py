@@ -106,10 +106,12 @@ def _paired(differences: Array, weight: Array, units: Indices | None) -> tuple[f
         return np.inf, np.nan
     mean = np.average(differences, weights=weight)
     if units is None:
-        n_units, squares = weight.sum(), weight @ (differences - mean) ** 2
+        n_units = weight.sum()
+        squares = weight @ (differences - mean) ** 2
     else:
         sums: Array = np.bincount(units, weight * (differences - mean)).astype(float)
-        n_units, squares = len(np.unique(units)), sums @ sums
+        n_units = len(np.unique(units))
+        squares = sums @ sums
     variance = n_units / (n_units - 1) * squares if n_units > 1 else np.nan
     return float(mean), float(np.sqrt(variance) / weight.sum())
 
@@ -214,7 +216,8 @@ def cross_compare(
     }
     # A row counts only if every model has a prediction for it.
     unscored = np.isnan([rows["mean"] for rows in pooled.values()]).any(axis=0)
-    weight, sizes = np.where(np.isnan(sizes), 0.0, weight), np.nan_to_num(sizes, nan=1.0)
+    weight = np.where(np.isnan(sizes), 0.0, weight)
+    sizes = np.nan_to_num(sizes, nan=1.0)
     baseline = [sizes[b] * (weight[a] @ y[a]) / (weight[a] @ sizes[a]) for a, b in folds]
     pooled[BASELINE] = dict.fromkeys(next(iter(pooled.values())), np.full(len(held), np.nan))
     pooled[BASELINE]["mean"] = np.concatenate(baseline)

@@ -40,7 +40,8 @@ class Evaluation:
         forecaster = Forecaster.of(model, X)
         self._forecaster = forecaster._replace(model=copy(forecaster.model))
         self._model, self._X, self._y, self._weight, self._exposure = model, X, y, weight, exposure
-        self._mean, self._kept = predict_mean(model, X, len(y)), (weight > 0) & (exposure > 0)
+        self._mean = predict_mean(model, X, len(y))
+        self._kept = (weight > 0) & (exposure > 0)
         self._rates = self._mean[self._kept] / exposure[self._kept]
         # Rounding must not put an order on rows whose rates are equal.
         fractions, powers = np.frexp(self._rates)
@@ -90,7 +91,8 @@ class Evaluation:
         check_number("n_bins", n_bins, 1, np.inf, Integral)
         critical_value(confidence, np.inf)
         rows = self._held_out()
-        name, values = "predicted rate", pd.Series(self._rates)
+        name = "predicted rate"
+        values = pd.Series(self._rates)
         if by is not None:
             header = header_of(self._X)
             j = find_column(by, *header, "by")
@@ -152,13 +154,16 @@ class Evaluation:
             With each bin's ``lower`` and ``upper`` end, and its ``density``.
         """
         check_number("n_bins", n_bins, 1, np.inf, Integral)
-        distribution, y = self._forecaster.distribution(), self._y
+        distribution = self._forecaster.distribution()
+        y = self._y
         if (y % 1).any():
             raise ValueError("The PIT needs whole counts, and y has fractions.")
         if not isinstance(random_state, np.random.Generator):
             random_state = check_random_state(random_state)
-        below, own = distribution.cdf(y - 1), distribution.pmf(y)
-        weight, edges = self._weight * self._kept, np.linspace(0, 1, n_bins + 1)
+        below = distribution.cdf(y - 1)
+        own = distribution.pmf(y)
+        weight = self._weight * self._kept
+        edges = np.linspace(0, 1, n_bins + 1)
         if self._forecaster.weight_kind == "frequency":
             # A row's repeats spread evenly over its count's probability, not to one random place.
             inner = [

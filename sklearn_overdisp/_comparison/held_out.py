@@ -105,7 +105,8 @@ def read_outcomes(X: Data, y: Data, sample_weight: Data, policy: str) -> tuple[A
     if isinstance(y, str) or isinstance(sample_weight, str):
         raise ValueError("y and sample_weight are needed here as values, not as names of columns.")
     chunk = checked_chunk({"y": y, "sample_weight": sample_weight}, X.shape[0], policy)
-    vectors, rows = chunk.vectors, ~chunk.incomplete if chunk.lost else np.ones(X.shape[0], bool)
+    vectors = chunk.vectors
+    rows = ~chunk.incomplete if chunk.lost else np.ones(X.shape[0], bool)
     weight = vectors.get("sample_weight", np.ones(X.shape[0]))
     if not weight.any():
         raise ValueError("No row has any weight, so there is nothing to score.")
@@ -150,7 +151,8 @@ def predict_rows(forecaster: Forecaster, mean: Array, y: Array) -> dict[str, Arr
         ).T
         if np.isnan(ends).any():  # Where the mean has no error, the estimates stand as they are.
             ends = np.where(np.isnan(ends), distribution.interval(COVERAGE), ends)
-        rows["log_score"], rows["crps"] = distribution.logpmf(y), crps(distribution, y)
+        rows["log_score"] = distribution.logpmf(y)
+        rows["crps"] = crps(distribution, y)
         rows["coverage"] = 1.0 * ((ends[0] <= y) & (y <= ends[1]))
     return rows
 

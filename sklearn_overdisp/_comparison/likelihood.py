@@ -359,7 +359,8 @@ def lr_test(first: Any, second: Any) -> HypothesisTest:
     if _has_adjusted_theta(large):
         if small.theta != large.theta:  # Only Wald's test holds the larger one's without the rows.
             return joint_test(large, _added_weights(small, large))
-        df, n_bounded = df - 1 + small.theta_estimated, 0
+        df = df - 1 + small.theta_estimated
+        n_bounded = 0
     gain = large.loglike - small.loglike + large.integration.gap_to(small.integration)
     statistic = max(2 * gain, 0.0)
     if not n_bounded:

@@ -140,7 +140,8 @@ def _as_design(runs: list[Any]) -> Any:
 
 def _side_by_side(columns: list[Any]) -> list[Any]:
     """View columns as matrices, joining those that lie at even steps in one array."""
-    runs, first = [], 0
+    runs = []
+    first = 0
     places = [column.__array_interface__["data"][0] for column in columns]
     kinds = [(id(c if c.base is None else c.base), c.dtype, c.strides) for c in columns]
     for k in range(1, len(columns) + 1):
@@ -190,7 +191,8 @@ def read_table(X: Data) -> Table:
         X = np.array(X, dtype=object)  # NumPy would turn the numbers beside text into text.
     if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f"):
         X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
-    named, names = names is not None, names or list(_positional_names(X.shape[1]))
+    named = names is not None
+    names = names or list(_positional_names(X.shape[1]))
     single = frozenset(range(X.shape[1]) if X.dtype == np.float32 else ())
     if sparse.issparse(X):
         X = sparse.csr_array(X, dtype=np.float64)
@@ -211,7 +213,8 @@ def _positional_names(width: int) -> tuple[str, ...]:
 def _read_frame(X: Data) -> Table:
     readers: list[Callable[[str], Any]]
     if isinstance(X, pd.DataFrame):
-        labels, readers = list(X.columns), [partial(read_pandas, each) for _, each in X.items()]
+        labels = list(X.columns)
+        readers = [partial(read_pandas, each) for _, each in X.items()]
     elif nw.dependencies.is_pyarrow_table(X):
         from_pandas = (X.schema.pandas_metadata or {}).get("columns", [])
         # A categorical is recorded under the type of its codes.
@@ -220,7 +223,8 @@ def _read_frame(X: Data) -> Table:
         readers = [partial(read_arrow, X[j], declared=n in declared) for j, n in enumerate(labels)]
     else:
         X = nw.from_native(X, eager_only=True)
-        labels, readers = X.columns, [partial(read_narwhals, X[name]) for name in X.columns]
+        labels = X.columns
+        readers = [partial(read_narwhals, X[name]) for name in X.columns]
     named = any(isinstance(label, str) for label in labels)
     names = names_of(labels)
     if len(set(names)) < len(names):

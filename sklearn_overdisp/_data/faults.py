@@ -85,7 +85,8 @@ class Faults:
                 bad = set(table.matrix.indices[~np.isfinite(table.matrix.data)].tolist())
                 positions = [j for j in positions if j in bad]
         for j in positions:
-            column, label = table.column(j), f"Column {table.names[j]!r}"
+            column = table.column(j)
+            label = f"Column {table.names[j]!r}"
             if isinstance(column, Coded):
                 self.note(column.codes < 0, label, *_MISSING)
             elif not looks_finite(column):

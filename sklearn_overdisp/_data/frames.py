@@ -66,7 +66,8 @@ def take_out(
     X: Data, roles: dict[str, int], dropped: Collection[int] = ()
 ) -> tuple[Data, dict[str, Data]]:
     """Split the columns that have roles off X, and drop some others."""
-    names, gone = header_of(X).names, {*roles.values(), *dropped}
+    names = header_of(X).names
+    gone = {*roles.values(), *dropped}
     others = [j for j in range(X.shape[1]) if j not in gone]
     rest = select(X, slice(None), others) if others else pd.DataFrame(index=range(X.shape[0]))
     return rest, {role: Labelled(column_of(X, j), [names[j]]) for role, j in roles.items()}
@@ -112,7 +113,8 @@ def named_columns(X: Data, wanted: Collection[str]) -> Data:
     X = as_columns(X)
     names = header_of(X).names
     at = [j for j, name in enumerate(names) if name in wanted]
-    X, kept = as_matrix(X.X) if isinstance(X, Labelled) else X, [names[j] for j in at]
+    X = as_matrix(X.X) if isinstance(X, Labelled) else X
+    kept = [names[j] for j in at]
     if is_dask(X):
         return X[[X.columns[j] for j in at]]
     if not at:

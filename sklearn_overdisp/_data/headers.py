@@ -83,7 +83,8 @@ def match_columns(fitted: Header, given: Header, optional: Mapping[str, int]) ->
     ``optional`` holds the columns that may be absent, by role. Without names they must be all
     there or all absent, since nothing else shows which is which.
     """
-    width, spare = len(fitted.names), set(optional.values())
+    width = len(fitted.names)
+    spare = set(optional.values())
     if given.names == fitted.names:
         return dict(enumerate(range(width)))
     # A frame's whole-number labels identify its columns too, unless they are just positions.

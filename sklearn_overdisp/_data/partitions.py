@@ -43,7 +43,8 @@ class Partitions:
             for role, values in given.items()
             if values is not None and not isinstance(values, str)
         }
-        self.lazy, self.roles = lazy, list(lazy)
+        self.lazy = lazy
+        self.roles = list(lazy)
         # Optimised apart, the collections would each read the files, and fuse other partitions.
         parts = (each.to_delayed(optimize_graph=not lazy) for each in (X, *lazy.values()))
         pieces = [np.ravel(np.array(each, object)) for each in parts]
@@ -126,7 +127,9 @@ class DaskSource:
         amend: Amend,
         say: Callable[[str], None],
     ) -> None:
-        self._partitions, self._say, self._passes = Partitions(X, given), say, count(1)
+        self._partitions = Partitions(X, given)
+        self._say = say
+        self._passes = count(1)
         self._amend = amend
         part, vectors = self._partitions.empty()
         table = read_table(part)

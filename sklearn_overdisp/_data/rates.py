@@ -51,7 +51,8 @@ def as_rates(
     that cannot weigh it by 0.
     """
     chunk = checked_chunk({"y": y, **given}, n_rows, handle_missing)
-    counts, exposure = chunk.vectors["y"], _total(chunk.vectors)
+    counts = chunk.vectors["y"]
+    exposure = _total(chunk.vectors)
     exposure = exposure * ~chunk.incomplete if chunk.lost else exposure
     pooled = np.full(n_rows, counts.sum() / exposure.sum() if exposure.any() else 0.0)
     return np.divide(counts, exposure, out=pooled, where=exposure > 0), exposure

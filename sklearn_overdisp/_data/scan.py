@@ -98,7 +98,8 @@ class Chunk:
 
     def faults(self, columns: list[int]) -> Faults:
         """Look for missing, infinite and impossible values, in the vectors and some columns."""
-        faults, vectors = Faults(self.table.n_rows), self.vectors
+        faults = Faults(self.table.n_rows)
+        vectors = self.vectors
         label = {role: _label(role, self.columns) for role in vectors}
         for role, remedy in _NOT_NEGATIVE.items():
             if role in vectors:
@@ -113,8 +114,10 @@ class Chunk:
         return faults
 
     def _check_events(self, faults: Faults, label: dict[str, str]) -> None:
-        y, weight = self.vectors["y"], self.vectors.get("sample_weight")
-        span, lost = self.spans["y"], "events without exposure"
+        y = self.vectors["y"]
+        weight = self.vectors.get("sample_weight")
+        span = self.spans["y"]
+        lost = "events without exposure"
         if self.kept is not None and weight is not None:
             # A rate over an exposure of zero is NaN without events, and infinite with them.
             remedy = "The rate is infinite and sample_weight is 0. Correct or drop those rows."
@@ -240,10 +243,8 @@ class Scan:
     @staticmethod
     def of(chunk: Chunk) -> "Scan":
         """Scan one chunk."""
-        table, vectors = (
-            chunk.table,
-            {j for role, j in chunk.roles.items() if role not in LABEL_ROLES},
-        )
+        table = chunk.table
+        vectors = {j for role, j in chunk.roles.items() if role not in LABEL_ROLES}
         ranges = Ranges.of(table, chunk.kept)
         # Finite limits clear a column without a second read.
         cleared = ranges.are_finite.tolist() if chunk.kept is None else [False] * len(table.names)
@@ -258,7 +259,8 @@ class Scan:
                     column if table.gaps is None else column.with_gaps(gap), chunk
                 )
         kept = {role: chunk.of_kept(values) for role, values in chunk.vectors.items()}
-        y, offset = kept["y"], kept.get("offset")
+        y = kept["y"]
+        offset = kept.get("offset")
         found: dict[str, Any] = {"single": table.single, "ranges": ranges}
         found["y"] = chunk.spans["y"] if chunk.kept is None else Span.of(y)
         if chunk.lost:

@@ -22,11 +22,17 @@ from .._typing import Array
 from .candidates import FEW_VALUES, Candidate, interaction
 
 # The time of a fit grows with the cube of its terms, so these are the most of each kind.
-_MOST_COLUMNS, _MOST_PAIRS, _MOST_REFINED = 20, 10, 4
-_MORE_KNOTS, _ROWS_A_KNOT, _KNOT_LEVEL = (24, 60, 160), 15, 0.001
+_MOST_COLUMNS = 20
+_MOST_PAIRS = 10
+_MOST_REFINED = 4
+_MORE_KNOTS = (24, 60, 160)
+_ROWS_A_KNOT = 15
+_KNOT_LEVEL = 0.001
 # The chance that any pair enters where none matters, and that a column does where there are many.
-_PAIR_LEVEL, _COLUMN_LEVEL = 0.01, 0.01
-_COARSE, _FINE = 3, 8
+_PAIR_LEVEL = 0.01
+_COLUMN_LEVEL = 0.01
+_COARSE = 3
+_FINE = 8
 
 
 class Selection:

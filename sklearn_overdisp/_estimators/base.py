@@ -200,8 +200,10 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         keys = {"exposure": self.exposure, "offset": self.offset, **self._cluster_keys()}
         for role in ("y", "sample_weight"):
             if isinstance(given[role], str) or (role == "y" and given[role] is None):
-                keys[role], given = given[role], {**given, role: None}
-        family, intercept = self._family(), bool(self.fit_intercept)
+                keys[role] = given[role]
+                given = {**given, role: None}
+        family = self._family()
+        intercept = bool(self.fit_intercept)
         if self._is_survey:
             self._check_survey(
                 is_dask(X), given["sample_weight"] is not None or "sample_weight" in keys
@@ -215,7 +217,8 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             )
             self._refuse_with_absorbed(formula, is_dask(X))
             self._refuse_with_latent(formula, is_dask(X))
-            X, keys = named_columns(X, {*formula.sources, *formula.roles.values()}), formula.roles
+            X = named_columns(X, {*formula.sources, *formula.roles.values()})
+            keys = formula.roles
         if given["y"] is None and keys.get("y") is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -242,7 +245,8 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
 
     def _refuse_with_absorbed(self, formula: Formula, on_dask: bool) -> None:
         """Raise for what cannot be combined with absorbed effects."""
-        mean, family = formula.parts["mean"], self._family()
+        mean = formula.parts["mean"]
+        family = self._family()
         if not mean.absorbed:
             return
         if on_dask:
@@ -651,7 +655,8 @@ def part_attributes(fitted: Fitted, k: int) -> dict[str, Any]:
     terms = fitted.shown(k)
     if len(terms) < len(part.terms):
         covariance = covariance[: len(terms), : len(terms)]  # Smooths come last.
-    errors, first = np.sqrt(covariance.diagonal()), int(terms[:1].tolist() == [0])
+    errors = np.sqrt(covariance.diagonal())
+    first = int(terms[:1].tolist() == [0])
     return {
         "coef_": part.coef[terms[first:]],
         "bse_": errors[first:],

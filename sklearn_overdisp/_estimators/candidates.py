@@ -12,14 +12,16 @@ from .._terms.expressions import Expression, labelled, numbers
 from .._typing import Array
 
 # A factor with more levels than this is a random effect, as is one with a level of fewer events.
-_FEW_LEVELS, _FEW_EVENTS = 12, 10
+_FEW_LEVELS = 12
+_FEW_EVENTS = 10
 # A column with no more values than this, such as an hour or a month, can be crossed value by value.
 FEW_VALUES = 32
 _MOST_CURVES_BY_LEVEL = 4
 # With fewer rows than this, a curve starts with fewer knots.
 _FEW_ROWS = 500
 # Beyond this skewness or excess kurtosis, a few values would span most of a curve.
-_SKEWED, _HEAVY_TAILED = 1.0, 3.0
+_SKEWED = 1.0
+_HEAVY_TAILED = 3.0
 
 
 def _is_skewed(values: Array, sizes: Any) -> bool:
@@ -32,8 +34,10 @@ class Candidate:
     """One column, in the rows that are kept. A number with two values counts as a factor."""
 
     def __init__(self, name: str, chunk: Chunk, y: Array, repeats: Array) -> None:
-        expression, table = Expression.of_column(name), chunk.table
-        column, gap = table.column(table.positions[name]), table.gap_in([name])
+        expression = Expression.of_column(name)
+        table = chunk.table
+        column = table.column(table.positions[name])
+        gap = table.gap_in([name])
         self.name = name
         self.text = expression.identity
         self.is_text = isinstance(column, Coded) and column.kind != "date"

@@ -162,7 +162,8 @@ class ExposureRegressor(
         if self.exposure is None and self.offset is None:
             raise ValueError("ExposureRegressor needs exposure= or offset= to name a column of X.")
         y = self._counts(X, y, sample_weight)
-        X, estimator = as_matrix(X), clone(self.estimator)
+        X = as_matrix(X)
+        estimator = clone(self.estimator)
         _check_wrapped(estimator)
         if twice := params.keys() & {"exposure", "offset"}:
             raise ValueError(f"ExposureRegressor takes the {min(twice)} as a column of X only.")
@@ -176,9 +177,11 @@ class ExposureRegressor(
         rates, exposure = as_rates(y, vectors, X.shape[0], missing_policy(estimator))
         metadata = params if sample_weight is None else params | {WEIGHT: sample_weight}
         columns = _Columns(header, roles, hidden)
-        inner_names, last = columns.inner_names(), estimator
+        inner_names = columns.inner_names()
+        last = estimator
         while isinstance(last, Pipeline):
-            inner, last = fit_transformers(last, inner, rates, exposure, metadata), last[-1]
+            inner = fit_transformers(last, inner, rates, exposure, metadata)
+            last = last[-1]
         inside = unwrap(estimator)
 
         def as_training(X: Data) -> tuple[Data, dict[str, Data]]:
@@ -198,7 +201,8 @@ class ExposureRegressor(
             fit_to_rates(last, inner, rates, exposure, metadata, last=True)
         if header.named:
             self.feature_names_in_ = np.array(header.names, dtype=object)
-        self.n_features_in_, self._names = len(header.names), header.names
+        self.n_features_in_ = len(header.names)
+        self._names = header.names
         self._roles, self._hidden, self.estimator_ = roles, hidden, estimator
         return self
 
@@ -335,7 +339,8 @@ class _Columns(NamedTuple):
         """Locate the regressor's cluster columns, which a later X need not have."""
         if not isinstance(inside.model, CountModel):
             return {}
-        names, taken = self.header.names, {*self.roles.values(), *self.responses}
+        names = self.header.names
+        taken = {*self.roles.values(), *self.responses}
         others = [j for j in range(len(names)) if j not in taken]
         found = {}
         for role, key in inside.model._cluster_keys().items():
@@ -349,7 +354,8 @@ class _Columns(NamedTuple):
         self, X: Data, inside: Unwrapped, wrapper: Any = None, per_unit: bool = False
     ) -> tuple[Data, dict[str, Data]]:
         """Check X against these, and take out the exposure and any response."""
-        X, names = as_matrix(X), self.header.names
+        X = as_matrix(X)
+        names = self.header.names
         responses = {f"response {names[j]}": j for j in self.responses}
         optional = self.roles | self.clusters(inside) | responses
         at = check_header(wrapper, X, self.header, header_of(X), optional)

@@ -60,7 +60,8 @@ def from_format_1(saved: Saved) -> Saved:
 
 def _constant_part(value: float, like: Saved) -> Saved:
     """Return a part of format 2 that has only an intercept."""
-    n_slots, intercept = len(like["coef"]), np.zeros(1, np.intp)
+    n_slots = len(like["coef"])
+    intercept = np.zeros(1, np.intp)
     return {
         "coef": value * np.eye(1, n_slots)[0],
         "terms": intercept,

@@ -97,7 +97,8 @@ def regularization_path(
             f"NegBinRegressor, not a {type(estimator).__name__}. Transform X first if need be."
         )
     estimator._check_parameters()
-    l1_ratio, control = float(estimator.l1_ratio), estimator._control()
+    l1_ratio = float(estimator.l1_ratio)
+    control = estimator._control()
     if np.ndim(alphas) == 0:
         check_number("alphas", alphas, 1, np.inf, Integral)
         check_number("eps", eps, 1e-300, 1)
@@ -119,7 +120,8 @@ def regularization_path(
         if np.ndim(alphas) == 0:
             strongest = strongest_penalty(specification, training.rows)
             alphas = strongest * np.geomspace(1, eps, int(alphas))
-        found, failed = [], 0
+        found = []
+        failed = 0
         for fit, _ in follow_path(specification, training.rows, alphas, control):
             basis = fit.objective.model.bases[0]
             found.append((basis.expand(fit.coef[: len(basis)]), fit.theta))
@@ -130,7 +132,8 @@ def regularization_path(
             f"{counted(failed, 'fit')} on the path did not converge. Raise max_iter.",
             ConvergenceWarning,
         )
-    coefs, slots = np.array([coef for coef, _ in found]), terms[terms > 0]
+    coefs = np.array([coef for coef, _ in found])
+    slots = terms[terms > 0]
     names = np.array(training.schema.names_in(slots), dtype=object)
     thetas = np.array([theta for _, theta in found])
     return RegularizationPath(alphas, coefs[:, slots], coefs[:, 0], thetas, names)

@@ -157,7 +157,8 @@ class PenaltySearchCV(
         self.rule = rule
 
     def __sklearn_tags__(self) -> Any:
-        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
+        tags = super().__sklearn_tags__()
+        inner = get_tags(self.estimator)
         tags.input_tags, tags.target_tags = inner.input_tags, inner.target_tags
         return tags
 
@@ -217,7 +218,8 @@ class PenaltySearchCV(
             raise ValueError("l1_ratios must have at least one value.")
         for model in models:
             model._check_parameters()
-        scorer, splitter = check_scoring(self.estimator, self.scoring), check_cv(self.cv)
+        scorer = check_scoring(self.estimator, self.scoring)
+        splitter = check_cv(self.cv)
         named = {WEIGHT: sample_weight, "groups": groups, "exposure": exposure, "offset": offset}
         metadata = self._metadata("fit", named, params)
         given = {"y": y} | {
@@ -246,13 +248,15 @@ class PenaltySearchCV(
                     for k, fold in enumerate(folds)
                 ]
             )
-        alphas, ratios = np.concatenate(grids), np.repeat(listed, list(map(len, grids)))
+        alphas = np.concatenate(grids)
+        ratios = np.repeat(listed, list(map(len, grids)))
         mean = scores.mean(axis=0)
         if not np.isfinite(mean).any():
             raise ValueError("No penalty has a finite score in every fold.")
         with np.errstate(invalid="ignore"):
             deviation = scores.std(axis=0)
-        error, best = deviation / np.sqrt(max(len(folds) - 1, 1)), int(np.nanargmax(mean))
+        error = deviation / np.sqrt(max(len(folds) - 1, 1))
+        best = int(np.nanargmax(mean))
         if self.rule == "1se":
             best = int(np.argmax((mean >= mean[best] - error[best]) & (ratios == ratios[best])))
         results = {
@@ -270,10 +274,12 @@ class PenaltySearchCV(
         }
         chosen = clone(self.estimator).set_params(**results["params"][best])
         self.best_estimator_ = chosen.fit(X, **given)
-        self.best_params_, self.best_index_ = results["params"][best], best
+        self.best_params_ = results["params"][best]
+        self.best_index_ = best
         self.n_splits_ = len(folds)
         self.alpha_, self.l1_ratio_ = chosen.alpha, chosen.l1_ratio
-        self.best_score_, self.cv_results_ = float(mean[best]), results
+        self.best_score_ = float(mean[best])
+        self.cv_results_ = results
         return self
 
     def _metadata(
@@ -372,7 +378,9 @@ class PenaltySearchCV(
             (_rows_of(X, rows), {role: _rows_of(each, rows) for role, each in given.items()})
             for rows in fold
         )
-        training, scores, failed = models[0]._prepare(X_train, train), [], 0
+        training = models[0]._prepare(X_train, train)
+        scores = []
+        failed = 0
         test["y"] = training.schema.response if test["y"] is None else test["y"]
         test[WEIGHT] = _rows_of(score_weight, fold[1])
         scorer = check_scoring(self.estimator, self.scoring)
@@ -425,26 +433,30 @@ class _HeldOut:
         fitted, chunk = model._read(X, given)
         if chunk.lost:
             rows = np.flatnonzero(~chunk.incomplete)
-            X, given = _rows_of(X, rows), {role: _rows_of(v, rows) for role, v in given.items()}
+            X = _rows_of(X, rows)
+            given = {role: _rows_of(v, rows) for role, v in given.items()}
             chunk = model._read(X, given)[1]
-        self._X, self._given_y = X, given["y"]
-        self._rows, self._y = new_rows(fitted, chunk), chunk.vectors["y"]
-        self._design, self._weight = self._rows.design.load(), chunk.vectors.get("sample_weight")
+        self._X = X
+        self._given_y = given["y"]
+        self._rows = new_rows(fitted, chunk)
+        self._y = chunk.vectors["y"]
+        self._design = self._rows.design.load()
+        self._weight = chunk.vectors.get("sample_weight")
         self._vectors = {
             role: given[role] for role in ("exposure", "offset") if given[role] is not None
         }
 
     def deviance(self, training: Training, solution: Solution) -> float:
         """Return minus the mean Poisson deviance."""
-        model, y, weight, offset = (
-            solution.objective.model,
-            self._y,
-            self._weight,
-            self._rows.offset,
-        )
+        model = solution.objective.model
+        y = self._y
+        weight = self._weight
+        offset = self._rows.offset
         if training.weight_kind == "exposure" and weight is not None:
             with np.errstate(divide="ignore", invalid="ignore"):
-                y, offset, weight = np.where(weight > 0, y * weight, 0.0), np.log(weight), None
+                y = np.where(weight > 0, y * weight, 0.0)
+                offset = np.log(weight)
+                weight = None
         bases = zip(model.bases[: model.n_linear], model.spans, strict=False)
         parts = [
             Estimates.of(basis, solution.params[span], basis.slots, None) for basis, span in bases

@@ -62,7 +62,8 @@ def negbin_crps(y: Array, mu: Array, size: Any, lift: Any = 1.0) -> Array:
     # Counts weighted by their size follow the negative binomial with one more in its size.
     below = negative_binomial.cdf(y - 1, mu * (1 + 1 / size), size + 1)
     capped = mu * below + y * negative_binomial.sf(y, mu, size)
-    least, small = np.empty(len(y)), lift > _LARGE_LIFT
+    least = np.empty(len(y))
+    small = lift > _LARGE_LIFT
     for at, method in ((small, _small_mean_minimum), (~small, _mean_minimum)):
         if at.any():
             least[at] = method(mu[at], size[at])
@@ -80,7 +81,8 @@ def _by_summing(dist: Any, shapes: list[Array], y: Array) -> Array:
     rows = np.flatnonzero(near[-1] > _TAIL)
     if len(rows):
         # The tail is flat up to `low`, and each row's knots span the counts over which it falls.
-        shapes, level = [each[rows] for each in shapes], near[-1, rows]
+        shapes = [each[rows] for each in shapes]
+        level = near[-1, rows]
         low = np.maximum(dist.isf(level * (1 - _TAIL), *shapes), _TERMS)
         top = np.maximum(dist.isf(_TAIL, *shapes), low) + _TERMS
         knots = np.geomspace(low - 4, top, int(8 * np.log(top / low).max()) + _TERMS).round()
@@ -99,9 +101,11 @@ def _by_summing(dist: Any, shapes: list[Array], y: Array) -> Array:
 
 def crps(distribution: Any, y: Array) -> Array:
     """Score each count under a frozen distribution from `Family.distribution`."""
-    dist, shapes = distribution.dist, list(np.broadcast_arrays(*distribution.args))
+    dist = distribution.dist
+    shapes = list(np.broadcast_arrays(*distribution.args))
     if isinstance(dist, Mixture):
-        result, new = np.empty(len(y)), shapes[-1] > 0
+        result = np.empty(len(y))
+        new = shapes[-1] > 0
         result[new] = _by_summing(dist, [each[new] for each in shapes], y[new])
         if not new.all():
             known = dist.family.distribution([each[~new] for each in shapes[:-1]])
@@ -110,7 +114,9 @@ def crps(distribution: Any, y: Array) -> Array:
     count, own = dist, shapes
     lift: Any = 1.0
     if isinstance(dist, ZeroModifiedDistribution):
-        count, own, lift = dist.count, shapes[1:], dist.lift(*shapes)
+        count = dist.count
+        own = shapes[1:]
+        lift = dist.lift(*shapes)
     if isinstance(count, type(poisson)):
         return negbin_crps(y, own[0], np.inf, lift)
     if isinstance(count, type(negative_binomial)):

@@ -75,7 +75,8 @@ def _whole(draws: Array) -> Array:
 
 def _negbin_moment(order: int, mu: Array, theta: Any) -> Array:
     """Return ``E[y ** order]``, from the factorial moments ``mu**r * Π (1 + j / theta)``."""
-    total, factorial_moment = np.zeros(np.shape(mu)), 1.0
+    total = np.zeros(np.shape(mu))
+    factorial_moment = 1.0
     for r in range(1, order + 1):
         factorial_moment = factorial_moment * mu * (1 + (r - 1) / theta)
         total = total + float(stirling2(order, r, exact=True)) * factorial_moment
@@ -128,7 +129,8 @@ class CountDistribution(stats.rv_discrete):  # type: ignore[misc]
         start = np.maximum(first, self.ppf(np.maximum(_NEGLIGIBLE**2 * reached, TINY), *shapes))
         start = np.minimum(start, np.maximum(last, first))
         total, size = np.zeros((2, len(start)))
-        rows, done = np.arange(len(start)), 0.0
+        rows = np.arange(len(start))
+        done = 0.0
         while len(rows):
             n_terms = int(min(max(done, 64), _EXACT_TERMS / 4, _BATCH_ITEMS / len(rows) + 8))
             width = 2 * (done // _EXACT_TERMS) + 1
@@ -160,11 +162,13 @@ class CountDistribution(stats.rv_discrete):  # type: ignore[misc]
     def _least(self, enough: Callable[..., Mask], *arguments: Array) -> Array:
         """Find the least count that is enough, by doubling and then bisection."""
         arrays = np.broadcast_arrays(*arguments)
-        low, high = np.full(arrays[0].shape, -1.0), np.zeros(arrays[0].shape)
+        low = np.full(arrays[0].shape, -1.0)
+        high = np.zeros(arrays[0].shape)
         short = np.ones(low.shape, bool)
         while short.any():
             short[short] = ~enough(high[short], *(each[short] for each in arrays))
-            low[short], high[short] = high[short], 2 * high[short] + 1
+            low[short] = high[short]
+            high[short] = 2 * high[short] + 1
             short &= high < 1e300
         while (wide := high - low > np.maximum(1.0, 1e-15 * high)).any():
             middle = np.floor((low[wide] + high[wide]) / 2)

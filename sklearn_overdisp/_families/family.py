@@ -272,7 +272,8 @@ class CountFamily(Family):
         """Mark the rows whose modelled theta is in effect infinite, or 0 for a sure zero."""
         if not k:
             return None
-        mu, size = np.exp(etas[0]), self.size(etas)
+        mu = np.exp(etas[0])
+        size = self.size(etas)
         sure_zero = (y == 0) & (-self.log_zero(etas, False).loglike < CERTAIN * np.minimum(mu, 1.0))
         return y >= 0, 1.0 * (np.maximum(y, mu) < CERTAIN * size) - sure_zero
 

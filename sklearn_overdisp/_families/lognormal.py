@@ -38,7 +38,8 @@ class Lognormal:
 
     def _average(self, function: Callable[[Etas], Array], etas: Etas) -> Array:
         """Return the log of the mean of the exponential of a function."""
-        result, new = np.array(function(etas[:-1])), etas[-1] > 0
+        result = np.array(function(etas[:-1]))
+        new = etas[-1] > 0
         if new.any():
             values = np.array([function(each) for each in self._at_nodes(etas, new)])
             result[new] = logsumexp(values + _LOG_WEIGHTS[:, None], axis=0)
@@ -52,10 +53,8 @@ class Lognormal:
 
     def log_mean_slopes(self, etas: Etas) -> list[Array]:
         """Return the derivatives of `log_mean` in each linear predictor, and in the variance."""
-        slopes, new = (
-            [*self.family.log_mean_slopes(etas[:-1]), np.full(len(etas[0]), 0.5)],
-            etas[-1] > 0,
-        )
+        slopes = [*self.family.log_mean_slopes(etas[:-1]), np.full(len(etas[0]), 0.5)]
+        new = etas[-1] > 0
         if self.family.parts[0].events_only and new.any():
             nodes = list(self._at_nodes(etas, new))
             shares = softmax(
@@ -83,7 +82,8 @@ class Lognormal:
 
     def count_quantiles(self, etas: Etas, chances: Array, error: Array, scale: float) -> Array:
         """Return quantiles of new counts. In a new group, the error adds to the spread."""
-        result, new = self.family.count_quantiles(etas[:-1], chances, error, scale), etas[-1] > 0
+        result = self.family.count_quantiles(etas[:-1], chances, error, scale)
+        new = etas[-1] > 0
         if new.any():
             own = [each[new] if np.ndim(each) else each for each in etas]
             own[-1] = own[-1] + np.nan_to_num(error[new]) ** 2
@@ -112,7 +112,8 @@ class Mixture(CountDistribution):
         about the place where the mean is the count, and thin out from there as sinh does.
         """
         k, mean, *others, variance = (each.ravel() for each in np.broadcast_arrays(k, *etas))
-        deviation, events = np.sqrt(np.maximum(variance, 1e-30)), np.maximum(k, 0) + 0.5
+        deviation = np.sqrt(np.maximum(variance, 1e-30))
+        events = np.maximum(k, 0) + 0.5
         theta = others[-1:] if self.family.has_theta else []
         curvature = self.family.count.working_weight([np.log(events), *theta], events)
         width = 1 / np.sqrt(1 + curvature * variance)

@@ -32,8 +32,11 @@ class NegativeBinomial(GammaPoisson):
 
     def derivatives(self, counts: Counts, etas: Etas, in_theta: bool, second: bool) -> Derivatives:
         """Evaluate rows, as the saturated log-likelihood less half the deviance."""
-        y, eta, theta = counts.y, etas[0], np.exp(etas[1])
-        mu, constant = np.exp(eta), not theta.ndim
+        y = counts.y
+        eta = etas[0]
+        theta = np.exp(etas[1])
+        mu = np.exp(eta)
+        constant = not theta.ndim
         spread, lifted = mu + theta, y + theta
         gap, ratio = y - mu, lifted / spread
         gap /= spread
@@ -48,7 +51,8 @@ class NegativeBinomial(GammaPoisson):
         loglike += float(saturated[0]) if constant else counts.total(saturated[0])
         own = counts.total if constant else np.asarray
         score = gap * theta
-        scores, curvatures = [score], {}
+        scores = [score]
+        curvatures = {}
         if in_theta:
             log_ratio -= gap
             slope = theta * own(log_ratio)
@@ -75,7 +79,8 @@ class NegativeBinomial(GammaPoisson):
         mu, theta = np.exp(etas[0]), np.exp(etas[1])
         value, share = -theta * np.log1p(mu / theta), mu / (mu + theta)
         weight = theta * share
-        scores, curvatures = [-weight], {(0, 0): weight * (theta / (mu + theta))}
+        scores = [-weight]
+        curvatures = {(0, 0): weight * (theta / (mu + theta))}
         if in_theta:
             scores.append(value + weight)
             curvatures |= {(0, 1): weight * share, (1, 1): -scores[1] - weight * share}
@@ -91,6 +96,7 @@ def _saturated(counts: Counts, theta: Any) -> Any:
     """Return `saturated_change` for each row, or its weighted total if theta is constant."""
     if not theta.ndim:
         return counts.saturated(float(theta))
-    result, at = np.zeros((3, len(theta))), counts.at_events
+    result = np.zeros((3, len(theta)))
+    at = counts.at_events
     result[:, at] = special.saturated_change(counts.y[at], theta[at])
     return result

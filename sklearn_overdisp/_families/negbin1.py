@@ -29,7 +29,8 @@ def _chained(curvatures: dict[tuple[int, int], Any], in_theta: bool) -> dict[tup
     """Restate second derivatives that involve the log size for log theta."""
     if not curvatures:
         return {}
-    mixed, size = curvatures.get((0, 1), 0.0), curvatures[1, 1]
+    mixed = curvatures.get((0, 1), 0.0)
+    size = curvatures[1, 1]
     result = {(0, 0): curvatures[0, 0] + 2 * mixed + size}
     return result | {(0, 1): mixed + size, (1, 1): size} if in_theta else result
 
@@ -48,7 +49,8 @@ def _best_log_means(y: Array, log_theta: Any) -> Array:
     """
     theta = np.exp(log_theta)
     rate = np.log1p(1 / theta)
-    low, high = -np.log(rate) + np.zeros(len(y)), np.log(y / rate)
+    low = -np.log(rate) + np.zeros(len(y))
+    high = np.log(y / rate)
     low, high = np.minimum(low, high) - 1, np.maximum(low, high) + 1
     for _ in range(45):
         middle = (low + high) / 2
@@ -85,9 +87,12 @@ class LinearNegativeBinomial(GammaPoisson):
 
     def _best(self, y: Array, log_theta: Any) -> Array:
         """Return each row's highest log-probability, less that of the saturated Poisson model."""
-        result, at = np.zeros(len(y)), y > 0
+        result = np.zeros(len(y))
+        at = y > 0
         if np.ndim(log_theta):
-            values, rows, log_theta = y[at], np.arange(at.sum()), log_theta[at]
+            values = y[at]
+            rows = np.arange(at.sum())
+            log_theta = log_theta[at]
         else:
             values, rows = np.unique(y[at], return_inverse=True)
         result[at] = self.log_kernel(values, [_best_log_means(values, log_theta), log_theta])[rows]
@@ -95,7 +100,8 @@ class LinearNegativeBinomial(GammaPoisson):
 
     def log_kernel(self, y: Array, etas: Etas) -> Array:
         """Return each row's log-probability, less that of the saturated Poisson model."""
-        eta, size = _with_size(etas)[0], self.size(etas)
+        eta = _with_size(etas)[0]
+        size = self.size(etas)
         return np.asarray(
             special.saturated_change(y, size)[0] - special.half_deviance(y, eta, size)
         )

@@ -107,8 +107,11 @@ class _Tally:
 
     def saturated_change(self, theta: float) -> tuple[float, ...]:
         """Return the weighted total of `special.saturated_change`."""
-        above, net, at = self.above, self.net, self.k + theta
-        logs, share = np.log(at), theta / at
+        above = self.above
+        net = self.net
+        at = self.k + theta
+        logs = np.log(at)
+        share = theta / at
         value = above.dot(logs) - net.dot(at * logs) + self.events
         slope = above.dot(share) - theta * net.dot(logs)
         return value, slope, slope - above.dot(share * share) - theta * net.dot(share)

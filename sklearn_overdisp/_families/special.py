@@ -17,7 +17,8 @@ _LOG_2PI = float(np.log(2 * np.pi))
 # A finite theta that no arithmetic can tell from an infinite one.
 _ENDLESS = 1e100
 # Below these, the plain forms of the gamma functions are the quicker, and good to 1e-12.
-_PLAIN_COUNT, PLAIN_THETA = 1_100, 100
+_PLAIN_COUNT = 1_100
+PLAIN_THETA = 100
 _MANY_ROWS = 200
 _SERIES_FROM = 12.0
 _POWERS = np.arange(1.0, 15.0, 2.0)
@@ -32,7 +33,8 @@ def _remainder(x: Array) -> Array:
     result *= inverse
     small = x < _SERIES_FROM
     z = x[small]
-    log_z, above = np.log(z), z + 1
+    log_z = np.log(z)
+    above = z + 1
     result[:, small] = (
         gammaln(z) - (z - 0.5) * log_z + z - _LOG_2PI / 2,
         z * (digamma(above) - log_z) - 0.5,
@@ -56,7 +58,9 @@ def saturated_change(y: Array, theta: Any) -> Array:
     at = np.concatenate([y + theta, np.atleast_1d(theta)])
     if at.max(initial=0.0) < _PLAIN_COUNT and at[len(y) :].max(initial=0.0) < PLAIN_THETA:
         size = theta if np.ndim(theta) == 0 else np.tile(theta, 2)
-        above, logs, share = at + 1, np.log(at), size / at
+        above = at + 1
+        logs = np.log(at)
+        share = size / at
         value = gammaln(at) - at * logs + at
         slope = size * (digamma(above) - logs) - share
         bend = slope + size * size * zeta(2.0, above) + share * (share - size)
@@ -107,7 +111,8 @@ def _saturated(y: Array, theta: Any) -> Array:
 
 def log_probability(y: Array, eta: Array, theta: Any) -> Array:
     """Return each row's log-probability at the mean ``exp(eta)``, with one theta or its own."""
-    theta, events = np.minimum(np.broadcast_to(theta, y.shape), _ENDLESS), y > 0
+    theta = np.minimum(np.broadcast_to(theta, y.shape), _ENDLESS)
+    events = y > 0
     saturated = np.zeros(len(y))
     if len(y) > _MANY_ROWS and theta.min() == theta.max():  # Each distinct count is done once.
         rows, values = pd.factorize(y[events])
@@ -124,7 +129,9 @@ def size_information(mu: Array, size: Any) -> Array:
     the trigamma function as an integral turns the expectation into the generating function of y,
     and the trapezoid rule in log t is then exact to rounding.
     """
-    size, step, total = np.broadcast_to(size, mu.shape), 0.3, np.zeros(len(mu))
+    size = np.broadcast_to(size, mu.shape)
+    step = 0.3
+    total = np.zeros(len(mu))
     depth = np.log1p(np.max((1 + mu) / size, initial=0.0))
     for u in np.exp(np.arange(-10 - min(depth, 40.0), 4.0, step)):
         t = u / size

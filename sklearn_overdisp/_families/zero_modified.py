@@ -86,7 +86,9 @@ class ZeroModified(Family):
         """Return the variance, and the third and fourth cumulants."""
         count = _of_count(etas)
         mean, mu = np.exp(self.log_mean(etas)), np.exp(count[0])
-        (k2, k3, k4), lift, d = self.count.cumulants(count), mean / mu, mu - mean
+        (k2, k3, k4) = self.count.cumulants(count)
+        lift = mean / mu
+        d = mu - mean
         # Moments about the mean: the count part's, times the factor, and the rest from a zero.
         second = lift * (k2 + d**2) + (1 - lift) * mean**2
         third = lift * (k3 + 3 * d * k2 + d**3) - (1 - lift) * mean**3
@@ -133,7 +135,8 @@ class ZeroInflated(ZeroModified):
 
     def derivatives(self, counts: Counts, etas: Etas, in_theta: bool, second: bool) -> Derivatives:
         """Evaluate rows. A zero has the chance ``(exp(logit) + P(0)) / (1 + exp(logit))``."""
-        logit, at = etas[1], counts.at_zeros
+        logit = etas[1]
+        at = counts.at_zeros
         events = self.count.derivatives(
             counts.events, _of_count(etas, counts.at_events), in_theta, second
         )
@@ -146,7 +149,9 @@ class ZeroInflated(ZeroModified):
             (_PLACE[a], _PLACE[b]): _by_row(counts, own, zeros.curvatures[a, b])
             for (a, b), own in events.curvatures.items()
         }
-        chance, rest, rows = expit(logit), expit(-logit), log_expit(-logit)
+        chance = expit(logit)
+        rest = expit(-logit)
+        rows = log_expit(-logit)
         rows[at] += np.logaddexp(logit[at], zero.loglike)
         scores.insert(1, -chance)
         scores[1][at] = excess * rest[at] - counted * chance[at]
@@ -178,7 +183,8 @@ class ZeroInflated(ZeroModified):
 
     def certainty(self, y: Array, etas: Etas, k: int) -> tuple[Mask, Array] | None:
         """Return the rows that bear on part k, and the side of each that the fit is certain of."""
-        count, logit = _of_count(etas), etas[1]
+        count = _of_count(etas)
+        logit = etas[1]
         excess = (y == 0) & (expit(-logit) < CERTAIN)
         vanished = (y == 0) & (count[0] < np.log(CERTAIN))
         if k == 0:

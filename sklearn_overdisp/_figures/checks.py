@@ -161,12 +161,11 @@ def rootogram(analysis: Any, max_count: int | None = None, *, ax: Axes | None = 
         The axes. A bar that ends below zero is a count that occurs more often than expected.
     """
     table = analysis.rootogram_table(max_count)
-    counts, width = table.index.to_numpy(), table.index[1]
-    x, expected, observed = (
-        counts + (width - 1) / 2,
-        table["expected"] ** 0.5,
-        table["observed"] ** 0.5,
-    )
+    counts = table.index.to_numpy()
+    width = table.index[1]
+    x = counts + (width - 1) / 2
+    expected = table["expected"] ** 0.5
+    observed = table["observed"] ** 0.5
     ax = new_axes(ax, f"Count (the last bar is {counts[-1]:,} or more)", "Square root of frequency")
     bars = ax.bar(x, observed, 0.85 * width, expected - observed, color="#A9CDE5")
     (line,) = ax.plot(x[:-1], expected[:-1], "o-", color=colour(1), markersize=3)
@@ -200,7 +199,8 @@ def influence(analysis: Any, n_labels: int = 3, *, ax: Axes | None = None) -> Ax
     cloud(ax, table["leverage"], table["std_residual"], log_x=False)
     ax.axhline(0, **GUIDE)
     ax.xaxis.set_major_locator(MaxNLocator(5))
-    top, handles = table.nlargest(n_labels, "cooks_distance"), []
+    top = table.nlargest(n_labels, "cooks_distance")
+    handles = []
     for k, row in enumerate(top.itertuples()):
         marker = "osD^v"[k % 5]
         handles += ax.plot(

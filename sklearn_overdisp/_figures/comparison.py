@@ -42,11 +42,9 @@ def comparison(results: Any, score: str | None = None, *, ax: Axes | None = None
         table = pd.DataFrame({name: each.scores() for name, each in _named(results).items()}).T
     score = score or ("deviance_diff" if "deviance_diff" in table else "deviance")
     check_choice("score", score, tuple(table.columns))
-    paired, values, y = (
-        score == "deviance_diff",
-        table[score].to_numpy(float),
-        np.arange(len(table)),
-    )
+    paired = score == "deviance_diff"
+    values = table[score].to_numpy(float)
+    y = np.arange(len(table))
     label = "Mean deviance above the best model's (± 2 standard errors)" if paired else score
     ax = new_axes(ax, label, "", (7.0, max(1.2 + 0.4 * len(table), 2.2)))
     if paired:
@@ -91,7 +89,8 @@ def calibration(
         name: each.calibration_table(by, n_bins, confidence=confidence)
         for name, each in _named(evaluations).items()
     }
-    first, handles = next(iter(tables.values())), []
+    first = next(iter(tables.values()))
+    handles = []
     label = "Predicted rate (log scale)" if by is None else str(first.index.name)
     ax = new_axes(ax, label, "Actual / expected events", (7.5, 4.4))
     bands = pd.Index(list(dict.fromkeys(band for table in tables.values() for band in table.index)))
@@ -162,7 +161,8 @@ def pit(
     matplotlib Axes
         The axes. It is flat under the right distribution, and U-shaped under too narrow a one.
     """
-    named, handles = _named(evaluations), []
+    named = _named(evaluations)
+    handles = []
     tables = [each.pit_table(n_bins, random_state) for each in named.values()]
     ax = new_axes(ax, "Randomised probability integral transform", "Density", (7.0, 4.4))
     for k, table in enumerate(tables):
@@ -197,7 +197,9 @@ def penalty_search(search: Any, *, ax: Axes | None = None) -> Axes:
     matplotlib Axes
         The axes. The dashed line is the alpha that was chosen.
     """
-    results, handles, labels = pd.DataFrame(search.cv_results_), [], []
+    results = pd.DataFrame(search.cv_results_)
+    handles = []
+    labels = []
     ax = new_axes(ax, "alpha (log scale)", "Cross-validated score", (7.0, 4.4))
     for k, (l1_ratio, table) in enumerate(results.groupby("param_l1_ratio", sort=False)):
         x, mean, error = (

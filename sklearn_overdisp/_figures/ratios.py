@@ -114,7 +114,8 @@ def irr_forest(
     name = "Incidence rate ratio" if ratio == "irr" else ratio.replace("_", " ").capitalize()
     parts = {key: table.attrs.get("part") for key, table in tables.items()}
     if len(set(parts.values())) == 1 and (part := next(iter(parts.values()))):
-        name, parts = f"{name} of the {part}", {}
+        name = f"{name} of the {part}"
+        parts = {}
     ax = new_axes(
         ax, f"{name} (log scale)", "", (7.5 if len(tables) == 1 else 8.5, max(height, 2.2))
     )
@@ -238,8 +239,10 @@ def effect_curves(
         what = f"Expected {what}"
     table = table.rename(columns={"effect": "prediction"})
     groups, legend = _split_curves(table, 0 if versus is not None else table.index.nlevels - 1)
-    places, means = next(iter(groups.values())).index, table["prediction"][table["prediction"] > 0]
-    curve, handles = places.dtype.kind in "fM", []
+    places = next(iter(groups.values())).index
+    means = table["prediction"][table["prediction"] > 0]
+    curve = places.dtype.kind in "fM"
+    handles = []
     logarithmic = ratio or (not is_effect and means.max() > _WIDE * means.min())
     what += " (log scale)" * bool(logarithmic)
     if curve:
@@ -296,7 +299,8 @@ def coefficient_path(path: Any, n_labels: int = 8, *, ax: Axes | None = None) ->
     table = path.table()
     ax = new_axes(ax, "alpha (log scale)", "Coefficient", (7.5, 4.4))
     order = np.lexsort((-table.abs().max().to_numpy(), (table == 0).sum().to_numpy()))
-    named, handles = table.columns[order[:n_labels]], []
+    named = table.columns[order[:n_labels]]
+    handles = []
     if len(order) > n_labels:
         ax.plot(table.index, table.iloc[:, order[n_labels:]], color="0.8", linewidth=0.8)
     for k, term in enumerate(named):
@@ -341,7 +345,8 @@ def caterpillar(
     check_choice("term", term, terms)
     table, name = table.sort_values(term), ":".join(map(str, table.index.names))
     y = np.unique(np.linspace(0, len(table) - 1, 2_000).round().astype(int))
-    named, table = len(table) <= 60, table.iloc[y]
+    named = len(table) <= 60
+    table = table.iloc[y]
     what = "Rate ratio" if term == "Intercept" else f"Ratio for {term}"
     height = max(1.2 + 0.18 * len(y), 2.5) if named else 4.4
     ax = new_axes(

@@ -44,7 +44,8 @@ def effect_surface(
     if isinstance(columns, str) or len(columns) != 2:
         raise ValueError(f"A surface needs two columns, as in ['long', 'lat'], not {columns!r}.")
     points = analysis._numbers(columns)
-    low, extent = points.min(axis=0), np.ptp(points, axis=0)
+    low = points.min(axis=0)
+    extent = np.ptp(points, axis=0)
     unit = np.linspace(0, 1, _GRID)
     x, y = low[:, None] + extent[:, None] * unit
     table = analysis.adjusted_predictions(columns[0], x, at={columns[1]: y}, rate=rate)

@@ -34,7 +34,8 @@ from .sums import final_sums
 _TOLERANCE = 1e-9
 # A column is determined if this share of its squared length is left: of its length within the
 # levels, where other columns take part, and of its length about its mean.
-_LEFT_WITHIN, _LEFT_IN_ALL = 1e-11, 1e-14
+_LEFT_WITHIN = 1e-11
+_LEFT_IN_ALL = 1e-14
 # Poisson steps give the negative binomial its start, once no log mean moves by more than this.
 _NEAR = 1.0
 
@@ -68,7 +69,8 @@ class _Within:
         self.information = AbsorbedInformation(panel.dummies, np.ones(len(panel.X)), _TOLERANCE)
         self.means = self.information.regress(panel.X)
         left = panel.X - panel.dummies.matrix @ self.means
-        gram, lengths = left.T @ left, np.einsum("ij,ij->j", panel.X, panel.X)
+        gram = left.T @ left
+        lengths = np.einsum("ij,ij->j", panel.X, panel.X)
         floor = np.maximum(_LEFT_WITHIN * gram.diagonal(), _LEFT_IN_ALL * lengths)
         self.factor = ordered_cholesky(gram, floor)[0]
         self.free: Mask = self.factor.diagonal() > 0
@@ -136,7 +138,8 @@ def _within_rows(
     """Return the rows whose columns are orthogonal to the effects under the final weights."""
     means = AbsorbedInformation(climb.dummies, weight, _TOLERANCE).regress(climb.X)
     columns = climb.X - climb.dummies.matrix @ means
-    offset, layout = climb.eta - columns @ climb.coef, Layout(n_slots - 1)
+    offset = climb.eta - columns @ climb.coef
+    layout = Layout(n_slots - 1)
     if slots.tolist() != list(range(1, n_slots)):  # The slots keep their numbers.
         columns, own = np.zeros((len(offset), n_slots - 1)), columns
         columns[:, slots - 1] = own
@@ -173,7 +176,8 @@ def _by_slot(values: Array, slots: Indices, n_slots: int) -> Array:
 def fit_absorbed(specification: Specification, rows: Rows, control: Control) -> Fit:
     """Fit the model. Rows whose mean tends to 0 are set aside as they are found."""
     assert isinstance(rows, MemoryRows)
-    slots, n_slots = specification.terms[0], rows.layout.n_slots
+    slots = specification.terms[0]
+    n_slots = rows.layout.n_slots
     whole, centres = _panel(rows, slots, specification.latent.n_levels)
     D = whole.dummies.matrix
     is_empty = whole.block.counts.y @ D == 0
@@ -199,7 +203,8 @@ def fit_absorbed(specification: Specification, rows: Rows, control: Control) -> 
     theta = specification.theta or math.exp(climb.log_theta)
     basis = Basis.plain(slots[within.free], n_slots)
     model = Model.holding(specification.family, (basis,), theta)
-    mean, block = np.exp(climb.eta), within.panel.block
+    mean = np.exp(climb.eta)
+    block = within.panel.block
     weight = block.counts.weigh(mean / (1 + mean / theta))
     objective = Objective(_within_rows(climb, block, weight, basis.slots, n_slots), model)
     log_rates = climb.eta - block.offset

@@ -48,8 +48,11 @@ def count_part_size(model: Model, params: Array, block: Block) -> Array:
 
 def find_divergence(objective: Objective, params: Array, k: int) -> Divergence | None:
     """Return what diverges in the k-th linear predictor, or None if nothing does."""
-    rows, model, basis = objective.rows, objective.model, objective.model.bases[k]
-    part, certainty = model.family.parts[k], partial(_certainty, model, params, k)
+    rows = objective.rows
+    model = objective.model
+    basis = objective.model.bases[k]
+    part = model.family.parts[k]
+    certainty = partial(_certainty, model, params, k)
 
     def tally(block: Block) -> tuple[int, int, Span] | None:
         if (found := certainty(block)) is None:
@@ -90,10 +93,8 @@ def find_divergence(objective: Objective, params: Array, k: int) -> Divergence |
             return count_part_size(model, params, block) * (cone.sides(block) == part.zeros_go)
 
         coef = cone.stand_in(rows, coef, part, beyond if k and part.zeros_go else None)
-        limits, moved = (
-            cone.limits(rows),
-            rows.sum(lambda b: Span.of(cone.sides(b)[cone.separated(b)])),
-        )
+        limits = cone.limits(rows)
+        moved = rows.sum(lambda b: Span.of(cone.sides(b)[cone.separated(b)]))
         n_irrelevant += rows.sum(lambda block: int(cone.separated(block).sum()))
     finite = basis.reduce(rank.basis.expand(np.eye(len(rank.basis))))
     side = int(moved.low) if moved.low == moved.high else 0
@@ -106,11 +107,9 @@ def _everywhere(
     """Describe a predictor that goes one way in every row. Its intercept alone can do that."""
     offsets, n_slots = rows.totals.offsets, rows.layout.n_slots
     against = max(-side * offsets.low, -side * offsets.high, 0.0) * part.exposed
-    coef, limits, separating_directions = (
-        np.zeros(n_slots),
-        np.zeros(n_slots),
-        np.zeros((n_slots, len(open_slots))),
-    )
+    coef = np.zeros(n_slots)
+    limits = np.zeros(n_slots)
+    separating_directions = np.zeros((n_slots, len(open_slots)))
     coef[0], limits[0] = side * (2 * FAR + against), side * np.inf
     separating_directions[open_slots, np.arange(len(open_slots))] = 1.0
     return Divergence(

@@ -60,7 +60,9 @@ def _if_inexact(fit: Fit, solution: Solution, control: Control) -> Solution | No
         or model.family.has_zero_part
     ):
         return None
-    rows, basis, information = objective.rows, model.bases[0], fit.information
+    rows = objective.rows
+    basis = model.bases[0]
+    information = fit.information
     own = slice(len(basis))
     if has_weak_pivot(information.factor[own, own], fit.sums.information[own, own], _WEAK_PIVOT):
         # The weights or the means are so uneven that the basis is ill-conditioned after all.

@@ -178,7 +178,8 @@ class GroupIntegrals:
 
     def _through_nodes(self, in_mode: Array, in_root: Array) -> tuple[list[Array], Array]:
         """Carry the derivatives in m and R back to the predictors and the loadings."""
-        roots, identity = self.roots, np.eye(self.modes.shape[1])
+        roots = self.roots
+        identity = np.eye(self.modes.shape[1])
         # The derivative of a Cholesky factor, as in Murray (2016).
         lower = np.tril(in_root.swapaxes(1, 2) @ roots + identity) * (1 - identity / 2)
         in_curvature = -roots @ (lower + lower.swapaxes(1, 2)) @ roots.swapaxes(1, 2) / 2

@@ -262,7 +262,8 @@ class Laplace:
 
     def mean_dot(self, coef: Array) -> Array:
         """Return X times some values of the mean's parameters."""
-        model, wide = self.model, np.zeros(sum(self.model.recipes.shape))
+        model = self.model
+        wide = np.zeros(sum(self.model.recipes.shape))
         wide[model.indices[0]] = coef
         return np.concatenate(
             self.each(lambda _, block, __: block.design.load(model.recipes).dot(wide))
@@ -309,7 +310,9 @@ class Laplace:
         if not grouped.is_definite:
             return None
         cross: Array
-        cross, gram, model = np.empty((self.pattern.size, 0)), np.empty((0, 0)), self.model
+        cross = np.empty((self.pattern.size, 0))
+        gram = np.empty((0, 0))
+        model = self.model
         if self.n_inner_coef:
             pieces = self.each(
                 lambda _, block, span: block.design.load(model.recipes).gram(weight[span])
@@ -360,7 +363,8 @@ class Laplace:
 
     def _carried(self, last: Mode, factors: list[Array], scale: Array) -> Array:
         """Restate the last mode for new variances, so that the predictor changes little."""
-        inner, p = last.inner.copy(), self.pattern
+        inner = last.inner.copy()
+        p = self.pattern
         for effects, old, new in zip(self.effects, last.factors, factors, strict=True):
             change = np.linalg.pinv(new) @ old
             if np.linalg.norm(change, 2) < 3:  # A variance that collapses takes its effects along.
@@ -473,7 +477,8 @@ class Laplace:
         self, mode: Mode, mode_sensitivity: Array, span: slice, design: Design
     ) -> Array:
         """Return how the mean's predictor moves with each coefficient, once the modes have too."""
-        X, p = design.columns(self.model.indices[0]), self.pattern
+        X = design.columns(self.model.indices[0])
+        p = self.pattern
         X = X.toarray() if sparse.issparse(X) else X.copy()
         for e, own in enumerate(mode.values):
             X -= (
@@ -484,7 +489,9 @@ class Laplace:
 
     def leverages(self, mode: Mode, information: InnerInformation) -> tuple[Array, list[Array]]:
         """Return ``aᵀH⁻¹a`` for each row a, and for each effect the row's own entry of H⁻¹a."""
-        entries, model, p = information.grouped.inverse_times_rows(), self.model, self.pattern
+        entries = information.grouped.inverse_times_rows()
+        model = self.model
+        p = self.pattern
         total = np.zeros(self.rows.n_rows)
         for own, each in zip(mode.values, entries, strict=True):
             total += own * each
@@ -540,12 +547,10 @@ class Laplace:
         The determinant moves with each row's predictors, through W, and so also with the mode. One
         solve with H, the adjoint, gives that second part for all the parameters at once.
         """
-        model, information, p, dispersion = (
-            self.model,
-            mode.information,
-            self.pattern,
-            self.dispersion(mode),
-        )
+        model = self.model
+        information = mode.information
+        p = self.pattern
+        dispersion = self.dispersion(mode)
         found, curvatures = self.curvatures(mode)
         leverage, entries = self.leverages(mode, information)
         # What each predictor does to -log det(H) / 2, by row: -leverage * (dW / d eta) / 2.
@@ -560,7 +565,8 @@ class Laplace:
             own -= curvature * moved
 
         def work(k: int, block: Block, span: slice) -> Array:
-            design, rows = block.design.load(model.recipes), [own[span] for own in pulls]
+            design = block.design.load(model.recipes)
+            rows = [own[span] for own in pulls]
             own = model.products(design, block.counts, found[k].scores) / dispersion
             return own + model.products(design, UNWEIGHTED, rows)
 

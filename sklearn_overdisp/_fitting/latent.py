@@ -70,7 +70,8 @@ def _set_up(specification: Specification, rows: Rows) -> tuple[Objective, Suppor
 
 def _fit_fixed(fixed: Objective, support: Support, control: Control) -> tuple[Solution, Array]:
     """Fit the unpenalised terms roughly, and return parameters to start from."""
-    model, rough = fixed.model, replace(control, tol=1e-2, report=None, max_iter=100)
+    model = fixed.model
+    rough = replace(control, tol=1e-2, report=None, max_iter=100)
     if model.n_linear > 1:
         first = find_maximum(fixed, support.sample, replace(rough, tol=control.tol), None)
     else:
@@ -221,12 +222,15 @@ def _conditional(climb: OuterSolution) -> Solution:
 
 def _search(laplace: Laplace, params: Array, control: Control) -> OuterSolution:
     """Climb from each start. A diverging zero part wins only by evidence far beyond chance."""
-    model, starts = laplace.model, [params]
+    model = laplace.model
+    starts = [params]
     held = [np.zeros(len(params), bool)]
     if model.family.without_zero_part is not None and 0 in model.bases[1].slots:
         zero, constant = model.spans[1], np.eye(1, len(model.bases[1]))[0]
         starts, held = [params.copy() for _ in range(3)], [held[0].copy() for _ in range(3)]
-        starts[0][zero], starts[2][zero], held[0][zero] = -2 * FAR * constant, -1.5 * constant, True
+        starts[0][zero] = -2 * FAR * constant
+        starts[2][zero] = -1.5 * constant
+        held[0][zero] = True
         if params[zero.start] < -FAR:
             del starts[1], held[1]
     climbs = []
@@ -351,7 +355,8 @@ def _from_subsample(
         return None
     free = np.ones(len(point.gradient), bool)
     mode = climb_outer(small, point, free, replace(rough, max_iter=15)).point.mode
-    outer, own = mode.outer.copy(), deviations(small)
+    outer = mode.outer.copy()
+    own = deviations(small)
     outer[own] = np.maximum(np.abs(outer[own]), _FAINT)  # All the rows may show what it did not.
     if laplace.model.constant_theta:
         outer[laplace.n_fixed - 1] = min(outer[laplace.n_fixed - 1], math.log(_HIGHEST_START))
@@ -364,7 +369,8 @@ def _from_subsample(
 def _outer_information(climb: OuterSolution) -> Array:
     if not climb.laplace.terms:
         return np.empty((0, 0))
-    laplace, wanted = climb.laplace, climb.free.copy()
+    laplace = climb.laplace
+    wanted = climb.free.copy()
     if (
         laplace.n_inner_coef and laplace.rows.n_rows > _FEW_ROWS
     ):  # Only the groups' errors are used.
@@ -376,7 +382,8 @@ def _error_of(climb: OuterSolution, information: Array) -> float | None:
     """Return the error in the log-likelihood, or None if the estimates themselves are off."""
     if climb.status is not Status.CONVERGED:
         return None
-    covariance, free = np.zeros_like(information), np.ix_(climb.free, climb.free)
+    covariance = np.zeros_like(information)
+    free = np.ix_(climb.free, climb.free)
     covariance[free] = DenseInformation(information[free]).inverse()
     return laplace_error(climb.laplace, climb.point.mode, covariance)
 
@@ -387,7 +394,8 @@ def fit_latent(
     """Fit a model that has random effects or smooths."""
     fixed, support, objective = _set_up(specification, rows)
     laplace = Laplace(objective, specification.latent, control.repeated)
-    n_nodes, n_effects = specification.latent.n_nodes, len(sparsest_effects(laplace))
+    n_nodes = specification.latent.n_nodes
+    n_effects = len(sparsest_effects(laplace))
     if laplace.terms and not n_effects and n_nodes not in (None, 1):
         raise ValueError(
             "Quadrature needs a grouping with one or two effects in each group, and every one here "
@@ -407,12 +415,14 @@ def fit_latent(
     if climb is None and specification.latent.curves and support.sample is not None:
         climb = _from_subsample(*start(), specification.latent, control)
     climb = climb or _search(*start(), control)
-    outer, error = _outer_information(climb), np.nan
+    outer = _outer_information(climb)
+    error = np.nan
     if n_effects and n_nodes != 1 and not laplace.model.family.has_free_dispersion:
         if n_nodes is None and (found := _error_of(climb, outer)) is not None:
             error = found
         else:
-            (laplace, params), weight = start(), climb.point.mode.weight
+            (laplace, params) = start()
+            weight = climb.point.mode.weight
             climb = _by_quadrature(
                 laplace, n_nodes or FIT_NODES[n_effects], params, weight, control
             )
@@ -432,7 +442,8 @@ def _described(
     laplace, mode = climb.laplace, climb.point.mode
     fit = describe(specification, rows, support, _conditional(climb))
     inner = _working_information(laplace, mode)
-    covariance, kept = _covariance(climb, fit, inner, outer), len(fit.params)
+    covariance = _covariance(climb, fit, inner, outer)
+    kept = len(fit.params)
     if climb.status is not Status.CONVERGED:
         covariance = np.full_like(covariance, np.nan)
     dropped = np.arange(kept, len(mode.params))  # A theta that the objective holds.
@@ -454,7 +465,8 @@ def _described(
         loglike = climb.point.value
     integration = Integration(laplace.n_nodes, 0.0 if mode.integral else error)
     if abs(error) > _OFF:
-        loglike, integration = loglike + error, Integration(1, 0.0)
+        loglike = loglike + error
+        integration = Integration(1, 0.0)
     # The conditional fit has the groups' effects in its offsets, but they belong to the rates.
     spans = laplace.each(
         lambda k, block, _: Span.of(laplace.model.family.log_mean(mode.etas[k]) - block.offset)

@@ -49,7 +49,10 @@ def _best_intercept(rows: Rows, model: Model, start: float, error: float) -> tup
     The score changes sign once. Where Newton's step is too long to trust, the steps double until
     that root is bracketed, and a step that would leave the bracket halves it instead.
     """
-    intercept, low, high, reach = start, -math.inf, math.inf, 1.0
+    intercept = start
+    low = -math.inf
+    high = math.inf
+    reach = 1.0
     for _ in range(_MOST_STEPS):
         value, score, curvature = rows.sum(partial(_sums, model, intercept))
         if abs(score) < reach * curvature:

@@ -30,7 +30,8 @@ _LONGEST = 2.0
 # Quasi-Newton steps get this many tries before the exact information is formed again.
 _PATIENCE = 12
 # With more penalties than this, a climb ends at the second figure as its decrement.
-_MANY_PENALTIES, _ROUGH = 8, 0.02
+_MANY_PENALTIES = 8
+_ROUGH = 0.02
 # Above this decrement the approximate information is formed afresh, not updated.
 _FAR = 30.0
 # If no step gains, a decrement below this is the error of a gradient that comes from differences.
@@ -70,7 +71,8 @@ def profiled_information(laplace: Laplace, mode: Mode) -> Array:
     ]
 
     def work(k: int, block: Block, span: slice) -> tuple[Any, ...]:
-        design, ones = block.design.load(model.recipes), Counts(np.empty(0))
+        design = block.design.load(model.recipes)
+        ones = Counts(np.empty(0))
         mixed = [
             model.products(design, ones, [c[span] * each[span] for c in curvatures])
             for each in columns
@@ -138,7 +140,8 @@ def _determinant_curvature(laplace: Laplace, mode: Mode) -> Array:
     It is exact for one grouping. With more, it leaves out how their covariances multiply.
     """
     model, p, grouped = laplace.model, laplace.pattern, mode.information.grouped
-    leverage, step = laplace.leverages(mode, mode.information)[0], 1e-3
+    leverage = laplace.leverages(mode, mode.information)[0]
+    step = 1e-3
     above, below = (laplace.curvatures(mode, shift)[1][0] for shift in (step, -step))
     slope = (above - below) / (2 * step)
     weight = leverage * (above + below - 2 * mode.weight) / (2 * step**2)
@@ -176,8 +179,10 @@ def exact_information(laplace: Laplace, point: Outer, free: Mask) -> Array:
 
     On large data, the block of the mean's coefficients comes from its formula instead.
     """
-    mode, matrix = point.mode, approximate_information(laplace, point)
-    differenced, size = free.copy(), np.sqrt(np.abs(matrix.diagonal()))
+    mode = point.mode
+    matrix = approximate_information(laplace, point)
+    differenced = free.copy()
+    size = np.sqrt(np.abs(matrix.diagonal()))
     has_formula = laplace.n_nodes == 1 and not laplace.n_inner_coef
     if has_formula and laplace.rows.n_rows * len(free) > _FEW:
         mean = laplace.model.spans[0]
@@ -269,14 +274,17 @@ def climb_outer(
     patience = _PATIENCE
     if len(laplace.penalties) > _MANY_PENALTIES:
         # Exact information now costs dozens of steps, and some smoothness is always barely known.
-        tol, patience = max(tol, _ROUGH), 2 * len(free)
+        tol = max(tol, _ROUGH)
+        patience = 2 * len(free)
     spreads = _spreads(laplace)
     matrix: Array | None = approximate_information(laplace, point)
     is_exact = False
     for n_iter in range(1, control.max_iter + 1):
         if matrix is not None:
             information = DenseInformation(matrix[np.ix_(free, free)])
-            secants, age, matrix = Secants(), 0, None
+            secants = Secants()
+            age = 0
+            matrix = None
         step = secants.step(point.gradient[free], partial(_newton_step, information))
         control.say(
             f"outer step {n_iter}: loss {-point.value:.10g}, decrement {step.decrement:.2g}"
@@ -295,10 +303,12 @@ def climb_outer(
             is_maximum = step.decrement < _LOST_IN_DIFFERENCES + 1e3 * noise
             status = Status.CONVERGED if is_maximum else Status.STALLED
             return OuterSolution(laplace, point, free, n_iter, status)
-        before, point = point, trial or point
+        before = point
+        point = trial or point
         age += 1
         if trial is None or age > (2 if is_exact else patience):
-            matrix, is_exact = exact_information(laplace, point, free), True
+            matrix = exact_information(laplace, point, free)
+            is_exact = True
         elif step.decrement > _FAR and not is_exact and n_iter < _PATIENCE:
             matrix = approximate_information(laplace, point)
         else:

@@ -48,7 +48,9 @@ def _fragile_part(model: Model) -> int:
 
 
 def _extremes(model: Model, params: Array, repeated: bool, block: Block) -> tuple[Any, ...]:
-    k, etas, counts = _fragile_part(model), model.load(block, params)[1], block.counts
+    k = _fragile_part(model)
+    etas = model.load(block, params)[1]
+    counts = block.counts
     own = etas[k] - block.offset_of(model.family.parts[k])
     repeats = counts.weigh(np.ones(len(own))) if repeated else np.ones(len(own))
     top = np.argsort(own)[-_TAIL_ROWS:]
@@ -130,20 +132,25 @@ def _peaks(
 ) -> list[Solution]:
     """Climb roughly from every start, on a subsample if there is one, and finish the promising."""
     small = objective if sample is None else replace(objective, rows=sample)
-    quick, rough = replace(ROUGH, max_iter=min(ROUGH.max_iter, control.max_iter)), []
+    quick = replace(ROUGH, max_iter=min(ROUGH.max_iter, control.max_iter))
+    rough = []
     for number, each in enumerate([*([start] if start else []), *starting_points(small)], 1):
         rough.append(_light(nearest_peak(small, *each, quick)))
         control.say(f"start {number}: loss {-rough[-1].value:.8g}")
     rough.sort(key=lambda peak: -peak.value)
     weight = small.rows.totals.weight / small.rows.totals.n_rows
     margin = weight * (1.0 if sample is None else 15.0)
-    peaks, seen, bar, kinds = _without_zero_part(objective, sample, control), np.inf, -np.inf, set()
+    peaks = _without_zero_part(objective, sample, control)
+    seen = np.inf
+    bar = -np.inf
+    kinds = set()
     for peak in rough:
         if peak.value < bar:
             break
         if peak.value > seen - 0.01 * weight:
             continue
-        seen, kind = peak.value, peak_kind(peak, control)
+        seen = peak.value
+        kind = peak_kind(peak, control)
         if kind and kind in kinds:  # Of the irregular peaks, only the highest can be chosen.
             continue
         kinds.add(kind)
@@ -174,7 +181,8 @@ def _regularised(objective: Objective, control: Control, floor: float) -> Soluti
     rows, bases, base = objective.rows, objective.model.bases, objective.shrinkage
     assert isinstance(base, ElasticNet)
     forms = {k: _variance_form(rows, bases[k]) for k in [_fragile_part(objective.model)]}
-    first, found = list(islice(starting_points(objective), 3)), None
+    first = list(islice(starting_points(objective), 3))
+    found = None
     starts = first
     for strength in _STRENGTHS * _row_worth(rows, control) / rows.totals.weight:
         held = replace(
@@ -185,15 +193,14 @@ def _regularised(objective: Objective, control: Control, floor: float) -> Soluti
         )
         if replace(fit.objective, shrinkage=base)(fit.params, second=False).value < floor:
             break
-        starts, (new, own) = (
-            [(fit.coef, min(max(fit.theta, 0.01), 1e3))],
-            _extrapolation(fit, control),
-        )
+        starts = [(fit.coef, min(max(fit.theta, 0.01), 1e3))]
+        (new, own) = _extrapolation(fit, control)
         found = fit if max(new, own) <= 1 and fit.converged else found
         if found is fit and max(new, own) <= _CALM:
             break
         if (own > _CALM or not fit.converged) and 0 not in forms:
-            forms[0], starts = _variance_form(rows, bases[0]), first
+            forms[0] = _variance_form(rows, bases[0])
+            starts = first
     return found
 
 
@@ -201,14 +208,16 @@ def search_peaks(
     objective: Objective, sample: Rows | None, control: Control, start: tuple[Array, float] | None
 ) -> Solution:
     """Return the highest regular peak or boundary, unless another has overwhelming evidence."""
-    control, tie = replace(control, reuse=False), 1e-6 * objective.rows.totals.unit
+    control = replace(control, reuse=False)
+    tie = 1e-6 * objective.rows.totals.unit
     best: dict[PeakKind, Solution] = {}  # The highest of each kind.
     for peak in _peaks(objective, sample, control, start):
         kind = peak_kind(peak, control)
         if kind not in best or peak.value > best[kind].value + tie:
             best[kind] = peak
     significant, overwhelming = evidence(objective, control)
-    kind, highest = min(best), max(peak.value for peak in best.values())
+    kind = min(best)
+    highest = max(peak.value for peak in best.values())
     for other in sorted(best):
         kind = other if best[other].value > best[kind].value + overwhelming else kind
     chosen = best[kind]

@@ -20,7 +20,8 @@ from .theta_profile import climb_from, find_peaks
 from .working_set import fit_working_sets, is_wide
 
 # On this many rows, a peak in theta that has no near rival is trusted while log theta stays nearby.
-_MANY_ROWS, _NEARBY = 2_000, 0.2
+_MANY_ROWS = 2_000
+_NEARBY = 0.2
 
 
 def strongest_penalty(specification: Specification, rows: Rows) -> float:
@@ -56,7 +57,8 @@ def strongest_penalty(specification: Specification, rows: Rows) -> float:
 
     # That alpha makes zero a local maximum. With theta free, a higher one may lie elsewhere.
     while specification.estimates_theta and not zeroes(high):
-        low, high = high, 1.25 * high
+        low = high
+        high = 1.25 * high
     while high > low * (1 + 1e-5):
         middle = (low + high) / 2
         low, high = (low, middle) if zeroes(middle) else (middle, high)
@@ -72,7 +74,9 @@ def follow_path(
         yield from _wide_path(specification, rows, alphas, control)
         return
     objective, support = set_up(replace(specification, penalty=weakest), rows)
-    quiet, fit, lone_peak = replace(control, report=None), None, np.nan
+    quiet = replace(control, report=None)
+    fit = None
+    lone_peak = np.nan
     for number, alpha in enumerate(alphas, 1):
         control.say(f"alpha {alpha:.4g} ({number} of {len(alphas)})")
         objective = replace(objective, shrinkage=replace(weakest, alpha=float(alpha)))
@@ -99,5 +103,6 @@ def _wide_path(
         control.say(f"alpha {alpha:.4g} ({number} of {len(alphas)})")
         own = replace(specification, penalty=replace(specification.penalty, alpha=float(alpha)))
         fit = fit_working_sets(own, rows, replace(control, report=None), earlier, limit)
-        earlier, limit = fit.as_start(rows), fit.limit
+        earlier = fit.as_start(rows)
+        limit = fit.limit
         yield fit.on(rows), partial(fit.described, own, rows)

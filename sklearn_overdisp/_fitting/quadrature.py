@@ -90,7 +90,8 @@ class Quadrature(Laplace):
         mode = super()._moved(mode, inner, change)
         if not np.isfinite(mode.value + mode.weight.sum()):
             return mode
-        groups, inner = self.groups_at(mode), inner.copy()
+        groups = self.groups_at(mode)
+        inner = inner.copy()
         for e, modes in zip(self.own, groups.modes.T, strict=True):
             inner[self.pattern.spans[e]] = modes
         mode = super()._moved(mode, inner, self.pattern.dot(mode.values, inner - mode.inner))
@@ -102,7 +103,8 @@ class Quadrature(Laplace):
     def find_mode(self, outer: Array, last: Mode | Array) -> Mode | None:
         """Climb to the mode of the other inner values, by BFGS from S. None if that fails."""
         mode: Mode | None = self._start(outer, last)
-        secants, held = Secants(), None
+        secants = Secants()
+        held = None
         for _ in range(_MOST_STEPS):
             if mode is None or mode.integral is None or not np.isfinite(mode.value):
                 return None
@@ -178,7 +180,8 @@ class Quadrature(Laplace):
 
     def _own_block(self, mode: Mode) -> tuple[float, Array]:
         """Return the log determinant of the grouping's block of H, and its inverse times each a."""
-        loadings, codes = self._loadings(mode), self.pattern.codes[self.own[0]]
+        loadings = self._loadings(mode)
+        codes = self.pattern.codes[self.own[0]]
         blocks = np.tile(np.eye(len(self.own)), (self.pattern.sizes[self.own[0]], 1, 1))
         np.add.at(blocks, codes, np.einsum("i,ia,ib->iab", self.held_weight, loadings, loadings))
         entries = np.einsum("iab,ib->ia", np.linalg.inv(blocks)[codes], loadings)

@@ -143,7 +143,8 @@ def judge_rank(
         full = _pass(rows, basis, weights)
     if not len(dropped):
         return Rank(basis, dropped, np.empty((layout.n_slots, 0)))
-    dropped, kept = slots[np.isin(slots, dropped)], basis.select(~gone)
+    dropped = slots[np.isin(slots, dropped)]
+    kept = basis.select(~gone)
     products = full[basis.index[~gone, None], dropped]
     lower = factor[np.ix_(~gone, ~gone)]
     null = _null_vectors(kept, lower, products, dropped, np.sqrt(full.diagonal()[dropped]))
@@ -190,7 +191,8 @@ def _null_vectors(
 
 def column_moments(block: Block) -> tuple[Array, Array]:
     """Return the sum of each column, and that of its squares."""
-    design, ones = block.design.load(), np.ones(block.design.n_rows)
+    design = block.design.load()
+    ones = np.ones(block.design.n_rows)
     return design.tdot(ones), design.squared().tdot(ones)
 
 

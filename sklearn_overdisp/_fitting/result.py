@@ -124,10 +124,13 @@ class Fit:
 
 def _at_boundaries(solution: Solution) -> tuple[Array, dict[int, Divergence]]:
     """Return the estimates with stand-ins for those that diverge, and what does in each part."""
-    objective, params, found = solution.objective, solution.params, {}
+    objective = solution.objective
+    params = solution.params
+    found = {}
     for k in range(0 if objective.model.is_glm else objective.model.n_linear):
         if (divergence := find_divergence(objective, solution.params, k)) is not None:
-            found[k], moved = divergence, params.copy()
+            found[k] = divergence
+            moved = params.copy()
             moved[objective.model.spans[k]] = divergence.params
             # The stand-ins are kept unless they disturb rows that another part is certain of.
             floor = objective(params, second=False).value - objective.noise(solution.point)
@@ -137,14 +140,17 @@ def _at_boundaries(solution: Solution) -> tuple[Array, dict[int, Divergence]]:
 
 def describe(specification: Specification, rows: Rows, support: Support, solution: Solution) -> Fit:
     """Find the boundaries that a solution has reached, and make the last pass."""
-    objective, theta, boundaries = solution.objective, solution.theta, []
+    objective = solution.objective
+    theta = solution.theta
+    boundaries = []
     params, diverging = _at_boundaries(solution)
     model, family = objective.model, objective.model.family
     if model.constant_theta and family.has_zero_part and params[-1] <= LEAST_LOG_THETA + 4:
         boundaries.append("theta zero")
     apart = model.constant_theta and model.is_glm
     if apart or boundaries:
-        objective, params = objective.with_theta(theta), params[:-1]
+        objective = objective.with_theta(theta)
+        params = params[:-1]
         model = objective.model
     sums, information = _last_pass(objective, params, apart)
     step: Array = np.zeros(len(params))
@@ -153,7 +159,8 @@ def describe(specification: Specification, rows: Rows, support: Support, solutio
         step = information.solve(sums.gradient)  # A climb on an old matrix ends with an exact step.
     params = params + step
 
-    parts, n_separated = [], rows.totals.n_rows - support.rows.totals.n_rows
+    parts = []
+    n_separated = rows.totals.n_rows - support.rows.totals.n_rows
     supports = [*support.parts, PartSupport(model.bases[-1])]
     for k, (basis, span) in enumerate(zip(model.bases, model.spans, strict=True)):
         part, own = family.parts[k], supports[k]

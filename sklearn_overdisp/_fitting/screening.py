@@ -64,11 +64,13 @@ class Screen:
 
     def __init__(self, y: Array, mean: Array, weight: Array, repeats: Array) -> None:
         weight = weight * _damping(y, mean, weight, repeats)
-        self._events, self._repeats = weight * y, repeats
+        self._events = weight * y
+        self._repeats = repeats
         self._set_means(weight * mean)
 
     def _set_means(self, expected: Array) -> None:
-        self._expected, self._scores = expected, self._events - expected
+        self._expected = expected
+        self._scores = self._events - expected
         self._squares = self._scores**2 / self._repeats
         pearson = (self._scores**2 / np.maximum(expected, TINY)).sum() / self._repeats.sum()
         self._dispersion = max(
@@ -77,7 +79,8 @@ class Screen:
 
     def evidence(self, cells: tuple[Cells, ...]) -> Evidence:
         """Test one column's cells, or what a pair's show beyond their margins."""
-        codes, shape = _crossed(cells), [each.size for each in cells]
+        codes = _crossed(cells)
+        shape = [each.size for each in cells]
         sums, squares, expected = (
             np.bincount(codes, each, np.prod(shape)).reshape(shape)
             for each in (self._scores, self._squares, self._expected)
@@ -101,7 +104,8 @@ class Screen:
 
     def _take_up(self, cells: tuple[Cells, ...]) -> None:
         """Move the means towards the events of each cell, so that a pattern is found only once."""
-        codes, prior = _crossed(cells), self._dispersion
+        codes = _crossed(cells)
+        prior = self._dispersion
         ratios = (np.bincount(codes, self._events) + prior) / (
             np.bincount(codes, self._expected) + prior
         )

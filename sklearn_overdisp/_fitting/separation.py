@@ -140,7 +140,8 @@ class Cone:
 
         def distances(block: Block) -> Span:
             at = self.separated(block)
-            side, design = self.sides(block)[at], block.design.take(at).load()
+            side = self.sides(block)[at]
+            design = block.design.take(at).load()
             offset = np.broadcast_to(block.offset_of(part), len(at))[at]
             gone = side * design.dot(coef) + np.minimum(side * offset, 0)
             gone -= 0.0 if beyond is None else beyond(block)[at]
@@ -150,7 +151,9 @@ class Cone:
 
     def limits(self, rows: Rows) -> Array:
         """Return each slot's limit: infinite, NaN if the cone has both signs, 0 if it is finite."""
-        direction, null, edges = self.direction, sparse.csr_array(self.null), self.edges
+        direction = self.direction
+        null = sparse.csr_array(self.null)
+        edges = self.edges
         limits = np.zeros(len(direction))
         # A row that one null vector alone moves fixes that vector's sign, which settles most terms.
         alone = edges[np.diff(edges.indptr) == 1]
@@ -168,7 +171,8 @@ class Cone:
                 ask = partial(_objections, self.sides, self.null, against + nudge)
                 if sure or not (found := rows.sum(ask)):
                     break
-                known, edges = edges.shape[0], _unit_rows(sparse.vstack([edges, *found], "csr"))
+                known = edges.shape[0]
+                edges = _unit_rows(sparse.vstack([edges, *found], "csr"))
                 if edges.shape[0] <= known:
                     break
             limits[slot] = np.sign(direction[slot]) * np.inf if sure else np.nan
@@ -183,7 +187,8 @@ def find_cone(rows: Rows, null_vectors: Array, sides: Sides) -> Cone | None:
     # Scale each vector to move some row by 1, so that the columns' units do not matter.
     largest = np.max(found, axis=0)
     null = sparse.csr_array(null_vectors / np.where(largest > 0, largest, 1.0))
-    inside, edges = np.zeros(null.shape[1]), sparse.csr_array((0, null.shape[1]))
+    inside = np.zeros(null.shape[1])
+    edges = sparse.csr_array((0, null.shape[1]))
     for _ in range(100 + null.shape[1]):
         found = rows.sum(partial(_objections, sides, null, inside)) if null.shape[1] else []
         if not found:

@@ -18,7 +18,8 @@ from .._typing import Array, Indices
 
 INTERCEPT_ONLY: Indices = np.zeros(1, np.intp)
 _NO_PENALTY = ElasticNet()
-_MOST_ROBUST, _MOST_LATENT = 8_000, 5_000
+_MOST_ROBUST = 8_000
+_MOST_LATENT = 5_000
 # With random effects, a fit holds several matrices of groups by coefficients.
 _MOST_GROUP_ENTRIES = 50_000_000
 

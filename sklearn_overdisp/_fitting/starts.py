@@ -48,7 +48,8 @@ def starting_points(objective: Objective) -> Iterator[tuple[Array, float]]:
         pooled = maximise(plain, plain.origin, ROUGH).params
         hurdle = replace(plain, model=Model(Hurdle(Poisson()), (count, zero)))
         both = maximise(hurdle, hurdle.origin, replace(ROUGH, tol=0.1, max_iter=15)).params
-        from_events, logit = both[: len(count)], logit - both[len(count) :]
+        from_events = both[: len(count)]
+        logit = logit - both[len(count) :]
     base = -mean_offset * constant * family.parts[1].exposed
     starts = [
         (
@@ -70,7 +71,8 @@ def starting_points(objective: Objective) -> Iterator[tuple[Array, float]]:
 
 def _steep_zero_parts(rows: Rows, basis: Basis, constant: Array) -> Iterator[Array]:
     """Yield zero parts that single out the rows at one edge of the data."""
-    model, moments = Model(Poisson(), (basis,)), DenseInformation(second_moments(rows, basis))
+    model = Model(Poisson(), (basis,))
+    moments = DenseInformation(second_moments(rows, basis))
     zeros = rows.sum(
         lambda b: model.products(b.design.load(model.recipes), b.counts, [1.0 * (b.counts.y == 0)])
     )

@@ -38,7 +38,9 @@ class Sums(NamedTuple):
 
 
 def _block_sums(model: Model, params: Array, in_theta: bool, block: Block) -> tuple[Any, ...]:
-    (design, etas), counts, family = model.load(block, params), block.counts, model.family
+    (design, etas) = model.load(block, params)
+    counts = block.counts
+    family = model.family
     in_theta = in_theta or model.free_theta
     found = family.derivatives(counts, etas, in_theta, in_theta or not model.is_glm)
     mean = np.exp(family.log_mean(etas)) if found.mean is None else found.mean

@@ -57,7 +57,8 @@ def _each(judge: Callable[[Indices], Rank], terms: Sequence[Indices]) -> list[Ra
 def _penalised(specification: Specification, rows: Rows, terms: Sequence[Indices]) -> Support:
     """Keep every row and term, since the penalty makes the estimates finite and unique."""
     sample = rows.sample if rows.sample is not None and rows.sample.totals.events else None
-    some, parts = sample or rows, []
+    some = sample or rows
+    parts = []
     ridge = specification.penalty.alpha * some.totals.n_rows * (np.arange(rows.layout.n_slots) > 0)
     for part, slots in zip(specification.family.parts, terms, strict=False):
         if part.name == "theta":
@@ -99,7 +100,8 @@ def find_support(specification: Specification, rows: Rows) -> Support:
     if not all(map(np.array_equal, terms, ordered := [levels_first(rows, t) for t in terms])):
         terms = tuple(ordered)
         among_events = _each(lambda slots: judge_rank(rows, slots, has_events), terms)
-    kept, parts = rows, list[PartSupport]()
+    kept = rows
+    parts = list[PartSupport]()
     for part, slots, events in zip(specification.family.parts, terms, among_events, strict=False):
         whole = events if part.events_only or not len(events.dropped) else judge_rank(rows, slots)
         cone = None
@@ -129,11 +131,9 @@ def with_separation(
     estimates: Estimates, support: PartSupport, part: Part, n_separated: int, beyond: Sides | None
 ) -> Estimates:
     """Add to a part's estimates what the separated rows do to them. See `Cone.stand_in`."""
-    cone, rows, separating_directions = (
-        support.cone,
-        support.cone_rows,
-        support.separating_directions,
-    )
+    cone = support.cone
+    rows = support.cone_rows
+    separating_directions = support.separating_directions
     if separating_directions is None or not separating_directions.size:
         return estimates
     if cone is None or rows is None:  # Only rows that another part separates bear on these terms.

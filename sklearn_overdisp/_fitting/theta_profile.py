@@ -53,7 +53,8 @@ def _distance(objective: Objective, first: float, second: float) -> float:
 
 def _excess(family: CountFamily, poisson: Model, coef: Array, block: Block) -> tuple[float, float]:
     """Return twice the score and twice the information of 1 / theta, at the Poisson fit."""
-    eta, counts = poisson.load(block, coef)[1][0], block.counts
+    eta = poisson.load(block, coef)[1][0]
+    counts = block.counts
     mu = np.exp(eta)
     size = family.size([eta, 0.0])
     return counts.total(((counts.y - mu) ** 2 - counts.y) / size), counts.total((mu / size) ** 2)
@@ -106,7 +107,9 @@ def find_peaks(
     """Follow the profile both ways from a peak, and return those within ``slack`` of the best."""
     if not (first.converged and objective.model.constant_theta):
         return [first]
-    peaks, top, unit = [first], ceiling(objective), objective.rows.totals.unit
+    peaks = [first]
+    top = ceiling(objective)
+    unit = objective.rows.totals.unit
     rough = Control(max(1e-2, control.tol), control.max_iter)
     level = min(math.log(first.theta), top)
     summit = _ProfilePoint(np.append(first.coef, level), first.value, 0.0, first.information)
@@ -120,7 +123,8 @@ def find_peaks(
         last = summit
         for _ in range(200):
             bar = max(peak.value for peak in peaks) - slack
-            start, guess = last.params + way * _SPACING * only_theta, None
+            start = last.params + way * _SPACING * only_theta
+            guess = None
             if objective.rows.gram_cost > 3 and len(last.information.matrix) == len(start):
                 change = _distance(objective, *np.exp([start[-1], last.params[-1]]))
                 guess = DenseInformation(last.information.matrix * np.exp(way * change))
@@ -159,7 +163,9 @@ def search_theta(
         return find_peaks(objective, climb_from(objective, coef, theta, control), control)[0]
 
     control.say(f"starting from a subsample of {sample.totals.n_rows:,} rows")
-    small, rough, guess = replace(objective, rows=sample), Control(0.02 * len(coef)), None
+    small = replace(objective, rows=sample)
+    rough = Control(0.02 * len(coef))
+    guess = None
     doubt = 5 * sample.totals.weight / np.sqrt(sample.totals.n_rows)
     best, *others = find_peaks(small, climb_from(small, coef, theta, rough), rough, doubt)
     if best.converged and start is None:
@@ -188,7 +194,8 @@ def search_theta_terms(
     exact = replace(control, reuse=False)
     if start is not None:
         return maximise(objective, start[0], exact)
-    model, basis = objective.model, objective.model.bases[-1]
+    model = objective.model
+    basis = objective.model.bases[-1]
     constant = Model(
         model.family, (model.bases[0], Basis.plain(INTERCEPT_ONLY, len(basis.recipes)))
     )

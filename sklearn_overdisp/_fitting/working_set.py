@@ -23,7 +23,8 @@ from .result import Fit, describe
 from .specification import Specification, WarmStart
 from .support import Support
 
-_MANY_COLUMNS, _FEW_ROWS_A_COLUMN = 200, 5
+_MANY_COLUMNS = 200
+_FEW_ROWS_A_COLUMN = 5
 _FIRST_COLUMNS = 20
 # From a strong penalty to a weak one, each round weakens it by at most this factor.
 _WEAKENING = 0.2
@@ -77,10 +78,8 @@ class WorkingFit(NamedTuple):
 
     def described(self, specification: Specification, rows: Rows) -> Fit:
         """Describe the fit, with a coefficient of 0 for every column outside the set."""
-        fit, n_slots = (
-            describe(self.specification, self.rows, self.support, self.solution),
-            rows.layout.n_slots,
-        )
+        fit = describe(self.specification, self.rows, self.support, self.solution)
+        n_slots = rows.layout.n_slots
         pairs = zip(fit.parts, specification.terms, strict=False)
         parts = tuple(
             Estimates.of(self._widened(part.basis, n_slots), part.params, terms, None)
@@ -147,7 +146,8 @@ def _grow(
             specification, penalty=penalty if penalty is not None else replace(target, alpha=1e100)
         )
         fit = _fit_on(columns, own, rows, control, earlier)
-        solution, earlier = fit.on(rows), fit.as_start(rows)
+        solution = fit.on(rows)
+        earlier = fit.as_start(rows)
         # The alpha below which each column would leave 0.
         needs = (
             allowed

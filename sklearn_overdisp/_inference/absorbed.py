@@ -33,7 +33,8 @@ def _columns(fit: Fit) -> Array:
 def leverages(fit: Fit) -> Array:
     """Return the leverage of each row that was not set aside, effects included."""
     assert fit.absorbed is not None
-    information, X = fit.absorbed.information, _columns(fit)
+    information = fit.absorbed.information
+    X = _columns(fit)
     if (variances := information.variances()) is None:
         raise ValueError(
             "Leverages cannot be found where several absorbed factors are this large. HC2, HC3, "
@@ -64,7 +65,8 @@ def _with_leverages(fit: Fit, sampling: Sampling) -> Array:
 
 def _with_dummies(fit: Fit) -> Fit:
     """Restate a fit with a parameter for each effect, after the slopes."""
-    rows, part = fit.objective.rows, fit.parts[0]
+    rows = fit.objective.rows
+    part = fit.parts[0]
     layout = Layout(rows.layout.n_numeric, fit.specification.latent.n_levels)
 
     def with_codes(block: Block) -> Block:
@@ -86,7 +88,8 @@ def _with_dummies(fit: Fit) -> Fit:
 
 def absorbed_covariance(fit: Fit, sampling: Sampling, scale: float) -> Covariance:
     """Return the covariance of the constant, which is unknown, and then of the slopes."""
-    n_slopes, needs_leverage = len(fit.params), sampling.cov_type in ("HC2", "HC3")
+    n_slopes = len(fit.params)
+    needs_leverage = sampling.cov_type in ("HC2", "HC3")
     has_few = sum(fit.specification.latent.n_levels) <= _FEW_EFFECTS
     whole = _with_dummies(fit) if sampling.cov_type == "cluster" and has_few else fit
     plain = sampling._replace(cov_type="HC0") if needs_leverage else sampling

@@ -56,9 +56,11 @@ def with_averages(training: Training, *parts: Estimates) -> tuple[Estimates, ...
     def by_level(block: Block) -> Array:
         return block.design.level_sums(block.counts.weigh(np.exp(block.offset - largest)))
 
-    exposure, results = rows.sum(by_level), []
+    exposure = rows.sum(by_level)
+    results = []
     for part in parts:
-        coef, shares = part.coef.copy(), np.zeros(len(part.coef))
+        coef = part.coef.copy()
+        shares = np.zeros(len(part.coef))
         for span in training.schema.averaged():
             top = coef[span][:-1].max()
             ratios = exposure[span] * np.exp(np.minimum(coef[span] - top, 0.0))
@@ -124,7 +126,8 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
         cov_type = "model" if training.design is None else "survey"
     specification, objective, sums = fit.specification, fit.objective, fit.sums
     estimated, penalty = specification.estimates_theta, specification.penalty
-    n_coef, integrated = effective_parameters(fit), fit.integrated
+    n_coef = effective_parameters(fit)
+    integrated = fit.integrated
     if "no zeros" in fit.boundaries and not penalty:
         n_coef -= len(fit.parts[1].params)
     n_params = n_coef if penalty else fit.rank
@@ -148,11 +151,13 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
     if cov_type == "HAC" and sampling.repeated:
         raise ValueError("cov_type='HAC' needs each row to be one time, so not frequency weights.")
     quasi = specification.family.has_free_dispersion
-    scale, parts = sampling.dispersion if quasi else 1.0, fit.parts
+    scale = sampling.dispersion if quasi else 1.0
+    parts = fit.parts
     if absorbed is None:
         covariance = estimate_covariance(fit, training.rows, sampling, scale)
     else:
-        covariance, parts = absorbed_covariance(fit, sampling, scale), (with_constant(parts[0]),)
+        covariance = absorbed_covariance(fit, sampling, scale)
+        parts = (with_constant(parts[0]),)
     trusted = not quasi and cov_type == "model" and not penalty
     groups = (
         GroupEffects(**integrated.groups) if integrated is not None and integrated.groups else None

@@ -81,7 +81,8 @@ class Sampling(NamedTuple):
 
 def term_covariance(part: Estimates, covariance: Covariance) -> Array:
     """Restate a part's covariance for its terms, with NaN for those that have no error."""
-    terms, variances = part.terms, covariance.matrix.diagonal().tolist()
+    terms = part.terms
+    variances = covariance.matrix.diagonal().tolist()
     if variances and all(map(math.isnan, variances)):
         return np.broadcast_to(np.nan, (len(terms),) * 2)  # It takes no memory.
     if len(part.replaced) or part.slots.tolist() != terms.tolist():
@@ -104,14 +105,16 @@ def combine(part: Estimates, weights: Array, covariance: Covariance) -> tuple[Ar
 
     A function that diverges gets its limit, or NaN where that is not known, and no error.
     """
-    values, errors = weights @ part.coef, covariance.errors(part.basis.pull(weights))
+    values = weights @ part.coef
+    errors = covariance.errors(part.basis.pull(weights))
     drift = np.abs(weights @ part.separating_directions) > 1e-8 * (
         np.abs(weights) @ np.abs(part.separating_directions)
     )
     for k in np.flatnonzero(drift.any(axis=1)):
         used = weights[k] != 0
         with np.errstate(invalid="ignore"):
-            values[k], errors[k] = (weights[k, used] * part.limits[used]).sum(), np.nan
+            values[k] = (weights[k, used] * part.limits[used]).sum()
+            errors[k] = np.nan
     dropped = (weights[:, part.aliased] != 0).any(axis=1)
     if (
         part.alias_directions.size

@@ -65,7 +65,8 @@ def _score_part(fitted: Fitted, X: Data, given: dict[str, Data]) -> tuple[Any, .
 
 def score(estimator: Any, fitted: Fitted, X: Data, given: dict[str, Data]) -> float:
     """Return D². Collections apart from X take a second pass, to see that they stay in line."""
-    partitions, found = _checked(estimator, fitted, X, given), []
+    partitions = _checked(estimator, fitted, X, given)
+    found = []
     for _ in range(2 if partitions.lazy else 1):
         faults, sums = total(partitions.tasks(partial(_score_part, fitted))) or (Faults(0), None)
         faults.raise_first()

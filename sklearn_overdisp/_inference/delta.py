@@ -49,7 +49,8 @@ def _open_directions(fitted: Fitted, k: int, aliases: bool = True) -> Sparse:
 
 def _along(fitted: Fitted, rows: Sparse, directions: Sparse) -> Sparse:
     """Return how far each row lies along each direction, with no entry for mere rounding."""
-    product, noise = abs(rows @ directions), 1e-5 if fitted.schema.single else 1e-8
+    product = abs(rows @ directions)
+    noise = 1e-5 if fitted.schema.single else 1e-8
     return product.multiply(product > noise * (abs(rows) @ abs(directions)))
 
 
@@ -96,7 +97,8 @@ def _undetermined(fitted: Fitted, design: Design, slopes: Sequence[Array]) -> Ma
 
 def is_determined(fitted: Fitted, design: Design) -> bool:
     """Tell whether every row that rests on a separated term surely has a mean of 0."""
-    rows, parts = design.to_sparse(), zip(fitted.parts, fitted.specified.parts, strict=False)
+    rows = design.to_sparse()
+    parts = zip(fitted.parts, fitted.specified.parts, strict=False)
     vanishes = np.zeros(design.n_rows, bool)
     rows.eliminate_zeros()
     for part, role in parts:
@@ -128,14 +130,16 @@ def log_mean_error(fitted: Fitted, rows: NewRows) -> Array:
     """Return the standard error of the log of each row's expected count."""
     if not fitted.has_events:
         return np.full(rows.design.n_rows, np.nan)
-    covariance, parts = fitted.covariance, range(len(fitted.parts))
+    covariance = fitted.covariance
+    parts = range(len(fitted.parts))
     halves = [_by_column(fitted, a, covariance.matrix).T for a in parts]
     # A row moves with some unknown direction if it moves with a few random mixtures of them.
     mixtures = np.random.default_rng(0).normal(size=(covariance.unknown.shape[1], 3))
     probes = covariance.unknown @ mixtures[:, : len(mixtures)]
 
     def errors(design: Design, etas: list[Any]) -> Array:
-        slopes, wide = fitted.outcome.log_mean_slopes(etas), _load(fitted, design)
+        slopes = fitted.outcome.log_mean_slopes(etas)
+        wide = _load(fitted, design)
         total = np.zeros(design.n_rows)
         for a, b in combinations_with_replacement(parts, 2):
             if slopes[a].any() and slopes[b].any():
@@ -156,11 +160,10 @@ def log_mean_error(fitted: Fitted, rows: NewRows) -> Array:
 
 def weighted_mean(fitted: Fitted, rows: NewRows, weights: Array) -> Array:
     """Return the weighted sum of the expected counts, followed by its gradient."""
-    etas, design = fitted.etas(rows), _load(fitted, rows.design)
-    mean, slopes = (
-        weights * np.exp(fitted.outcome.log_mean(etas)),
-        fitted.outcome.log_mean_slopes(etas),
-    )
+    etas = fitted.etas(rows)
+    design = _load(fitted, rows.design)
+    mean = weights * np.exp(fitted.outcome.log_mean(etas))
+    slopes = fitted.outcome.log_mean_slopes(etas)
     if abs(mean) @ _undetermined(fitted, rows.design.load(), slopes) > 1e-6 * abs(mean).sum():
         return np.full(1 + len(fitted.covariance.matrix), np.nan)
     pieces = [np.array([mean.sum()])]

@@ -94,14 +94,16 @@ def estimate_exponent(
 ) -> Exponent:
     """Estimate the exponent, with the larger of its quasi-likelihood and robust errors."""
     layout = replace(rows.layout, n_numeric=rows.layout.n_numeric + 1)
-    rows, slot = rows.map(partial(_with_size, size, layout), layout), layout.n_numeric
+    rows = rows.map(partial(_with_size, size, layout), layout)
+    slot = layout.n_numeric
     # The size comes last, so that it is the term to go if the others determine it.
     terms = np.append(np.union1d([0], terms + (terms >= slot)), slot)
     n_obs = observations(rows, weight_kind)
     if n_obs <= len(terms) or not rows.totals.events:
         return Exponent()
     fit = fit_model(Specification.of(NegativeBinomial(), terms, theta=theta), rows, Control(1e-6))
-    n_params, pearson = len(fit.parts[0].params), fit.sums.pearson
+    n_params = len(fit.parts[0].params)
+    pearson = fit.sums.pearson
     sampling = sampling_of(fit.objective.rows, weight_kind, "model", n_params, pearson)
     if not sampling.df_resid or fit.status is not Status.CONVERGED or fit.parts[0].undefined[slot]:
         return Exponent()
@@ -117,10 +119,13 @@ def estimate_exponent(
 
 def _trend_sums(coef: Array, on_weight: bool, block: Block) -> Array:
     """Return the weighted products of a constant, the fitted rate, the size and y over its mean."""
-    eta, y = block.design.load().dot(coef), block.counts.y
+    eta = block.design.load().dot(coef)
+    y = block.counts.y
     mu = np.exp(eta + block.offset) + TINY
     columns = np.empty((4, len(y)))
-    columns[0], columns[1], columns[3] = 1.0, eta, y / mu
+    columns[0] = 1.0
+    columns[1] = eta
+    columns[3] = y / mu
     columns[2] = _weight_as_size(block)[1] if on_weight else block.offset
     weighted = mu, eta * mu, columns[2] * mu, y  # Each column times the mean.
     return np.array([columns.dot(each) for each in weighted])
@@ -140,7 +145,9 @@ def _trend(rows: Rows, coef: Array, on_weight: bool) -> int:
         if sums[k][k] > 1e-9 * total:
             for a, b in combinations_with_replacement(range(k + 1, 4), 2):
                 sums[a][b] -= sums[k][a] * sums[k][b] / sums[k][k]
-    spread, product, squares = sums[2][2], sums[2][3], sums[3][3]
+    spread = sums[2][2]
+    product = sums[2][3]
+    squares = sums[3][3]
     # The slope is at least 0.1, and twice its quasi-Poisson error.
     clear = abs(product) > 0.1 * level * spread and product**2 * rows.n_rows > 4 * spread * squares
     return (1 if product > 0 else -1) if clear and spread > 1e-9 * total else 0
@@ -165,7 +172,8 @@ def check_exponents(training: Training, asked: str, coef: Array) -> None:
         return min(both, key=lambda each: np.nan_to_num(each.error, nan=np.inf))
 
     offsets, weights, clues = whole.totals.offsets, whole.totals.weights, training.clues
-    exposed, terms = offsets.high > offsets.low, training.schema.slots()
+    exposed = offsets.high > offsets.low
+    terms = training.schema.slots()
     trend = _trend(rows, coef, False) if exposed else 0
     # A predictor that follows the size can hide a trend, so odd input is always looked into.
     cheap = len(terms) <= _FEW_TERMS

@@ -19,7 +19,8 @@ _ABSURD = math.log(100)
 # A column is to blame if bringing it back into its range moves the rate by this factor.
 _TO_BLAME = math.log(2)
 # The blame is judged on this many of the worst rows, among this many of their furthest columns.
-_MOST_ROWS, _MOST_COLUMNS = 200, 30
+_MOST_ROWS = 200
+_MOST_COLUMNS = 30
 # A log rate this far below the lowest fitted one is a separated row's, whatever else it has.
 _VANISHED = 15.0
 
@@ -65,7 +66,8 @@ def warn_of_extrapolation(fitted: Fitted, table: Table, excess: Array, within: s
     table = table.take(worst)
     at = table.positions
     suspects = sorted(distances, key=lambda name: -distances[name].max())[:_MOST_COLUMNS]
-    rates, shifts = _log_rates(fitted, table), []
+    rates = _log_rates(fitted, table)
+    shifts = []
     way = np.where(rates > np.mean(fitted.log_rates), 1.0, -1.0)
     for name in suspects:
         held = np.clip(

@@ -43,7 +43,8 @@ def cluster_sums(
     order = np.argsort(clusters, kind="stable")
     _, starts, sizes = np.unique(clusters[order], return_index=True, return_counts=True)
     plain, corrected = np.zeros((2, *bread.shape))
-    sole, n_indefinite = [], 0
+    sole = []
+    n_indefinite = 0
     for size in np.unique(sizes):  # Clusters of one size are worked through as one array.
         rows = order[starts[sizes == size, None] + np.arange(size)]
         step = max(_BATCH_ITEMS // (size * max(len(bread), 1)), 1)
@@ -68,10 +69,13 @@ def _leave_out(
 
     ``root @ root.T`` is H⁻¹. In the coordinates that it gives, H is the identity.
     """
-    (count, size), width = scores.shape, design.shape[1]
+    (count, size) = scores.shape
+    width = design.shape[1]
     if count == 1 and size >= width and design.nnz < 0.1 * size * width:
-        score, own = scores @ design, (design.T @ weighted).toarray()[None]
-        frame, pull = root[None], own @ root
+        score = scores @ design
+        own = (design.T @ weighted).toarray()[None]
+        frame = root[None]
+        pull = own @ root
     else:
         X, WX = (each.toarray().reshape(count, size, width) for each in (design, weighted))
         score = np.einsum("gi,gij->gj", scores, X)
@@ -80,7 +84,8 @@ def _leave_out(
             frame = _transposed(_times(_transposed(spanned), root.T))
             pull = _transposed(X) @ (WX @ frame)
         else:
-            frame, pull = root[None], _times(_transposed(X) @ WX, root)
+            frame = root[None]
+            pull = _times(_transposed(X) @ WX, root)
     leverage, pushed = _transposed(frame) @ pull, _transposed(frame) @ score[..., None]
     # No eigenvalue exceeds the Frobenius norm, so most clusters need only a solve.
     near = (leverage**2).sum(axis=(1, 2)) > 0.99

@@ -54,11 +54,13 @@ def mean_interval(fitted: Fitted, rows: NewRows, confidence: float) -> Array:
 def count_interval(fitted: Fitted, rows: NewRows, confidence: float) -> Array:
     """Return equal-tailed intervals for new counts."""
     critical_value(confidence, np.inf)
-    tails, etas = np.array([[1 - confidence], [1 + confidence]]) / 2, fitted.etas(rows)
+    tails = np.array([[1 - confidence], [1 + confidence]]) / 2
+    etas = fitted.etas(rows)
     error = np.zeros(len(etas[0])) if fitted.penalty else log_mean_error(fitted, rows)
     outcome = fitted.outcome
     if fitted.small_sample and not np.isnan(theta := fitted.small_sample.theta):
-        outcome, n_linear = fitted.specified, len(fitted.specified.parts) - 1
+        outcome = fitted.specified
+        n_linear = len(fitted.specified.parts) - 1
         slopes = etas[-1] - fitted.parts[-1].coef[0] if fitted.model.theta_has_terms else 0.0
         etas = [*etas[:n_linear], np.log(theta) + slopes]
     result = outcome.count_quantiles(etas, tails, error, fitted.scale)

@@ -49,11 +49,15 @@ class Farrington(NamedTuple):
 
 
 def _sums(model: Model, params: Array, repeated: bool, block: Block) -> tuple[Any, ...]:
-    (design, etas), counts, family = model.load(block, params), block.counts, model.family
-    mean, (second, third, fourth) = np.exp(family.log_mean(etas)), family.cumulants(etas)
+    (design, etas) = model.load(block, params)
+    counts = block.counts
+    family = model.family
+    mean = np.exp(family.log_mean(etas))
+    (second, third, fourth) = family.cumulants(etas)
     # A count that the model is sure of says nothing of its variance.
     second = np.where(second > 1e-9 * np.minimum(mean, 1.0) + 1e-100, second, np.inf)
-    slope, total = third / second, counts.total if repeated else np.sum
+    slope = third / second
+    total = counts.total if repeated else np.sum
     residual = counts.y - mean
     statistic = counts.total(residual**2 / second) - total(residual * slope / second)
     variance = total(2 + (fourth / second - slope**2) / second)

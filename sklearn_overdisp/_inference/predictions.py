@@ -92,14 +92,17 @@ def check_range(fitted: Fitted, table: Table, rows: NewRows) -> None:
 
 def expected_counts(fitted: Fitted, chunk: Chunk, within: str = "") -> Array:
     """Check the rows and return their expected counts, reading a matrix only once."""
-    table, vectors = chunk.table, dict(chunk.vectors)
+    table = chunk.table
+    vectors = dict(chunk.vectors)
     # Unless a coefficient is zero, a bad value in a matrix shows in the linear predictor.
     numbers = table.columns is None and fitted.schema.is_plain
     shows = numbers and fitted.parts[0].coef[fitted.schema.layout.numeric].all()
     (chunk.faults([]) if shows else find_faults(fitted, chunk)).raise_first(within)
-    design, result = fitted.schema.encode_new(table, chunk.kept), np.empty(table.n_rows)
+    design = fitted.schema.encode_new(table, chunk.kept)
+    result = np.empty(table.n_rows)
     factor = vectors.pop("exposure", None) if fitted.model.is_glm else None
-    spans, excess = cut(design), np.zeros(table.n_rows)
+    spans = cut(design)
+    excess = np.zeros(table.n_rows)
     overflow: Any = "warn" if fitted.log_rates is None else "ignore"  # Ours names the column.
 
     def work(span: slice) -> tuple[bool, bool]:

@@ -84,7 +84,8 @@ def _working_weights(model: Model, etas: Etas) -> Array:
 
 def hat_form(objective: Objective, params: Array) -> Array:
     """Return the matrix M for which a row's leverage is xᵀMx times its working weight."""
-    model, size = objective.model, len(objective.model.bases[0])
+    model = objective.model
+    size = len(objective.model.bases[0])
 
     def gram(block: Block) -> tuple[Any, ...]:
         design, etas = model.load(block, params)
@@ -94,7 +95,8 @@ def hat_form(objective: Objective, params: Array) -> Array:
     matrix += objective.penalty.quadratics.get(0, 0.0)
     at = objective.penalty.active(params)
     at = at[at < size]
-    form, columns = np.zeros((sum(model.recipes.shape),) * 2), model.indices[0][at]
+    form = np.zeros((sum(model.recipes.shape),) * 2)
+    columns = model.indices[0][at]
     form[np.ix_(columns, columns)] = DenseInformation(matrix[np.ix_(at, at)]).inverse()
     return form
 
@@ -119,7 +121,8 @@ def _stacked(
     model: Model, counts: Counts, design: Design, etas: Etas, found: Derivatives
 ) -> tuple[Sparse, Sparse]:
     """Return X and WX, with a row for each predictor of each observation."""
-    size, matrix = len(model.bases), design.to_sparse()
+    size = len(model.bases)
+    matrix = design.to_sparse()
     curvatures = {(0, 0): _working_weights(model, etas)} if model.is_glm else found.curvatures
     weights = np.zeros((size, size, design.n_rows))
     for (a, b), each in curvatures.items():
@@ -131,7 +134,8 @@ def _stacked(
 
 def _by_cluster(model: Model, params: Array, bread: Array, block: Block) -> tuple[Any, ...]:
     design, etas, found = _by_row(model, params, block, not model.is_glm)
-    counts, size = block.counts, len(model.bases)
+    counts = block.counts
+    size = len(model.bases)
     stacked, weighted = _stacked(model, counts, design, etas, found)
     scores = np.concatenate([counts.weigh(each) for each in found.scores])
     assert block.clusters is not None
@@ -164,10 +168,8 @@ def _clustered(fit: Fit, bread: Array, kind: str, ways: int) -> Covariance:
     else:
         meats = [sums.corrected * (sums.n_clusters - 1) / sums.n_clusters for sums in found]
     sole = [direction for sums in found[:2] for direction in sums.sole]
-    unknown, n_clusters = (
-        np.reshape(sole, (len(sole), len(bread))).T,
-        min(s.n_clusters for s in found),
-    )
+    unknown = np.reshape(sole, (len(sole), len(bread))).T
+    n_clusters = min(s.n_clusters for s in found)
     df = n_clusters - 1 if kind == "cluster" else np.inf
     result = Covariance(
         _between(bread, meats[0]), unknown, kind, n_clusters, fell_back, ways, df=df
@@ -207,18 +209,21 @@ def _weighted_rows(model: Model, at: _Estimates, block: Block) -> list[Array]:
 
 def _corrected_for_fit(fit: Fit, rows: Rows, covariance: Covariance) -> Covariance:
     """Apply `serial_correction`, unless the series is so long that it hardly matters."""
-    model, part = fit.objective.model, fit.parts[0]
+    model = fit.objective.model
+    part = fit.parts[0]
     if rows.totals.n_rows * covariance.lags * len(part.params) > _MOST_SERIAL_WORK or not len(
         part.params
     ):
         return covariance
     weighted = np.vstack(rows.sum(partial(_weighted_rows, model, _Estimates.of(fit))))
     wanted = part.basis.expand(np.eye(len(part.params)))[part.slots]
-    change, slot_df = np.eye(len(covariance.matrix)), np.full(rows.layout.n_slots, np.inf)
+    change = np.eye(len(covariance.matrix))
+    slot_df = np.full(rows.layout.n_slots, np.inf)
     change[model.spans[0], model.spans[0]], slot_df[part.slots] = serial_correction(
         weighted[:, :-1], weighted[:, -1], covariance.lags, wanted
     )
-    matrix, df = change @ covariance.matrix @ change.T, float(np.median(slot_df[part.slots]))
+    matrix = change @ covariance.matrix @ change.T
+    df = float(np.median(slot_df[part.slots]))
     return replace(covariance, matrix=matrix, df=df, slot_df=slot_df)
 
 
@@ -323,7 +328,8 @@ def effective_parameters(fit: Fit) -> float:
     at = penalty.active(fit.params[:n_coef])
     if not penalty.quadratics:
         return len(at)
-    information, square = fit.information, np.ix_(at, at)
+    information = fit.information
+    square = np.ix_(at, at)
     if len(at) < len(information.matrix):
         information = DenseInformation(information.matrix[square])
     return float(np.trace(information.solve(fit.sums.information[square])))

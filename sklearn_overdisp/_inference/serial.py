@@ -51,7 +51,8 @@ class Lagged:
         )
 
     def __add__(self, later: "Lagged") -> "Lagged":
-        lags, seam = self.lags, np.vstack([self.tail, later.head])
+        lags = self.lags
+        seam = np.vstack([self.tail, later.head])
         across = _windows(seam, lags) - _windows(self.tail, lags) - _windows(later.head, lags)
         head, tail = np.vstack([self.head, later.head]), np.vstack([self.tail, later.tail])
         return Lagged(

@@ -48,7 +48,9 @@ class _Residuals(NamedTuple):
 
     def band(self, lag: int) -> Array:
         """Return the covariance of each residual with a later one."""
-        n, Z, V = len(self.Z) - lag, self.Z, self.V
+        n = len(self.Z) - lag
+        Z = self.Z
+        V = self.V
         taken = np.einsum("ij,ij->i", Z[:n], V[lag:]) + np.einsum("ij,ij->i", V[:n], Z[lag:])
         return np.asarray(self.rho**lag - taken)
 

@@ -71,7 +71,8 @@ def _most_inflation(fit: Fit, n_coef: int) -> float:
 def _adjusted_theta(fit: Fit) -> tuple[float, Array] | None:
     """Return Cox and Reid's theta, and what it adds to the covariance of the coefficients."""
     model, family = fit.objective.model, fit.specification.family
-    rows, n_mean = fit.objective.rows, len(model.bases[0])
+    rows = fit.objective.rows
+    n_mean = len(model.bases[0])
     bases = model.bases[: len(family.parts) - 1]
     n_coef = sum(map(len, bases))
     coef = fit.params[:n_coef]
@@ -118,7 +119,8 @@ def _adjusted_theta(fit: Fit) -> tuple[float, Array] | None:
 
 def _for_theta(fit: Fit, covariance: Covariance, sampling: Sampling) -> tuple[Array, float, float]:
     """Return the covariance at the adjusted theta, that theta, and the degrees of freedom."""
-    part, df = fit.parts[0], sampling.df_resid
+    part = fit.parts[0]
+    df = sampling.df_resid
     matrix, theta = covariance.matrix, np.nan
     if fit.specification.family.has_zero_part:  # Only the positive counts bear on theta.
         totals = fit.objective.rows.totals
@@ -133,12 +135,14 @@ def _for_theta(fit: Fit, covariance: Covariance, sampling: Sampling) -> tuple[Ar
 
 def _for_groups(fit: Fit, matrix: Array, between: Between) -> Array:
     """Inflate the variance of the coefficients that only a few groups inform, given the others."""
-    part, n_mean = fit.parts[0], len(fit.parts[0].params)
+    part = fit.parts[0]
+    n_mean = len(fit.parts[0].params)
     inflation = between.inflation[part.slots]
     levels = np.unique(inflation[inflation > _FEW_GROUPS])
     if not len(levels) or not np.isfinite(matrix).all():
         return matrix
-    information, result = DenseInformation(matrix[:n_mean, :n_mean]).inverse(), matrix.copy()
+    information = DenseInformation(matrix[:n_mean, :n_mean]).inverse()
+    result = matrix.copy()
     for level, rise in zip(levels, np.diff(levels, prepend=1.0), strict=True):
         slots = part.slots[inflation >= level]
         own = np.column_stack([part.basis.reduce(np.eye(1, len(part.coef), s)[0]) for s in slots])
@@ -163,7 +167,8 @@ def allow_for_size(
         matrix = _for_groups(fit, matrix, between)
     if matrix is covariance.matrix and t_over_z(df) <= MATTERS:
         return covariance, None
-    part, n_mean = fit.parts[0], len(fit.parts[0].params)
+    part = fit.parts[0]
+    n_mean = len(fit.parts[0].params)
     known = part.basis.expand(np.eye(n_mean))[part.terms[~part.undefined[part.terms]]]
     old, new = (
         ((known @ m[:n_mean, :n_mean]) * known).sum(axis=1) for m in (covariance.matrix, matrix)

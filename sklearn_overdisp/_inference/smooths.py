@@ -37,7 +37,8 @@ def _test(coef: Array, covariance: Array, moments: Array, rank: float) -> tuple[
     kept = np.flatnonzero(values > 1e-14 * values.max(initial=0.0))[::-1]
     z = coef @ root @ vectors[:, kept] / np.sqrt(values[kept])
     rank = min(max(rank, 1.0), len(z))
-    whole, fraction = int(rank), rank % 1
+    whole = int(rank)
+    fraction = rank % 1
     statistic = float(z[:whole] @ z[:whole])
     if not fraction:
         return statistic, rank
@@ -111,7 +112,8 @@ def _scores(fit: Fit, training: Training) -> Array:
     )
 
     def block_scores(block: Block) -> Array:
-        design, coefs = block.design.load(), [part.coef for part in fit.parts[: model.n_linear]]
+        design = block.design.load()
+        coefs = [part.coef for part in fit.parts[: model.n_linear]]
         etas = linear_predictors(
             model.family, design, coefs, block.offset, block.zero_offset, fit.theta
         )
@@ -130,12 +132,14 @@ def describe_smooths(fit: Fit, training: Training, covariance: Covariance) -> li
     """Return, for each smooth, its ``edf``, its ``statistic`` on ``df``, and ``k_too_small``."""
     if fit.integrated is None or not (smooths := training.schema.curves):
         return []
-    part, found = fit.parts[0], []
+    part = fit.parts[0]
+    found = []
     values = Values(training.head.table, training.head.kept)
     scores = _scores(fit, training)
     for smooth in smooths:
         at = np.flatnonzero(np.isin(part.slots, smooth.slots))
-        edf, square = fit.integrated.df.edf[at], np.ix_(at, at)
+        edf = fit.integrated.df.edf[at]
+        square = np.ix_(at, at)
         row = {"edf": float(edf.sum()), "statistic": np.nan, "df": np.nan, "k_too_small": False}
         if (
             len(at)

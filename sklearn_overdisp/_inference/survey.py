@@ -18,7 +18,8 @@ def _unit_totals(design: SampleDesign, scores: Sparse) -> Sparse:
 
 def linearised_meat(design: SampleDesign, scores: Sparse) -> Array:
     """Return the variance of the total score, from the spread of the units' within each stratum."""
-    totals, sizes = _unit_totals(design, scores), np.bincount(design.strata)
+    totals = _unit_totals(design, scores)
+    sizes = np.bincount(design.strata)
     by_stratum = indicator(design.strata, len(sizes), np.ones(len(design.strata))).T @ totals
     squares = totals.T @ sparse.diags_array((sizes / (sizes - 1))[design.strata]) @ totals
     centres = by_stratum.T @ sparse.diags_array(1 / (sizes - 1)) @ by_stratum

@@ -41,7 +41,8 @@ def _log_tail(q: Array, k: int, df: float) -> Array:
 
 def range_tail(q: Array, k: int, df: float) -> Array:
     """Return the chance that the studentised range of k means exceeds each q, however small."""
-    result, known = np.where(q == np.inf, 0.0, np.nan), np.isfinite(q)
+    result = np.where(q == np.inf, 0.0, np.nan)
+    known = np.isfinite(q)
     values = q[known].clip(max=1e6 if np.isfinite(df) else 80)
     if len(values) <= _MOST_NODES:
         logs = _log_tail(values, k, df)

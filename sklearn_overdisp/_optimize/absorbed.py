@@ -23,7 +23,8 @@ _MOST_ITERATIONS = 10_000
 # The effects of two factors are redundant, and this share of the diagonal picks one solution.
 _RIDGE = 1e-12
 # Leverages need the dense inverse, and a matrix of the largest factor's levels by the others'.
-_MOST_INVERTED, _MOST_CELLS = 2_000, 50_000_000
+_MOST_INVERTED = 2_000
+_MOST_CELLS = 50_000_000
 
 
 class Dummies:
@@ -38,7 +39,9 @@ class Dummies:
         """Where each factor's effects are, in the order in which the factors were given."""
         self.codes = [codes[k].astype(np.intp) for k in order]
         self.sizes = [sizes[k] for k in order]
-        self.n_rows, self.n_effects, self.n_largest = len(codes[0]), starts[-1], starts[1]
+        self.n_rows = len(codes[0])
+        self.n_effects = starts[-1]
+        self.n_largest = starts[1]
         columns = np.empty((self.n_rows, len(order)), np.int32)
         for k, own in enumerate(self.codes):
             columns[:, k] = own + starts[k]
@@ -89,7 +92,8 @@ class AbsorbedInformation:
         """The block of the largest factor's levels by all the others."""
         dummies = self.dummies
         shape = dummies.n_largest, len(self._rest)
-        rows, others = dummies.codes[0], dummies.columns[:, 1:] - dummies.n_largest
+        rows = dummies.codes[0]
+        others = dummies.columns[:, 1:] - dummies.n_largest
         if shape[0] * shape[1] <= 4 * dummies.n_rows:
             cells = (rows * shape[1] + own for own in others.T)
             sums = sum(np.bincount(own, self.weight, shape[0] * shape[1]) for own in cells)
@@ -107,7 +111,8 @@ class AbsorbedInformation:
 
     def _complement(self) -> Array:
         """Write out what is left of that block once the largest factor is eliminated."""
-        scaled, upper = self._crossed * self._pivots**-0.5, self._among_others.toarray()
+        scaled = self._crossed * self._pivots**-0.5
+        upper = self._among_others.toarray()
         return np.asarray(upper + upper.T + np.diag(self._rest) - scaled.T @ scaled)
 
     @cached_property
@@ -116,9 +121,12 @@ class AbsorbedInformation:
 
     def _conjugate_gradients(self, right: Array, lengths: Array) -> Array:
         """Solve for all the columns side by side, with the diagonal as the preconditioner."""
-        crossed, upper, rest = self._crossed, self._among_others, self._rest[:, None]
+        crossed = self._crossed
+        upper = self._among_others
+        rest = self._rest[:, None]
         crossed_back, lower = crossed.T, upper.T
-        solution, residual = np.zeros_like(right), right.copy()
+        solution = np.zeros_like(right)
+        residual = right.copy()
         direction = residual / rest
         left = (residual * direction).sum(axis=0)
         # Below the second bound, only rounding is left.
@@ -131,7 +139,8 @@ class AbsorbedInformation:
             share = is_open * left / np.maximum((direction * product).sum(axis=0), TINY)
             solution += share * direction
             residual -= share * product
-            before, left = left, (residual**2 / rest).sum(axis=0)
+            before = left
+            left = (residual**2 / rest).sum(axis=0)
             direction = residual / rest + is_open * left / np.maximum(before, TINY) * direction
         self.is_accurate = False
         return solution
@@ -155,10 +164,12 @@ class AbsorbedInformation:
 
     def variances(self) -> Array | None:
         """Return ``dᵀ(DᵀWD)⁻¹d`` for each row d of D, or None if that takes too much memory."""
-        dummies, n_rest = self.dummies, len(self._rest)
+        dummies = self.dummies
+        n_rest = len(self._rest)
         if n_rest > _MOST_INVERTED or n_rest * dummies.n_largest > _MOST_CELLS:
             return None
-        rows, others = dummies.codes[0], (dummies.columns[:, 1:] - dummies.n_largest).T
+        rows = dummies.codes[0]
+        others = (dummies.columns[:, 1:] - dummies.n_largest).T
         result: Array = 1 / self._pivots[rows, 0]
         if not n_rest:
             return result

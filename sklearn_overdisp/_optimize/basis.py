@@ -45,7 +45,8 @@ class Basis:
 
     def expand(self, params: Array) -> Array:
         """Return the coefficients, by slot, that a vector or columns of parameters stand for."""
-        coef, n_slots = self.scatter(params), len(self.recipes)
+        coef = self.scatter(params)
+        n_slots = len(self.recipes)
         return coef[:n_slots] + self.recipes @ coef[n_slots:] if len(self.replaced) else coef
 
     def reduce(self, coef: Array) -> Array:

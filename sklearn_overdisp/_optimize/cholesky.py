@@ -30,7 +30,8 @@ def damped_cholesky(matrix: Array) -> Array:
         raise ValueError("X or y has values so large that their squares overflow. Rescale them.")
     size = np.sqrt(np.abs(matrix.diagonal()))
     size[size == 0] = 1.0
-    scaled, dampings = matrix / size, [1e-13, 1e-10]
+    scaled = matrix / size
+    dampings = [1e-13, 1e-10]
     scaled /= size[:, None]
     if len(size) > _LARGE:
         np.fill_diagonal(scaled, 1.0)

@@ -44,7 +44,8 @@ class Secants:
         """Return the corrected step, given the step that the old matrix takes for any gradient."""
         if not self._pairs:
             return old_step(gradient)
-        left, shares = gradient, []
+        left = gradient
+        shares = []
         for move, change in reversed(self._pairs):
             shares.append(move.dot(left))
             left = left - shares[-1] * change

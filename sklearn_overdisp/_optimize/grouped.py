@@ -44,7 +44,10 @@ class Pattern:
 
     def __init__(self, codes: list[Indices], sizes: list[int]) -> None:
         """Take each effect's group in every row, and its number of groups."""
-        self.codes, self.sizes, self.chain, self.crossed = codes, sizes, list[int](), list[int]()
+        self.codes = codes
+        self.sizes = sizes
+        self.chain = list[int]()
+        self.crossed = list[int]()
         for e in sorted(range(len(codes)), key=lambda e: -sizes[e]):
             last = self.chain[-1] if self.chain else e
             nested = last == e or _parents(codes[last], sizes[last], codes[e]) is not None
@@ -58,7 +61,8 @@ class Pattern:
         order = self.chain + self.crossed
         edges = list(accumulate((sizes[e] for e in order), initial=0))
         spans = dict(zip(order, map(slice, edges, edges[1:]), strict=True))
-        self.spans, self.size = [spans[e] for e in range(len(codes))], edges[-1]
+        self.spans = [spans[e] for e in range(len(codes))]
+        self.size = edges[-1]
         self.rest = slice(self.size - self.n_crossed, self.size)
         self.parents: dict[tuple[int, int], Any] = {
             (e, f): _parents(codes[e], sizes[e], codes[f])
@@ -183,7 +187,8 @@ class GroupedInformation(Information):
 
     def solve(self, right: Array) -> Array:
         """Multiply a vector or a matrix by the inverse."""
-        p, result = self.pattern, right.copy()
+        p = self.pattern
+        result = right.copy()
         for e in p.chain:
             own = result[p.spans[e]]
             for f in p.later(e):
@@ -203,7 +208,8 @@ class GroupedInformation(Information):
     @cached_property
     def _inverse(self) -> tuple[dict[tuple[int, int], Array], dict[int, Array], Array]:
         """The inverse's entries within the chain, in its cells, and among the crossed effects."""
-        p, rest = self.pattern, self.rest.inverse()
+        p = self.pattern
+        rest = self.rest.inverse()
         within: dict[tuple[int, int], Array] = {}
         mixed: dict[int, Array] = {}
 
@@ -291,7 +297,8 @@ class GroupedInformation(Information):
 
 def _product_at(lower: Sparse, dense: Array, cells: Cells) -> Array:
     """Return the entries of ``lower @ dense`` in some cells, a batch of rows at a time."""
-    step, pieces = max(_BATCH_ITEMS // len(dense), 1), []
+    step = max(_BATCH_ITEMS // len(dense), 1)
+    pieces = []
     for start in range(0, lower.shape[0], step):
         stop = min(start + step, lower.shape[0])
         at = slice(lower.indptr[start], lower.indptr[stop])

@@ -130,7 +130,8 @@ class Constrained:
         self.pivot = k = int(np.argmax(np.abs(held) * spread))
         self.free = free = np.delete(np.arange(len(held)), k)
         self.ratios = ratios = held[free] / held[k]
-        reduced, mixed = matrix.take(free, 0).take(free, 1), matrix[free, k]
+        reduced = matrix.take(free, 0).take(free, 1)
+        mixed = matrix[free, k]
         if ratios.any():
             reduced -= np.outer(ratios, mixed) + np.outer(mixed - matrix[k, k] * ratios, ratios)
         self.reduced = DenseInformation(reduced)

@@ -12,7 +12,8 @@ def lasso_step(curvature: Array, gradient: Array, start: Array, l1_weights: Arra
 
     Where a coefficient ends at zero, its step is exactly minus its start.
     """
-    coef, signs = start.copy(), np.sign(start)
+    coef = start.copy()
+    signs = np.sign(start)
     pull = gradient.copy()
     active = (coef != 0) | (l1_weights == 0)
     size = np.sqrt(np.maximum(curvature.diagonal(), TINY))
@@ -37,7 +38,8 @@ def lasso_step(curvature: Array, gradient: Array, start: Array, l1_weights: Arra
         entering = entering[excess[entering] > 0]
         if not len(entering):
             break
-        active[entering], signs[entering] = True, np.sign(pull[entering])
+        active[entering] = True
+        signs[entering] = np.sign(pull[entering])
     return coef - start
 
 

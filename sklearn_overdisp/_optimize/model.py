@@ -63,7 +63,8 @@ class Model:
         self.spans: list[slice] = []
         stop = 0
         for basis in self.bases:
-            start, stop = stop, stop + len(basis.slots)
+            start = stop
+            stop = stop + len(basis.slots)
             self.spans.append(slice(start, stop))
         # The number of predictors other than a constant theta, and of their parameters.
         self.n_linear = len(self.bases) - self.constant_theta

@@ -50,7 +50,8 @@ class Objective:
     @cached_property
     def origin(self) -> Array:
         """The coefficients of the pooled rate, as nearly as the first predictor has them."""
-        basis, params = self.model.bases[0], np.zeros(self.model.n_coef)
+        basis = self.model.bases[0]
+        params = np.zeros(self.model.n_coef)
         if len(basis) and basis.slots[0] == 0:
             params[0] = self.rows.totals.log_rate
             return params

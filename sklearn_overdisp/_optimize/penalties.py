@@ -50,7 +50,8 @@ class ElasticNet:
     def on(self, model: Model, weight: float) -> "Penalty":
         """State the penalty for a model's parameters, and rows of some total weight."""
         bases = model.bases[: len(model.bases) - model.free_theta]
-        quadratics, l1_weights = {}, None
+        quadratics = {}
+        l1_weights = None
         if self.ridge:
             ridge = self.ridge * weight * (np.arange(len(bases[0].recipes)) > 0)
             quadratics = {k: basis.restate(ridge) for k, basis in enumerate(bases)}

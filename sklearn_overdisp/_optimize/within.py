@@ -16,11 +16,14 @@ from .line_search import line_search
 
 # The first steps are solved roughly. A climb that takes longer may be separated, which needs
 # digits.
-_ROUGH, _FINE, _ROUGH_STEPS = 1e-3, 1e-10, 6
+_ROUGH = 1e-3
+_FINE = 1e-10
+_ROUGH_STEPS = 6
 # A step shows separation if it lowers some zeros, and moves nothing else by more than this share.
 _STILL = 1e-6
 # The longest steps in a log mean, and in log theta.
-_MEAN_STEP, _THETA_STEP = 8.0, 1.5
+_MEAN_STEP = 8.0
+_THETA_STEP = 1.5
 # Counts are Poisson if theta exceeds every mean by this factor, and still rises.
 _LOOKS_POISSON = 1e3
 
@@ -131,7 +134,8 @@ class Climb:
         while self.n_iter < control.max_iter:
             self.n_iter += 1
             if n_coef:
-                point, theta_move = None, self._move_theta(family, n_coef)
+                point = None
+                theta_move = self._move_theta(family, n_coef)
                 if self.log_theta == math.inf:
                     return self.run(family.limit.count, control, enough)
             point = point or self._at(family, self.eta)

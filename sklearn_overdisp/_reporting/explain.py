@@ -115,7 +115,9 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
 
 def aliasing(fitted: Fitted, k: int) -> str:
     """Name the coefficients that were left out, and the terms that took in their effects."""
-    part, role, schema = fitted.parts[k], fitted.specified.parts[k], fitted.schema
+    part = fitted.parts[k]
+    role = fitted.specified.parts[k]
+    schema = fitted.schema
     moved = np.asarray(part.alias_directions.any(axis=1))
     moved[part.aliased] = False
     changed = [INTERCEPT] * int(moved[0])
@@ -135,7 +137,9 @@ def aliasing(fitted: Fitted, k: int) -> str:
 
 
 def _separation(fitted: Fitted, k: int) -> str:
-    part, schema, role = fitted.parts[k], fitted.schema, fitted.specified.parts[k]
+    part = fitted.parts[k]
+    schema = fitted.schema
+    role = fitted.specified.parts[k]
     terms = schema.names_in(part.terms[part.separating_directions[part.terms].any(axis=1)])
     terms = terms or ["some absorbed effects"]
     rows = counted(part.n_separated, "row")
@@ -152,10 +156,12 @@ def _separation(fitted: Fitted, k: int) -> str:
                 f" {name!r} has many levels, and a small one can lack events by chance. Write "
                 f"(1 | {name}) in a formula, which shrinks each towards the average."
             )
-        slots, reference = term.slots, term.factor.levels[term.factor.reference]
+        slots = term.slots
+        reference = term.factor.levels[term.factor.reference]
         # The reference has only zeros if the intercept falls while all other levels make up for it.
         alone = np.zeros(len(part.coef))
-        alone[0], alone[slots] = 1.0, -1.0
+        alone[0] = 1.0
+        alone[slots] = -1.0
         alone[part.aliased] = 0.0
         if k or term.in_full[0] or not slots or not part.separating_directions[0].any():
             continue
@@ -191,7 +197,8 @@ def remarks(fitted: Fitted) -> list[str]:
 
 def cautions(fitted: Fitted) -> list[str]:
     """Return what a reader of any error, interval or test of this fit has to know."""
-    found, covariance = [], fitted.covariance
+    found = []
+    covariance = fitted.covariance
     if fitted.wrong_variance:
         found.append(_wrong_variance(fitted))
     if fitted.selected is not None:

@@ -37,7 +37,8 @@ def boundary_remarks(fitted: Fitted) -> list[str]:
     """Explain the variances that are 0 or huge, and the correlations that are perfect."""
     remarks = []
     for k, random in enumerate(fitted.schema.random):
-        groups, name = _groups(fitted), random.grouping.name
+        groups = _groups(fitted)
+        name = random.grouping.name
         zero = _vanishes(groups, k)
         for term in np.array(random.names())[zero]:
             remarks.append(
@@ -74,12 +75,17 @@ def _few_groups(fitted: Fitted, n_groups: int, errors: Array, confidence: float)
 
 def variance_components(fitted: Fitted, confidence: float) -> pd.DataFrame:
     """Return a row for each grouping and coefficient."""
-    groups, tables, critical = _groups(fitted), [], critical_value(confidence, np.inf)
+    groups = _groups(fitted)
+    tables = []
+    critical = critical_value(confidence, np.inf)
     at = len(fitted.params)
     for k, random in enumerate(fitted.schema.random):
-        name, terms = random.grouping.name, random.names()
-        loadings, entries = groups.loadings(k), np.tril_indices(len(terms))
-        span, at = slice(at, at + len(entries[0])), at + len(entries[0])
+        name = random.grouping.name
+        terms = random.names()
+        loadings = groups.loadings(k)
+        entries = np.tril_indices(len(terms))
+        span = slice(at, at + len(entries[0]))
+        at = at + len(entries[0])
         deviations = np.where(_vanishes(groups, k), np.nan, np.linalg.norm(loadings, axis=1))
         gradients = (
             groups.whitenings[k][:, entries[0]] * loadings[:, entries[1]] / deviations[:, None] ** 2
@@ -127,7 +133,8 @@ def fixed_effects(fitted: Fitted, name: str | None) -> "pd.Series[float]":
     """Return the effects of one absorbed term."""
     if not fitted.schema.absorbed:
         raise ValueError("The model has no absorbed effects. Write absorb(g) in its formula.")
-    grouping, absorbed = _find_grouping(fitted, name), fitted.absorbed
+    grouping = _find_grouping(fitted, name)
+    absorbed = fitted.absorbed
     if absorbed is None:  # y was all zeros.
         return pd.Series(-np.inf, grouping.labels(), name="effect")
     k = [term.grouping.identity for term in fitted.schema.absorbed].index(grouping.identity)
@@ -141,13 +148,15 @@ def fixed_effects(fitted: Fitted, name: str | None) -> "pd.Series[float]":
 
 def random_effects(fitted: Fitted, name: str | None) -> pd.DataFrame:
     """Return a row for each group of one grouping."""
-    groups, grouping = _groups(fitted), _find_grouping(fitted, name)
+    groups = _groups(fitted)
+    grouping = _find_grouping(fitted, name)
     modes: dict[str, Array] = {}
     errors: dict[str, Array] = {}
     for k, term in enumerate(fitted.schema.random):
         if term.grouping.name != grouping.name:
             continue
-        effects, loadings = groups.effects_of(k), groups.loadings(k)
+        effects = groups.effects_of(k)
+        loadings = groups.loadings(k)
         variances = np.zeros((len(effects), len(grouping)))
         for e, f, covariance in groups.covariances:
             if e in effects and f in effects:

@@ -21,8 +21,10 @@ from .tables import part_terms, ratio_frame, table_notes
 
 def _level_rows(fitted: Fitted, column: Any, at: Mapping[Any, Any]) -> tuple[str, list[Any], Array]:
     """Return a factor's name and levels, and for each the weights of its coefficients, by slot."""
-    schema, every = fitted.schema, part_terms(fitted)
-    main_effects, n_slots = schema.main_effects(), schema.layout.n_slots
+    schema = fitted.schema
+    every = part_terms(fitted)
+    main_effects = schema.main_effects()
+    n_slots = schema.layout.n_slots
     for made in main_effects.values():  # A factor that the formula makes, such as I(age > 65).
         is_alone = not any(other.contains(made) for other in every)
         if made.label == column and column not in schema.header.names and is_alone:
@@ -55,7 +57,8 @@ def _level_rows(fitted: Fitted, column: Any, at: Mapping[Any, Any]) -> tuple[str
             f"it interacts. Say where to compare them: at={{{missing[0]!r}: value}}."
         )
     frame = pd.DataFrame({name: pd.Categorical(levels, levels), **{k: settings[k] for k in others}})
-    values, rows = Values(read_table(frame)), np.zeros((len(levels), n_slots))
+    values = Values(read_table(frame))
+    rows = np.zeros((len(levels), n_slots))
     for term in terms:
         for each in term.factors:
             values.check_levels(each, "error")
@@ -67,12 +70,15 @@ def _differences(
     fitted: Fitted, rows: Array, first: Indices, second: Indices
 ) -> tuple[Array, Array]:
     """Return ``rows[second] - rows[first]`` times the coefficients, with standard errors."""
-    part, covariance = fitted.parts[0], fitted.part_covariance(0)
+    part = fitted.parts[0]
+    covariance = fitted.part_covariance(0)
     rows = rows - rows[0]
-    pulled, values = part.basis.pull(rows), rows @ part.coef
+    pulled = part.basis.pull(rows)
+    values = rows @ part.coef
     products, unknown = pulled @ covariance.matrix @ pulled.T, pulled @ covariance.unknown
     variances = products[first, first] + products[second, second] - 2 * products[first, second]
-    coef, error = values[second] - values[first], np.empty(len(first))
+    coef = values[second] - values[first]
+    error = np.empty(len(first))
     # Only pairs whose levels differ in what the data leave open need a closer look.
     open_ = np.hstack([rows @ part.separating_directions, rows[:, part.aliased]])
     kinds = np.unique(open_, axis=0, return_inverse=True)[1].ravel() if open_.size else 0 * values
@@ -113,7 +119,8 @@ def pairwise_table(
         aliases = rows @ fitted.parts[0].alias_directions
         open_ = ~np.isclose(aliases[first], aliases[second], atol=1e-8).all(axis=1)
         coef[open_] = error[open_] = textbook[open_] = np.nan
-    n_tests, reach = max(int(np.isfinite(error).sum()), 1), critical_value(confidence, df)
+    n_tests = max(int(np.isfinite(error).sum()), 1)
+    reach = critical_value(confidence, df)
     if adjust == "tukey":
         reach = stats.studentized_range.ppf(confidence, len(levels), df) / np.sqrt(2)
     elif adjust in ("bonferroni", "holm"):
@@ -143,7 +150,8 @@ def pairwise_table(
 
 
 def _adjusted(p_values: "pd.Series[float]", method: str) -> "pd.Series[float]":
-    ordered, n = p_values.sort_values(), len(p_values)
+    ordered = p_values.sort_values()
+    n = len(p_values)
     if method == "fdr":
         return pd.Series(stats.false_discovery_control(ordered), ordered.index)
     return (ordered * (n - np.arange(n) if method == "holm" else n)).cummax().clip(upper=1.0)

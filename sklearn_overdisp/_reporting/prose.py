@@ -77,7 +77,9 @@ def effects(
     skipped: set[int],
 ) -> Iterator[str]:
     """Put each of the count part's effects into words, or give the reason in ``tied`` instead."""
-    schema, sizes, rows = fitted.schema, units(fitted, per)[0], table.to_dict("index")
+    schema = fitted.schema
+    sizes = units(fitted, per)[0]
+    rows = table.to_dict("index")
     label = fitted.specified.parts[0].label
     subject = f"the {label}'s {measure}" if label else f"the {measure}"
     slots = fitted.parts[0].terms
@@ -88,7 +90,9 @@ def effects(
         for slot in (each for each in term.slots if each not in skipped):
             row = rows[schema.slot_names[slot]]
             size = "unit" if sizes[slot] == 1 else f"{sizes[slot]:,.10g} units"
-            start, than, elasticity = f"For each additional {size} of {term.label}", "", ""
+            start = f"For each additional {size} of {term.label}"
+            than = ""
+            elasticity = ""
             if isinstance(term, FactorTerm):
                 factor = term.factor
                 start = f"Where {factor.column or term.label} is {factor.levels[slot - term.start]}"
@@ -97,17 +101,16 @@ def effects(
                 len(term.variables) == 1
                 and (logged := term.variables[0].expression).op in _LOG_BASES
             ):
-                start, power = (
-                    f"For each 10% rise in {logged.args[0].text}",
-                    1 / _LOG_BASES[logged.op],
-                )
+                start = f"For each 10% rise in {logged.args[0].text}"
+                power = 1 / _LOG_BASES[logged.op]
                 elasticity = f" The elasticity is {figure(power * row['coef'])}."
                 row = row | {
                     key: row[key] ** (power * np.log(1.1))
                     for key in ("irr", "ci_lower", "ci_upper")
                 }
                 row["pct_change"] = 100 * (row["irr"] - 1)
-            change, way = row["pct_change"], "higher" if row["pct_change"] > 0 else "lower"
+            change = row["pct_change"]
+            way = "higher" if row["pct_change"] > 0 else "lower"
             ratio, interval = ratio_and_interval(row["irr"], row["ci_lower"], row["ci_upper"])
             detail = "" if interval == BLANK else f"{100 * confidence:g}% interval {interval}"
             if slot in tied:

@@ -91,7 +91,8 @@ def _combinations(
 
 def _estimates(fitted: Fitted, design: Design, confidence: float) -> Array:
     """Return the exponential of each row's log mean, with its limits."""
-    rows, slots = NewRows(design, None), np.unique(design.to_sparse().nonzero()[1])
+    rows = NewRows(design, None)
+    slots = np.unique(design.to_sparse().nonzero()[1])
     reach = critical_value(confidence, fitted.df_of(slots)) * log_mean_error(fitted, rows)
     reach = reach + fitted.penalty.blank
     if fitted.absorbed and any(each.covariates.any() for each in design.groups):

@@ -34,7 +34,8 @@ figure { margin: 1.5rem 0; } img { max-width: 100%; }
 """
 # Refits are left out beyond this many rows times coefficients, and profiles beyond this many
 # coefficients too, since each one has its own.
-_PROFILE_LIMIT, _MOST_PROFILED = 5_000_000, 50
+_PROFILE_LIMIT = 5_000_000
+_MOST_PROFILED = 50
 _LEVEL = 0.05
 _BINARY = (
     "y is only ever 0 or 1, so it varies less than a count would. Refit with robust errors, such "
@@ -236,11 +237,9 @@ def render(
     involved = {slot for each in varying for slot in each.slots}
     # With unequal exposures, an outcome of 0 or 1 still gives rates.
     measure = "risk" if binary and not exposed else "rate"
-    ratio, heading, notices = (
-        f"{measure.title()} ratio",
-        f"{title(fitted)} regression",
-        explanations(fitted),
-    )
+    ratio = f"{measure.title()} ratio"
+    heading = f"{title(fitted)} regression"
+    notices = explanations(fitted)
     if binary and fitted.cov_type == "model" and not fitted.penalty:
         notices.append(_BINARY)
     body = [f"<h1>{heading}</h1>", html_facts(fitted, digits=3)]
@@ -264,7 +263,8 @@ def render(
     body += [*(f"<li>{escape(text)}</li>" for text in dict.fromkeys(sentences)), "</ul>"]
     body += [_varying(each, measure, confidence, notices) for each in varying]
     for k, part in enumerate(fitted.specified.parts[1 : len(fitted.linear_parts)], 1):
-        other, name = ratio_table(fitted, confidence, per, False, k), part.ratio.replace("_", " ")
+        other = ratio_table(fitted, confidence, per, False, k)
+        name = part.ratio.replace("_", " ")
         body.append(f"<h2>{part.label.capitalize()}</h2>")
         other, joint = split_wide(fitted, other, k)
         body.append(_ratio_table(other, name.capitalize(), confidence, notices))

@@ -59,7 +59,8 @@ def _method(fitted: Fitted) -> str:
 
 def facts(fitted: Fitted, digits: int = 6) -> dict[str, str]:
     """Describe the data and the fit, in a few lines."""
-    given, places = fitted.given, digits // 3
+    given = fitted.given
+    places = digits // 3
     found = {"Observations": f"{fitted.n_obs:,.10g} ({fitted.df_resid:,.7g} residual df)"}
     if n_left_out := fitted.left_out[0]:
         columns = ", ".join(f"{name} in {n:,}" for name, n in fitted.left_out[1].items())

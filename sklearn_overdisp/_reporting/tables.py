@@ -64,7 +64,8 @@ def _baseline(term: Term, interactions: list[Term], main_effects: set[str]) -> s
 
 def _conditions(fitted: Fitted, k: int, slots: Any) -> list[str]:
     """Say where the coefficients in some slots hold, if their terms are in interactions."""
-    terms, shown = part_terms(fitted, k), set(slots)
+    terms = part_terms(fitted, k)
+    shown = set(slots)
     main_effects = {t.factor.expression.identity for t in terms if isinstance(t, FactorTerm)}
     higher = [term for term in terms if len(term.variables) > 1]
     notes = []
@@ -164,7 +165,8 @@ def ratio_table(
     limits: Array | None = None,
 ) -> pd.DataFrame:
     """Return one part's table. ``limits``, by slot, replace the Wald limits of the coefficients."""
-    part, schema = fitted.parts[k], fitted.schema
+    part = fitted.parts[k]
+    schema = fitted.schema
     sizes, note = units(fitted, per)
     coef = np.where(part.limits != 0, part.limits, part.coef)
     coef[part.aliased] = np.nan
@@ -217,7 +219,8 @@ def _spelling(name: str) -> tuple[str, ...]:
 
 def _slots(fitted: Fitted, names: Iterable[Any], whole_terms: bool = False) -> list[int]:
     """Find coefficients by name, and perhaps whole terms and columns. A reference level is 0."""
-    schema, slots = fitted.schema, _with_references(fitted, 0)
+    schema = fitted.schema
+    slots = _with_references(fitted, 0)
     known = {name: [slot] for name, slot in zip(schema.names_in(slots), slots, strict=True)}
     if whole_terms:
         columns: dict[str, list[int]] = {}
@@ -241,14 +244,16 @@ def _slots(fitted: Fitted, names: Iterable[Any], whole_terms: bool = False) -> l
 
 def _weights(fitted: Fitted, spec: Any) -> tuple[Array, list[str]]:
     """Return rows of weights by slot, and a label for each."""
-    terms, n_slots = fitted.shown(), fitted.schema.layout.n_slots
+    terms = fitted.shown()
+    n_slots = fitted.schema.layout.n_slots
     if isinstance(spec, str):
         spec = {spec: 1.0}
     if isinstance(spec, Mapping | pd.Series):
         weights = np.zeros((1, n_slots))
         weights[0, _slots(fitted, spec.keys())] = [weight for _, weight in spec.items()]
     else:
-        matrix, coefs = np.atleast_2d(np.asarray(spec, dtype=float)), terms[terms > 0]
+        matrix = np.atleast_2d(np.asarray(spec, dtype=float))
+        coefs = terms[terms > 0]
         if matrix.ndim != 2 or matrix.shape[1] not in (len(terms), len(coefs)):
             raise ValueError(
                 f"A contrast needs one weight for each of the {len(coefs)} entries of coef_, with "
@@ -310,7 +315,8 @@ def _test_of_smooths(fitted: Fitted, chosen: list[int], slots: list[int]) -> Hyp
 
 def wald_test(fitted: Fitted, terms: Any) -> HypothesisTest:
     """Test that several coefficients, or several contrasts, are all zero."""
-    part, schema = fitted.parts[0], fitted.schema
+    part = fitted.parts[0]
+    schema = fitted.schema
     names = [terms] if isinstance(terms, str) else list(terms)
     if all(isinstance(name, str) for name in names):
         wanted = _slots(fitted, names, whole_terms=True)
@@ -336,7 +342,8 @@ def joint_test(fitted: Fitted, weights: Mapping[int, Array]) -> HypothesisTest:
     """Test that linear functions of some parts' coefficients, with a row for each, are all zero."""
     if any(fitted.untested(own.any(axis=0), k) for k, own in weights.items()):
         return NO_TEST
-    covariance, pieces = fitted.covariance, []
+    covariance = fitted.covariance
+    pieces = []
     for k, own in weights.items():
         rows = np.zeros((len(own), len(covariance.matrix)))
         rows[:, fitted.model.spans[k]] = fitted.parts[k].basis.pull(own)

@@ -147,7 +147,8 @@ def cut(x: Array, edges: Array, labels: list[Any], closed: bool, right: bool) ->
     """Return each value's band."""
     codes = np.searchsorted(edges, x, "left" if right else "right") - 1
     if closed:
-        codes[x == edges[0]], codes[x == edges[-1]] = 0, len(labels) - 1
+        codes[x == edges[0]] = 0
+        codes[x == edges[-1]] = len(labels) - 1
     return Coded(np.where(codes < len(labels), codes, -1), labels, "category")
 
 
@@ -162,12 +163,14 @@ def learn_poly(x: Array, repeats: Array | None, degree: float = 1, raw: float = 
         )
     weight = np.ones(len(x)) if repeats is None else repeats
     centres, norms = [], [np.sqrt(weight.sum())]
-    before, last = np.zeros(len(x)), np.full(len(x), 1 / norms[0])
+    before = np.zeros(len(x))
+    last = np.full(len(x), 1 / norms[0])
     for _ in range(degree):
         centres.append(weight @ (x * last**2))
         step = (x - centres[-1]) * last - norms[-1] * before
         norms.append(np.sqrt(weight @ step**2))
-        before, last = last, step / norms[-1]
+        before = last
+        last = step / norms[-1]
     return {"centres": np.array(centres), "norms": np.array(norms)}
 
 
@@ -245,7 +248,8 @@ def learn_ns(
 def with_straight_ends(spline: Any, x: Array, knots: Array) -> Array:
     """Evaluate splines, which go on as lines beyond their boundary knots."""
     inside = np.clip(x, knots[0], knots[-1])
-    result, beyond = spline(inside), np.flatnonzero(inside != x)
+    result = spline(inside)
+    beyond = np.flatnonzero(inside != x)
     result[beyond] += (x - inside)[beyond, None] * spline(inside[beyond], nu=1)
     return np.asarray(result)
 

@@ -99,7 +99,9 @@ class Checker:
         fewest, most = _SEVERAL.get(name, (1, 1))
         args = node.args[:1] if name in TRANSFORMS else node.args
         if name in ("te", "ti"):  # All that comes before their keywords is a margin.
-            args, most, node = node.args, len(node.args), replace(node, args=node.args[:1])
+            args = node.args
+            most = len(node.args)
+            node = replace(node, args=node.args[:1])
         keywords = node.keywords.keys() - ({"reference", "levels"} if name == "C" else set())
         if not fewest <= len(args) <= most or (keywords and name not in TRANSFORMS):
             number = "one column or expression" if most == 1 else f"{fewest} columns or expressions"
@@ -163,5 +165,6 @@ def from_plain(plain: str | dict[str, Any]) -> Expression:
 
 @lru_cache(maxsize=256)
 def _reread(text: str) -> Expression:
-    checker, node = Checker(text, None), parse_expression(text)
+    checker = Checker(text, None)
+    node = parse_expression(text)
     return checker.call(node) if node.op == "call" else checker.expression(node)

@@ -206,7 +206,8 @@ def _is_among(column: Coded, wanted: list[Any], chosen: bool = True) -> Coded:
 
 def _compare_text(expression: Expression, table: Table) -> Coded:
     """Compare labels with some text, or dates with a date that is written as text."""
-    op, (other, text) = expression.op, sorted(expression.args, key=lambda each: each.op == "text")
+    op = expression.op
+    (other, text) = sorted(expression.args, key=lambda each: each.op == "text")
     column = evaluate(other, table)
     if op in ("==", "!="):
         return _is_among(as_factor(column), [text.value], op == "==")
@@ -254,7 +255,8 @@ def _interaction(expression: Expression, table: Table) -> Coded:
 
 def _choice(expression: Expression, table: Table) -> Any:
     """Evaluate ``ifelse``, whose result is labels if either of its choices is text."""
-    test, choices = numbers(expression.args[0], table), expression.args[1:]
+    test = numbers(expression.args[0], table)
+    choices = expression.args[1:]
     found = [evaluate(each, table) for each in choices]
     if all(getattr(each, "kind", "date") in ("date", "boolean") for each in found):
         return np.where(

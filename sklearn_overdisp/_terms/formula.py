@@ -109,7 +109,8 @@ def read_formula(
         mean = expand(sides[0], checker, dot, intercept)
     if mean.auto is not None and not mean.intercept:
         raise ValueError("auto() needs an intercept, since its curves and groups are centred.")
-    parts, offsets = {"mean": mean}, Offsets(mean.offsets)
+    parts = {"mean": mean}
+    offsets = Offsets(mean.offsets)
     if len(sides) > 1:
         parts["zero"] = zero = _refuse_latent(expand(sides[1], checker, dot, True), "zero")
         offsets = Offsets(mean.offsets, zero.offsets, mean.offsets * family.parts[1].exposed)

@@ -71,7 +71,8 @@ class InteractionTerm(Term):
 
     def _cells(self, values: Values) -> Indices:
         """Return each row's cell, or ``n_cells`` if it has a reference or an unseen level."""
-        cells, stride = np.zeros(1, np.int32), 1
+        cells = np.zeros(1, np.int32)
+        stride = 1
         for k, factor in zip(self._factor_positions, self.factors, strict=True):
             kept = self.kept_levels(k)
             steps = np.full(len(factor.levels) + 1, self.n_cells, np.int32)
@@ -92,7 +93,8 @@ class InteractionTerm(Term):
             each = self.level_weights(k, own)
             weights = (each[:, :, None] * weights[:, None, :]).reshape(len(own), -1)
         at, cells, shares = sparse.find(sparse.csr_array(weights)[which.ravel()])
-        rows, shape = rows[at], (values.table.n_rows, self._stride)
+        rows = rows[at]
+        shape = (values.table.n_rows, self._stride)
         entries = [shares if column is None else shares * column[rows] for column in products]
         return sparse.hstack([sparse.csr_array((each, (rows, cells)), shape) for each in entries])
 
@@ -101,7 +103,8 @@ class InteractionTerm(Term):
         products = self._products(values)
         if not self.factors:
             return Encoded([column for column in products if column is not None])
-        cells, mixture = self._cells(values), self._mixture(values, products)
+        cells = self._cells(values)
+        mixture = self._mixture(values, products)
         if self.n_cells > _FEW_CELLS:
             return Encoded(blocks=[(cells, column) for column in products], mixture=mixture)
         columns = [

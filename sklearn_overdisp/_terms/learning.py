@@ -190,7 +190,9 @@ def _find_levels(
     expressions: dict[str, Expression], source: Source, scan: Scan
 ) -> dict[str, Levels]:
     """Return the levels of the variables that are factors. The scan has those of plain columns."""
-    head, found, unknown = source.head, {}, {}
+    head = source.head
+    found = {}
+    unknown = {}
     for key, each in expressions.items():
         if each.op == "column" and head.table.positions[each.value] not in head.roles.values():
             found[key] = (scan.levels or ())[head.table.positions[each.value]]
@@ -213,7 +215,8 @@ def _means(numbers: dict[str, Expression], source: Source, repeated: bool) -> di
     """Return the mean of each of some variables' columns, over the rows that have them."""
 
     def sums(chunk: Chunk) -> tuple[Any, ...]:
-        table, found = chunk.table, []
+        table = chunk.table
+        found = []
         weight = chunk.vectors.get("sample_weight" if repeated else "", np.ones(table.n_rows))
         weight = weight if chunk.kept is None else weight * chunk.kept
         for each in numbers.values():
@@ -228,7 +231,8 @@ def _means(numbers: dict[str, Expression], source: Source, repeated: bool) -> di
 def _factor(expression: Expression, found: Levels, repeated: bool) -> Factor:
     levels = choose_levels(found, expression.text)
     rows = np.array([(found.weights if repeated else found.rows).get(level, 0) for level in levels])
-    labels, reference = Labels(levels, found.precision), 0
+    labels = Labels(levels, found.precision)
+    reference = 0
     if "reference" in expression.options:
         reference = labels.find(expression.options["reference"], expression.text)
     return Factor(expression, labels, reference, rows / rows.sum())
@@ -240,7 +244,8 @@ def _set_references(
     factors = {key: each for key, each in variables.items() if isinstance(each, Factor)}
 
     def choose(key: str, level: Any, name: str) -> None:
-        factor, sizes = factors[key], levels[key].exposures
+        factor = factors[key]
+        sizes = levels[key].exposures
         if (
             isinstance(level, str)
             and level == "largest"
@@ -336,7 +341,8 @@ class _Coder:
 
 
 def _uncentred(basis: Number) -> Number:
-    expression, learnt = basis.expression, dict(basis.expression.learnt or {}, constant=True)
+    expression = basis.expression
+    learnt = dict(basis.expression.learnt or {}, constant=True)
     if "penalties" in learnt:
         learnt["penalties"] = np.pad(learnt["penalties"], ((0, 0), (0, 1)))
     expression = replace(expression, options=expression.options | {"constant": 1.0}, learnt=learnt)

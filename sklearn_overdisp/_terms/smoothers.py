@@ -52,7 +52,8 @@ class _Spline(NamedTuple):
         unit = (knots - knots[0]) / np.ptp(knots)
         spline = CubicSpline(unit, values, bc_type="natural" if period is None else "periodic")
         # The second derivative is a line within each piece, so Simpson's rule is exact.
-        bends, widths = spline(unit, 2), np.diff(unit)
+        bends = spline(unit, 2)
+        widths = np.diff(unit)
         left, right = bends[:-1].T, bends[1:].T
         penalty = sum(each * widths @ each.T for each in (left + right, left, right)) / 6
         # The means come from the powers of x within each piece.
@@ -137,7 +138,8 @@ def _margin(
         sizes[0] = 0.0  # The straight line.
     sizes /= sizes[sizes > 0].min(initial=np.inf)
     if not centred:
-        coef, sizes = np.column_stack([np.ones(size), coef]), np.append(0.0, sizes)
+        coef = np.column_stack([np.ones(size), coef])
+        sizes = np.append(0.0, sizes)
     return {"knots": spline.knots, "values": spline.values @ coef, "cyclic": bool(period)}, sizes
 
 
@@ -168,7 +170,8 @@ def _learn_tensor(
     margins = [margin for margin, _ in found]
     whole_number("the number of its columns", np.prod([len(sizes) for _, sizes in found]), 1)
     grids = np.meshgrid(*(sizes for _, sizes in found), indexing="ij")
-    penalties, means = np.reshape(grids, (n_margins, -1)), np.zeros(grids[0].size)
+    penalties = np.reshape(grids, (n_margins, -1))
+    means = np.zeros(grids[0].size)
     if not centred:
         shares = np.full(len(x), 1 / len(x)) if repeats is None else repeats / repeats.sum()
         last = curve(x[:, -1], **margins[-1]) * shares[:, None]

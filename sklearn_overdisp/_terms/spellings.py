@@ -39,7 +39,8 @@ def respelt(node: Node, error: Refusal) -> Node:
 
 def _factor(node: Node, error: Refusal) -> Node:
     """Gather a factor's reference and levels as keywords of one call."""
-    args, keywords = list(node.args), dict(node.keywords)
+    args = list(node.args)
+    keywords = dict(node.keywords)
     if len(args) == 2:
         second = args.pop()
         if (second.op, second.value) == ("call", "Treatment"):
@@ -47,7 +48,8 @@ def _factor(node: Node, error: Refusal) -> Node:
         elif (second.op, second.value) != ("name", "Treatment"):
             keywords["reference" if second.op in ("text", "number") else "levels"] = second
     if args and ((inner := respelt(args[0], error)).op, inner.value) == ("call", "C"):
-        args, keywords = list(inner.args), inner.keywords | keywords
+        args = list(inner.args)
+        keywords = inner.keywords | keywords
     return replace(node, args=tuple(args), keywords=keywords)
 
 

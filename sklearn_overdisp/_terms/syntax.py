@@ -92,7 +92,8 @@ class _Parser:
         return Node(op, (start, self.tokens[self.at - 1][3]), args, **more)
 
     def expression(self, least: int = 1) -> Node:
-        start, self.depth = self.tokens[self.at][2], self.depth + 1
+        start = self.tokens[self.at][2]
+        self.depth = self.depth + 1
         if self.depth > _DEEPEST:
             raise syntax_error(self.text, start, "it is nested too deeply.")
         left = self.operand()
@@ -107,7 +108,8 @@ class _Parser:
         return left
 
     def operand(self) -> Node:
-        (kind, value, start, _), op = self.tokens[self.at], self.peek()
+        (kind, value, start, _) = self.tokens[self.at]
+        op = self.peek()
         if op not in (*PREFIX_BINDING, "(", "[", "name", "number", "text"):
             raise self.fail("a name or a number")
         self.at += 1
@@ -134,7 +136,8 @@ class _Parser:
             if (args or keywords) and not self.accept(","):
                 raise self.fail(f"an operator, ',' or {closing!r}")
             if (self.peek(), self.peek(1), closing) == ("name", "=", ")"):
-                name, self.at = self.tokens[self.at][1], self.at + 2
+                name = self.tokens[self.at][1]
+                self.at = self.at + 2
                 keywords[name] = self.expression(2)
             else:
                 args.append(self.expression(2))
@@ -148,11 +151,13 @@ def parse(text: str) -> tuple[Node | None, Node]:
             f"The formula is too long: it has {len(text):,} characters, and the limit is "
             f"{_LONGEST:,}. A dot stands for all the columns."
         )
-    parser, left = _Parser(text), None
+    parser = _Parser(text)
+    left = None
     has_tilde = parser.accept("~")
     right = parser.expression(2)
     if not has_tilde and parser.accept("~"):
-        left, right = right, parser.expression(2)
+        left = right
+        right = parser.expression(2)
     if parser.peek() != "end":
         raise parser.fail("an operator such as '+'")
     return left, right

@@ -173,7 +173,8 @@ class Term(ABC):
 
     def level_weights(self, k: int, codes: Indices) -> Array:
         """Return each row's weight on the kept levels of the k-th variable."""
-        factor, kept = self.variables[k], self.kept_levels(k)
+        factor = self.variables[k]
+        kept = self.kept_levels(k)
         assert isinstance(factor, Factor)
         weights = (codes[:, None] == kept).astype(float)
         if factor.shares is not None:

@@ -39,7 +39,8 @@ class Encoder:
             at = slice(None) if chunk.kept is None else chunk.kept
             for k, labels in enumerate(chunk.cluster_labels()):
                 clusters[at, k] = self.clusters[k].get_indexer(labels)
-        spans, zero_offset = cut(design, most_rows), chunk.vectors.get("zero_offset")
+        spans = cut(design, most_rows)
+        zero_offset = chunk.vectors.get("zero_offset")
 
         weights = chunk.vectors.get("sample_weight")
         if weights is not None and self.weight_kind == "survey":  # No result is to have their unit.
@@ -54,7 +55,9 @@ class Encoder:
             offset = log_exposure(chunk.vectors, rows, len(y))
             weight = None if weights is None else weights[rows]
             if weight is not None and self.weight_kind == "exposure":
-                y, offset, weight = y * weight, np.log(weight), None
+                y = y * weight
+                offset = np.log(weight)
+                weight = None
                 y = np.round(y) if self.round_counts else y
             part = TinyDesign.of(part.load()) if len(spans) == 1 else part
             counts = Counts(np.ascontiguousarray(y), weight)

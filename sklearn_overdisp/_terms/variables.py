@@ -137,7 +137,8 @@ class Values:
 
     def unseen(self, factor: Factor, trusts_text: bool) -> list[Any]:
         """Return the levels of those rows, and raise if one only looks like a known level."""
-        column, name = self.labels(factor)[0], factor.expression.text
+        column = self.labels(factor)[0]
+        name = factor.expression.text
         return factor.labels.unseen(column, self.is_unseen(factor), name, trusts_text)
 
     def check_gaps(self, name: str, handle_unknown: str) -> None:
