@@ -10,11 +10,15 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_info
 
+from .absorbed import absorbed
 from .in_memory import default_solver, diagnostics, fits, growth, tasks
 from .latent import latent
 from .on_dask import dask
 
-SECTIONS = {f.__name__: f for f in (fits, latent, default_solver, growth, tasks, diagnostics, dask)}
+SECTIONS = {
+    f.__name__: f
+    for f in (fits, latent, absorbed, default_solver, growth, tasks, diagnostics, dask)
+}
 PACKAGES = "numpy scipy pandas scikit-learn statsmodels glum rustystats gpboost glmm dask"
 
 

@@ -98,7 +98,7 @@ class Screen:
         for k in [*range(len(cells))] * 3:
             totals = np.maximum(expected.sum(k, keepdims=True), TINY)
             sums -= expected * sums.sum(k, keepdims=True) / totals
-        statistic = max((sums[counted] ** 2 / variances).sum(), TINY)
+        statistic = max((sums[counted] ** 2 / variances).sum(), df)
         gain = (sums[counted] ** 2 / expected[counted]).sum() * (1 - df / statistic)
         return Evidence(float(gain), float(stats.chi2.sf(statistic, df)), cells)
 
