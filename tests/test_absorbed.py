@@ -1,5 +1,6 @@
 """Absorbed effects, against the same model with a dummy for each level."""
 
+import json
 import pickle
 
 import numpy as np
@@ -19,6 +20,8 @@ from sklearn_overdisp import (
     analyze,
     lr_test,
 )
+
+from .support import ROOT
 
 
 def panel(n_units=30, n_times=6, seed=0, rate=1.5):
@@ -58,6 +61,16 @@ def test_equals_dummies(kind, cov_type, weight_kind):
     assert_allclose(pickle.loads(pickle.dumps(absorbed)).predict(d), dummies.predict(d), 1e-6)
     for name in ("dispersion_", "deviance_", "null_deviance_", "loglike_"):
         assert_allclose(getattr(absorbed, name), getattr(dummies, name), 1e-6)
+
+
+def test_a_gravity_model_equals_fepois():
+    r = json.loads((ROOT / "tests" / "r" / "absorbed.json").read_text())
+    formula = "y ~ x + z + absorb(origin:year) + absorb(to:year) + absorb(pair)"
+    model = PoissonCountRegressor(formula=formula, cov_type="CR1", cluster="pair")
+    model.fit(pd.DataFrame(r["data"]))
+    assert_allclose(
+        [*model.coef_, *model.bse_, model.deviance_], [*r["coef"], *r["error"], r["deviance"]], 1e-6
+    )
 
 
 def test_large_crossed_factors_equal_dummies():

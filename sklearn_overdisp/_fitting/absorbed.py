@@ -6,7 +6,7 @@ the offset. An ordinary fit of those *within* rows has the same slopes, informat
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -48,8 +48,6 @@ class _Panel(NamedTuple):
     block: Block
 
     def take(self, kept: Mask) -> "_Panel":
-        if kept.all():
-            return self
         rows = np.flatnonzero(kept)
         block = self.block.take(rows)
         sizes = [span.stop - span.start for span in self.dummies.spans]
@@ -68,7 +66,8 @@ class _Within:
         self.panel = panel
         self.information = AbsorbedInformation(panel.dummies, np.ones(len(panel.X)), _TOLERANCE)
         self.means = self.information.regress(panel.X)
-        left = panel.X - panel.dummies.matrix @ self.means
+        left = panel.dummies.matrix @ -self.means
+        left += panel.X
         gram = left.T @ left
         lengths = np.einsum("ij,ij->j", panel.X, panel.X)
         floor = np.maximum(_LEFT_WITHIN * gram.diagonal(), _LEFT_IN_ALL * lengths)
@@ -98,24 +97,31 @@ class _Within:
         return vector - self.vector(coef, self.information.regress(values[:, None])[:, 0])
 
 
-def _panel(rows: MemoryRows, slots: Indices, sizes: tuple[int, ...]) -> tuple[_Panel, Array]:
-    """Gather the rows, and return the means that were taken off the columns too."""
+def _by_level(rows: MemoryRows, sizes: tuple[int, ...], values: Array) -> list[Array]:
+    """Sum some values within each level of each factor."""
+    return [np.bincount(rows.groups(k).codes, values, size) for k, size in enumerate(sizes)]
 
-    def columns(block: Block) -> Array:
-        own = block.design.load().columns(slots)
-        return np.asarray(own.toarray() if sparse.issparse(own) else own)
 
-    def without_columns(block: Block) -> tuple[Block, slice]:
-        n_rows = block.design.n_rows
-        design = Design(Layout(0), n_rows, np.empty((n_rows, 0)), groups=block.design.groups)
-        return replace(block, design=design), slice(None)
-
-    X = np.empty((rows.n_rows, len(slots)))
-    np.concatenate(rows.each(columns), out=X)
+def _panel(rows: MemoryRows, slots: Indices, is_empty: list[Mask]) -> tuple[_Panel, Array, Mask]:
+    """Gather the rows outside the empty levels. Return their columns' means, and a mask of them."""
+    picks, masks = [], []
+    for block in rows.blocks:
+        groups = block.design.groups
+        masks.append(~np.any([e.take(g.codes) for e, g in zip(is_empty, groups, strict=True)], 0))
+        no_columns = np.empty((block.design.n_rows, 0))
+        groups = tuple(each._replace(covariates=no_columns) for each in groups)
+        design = Design(Layout(0), len(no_columns), no_columns, groups=groups)
+        picks.append((replace(block, design=design), np.flatnonzero(masks[-1])))
+    joined = gather(picks)
+    X, start = np.empty((joined.design.n_rows, len(slots))), 0
+    for block, (_, at) in zip(rows.blocks, picks, strict=True):
+        own = block.design.load().columns(slots)[at]
+        X[start : start + len(at)] = own.toarray() if sparse.issparse(own) else own
+        start += len(at)
     centres = np.ones(len(X)) @ X / len(X)
     X -= centres
-    block = gather(list(map(without_columns, rows.blocks)))
-    return _Panel(X, Dummies([each.codes for each in block.design.groups], sizes), block), centres
+    dummies = Dummies([each.codes for each in joined.design.groups], list(map(len, is_empty)))
+    return _Panel(X, dummies, joined), centres, np.concatenate(masks)
 
 
 def _climb(
@@ -137,7 +143,8 @@ def _within_rows(
 ) -> MemoryRows:
     """Return the rows whose columns are orthogonal to the effects under the final weights."""
     means = AbsorbedInformation(climb.dummies, weight, _TOLERANCE).regress(climb.X)
-    columns = climb.X - climb.dummies.matrix @ means
+    columns = climb.dummies.matrix @ -means
+    columns += climb.X
     offset = climb.eta - columns @ climb.coef
     layout = Layout(n_slots - 1)
     if slots.tolist() != list(range(1, n_slots)):  # The slots keep their numbers.
@@ -160,11 +167,29 @@ def _to_their_limits(whole: _Panel, vector: Array, falls: list[tuple[Mask, Array
     return vector
 
 
-def _sink_empty_levels(whole: _Panel, vector: Array, is_empty: Mask) -> None:
+def _sink_empty_levels(
+    rows: MemoryRows, coef: Array, effects: list[Array], is_empty: list[Mask]
+) -> None:
     """Lower the effects of the levels with no events until their means are 1e-12 at most."""
-    if is_empty.any():
-        highest = (whole.times(vector) + np.maximum(whole.block.offset, 0.0)).max()
-        vector[whole.X.shape[1] :][is_empty] -= FAR + max(highest, 0.0)
+
+    def heights(block: Block) -> Span:
+        design = block.design.load()
+        added = sum(own.take(each.codes) for own, each in zip(effects, design.groups, strict=True))
+        return Span.of(design.dot(coef) + added + np.maximum(block.offset, 0.0))
+
+    depth = FAR + max(rows.sum(heights).high, 0.0)
+    for own, empty in zip(effects, is_empty, strict=True):
+        own[empty] -= depth
+
+
+def _probe(within: _Within) -> Array:
+    """Return a random direction that no row moves with. New rows are determined if they do not."""
+    panel = within.panel
+    lengths = np.sqrt(np.einsum("ij,ij->j", panel.X, panel.X) / len(panel.X))
+    scales = np.append(
+        1 / np.where(lengths > 1e-12, lengths, 1.0), np.ones(panel.dummies.n_effects)
+    )
+    return within.null_part(scales * np.random.default_rng(0).uniform(1, 2, len(scales)))
 
 
 def _by_slot(values: Array, slots: Indices, n_slots: int) -> Array:
@@ -178,11 +203,14 @@ def fit_absorbed(specification: Specification, rows: Rows, control: Control) -> 
     assert isinstance(rows, MemoryRows)
     slots = specification.terms[0]
     n_slots = rows.layout.n_slots
-    whole, centres = _panel(rows, slots, specification.latent.n_levels)
-    D = whole.dummies.matrix
-    is_empty = whole.block.counts.y @ D == 0
-    kept = D @ is_empty == 0
-    first = within = _Within(whole.take(kept))
+    sizes = specification.latent.n_levels
+    is_empty = [
+        own == 0
+        for own in _by_level(rows, sizes, np.concatenate([b.counts.y for b in rows.blocks]))
+    ]
+    whole, centres, is_kept = _panel(rows, slots, is_empty)
+    kept = np.ones(len(whole.X), bool)
+    first = within = _Within(whole)
     falls: list[tuple[Mask, Array]] = []
     while True:
         rank = within.panel.dummies.rank()
@@ -197,25 +225,37 @@ def fit_absorbed(specification: Specification, rows: Rows, control: Control) -> 
         within = _Within(whole.take(kept))
     falls = [(own, within.null_part(direction)) for own, direction in falls]
     vector = _to_their_limits(whole, within.vector(climb.coef, climb.effects), falls)
-    _sink_empty_levels(whole, vector, is_empty)
-    slopes, effects = np.split(vector, [len(slots)])
+    probe = _probe(within)
+    slopes = vector[: len(slots)]
+    coef, probe_slopes = (_by_slot(each[: len(slots)], slots, n_slots) for each in (vector, probe))
+    for each in (coef, probe_slopes):
+        each[0] = -centres @ each[slots]
+    effects, probe_effects = (
+        [each[len(slots) :][span] for span in whole.dummies.spans] for each in (vector, probe)
+    )
+    _sink_empty_levels(rows, coef, effects, is_empty)
+    largest = rows.totals.offsets.high
+    exposure = np.concatenate([b.counts.weigh(np.exp(b.offset - largest)) for b in rows.blocks])
+    found, level = FixedEffects.of(
+        probe_slopes, effects, is_empty, probe_effects, _by_level(rows, sizes, exposure)
+    )
+    coef[0] += level
+    is_kept[is_kept] = kept
 
     theta = specification.theta or math.exp(climb.log_theta)
     basis = Basis.plain(slots[within.free], n_slots)
     model = Model.holding(specification.family, (basis,), theta)
-    mean = np.exp(climb.eta)
     block = within.panel.block
-    weight = block.counts.weigh(mean / (1 + mean / theta))
+    weight = block.counts.weigh(1 / (np.exp(-climb.eta) + 1 / theta))
     objective = Objective(_within_rows(climb, block, weight, basis.slots, n_slots), model)
-    log_rates = climb.eta - block.offset
     sums = final_sums(objective, climb.coef, False)._replace(
         theta_information=climb.theta_information * math.isfinite(theta),
-        log_rates=Span.of(log_rates),
+        log_rates=Span.of(climb.eta - block.offset),
         event_moments=rows.sum(lambda b: b.design.numeric_tdot(b.counts.weighted)),
     )
     estimates = replace(
         Estimates.of(basis, climb.coef, slots, None),
-        coef=_by_slot(slopes, slots, n_slots),
+        coef=coef,
         aliased=slots[~first.free],
         alias_directions=_by_slot(first.null_slopes(), slots, n_slots),
     )
@@ -229,20 +269,8 @@ def fit_absorbed(specification: Specification, rows: Rows, control: Control) -> 
             _by_slot(limits, slots, n_slots),
             sum(int(own.sum()) for own, _ in falls),
         )
-    # A new row is determined if it is orthogonal to a random direction that no kept row moves with.
-    scales = np.append(1 / np.maximum(np.abs(whole.X).max(axis=0), 1e-100), np.ones(len(effects)))
-    probe = within.null_part(scales * np.random.default_rng(0).uniform(1, 2, len(vector)))
-    probe_slopes = _by_slot(probe[: len(slots)], slots, n_slots)
-    probe_slopes[0] = -centres @ probe[: len(slots)]
-    exposure = whole.block.counts.weigh(np.exp(whole.block.offset - whole.block.offset.max())) @ D
-    by_factor: Any = (
-        [each[span] for span in whole.dummies.spans]
-        for each in (effects, is_empty, probe[len(slots) :], exposure)
-    )
-    found, level = FixedEffects.of(probe_slopes, *by_factor)
-    estimates.coef[0] = level - centres @ slopes
     information = AbsorbedInformation(climb.dummies, weight, _TOLERANCE)
-    absorbed = Absorbed(found, rank, kept, information)
+    absorbed = Absorbed(found, rank, is_kept, information)
     return Fit(
         specification,
         (estimates,),

@@ -37,7 +37,7 @@ class Dummies:
             slice(starts[order.index(k)], starts[order.index(k) + 1]) for k in range(len(sizes))
         ]
         """Where each factor's effects are, in the order in which the factors were given."""
-        self.codes = [codes[k].astype(np.intp) for k in order]
+        self.codes = [codes[k] for k in order]
         self.sizes = [sizes[k] for k in order]
         self.n_rows = len(codes[0])
         self.n_effects = starts[-1]
@@ -95,7 +95,7 @@ class AbsorbedInformation:
         rows = dummies.codes[0]
         others = dummies.columns[:, 1:] - dummies.n_largest
         if shape[0] * shape[1] <= 4 * dummies.n_rows:
-            cells = (rows * shape[1] + own for own in others.T)
+            cells = (rows * np.intp(shape[1]) + own for own in others.T)
             sums = sum(np.bincount(own, self.weight, shape[0] * shape[1]) for own in cells)
             return np.reshape(sums, shape)
         ends = np.repeat(rows.astype(np.int32), others.shape[1]), others.ravel()
