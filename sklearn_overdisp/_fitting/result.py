@@ -154,8 +154,7 @@ def describe(specification: Specification, rows: Rows, support: Support, solutio
         model = objective.model
     sums, information = _last_pass(objective, params, apart)
     step: Array = np.zeros(len(params))
-    on_old_matrix = solution.predicted_convergence and solution.point.information is None
-    if on_old_matrix and objective.penalty.l1_weights is None:
+    if solution.predicted_convergence and objective.penalty.l1_weights is None:
         step = information.solve(sums.gradient)  # A climb on an old matrix ends with an exact step.
     params = params + step
 

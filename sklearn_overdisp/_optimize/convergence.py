@@ -15,9 +15,6 @@ from .objective import Objective
 # With a reused matrix, a prediction is trusted within these multiples of tol and of `close_enough`.
 _NEAR_TOL = 100.0
 _NEAR_ENOUGH = 1e3
-# With exact steps, it is trusted within the first multiple of tol, if it predicts the second.
-_QUADRATIC_FROM = 1e4
-_NOTHING = 1e-5
 # A climb is far from its maximum while this share of the objective is left to gain, for each pass
 # that new information costs.
 _FAR = 0.05
@@ -82,11 +79,6 @@ def next_is_negligible(
     enough = close_enough(objective, control)
     is_near = decrement <= max(_NEAR_TOL * tolerance(objective, control), _NEAR_ENOUGH * enough)
     return is_near and decrement * rate <= enough
-
-
-def squares_to_nothing(decrement: float, rate: float, tol: float) -> bool:
-    """Predict whether an exact step leaves nothing to gain, as each such step squares the rate."""
-    return decrement <= _QUADRATIC_FROM * tol and 0 < decrement * rate**2 <= _NOTHING * tol
 
 
 def prediction_held(objective: Objective, control: Control, decrement: float) -> bool:

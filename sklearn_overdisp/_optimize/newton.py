@@ -11,7 +11,6 @@ from .convergence import (
     Control,
     Status,
     next_is_negligible,
-    squares_to_nothing,
     tolerance,
     worth_forming,
 )
@@ -186,10 +185,7 @@ class _Newton:
             return self.decrement <= _UNSETTLED_SHARE * min(tol, self.noise)
         # The error after a Newton step is about the decrement before it, in standard errors.
         only_rounding_is_left = self.decrement <= self.noise and self.rate > 0.5
-        if self.decrement <= tol or only_rounding_is_left:
-            return True
-        is_smooth = self.objective.model.is_glm and self.objective.penalty.l1_weights is None
-        return is_smooth and squares_to_nothing(self.decrement, self.rate, tol)
+        return self.decrement <= tol or only_rounding_is_left
 
     def take_step(self) -> bool:
         """Move along the step as far as it gains. Return False if even an exact step does not."""
@@ -238,10 +234,7 @@ class _Newton:
         has_failed = status in (Status.STALLED, Status.OUT_OF_STEPS)
         if has_failed and not self.point.ranges[0].high < _OVERFLOW:
             status = Status.OVERFLOWED
-        is_short = not self.is_exact or self.step.decrement > max(
-            tolerance(self.objective, self.control), self.noise
-        )
-        predicted = status is Status.CONVERGED and is_short
+        predicted = status is Status.CONVERGED and not self.is_exact
         information = self.curvature.information
         return Solution(
             self.objective, self.point, self.step, information, n_iter, status, predicted
