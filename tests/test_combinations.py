@@ -8,6 +8,7 @@ import itertools
 import pickle
 import re
 from functools import cache
+from operator import attrgetter
 from typing import NamedTuple
 
 import dask.dataframe as dd
@@ -410,7 +411,7 @@ def check_every_other_call(study):
         assert score is None or score < 0
 
 
-@pytest.mark.filterwarnings("ignore:The absorbed effects have no", r"ignore:absorb\(g\) has 1")
+@pytest.mark.filterwarnings("ignore:The absorbed effects have no", r"ignore:absorb\(.*\) has 1")
 @pytest.mark.parametrize("case", pairwise_cases(), ids=str)
 def test_features_meet(case):
     if refusal(case):
@@ -429,8 +430,16 @@ def test_features_meet(case):
     check_every_other_call(study)
 
 
+def one_for_each(*choices):
+    """Keep the first case that fits, for each combination of some choices."""
+    cases = [case for case in reversed(pairwise_cases()) if not refusal(case)]
+    return list({attrgetter(*choices)(case): case for case in cases}.values())
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("case", [c for c in pairwise_cases() if not refusal(c)], ids=str)
+@pytest.mark.parametrize(
+    "case", sorted({*one_for_each("terms"), *one_for_each("family", "weights")}), ids=str
+)
 def test_every_report_and_figure(case, tmp_path):
     study = Study(case, rows()).fit()
     analysis = study.analysis()

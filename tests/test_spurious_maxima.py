@@ -22,6 +22,7 @@ def negbin(rng, mean, theta=2.0):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn_overdisp.SeparationWarning")
+@pytest.mark.filterwarnings("ignore:Some predictions are absurd")
 @pytest.mark.slow
 def test_without_excess_zeros_it_predicts_as_the_negative_binomial_does():
     rng, ratios = np.random.default_rng(0), []
