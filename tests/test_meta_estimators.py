@@ -184,6 +184,9 @@ def test_a_plain_callable_beside_weights_and_a_keyword_exposure(data):
     )
 
 
+@pytest.mark.skipif(
+    sklearn.__version__.startswith("1.6."), reason="Its default scorer ignores routers."
+)
 @pytest.mark.parametrize(("to_fit", "to_score"), [(True, True), ("a", "b"), (True, False)])
 def test_the_search_routes_metadata_as_a_grid_search_does(data, to_fit, to_score):
     (X, y), rng = data, np.random.default_rng(0)

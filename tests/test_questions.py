@@ -53,7 +53,7 @@ def test_balanced_averages_are_emmeans():
 def test_ratios_between_values_of_a_curve(average):
     analysis = fitted()[1]
     table = analysis.marginal_effects("age", [30, 75, 50], versus=50, ratio=True, average=average)
-    assert_as_in_r(table[:2], R["ages"])
+    assert_as_in_r(table.iloc[:2], R["ages"])
     assert list(table.loc[50, ["effect", "ci_lower", "ci_upper"]]) == [1, 1, 1]
     assert analysis.marginal_effects("age", versus=50).index[[0, -1]].tolist() == [20, 80]
     with pytest.raises(ValueError, match="versus="):
