@@ -12,7 +12,7 @@ from .._fitting.result import count_estimable
 from .._fitting.specification import Specification
 from .._inference.fitted import Fitted
 from .._inference.likelihood_ratio import likelihood_ratio_test
-from .._inference.results import critical_value, noted
+from .._inference.results import SELECTED, critical_value, noted
 from .._optimize.convergence import Status
 from .._optimize.directions import Step
 from .._optimize.information import Constrained, DenseInformation
@@ -229,6 +229,7 @@ def _wald_tests(fitted: Fitted, groups: dict[str, list[list[int]]]) -> pd.DataFr
     return noted(
         table,
         f"Wald tests{f' of the {part}' * bool(part)}, since REML's likelihoods do not compare.",
+        SELECTED * bool(fitted.selected),
     )
 
 
@@ -277,4 +278,10 @@ def drop1(study: Study, groups: dict[str, list[list[int]]]) -> pd.DataFrame:
     elif _holds_theta(fitted) and np.isfinite(fitted.theta):
         where = " in the deviance and the AIC" if fitted.small_sample else ""
         note += f" Theta is held at the full model's value{where}."
-    return noted(table, note.strip(), *reasons, SMALL_SAMPLE if fitted.small_sample else "")
+    return noted(
+        table,
+        note.strip(),
+        *reasons,
+        SELECTED * bool(fitted.selected),
+        SMALL_SAMPLE if fitted.small_sample else "",
+    )

@@ -10,6 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+SELECTED = (
+    "auto() chose its terms on these same rows, so they have no p-values, and their intervals take "
+    "no account of the choice. The p-values from fitting formula_ again would not be valid either."
+)
 # These classes stop a notebook from reading "$50,001 to $60,000" as mathematics.
 AS_TYPED = '<div class="tex2jax_ignore mathjax_ignore">{}</div>'
 

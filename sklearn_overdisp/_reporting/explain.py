@@ -5,6 +5,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .._inference.covariance import CLUSTERED
 from .._inference.fitted import Fitted
+from .._inference.results import SELECTED
 from .._optimize.convergence import Status
 from .._terms.term import INTERCEPT
 from .._warnings import DataWarning, RankWarning, SeparationWarning, counted, listing, rounded
@@ -35,10 +36,6 @@ _MANY_LEVELS = 10
 SMALL_SAMPLE = (
     "The sample is small for this model, so intervals and p-values allow for that, and are wider "
     "than the standard errors suggest. cov_type='asymptotic' gives the textbook's."
-)
-SELECTED = (
-    "auto() chose its terms on these same rows, so they have no p-values, and their intervals take "
-    "no account of the choice. The p-values from fitting formula_ again would not be valid either."
 )
 # What the names of the boundaries that need no warning contain, for each part.
 _QUIET = {"zero": " zeros", "theta": "overdispersion"}

@@ -8,7 +8,7 @@ from scipy import stats
 
 from .._inference.fitted import Fitted
 from .._inference.groups import GroupEffects
-from .._inference.results import chi2_or_f, critical_value, noted
+from .._inference.results import SELECTED, chi2_or_f, critical_value, noted
 from .._terms.random import Grouping
 from .._typing import Array, Mask
 from .._warnings import listing
@@ -190,6 +190,7 @@ def smooth_table(fitted: Fitted) -> pd.DataFrame:
         table[["edf", "max_edf", "df", "statistic", "p_value", "k_too_small"]],
         f"k looks too small for {listing(small)}: the residuals still have a pattern there. Try "
         "twice the k." * bool(small),
+        SELECTED * bool(fitted.selected),
     )
 
 

@@ -13,13 +13,13 @@ from scipy import stats
 from .._data.labels import nearest_level
 from .._inference.covariance import CLUSTERED, combine, term_covariance
 from .._inference.fitted import Fitted
-from .._inference.results import HypothesisTest, chi2_or_f, critical_value, noted
+from .._inference.results import SELECTED, HypothesisTest, chi2_or_f, critical_value, noted
 from .._terms.factor import FactorTerm
 from .._terms.term import Term
 from .._terms.variables import Factor, Variable
 from .._typing import Array
 from .._warnings import counted, listing
-from .explain import SELECTED, aliasing, cautions
+from .explain import aliasing, cautions
 
 _MOST_NOTES = 8
 NO_TEST = HypothesisTest(statistic=np.nan, p_value=np.nan, method="Wald test", note=SELECTED)
