@@ -103,6 +103,9 @@ def test_many_columns_are_screened():
     )
     assert all(each in model.formula_ for each in ("(x7)", "(x150)"))
     assert model.formula_.count("s(") < 10
+    table = model.set_params(formula="x7 + auto(.)").fit(X, model.predict(X).round()).irr_table()
+    assert table.loc["x7", ["ci_lower", "p_value"]].isna().all()
+    assert "may confound" in " ".join(model.summary().split())
 
 
 def test_frequency_weights_choose_as_repeated_rows_do_and_gaps_follow_handle_missing():

@@ -43,6 +43,7 @@ class Selection:
         self._control = control
         self.left_out: dict[str, str] = {}
         """The reason, for each column that gets no term."""
+        self._is_screened = False
         self._read(own)
 
     def _read(self, own: Training) -> None:
@@ -111,6 +112,7 @@ class Selection:
             clear |= screen.choose(
                 {c: cuts[c] for c in rest}, _COLUMN_LEVEL, _MOST_COLUMNS - len(clear)
             )
+            self._is_screened = True
             reason = f"not among the {len(clear)} clearest"
             self.left_out |= {column.name: reason for column in rest if column not in clear}
         return {column: column in clear for column in columns if column.name not in self.left_out}
@@ -151,8 +153,9 @@ class Selection:
     def choose(self) -> Training:
         """Return the data under the formula that has the chosen terms."""
         say = self._control.say
+        adjusts = bool(self._own.schema.terms())
         columns = self._main_effects() if self._own.has_events else {}
-        terms = [column.term(is_clear) for column, is_clear in columns.items()]
+        terms = [column.term(is_clear, adjusts) for column, is_clear in columns.items()]
         say(f"auto: fitting {len(terms)} main effects")
         training = self._prepare(self._formula(terms))
         if not terms:
@@ -166,7 +169,7 @@ class Selection:
         self._add_knots(list(columns), screen)
         pairs = self._pairs(list(columns), screen)
         formula = self._formula(
-            [column.term(is_clear) for column, is_clear in columns.items()] + pairs
+            [column.term(is_clear, adjusts) for column, is_clear in columns.items()] + pairs
         )
         say(f"auto: adding {len(pairs)} interactions, and fitting {formula}")
         return training if formula == training.formula.text else self._prepare(formula)
@@ -174,4 +177,16 @@ class Selection:
     def marked(self, fitted: Fitted) -> Fitted:
         """Record in the final fit what was chosen."""
         slots = [slot for term in self._chosen(fitted) for slot in term.slots]
-        return replace(fitted, selected={"slots": slots, "left_out": self.left_out})
+        own = np.setdiff1d(fitted.parts[0].terms, [0, *slots])
+        withheld = self._is_screened and bool(len(own))
+        if withheld:  # A confounder may be among the columns that were screened out.
+            slot_df = (
+                np.full(fitted.schema.layout.n_slots, np.inf)
+                if fitted.slot_df is None
+                else fitted.slot_df.copy()
+            )
+            slot_df[own] = np.nan
+            fitted, slots = replace(fitted, slot_df=slot_df), slots + own.tolist()
+        return replace(
+            fitted, selected={"slots": slots, "left_out": self.left_out, "withheld": withheld}
+        )

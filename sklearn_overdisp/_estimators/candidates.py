@@ -89,13 +89,17 @@ class Candidate:
         """A number as curves see it, which never leaves its training range."""
         return f"{'rank' if self.is_skewed else 'clip'}({self.text})"
 
-    def term(self, is_clear: bool) -> str:
-        """Return its own term. A factor is left unshrunk only where that is safe."""
+    def term(self, is_clear: bool, adjusts: bool = False) -> str:
+        """Return its own term. A factor is left unshrunk only where that is safe.
+
+        If it ``adjusts`` another term's effect, its line or its few levels are not shrunk, since
+        what is taken from a confounder goes to that effect.
+        """
         if self.is_number:
-            return f"s({self.held}, k={self.n_knots}, select=TRUE)"
+            return f"s({self.held}, k={self.n_knots}{'' if adjusts else ', select=TRUE'})"
         if self.is_only_gaps:
             return f"is.na({self.text})"
-        is_small = self.n_values == 2 or (is_clear and self.n_values <= _FEW_LEVELS)
+        is_small = self.n_values == 2 or ((is_clear or adjusts) and self.n_values <= _FEW_LEVELS)
         if not (is_small and self.has_events):
             return f"(1 | {self.text})"
         return self.text if self.is_text or self.is_indicator else f"clip({self.text})"

@@ -6,7 +6,7 @@ the offset. An ordinary fit of those *within* rows has the same slopes, informat
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -97,7 +97,7 @@ class _Within:
         return vector - self.vector(coef, self.information.regress(values[:, None])[:, 0])
 
 
-def _by_level(rows: MemoryRows, sizes: tuple[int, ...], values: Array) -> list[Array]:
+def _by_level(rows: MemoryRows, sizes: tuple[int, ...], values: Array) -> list[Any]:
     """Sum some values within each level of each factor."""
     return [np.bincount(rows.groups(k).codes, values, size) for k, size in enumerate(sizes)]
 

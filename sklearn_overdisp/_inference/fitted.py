@@ -94,7 +94,8 @@ class Fitted:
     formula: str | None = None
     """As it was fitted, with any dot and ``auto()`` written out."""
     selected: dict[str, Any] | None = None
-    """The ``slots`` that ``auto()`` chose, and its reason for each column that it ``left_out``."""
+    """The ``slots`` that ``auto()`` leaves untested, its reason for each column that it
+    ``left_out``, and whether the intervals of the user's own terms are ``withheld``."""
     slot_df: Array | None = None
     """The degrees of freedom of each slot's test, where they differ: with groups, or under HAC."""
     is_asymptotic: bool = False

@@ -200,6 +200,11 @@ def cautions(fitted: Fitted) -> list[str]:
         found.append(_wrong_variance(fitted))
     if fitted.selected is not None:
         found.append(SELECTED)
+    if fitted.selected and fitted.selected["withheld"]:
+        found.append(
+            "Your own terms have no intervals either: auto() left out columns of weak effect, "
+            "which may confound them. Give it at most 20 columns."
+        )
     if fitted.small_sample:
         found.append(SMALL_SAMPLE)
     if covariance.unknown.shape[1] > bool(fitted.absorbed) and covariance.unknown.size:
