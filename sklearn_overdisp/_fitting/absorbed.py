@@ -65,9 +65,7 @@ class _Within:
     def __init__(self, panel: _Panel) -> None:
         self.panel = panel
         self.information = AbsorbedInformation(panel.dummies, np.ones(len(panel.X)), _TOLERANCE)
-        self.means = self.information.regress(panel.X)
-        left = panel.dummies.matrix @ -self.means
-        left += panel.X
+        self.means, left = self.information.take_out(panel.X)
         gram = left.T @ left
         lengths = np.einsum("ij,ij->j", panel.X, panel.X)
         floor = np.maximum(_LEFT_WITHIN * gram.diagonal(), _LEFT_IN_ALL * lengths)
@@ -139,12 +137,10 @@ def _climb(
 
 
 def _within_rows(
-    climb: Climb, block: Block, weight: Array, slots: Indices, n_slots: int
+    climb: Climb, block: Block, information: AbsorbedInformation, slots: Indices, n_slots: int
 ) -> MemoryRows:
     """Return the rows whose columns are orthogonal to the effects under the final weights."""
-    means = AbsorbedInformation(climb.dummies, weight, _TOLERANCE).regress(climb.X)
-    columns = climb.dummies.matrix @ -means
-    columns += climb.X
+    columns = information.take_out(climb.X)[1]
     offset = climb.eta - columns @ climb.coef
     layout = Layout(n_slots - 1)
     if slots.tolist() != list(range(1, n_slots)):  # The slots keep their numbers.
@@ -247,7 +243,8 @@ def fit_absorbed(specification: Specification, rows: Rows, control: Control) -> 
     model = Model.holding(specification.family, (basis,), theta)
     block = within.panel.block
     weight = block.counts.weigh(1 / (np.exp(-climb.eta) + 1 / theta))
-    objective = Objective(_within_rows(climb, block, weight, basis.slots, n_slots), model)
+    information = AbsorbedInformation(climb.dummies, weight, _TOLERANCE)
+    objective = Objective(_within_rows(climb, block, information, basis.slots, n_slots), model)
     sums = final_sums(objective, climb.coef, False)._replace(
         theta_information=climb.theta_information * math.isfinite(theta),
         log_rates=Span.of(climb.eta - block.offset),
@@ -269,7 +266,6 @@ def fit_absorbed(specification: Specification, rows: Rows, control: Control) -> 
             _by_slot(limits, slots, n_slots),
             sum(int(own.sum()) for own, _ in falls),
         )
-    information = AbsorbedInformation(climb.dummies, weight, _TOLERANCE)
     absorbed = Absorbed(found, rank, is_kept, information)
     return Fit(
         specification,

@@ -162,6 +162,13 @@ class AbsorbedInformation:
         """Regress some columns on D, by weighted least squares."""
         return self.solve(self.dummies.matrix.T @ (columns * self.weight[:, None]))
 
+    def take_out(self, columns: Array) -> tuple[Array, Array]:
+        """Return the result of `regress`, and what those effects leave of the columns."""
+        means = self.regress(columns)
+        left = self.dummies.matrix @ -means
+        left += columns
+        return means, left
+
     def variances(self) -> Array | None:
         """Return ``dᵀ(DᵀWD)⁻¹d`` for each row d of D, or None if that takes too much memory."""
         dummies = self.dummies
