@@ -1,19 +1,14 @@
 """Fits with absorbed effects, against fixest."""
 
 import re
-import shutil
-import subprocess
-import tempfile
 from functools import partial
-from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from sklearn_overdisp import NegBinRegressor, QuasiPoissonRegressor
 
 from . import workloads
-from .measure import allocated, alternate
+from .measure import allocated, alternate, in_r
 
 FIXEST = """
 if (!requireNamespace("fixest", quietly = TRUE)) quit()
@@ -34,16 +29,8 @@ cat(min(times), coef(fit)[["x0"]])
 
 def fixest(model, data):
     """Return fixest's seconds and first slope, if it is installed. It is warmed up."""
-    if not shutil.which("Rscript"):
-        return np.nan, np.nan
     formula = re.sub(r"absorb\((\w+)\)", r"\1", model.formula.replace("+ absorb", "| absorb", 1))
-    with tempfile.TemporaryDirectory() as folder:
-        script, file = Path(folder, "fixest.R"), Path(folder, "data.csv")
-        script.write_text(FIXEST)
-        data.to_csv(file, index=False, float_format="%.8g")
-        command = ["Rscript", script, formula, file, model.cluster or ""]
-        printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    return tuple(map(float, printed.split())) or (np.nan, np.nan)
+    return in_r(FIXEST, formula, data, model.cluster or "")
 
 
 def absorbed(rounds):

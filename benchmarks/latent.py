@@ -4,11 +4,7 @@ A peer takes a formula and the data, and returns its seconds and its theta.
 """
 
 import re
-import shutil
-import subprocess
-import tempfile
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,7 +12,7 @@ import pandas as pd
 from sklearn_overdisp import NegBinRegressor
 
 from . import workloads
-from .measure import allocated, alternate
+from .measure import allocated, alternate, in_r
 
 BAM = """
 if (!requireNamespace("mgcv", quietly = TRUE)) quit()
@@ -60,18 +56,8 @@ def glmm(formula, X, y, exposure):
 
 def bam(formula, X, y, exposure):
     """Fit smooths in R, if that and mgcv are installed. It is warmed up, on its best threads."""
-    if not shutil.which("Rscript"):
-        return np.nan, np.nan
-    with tempfile.TemporaryDirectory() as folder:
-        script, data = Path(folder, "bam.R"), Path(folder, "data.csv")
-        script.write_text(BAM)
-        formula = re.sub(r"s\((\w+)\)", r's(\1, bs="cr")', formula).replace(
-            "(1 | g)", 's(g, bs="re")'
-        )
-        X.assign(y=y, exposure=exposure).to_csv(data, index=False)
-        command = ["Rscript", script, f"{formula} + offset(log(exposure))", data]
-        printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    return tuple(map(float, printed.split())) or (np.nan, np.nan)
+    formula = re.sub(r"s\((\w+)\)", r's(\1, bs="cr")', formula).replace("(1 | g)", 's(g, bs="re")')
+    return in_r(BAM, f"{formula} + offset(log(exposure))", X.assign(y=y, exposure=exposure))
 
 
 def latent(rounds):

@@ -2,10 +2,13 @@
 
 import multiprocessing
 import pickle
+import shutil
+import subprocess
 import tempfile
 import time
 import tracemalloc
 import warnings
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -76,3 +79,16 @@ def peak_memory(contender, arguments):
         ours.send("stop")
         child.join()
     return (peak - before) / 1e6
+
+
+def in_r(script, formula, data, *more):
+    """Run a script on a formula and a frame. Return the two numbers that it prints, or else NaN."""
+    if not shutil.which("Rscript"):
+        return np.nan, np.nan
+    with tempfile.TemporaryDirectory() as folder:
+        program, file = Path(folder, "peer.R"), Path(folder, "data.csv")
+        program.write_text(script)
+        data.to_csv(file, index=False)
+        command = ["Rscript", program, formula, file, *more]
+        printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return tuple(map(float, printed.split())) or (np.nan, np.nan)
