@@ -1,6 +1,7 @@
 """Surfaces, varying coefficients and quasi-Poisson's random effects, against mgcv."""
 
 import json
+import tracemalloc
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -54,6 +55,33 @@ def test_few_distinct_values_give_the_fit_of_their_table():
     )
     want = model.fit(cells, sample_weight="count").predict_interval(data[:50])
     assert_allclose(model.fit(data).predict_interval(data[:50]), want, 1e-3)
+
+
+@pytest.mark.parametrize("n_values", [9, 1_500])
+@pytest.mark.parametrize("family", ["quasi_poisson", "negbin"])
+def test_repeating_rows_is_weighting_them(family, n_values):
+    """The few rows have their bases written out, and the many have them factored."""
+    rng = np.random.default_rng(0)
+    few = pd.DataFrame(rng.integers(n_values, size=(1_500, 4)) / n_values, columns=list("abcz"))
+    few = few.assign(g=np.arange(1_500) % 30, year=2_000 + rng.random(1_500) / 100)
+    eta = np.sin(4 * few["a"] * few["b"]) + few["z"] * few["c"] ** 2 + np.sin(few["g"]) / 3
+    few["y"] = rng.negative_binomial(3, 3 / (3 + np.exp(eta)))
+    terms = "y ~ year + te(a, b, k=4) + s(c, by=z, k=6) + s(c, period=1, k=7) + (1 | g)"
+    model = KINDS[family](formula=terms, weight_kind="frequency", cov_type="asymptotic")
+    many = few.loc[few.index.repeat(24)]
+    want = model.fit(few, sample_weight=np.full(1_500, 24)).predict_interval(few)
+    assert_allclose(model.fit(many).predict_interval(many)[::24], want, 2e-3)
+
+
+def test_no_basis_is_held_for_all_the_rows():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.random((150_000, 2)), columns=["a", "b"])
+    y = rng.poisson(np.exp(np.sin(5 * X["a"] * X["b"])))
+    tracemalloc.start()
+    PoissonCountRegressor(formula="te(a, b, k=12)").fit(X, y).predict(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < len(X) * 143 * 8 / 2
 
 
 def test_a_surface_is_reported_and_drawn_near_its_data(tmp_path):

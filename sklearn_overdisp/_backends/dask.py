@@ -11,8 +11,8 @@ from typing import Any
 
 from .._records import record
 from .._typing import Array
-from .design import Layout
-from .rows import Block, MemoryRows, Rows, Totals, add, block_totals, gather, shuffle_by_cluster
+from .design import Layout, add
+from .rows import Block, MemoryRows, Rows, Totals, block_totals, gather, shuffle_by_cluster
 
 _FAN_IN = 16
 _SHUFFLED_ROWS = 250_000

@@ -7,7 +7,8 @@ a factor whose levels are cells, and a *scaled* factor has a number, not 1, in e
 
 from collections.abc import Iterable, Iterator
 from dataclasses import field, replace
-from itertools import accumulate, combinations, pairwise
+from functools import reduce
+from itertools import accumulate, combinations, pairwise, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +16,20 @@ from scipy import sparse
 
 from .._records import cached_property, record
 from .._typing import Array, Indices, Mask, Sparse
+from .factored import Factored
 
 _CACHE_ITEMS = 163_840
+# Factored columns are written out in stretches of about this many entries.
+_WRITTEN_ITEMS = 600_000
+
+
+def add(first: Any, second: Any) -> Any:
+    """Add two blocks' results: tuples entry by entry, and None as nothing."""
+    if first is None or second is None:
+        return second if first is None else first
+    if isinstance(first, tuple):
+        return tuple(map(add, first, second))
+    return first + second
 
 
 @record
@@ -94,8 +107,8 @@ class Design:
     """Some rows of the model matrix.
 
     ``numeric`` is a float matrix, dense or CSR, or a tuple of views of the caller's columns that
-    `load` joins, so that a large X is never copied whole. ``extra`` holds computed columns, which
-    follow the slots.
+    `load` joins, so that a large X is never copied whole. With smooths of many rows it is
+    `Factored`. ``extra`` holds computed columns, which follow the slots.
     """
 
     layout: Layout
@@ -147,7 +160,7 @@ class Design:
 
     def with_column(self, values: Array, layout: Layout) -> "Design":
         """Add a last numeric column, for which ``layout`` has a slot."""
-        design = self.load()
+        design = self.written()
         if sparse.issparse(design.numeric):
             numeric = sparse.hstack([design.numeric, sparse.csr_array(values[:, None])], "csr")
         else:
@@ -166,6 +179,21 @@ class Design:
             design = replace(design, extra=design.dot(recipes))
         return design
 
+    def written(self) -> "Design":
+        """Load the rows, with the numeric columns as one matrix."""
+        design = self.load()
+        if isinstance(design.numeric, Factored):
+            return replace(design, numeric=design.numeric.toarray())
+        return design
+
+    def _numeric_parts(self) -> Iterator[tuple[slice, Any]]:
+        """Yield the numeric columns as matrices: whole, or in stretches if they are factored."""
+        if not isinstance(self.numeric, Factored):
+            yield slice(None), self.numeric
+            return
+        for rows in _stretches(self.n_rows or 1, self.layout.n_numeric, _WRITTEN_ITEMS):
+            yield rows, self.numeric[rows].toarray()
+
     @property
     def gram_cost(self) -> float:
         """About how many passes without XᵀWX take as long as one with it, from timings."""
@@ -182,7 +210,7 @@ class Design:
         """About what share of the rows the rarest column bears on: 0 if it may be very few."""
         if self.codes or sparse.issparse(self.numeric):
             return 0.0
-        some = self.take(slice(None, None, self.n_rows // 200 + 1)).load().numeric
+        some = self.take(slice(None, None, self.n_rows // 200 + 1)).written().numeric
         return float((some != 0).mean(axis=0).min(initial=1.0))
 
     def _joined(self) -> Any:
@@ -208,9 +236,8 @@ class Design:
     def squared(self) -> "Design":
         """Return the design with every entry squared."""
         scales = {k: each**2 for k, each in self.scales.items()}
-        return Design(
-            self.layout, self.n_rows, self.numeric * self.numeric, self.codes, None, scales
-        )
+        numeric = _written(self.numeric)
+        return Design(self.layout, self.n_rows, numeric * numeric, self.codes, None, scales)
 
     def tdot(self, values: Array) -> Array:
         """Return ``Xᵀ values``."""
@@ -229,7 +256,8 @@ class Design:
 
     def sums_by(self, codes: Indices, size: int, values: Array) -> Array:
         """Return the sum of ``values`` times the rows within each code."""
-        parts = [sum_by(codes, size, values)[:, None], sum_by(codes, size, values, self.numeric)]
+        numeric = (sum_by(codes[rows], size, values[rows], X) for rows, X in self._numeric_parts())
+        parts = [sum_by(codes, size, values)[:, None], reduce(add, numeric)]
         for k, n_levels in enumerate(self.layout.sizes):
             cells = sum_by(
                 codes * n_levels + self.codes[k], size * n_levels, self._scaled(k, values)
@@ -242,7 +270,8 @@ class Design:
     def dot_by(self, codes: Indices, coefs: Array) -> Array:
         """Return each row times the row of ``coefs`` that its code picks."""
         result: Array = coefs[:, 0].take(codes)
-        result += (self.numeric * coefs[:, self.layout.numeric].take(codes, axis=0)).sum(axis=1)
+        for rows, X in self._numeric_parts():
+            result[rows] += _row_dots(X, coefs[:, self.layout.numeric].take(codes[rows], axis=0))
         starts = codes * coefs.shape[1]
         for k, slots in enumerate(self.layout.factors):
             result += self._scaled(k, coefs.take(starts + slots.start + self.codes[k]))
@@ -269,17 +298,23 @@ class Design:
         sizes = self.layout.sizes
         codes = self.codes
         factors = range(len(self.codes))
-        dense = isinstance(self.numeric, np.ndarray)
-        sums, numeric = (_dense_gram if dense else _sparse_gram)(self.numeric, weight)
-        by_row = np.ascontiguousarray(self.numeric) if factors and dense else self.numeric
         weights = [self._scaled(k, weight) for k in factors]
+
+        def of_numeric(rows: slice, X: Any) -> tuple[Any, ...]:
+            dense = isinstance(X, np.ndarray)
+            by_row = np.ascontiguousarray(X) if factors and dense else X
+            mixed = tuple(
+                sum_by(codes[k][rows], sizes[k], weights[k][rows], by_row) for k in factors
+            )
+            return *(_dense_gram if dense else _sparse_gram)(X, weight[rows]), mixed
+
+        sums, numeric, mixed = reduce(add, starmap(of_numeric, self._numeric_parts()))
         squares = tuple(
             np.bincount(codes[k], self._scaled(k, weights[k]), sizes[k])
             if k in self.scales
             else None
             for k in factors
         )
-        mixed = tuple(sum_by(codes[k], sizes[k], weights[k], by_row) for k in factors)
         tables = tuple(
             np.bincount(
                 codes[a] * sizes[b] + codes[b], self._scaled(b, weights[a]), sizes[a] * sizes[b]
@@ -306,16 +341,15 @@ class Design:
             parts = (whole[rows] for rows in _stretches(self.n_rows, len(matrix)))
             return np.concatenate([part.multiply(part @ matrix).sum(axis=1) for part in parts])
         result = 2 * self.dot(matrix[0]) - matrix[0, 0]
-        for rows in _stretches(self.n_rows, self.layout.n_numeric) if self.layout.n_numeric else ():
-            X = self.numeric[rows]
+        n_items = _WRITTEN_ITEMS if isinstance(self.numeric, Factored) else _CACHE_ITEMS
+        width = self.layout.n_numeric
+        for rows in _stretches(self.n_rows, width, n_items) if width else ():
+            X = _written(self.numeric[rows])
             product = X @ matrix[numeric, numeric]
             for k, slots in enumerate(self.layout.factors):
                 own = (2 * matrix[slots, numeric]).take(self.codes[k][rows], axis=0)
                 product += own * self.scales[k][rows, None] if k in self.scales else own
-            is_dense = isinstance(X, np.ndarray)
-            result[rows] += (
-                np.einsum("ij,ij->i", X, product) if is_dense else (X * product).sum(axis=1)
-            )
+            result[rows] += _row_dots(X, product)
         for a, first in enumerate(self.layout.factors):
             own = self._scaled(a, matrix.diagonal()[first].take(self.codes[a]))
             for b, second in enumerate(self.layout.factors[:a]):
@@ -334,13 +368,13 @@ class Design:
         if self.codes or sparse.issparse(self.numeric) or self.mixture is not None:
             return self.to_sparse()[:, index]
         extra = [] if self.extra is None else [self.extra]
-        whole = np.column_stack([np.ones(self.n_rows), self.numeric, *extra])
+        whole = np.column_stack([np.ones(self.n_rows), _written(self.numeric), *extra])
         return whole if np.array_equal(index, np.arange(whole.shape[1])) else whole[:, index]
 
     def to_sparse(self) -> Sparse:
         """Return the rows as a CSR matrix."""
         ones = np.ones(self.n_rows)
-        parts = [sparse.csr_array(ones[:, None]), sparse.csr_array(self.numeric)]
+        parts = [sparse.csr_array(ones[:, None]), sparse.csr_array(_written(self.numeric))]
         for k, size in enumerate(self.layout.sizes):
             parts.append(indicator(self.codes[k], size, self._scaled(k, ones)))
         if self.mixture is not None:
@@ -395,6 +429,8 @@ class TinyDesign(Design):
 
 def sum_by(codes: Indices, size: int, values: Array, matrix: Any = None) -> Array:
     """Sum values within each code; or the rows of a matrix, weighted by the values."""
+    if matrix is not None and matrix.shape[1:] == (0,):
+        return np.empty((size, 0))
     if matrix is None or matrix.ndim == 1:
         return np.bincount(codes, values if matrix is None else values * matrix, size).astype(
             float, copy=False
@@ -408,10 +444,18 @@ def indicator(codes: Indices, size: int, values: Array) -> Sparse:
     return sparse.csr_array((values, codes, np.arange(len(codes) + 1)), shape=(len(codes), size))
 
 
-def _stretches(n_rows: int, width: int) -> Iterator[slice]:
+def _stretches(n_rows: int, width: int, n_items: int = _CACHE_ITEMS) -> Iterator[slice]:
     """Cut rows into runs that fit the processor's cache, yet are long enough for BLAS."""
-    length = max(_CACHE_ITEMS // max(width, 1), 1024)
+    length = max(n_items // max(width, 1), 1024)
     return (slice(start, start + length) for start in range(0, n_rows, length))
+
+
+def _written(X: Any) -> Any:
+    return X.toarray() if isinstance(X, Factored) else X
+
+
+def _row_dots(X: Any, other: Array) -> Any:
+    return np.einsum("ij,ij->i", X, other) if isinstance(X, np.ndarray) else (X * other).sum(axis=1)
 
 
 def _take_rows(X: Any, rows: slice | Indices | Mask) -> Any:

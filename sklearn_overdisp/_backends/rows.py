@@ -16,11 +16,13 @@ from .._families.response import MODERATE, Counts
 from .._families.special import poisson_saturated
 from .._records import cached_property, record
 from .._typing import Array, Indices, Mask
-from .design import Design, Groups, Layout
+from .design import Design, Groups, Layout, add
+from .factored import Factored
 from .threads import spread
 
 BLOCK_ROWS = 65_536
 _BLOCK_ITEMS = 600_000
+_FACTORED_ITEMS = 8_000_000
 _LEAST_BLOCK = 2_048
 
 
@@ -76,15 +78,6 @@ class LogSum:
 
     def __add__(self, other: "LogSum") -> "LogSum":
         return LogSum(float(np.logaddexp(self.value, other.value)))
-
-
-def add(first: Any, second: Any) -> Any:
-    """Add two blocks' results: tuples entry by entry, and None as nothing."""
-    if first is None or second is None:
-        return second if first is None else first
-    if isinstance(first, tuple):
-        return tuple(map(add, first, second))
-    return first + second
 
 
 class Totals(NamedTuple):
@@ -282,7 +275,7 @@ def shuffle_by_cluster(n_targets: int, block: Block) -> dict[int, Indices]:
 
 def gather(picks: Sequence[tuple[Block, Indices | slice]]) -> Block:
     """Join some rows of each of several blocks."""
-    designs = [block.design.take(rows).load() for block, rows in picks]
+    designs = [block.design.take(rows).written() for block, rows in picks]
     stack = sparse.vstack if sparse.issparse(designs[0].numeric) else np.concatenate
     numeric = stack([design.numeric for design in designs])
     codes = tuple(map(np.concatenate, zip(*(design.codes for design in designs), strict=True)))
@@ -316,7 +309,8 @@ def cut(design: Design, most_rows: int = BLOCK_ROWS) -> list[slice]:
     if sparse.issparse(design.numeric):
         length = max(most_rows, layout.n_numeric**2 // 8)
     else:
-        length = max(min(most_rows, _BLOCK_ITEMS // max(layout.n_numeric, 1)), _LEAST_BLOCK)
+        n_items = _FACTORED_ITEMS if isinstance(design.numeric, Factored) else _BLOCK_ITEMS
+        length = max(min(most_rows, n_items // max(layout.n_numeric, 1)), _LEAST_BLOCK)
     tables = sum(layout.sizes) ** 2 - sum(size**2 for size in layout.sizes)
     count = max(1, -(-n_rows // max(length, tables // 4)))
     count += count % 2 if count > 1 else 0

@@ -5,20 +5,21 @@ design is ``F T``, where F has that factor in place of the smooth's columns. Not
 approximated.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
+from scipy import sparse
 
 from .._records import record
 from .._typing import Array, Indices
 from .design import Design, Layout
+from .factored import Factored, Tensor
 
-# Each pair of factors has a table of its cells, which has to be small beside the rows.
-_MOST_VALUES = 400
+# Each pair of factors has a table of its cells, which has to be small beside the rows. These bound
+# the values of all the smooths together, and the groups that they are crossed with.
+_MOST_VALUES = 1_200
 _ROWS_FOR_EACH_VALUE = 20
+_MOST_GROUPS = 2_000
 
 
 @record
@@ -29,35 +30,42 @@ class TabulatedDesign(Design):
     table: Any = None
 
     @staticmethod
-    def of(design: Design, smooths: Sequence[Indices]) -> Design:
-        """Tabulate those of some sets of slots that are numeric columns with few distinct rows."""
-        layout = design.layout
-        most = min(_MOST_VALUES, design.n_rows // _ROWS_FOR_EACH_VALUE)
-        found = []
-        for slots in (each for each in smooths if each.max() <= layout.n_numeric):
-            columns = design.numeric[:, slots[0] - 1 : slots[-1]]
-            if columns.shape[1] != len(slots) or len(pd.unique(columns[: 20 * most, 0])) > most:
-                continue
-            codes, values = pd.factorize(np.einsum("ij,j->i", columns, np.sqrt(slots + np.pi)))
-            rows = np.empty(len(values), np.intp)
-            rows[codes] = np.arange(len(codes))
-            if len(values) <= most:
-                found.append((slots, codes, columns[rows]))
-        if not found:
+    def of(design: Design) -> Design:
+        """Tabulate those smooths of a loaded design that have the fewest distinct rows."""
+        layout, numeric = design.layout, design.numeric
+        if not isinstance(numeric, Factored):
             return design
-        tabulated = np.concatenate([slots for slots, _, _ in found])
-        numeric = np.setdiff1d(np.arange(1, layout.n_numeric + 1), tabulated)
-        identity = np.eye(layout.n_slots)
-        pieces = [identity[:1], identity[numeric], identity[layout.n_numeric + 1 :]]
-        pieces += [values @ identity[slots] for slots, _, values in found]
-        sizes = layout.sizes + tuple(len(values) for _, _, values in found)
-        factors = replace(
-            design,
-            layout=Layout(len(numeric), sizes, scaled=layout.scaled),
-            numeric=np.ascontiguousarray(design.numeric[:, numeric - 1]),
-            codes=design.codes + tuple(codes for _, codes, _ in found),
+        room = min(_MOST_VALUES, design.n_rows // _ROWS_FOR_EACH_VALUE)
+        runs = dict(enumerate(numeric.runs))
+        tables = {k: run.tabulated(room) for k, run in runs.items() if isinstance(run, Tensor)}
+        found = {k: each for k, each in tables.items() if each is not None}
+        identity = sparse.eye_array(layout.n_slots, format="csr")
+        of_run = [identity[span.start + 1 : span.stop + 1] for span in numeric.spans]
+        codes, sizes, scales = design.codes, layout.sizes, dict(design.scales)
+        pieces = [identity[layout.n_numeric + 1 :]]
+        for k in sorted(found, key=lambda k: len(found[k][1])):
+            own, values = found[k]
+            if (room := room - len(values)) < 0:
+                break
+            if (scale := runs.pop(k).scale) is not None:  # type: ignore[union-attr]
+                scales[len(codes)] = scale
+            codes, sizes = (*codes, own), (*sizes, len(values))
+            pieces.append(sparse.csr_array(values) @ of_run[k])
+        if len(pieces) == 1:
+            return design
+        rest: Any = Factored([*runs.values()] or [np.empty((design.n_rows, 0))])
+        if not any(isinstance(run, Tensor) for run in rest.runs):
+            rest = rest.toarray()
+        factors = Design(
+            Layout(rest.shape[1], sizes, scaled=tuple(scales)),
+            design.n_rows,
+            rest,
+            codes,
+            None,
+            scales,
         )
-        return TabulatedDesign(**vars(design), factors=factors, table=np.vstack(pieces))
+        table = sparse.vstack([identity[:1], *(of_run[k] for k in runs), *pieces]).toarray()
+        return TabulatedDesign(**vars(design), factors=factors, table=table)
 
     def load(self, recipes: Array | None = None) -> Design:
         """Return itself, unless there are extra columns to compute."""
@@ -85,12 +93,12 @@ class TabulatedDesign(Design):
 
     def sums_by(self, codes: Indices, size: int, values: Array) -> Array:
         """Return the sum of ``values`` times the rows within each code."""
-        if size > 10 * _MOST_VALUES:
+        if size > _MOST_GROUPS:
             return super().sums_by(codes, size, values)
         return np.asarray(self.factors.sums_by(codes, size, values) @ self.table)
 
     def dot_by(self, codes: Indices, coefs: Array) -> Array:
         """Return each row times the row of ``coefs`` that its code picks."""
-        if len(coefs) > 10 * _MOST_VALUES:
+        if len(coefs) > _MOST_GROUPS:
             return super().dot_by(codes, coefs)
         return np.asarray(self.factors.dot_by(codes, coefs @ self.table.T))

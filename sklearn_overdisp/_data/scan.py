@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._backends.rows import Span, add
+from .._backends.design import add
+from .._backends.rows import Span
 from .._records import cached_property, record
 from .._typing import Array, Data, Mask
 from .columns import Labelled, Table, read_vector

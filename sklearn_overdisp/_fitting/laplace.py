@@ -24,8 +24,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .._backends.design import Design, sum_by
-from .._backends.rows import Block, MemoryRows, add, for_each, gather
+from .._backends.design import Design, add, sum_by
+from .._backends.factored import Factored
+from .._backends.rows import Block, MemoryRows, for_each
 from .._backends.tabulated import TabulatedDesign
 from .._families.family import Derivatives
 from .._families.response import Counts
@@ -49,9 +50,10 @@ _LONGEST_STEP = 5.0
 _LEAST_CURVATURE = 0.15
 # Blocks with fewer entries than this in all are loaded once, at the cost of a copy.
 _KEEP_LOADED = 12_000_000
-# Smooths are tabulated from this many rows, in blocks of about the second number.
-_TABULATED_FROM = 20_000
-_TABULATED_ROWS = 100_000
+# With fewer than this, factored columns are written out once too.
+_KEEP_WRITTEN = 2_000_000
+# From this many rows, XᵀWX is dear enough to serve for several steps.
+_MANY_ROWS = 20_000
 
 
 class WhitenedTerm(NamedTuple):
@@ -94,29 +96,12 @@ def _whitened(rows: MemoryRows, k: int, n_groups: int) -> WhitenedTerm:
     )
 
 
-def _loaded(by_row: bool, block: Block) -> Block:
+def _loaded(by_row: bool, is_small: bool, block: Block) -> Block:
     """Load a block, perhaps row by row, which is the order that sums within groups read it in."""
-    design = block.design.load()
+    design = block.design.written() if is_small else TabulatedDesign.of(block.design.load())
     if by_row and isinstance(design.numeric, np.ndarray):
         design = replace(design, numeric=np.ascontiguousarray(design.numeric))
     return replace(block, design=design)
-
-
-def _tabulated(rows: MemoryRows, smooths: list[Indices]) -> MemoryRows:
-    """Tabulate the smooths, in blocks that are long beside their tables."""
-    if not isinstance(TabulatedDesign.of(rows.blocks[0].design.load(), smooths), TabulatedDesign):
-        return rows
-
-    def joined(numbers: Indices) -> Block:
-        block = gather([(rows.blocks[k], slice(None)) for k in numbers])
-        return replace(block, design=TabulatedDesign.of(block.design, smooths))
-
-    n_blocks = min(2 * math.ceil(rows.n_rows / _TABULATED_ROWS / 2), len(rows.blocks))
-    result = MemoryRows(
-        rows.layout, for_each(joined, np.array_split(np.arange(len(rows.blocks)), n_blocks))
-    )
-    result.totals = rows.totals
-    return result
 
 
 class InnerInformation(BorderedInformation):
@@ -175,11 +160,12 @@ class Laplace:
     def __init__(self, objective: Objective, latent: Latent, repeated: bool) -> None:
         rows, model = objective.rows, objective.model
         assert isinstance(rows, MemoryRows)
-        if rows.n_rows * rows.layout.n_numeric < _KEEP_LOADED:
-            rows = rows.map(partial(_loaded, len(latent.n_groups) > 1), rows.layout)
+        is_factored = isinstance(rows.blocks[0].design.numeric, Factored)
+        n_entries = rows.n_rows * rows.layout.n_numeric
+        if is_factored or n_entries < _KEEP_LOADED:
+            load = partial(_loaded, len(latent.n_groups) > 1, n_entries < _KEEP_WRITTEN)
+            rows = rows.map(load, rows.layout)
             rows.totals = objective.rows.totals
-        if latent.curves and rows.n_rows > _TABULATED_FROM and not model.recipes.size:
-            rows = _tabulated(rows, [curve.slots for curve in latent.curves])
         self.rows = rows
         self.objective = replace(objective, rows=rows)
         self.spans = rows.spans
@@ -236,7 +222,8 @@ class Laplace:
             at += size
         return factors
 
-    def _unpack(self, outer: Array) -> tuple[list[Array], list[Any], Array]:
+    def unpack(self, outer: Array) -> tuple[list[Array], list[Any], Array]:
+        """Return the ``factors``, ``values`` and ``scale`` of a `Mode`."""
         factors = self.factors(outer)
         values: list[Any] = []
         for term, factor in zip(self.terms, factors, strict=True):
@@ -275,7 +262,8 @@ class Laplace:
         result = self.pattern.dot(mode.values, effects)
         return result + self.mean_dot(mode.scale * coef) if len(coef) else result
 
-    def _mean_tdot(self, rows: Array) -> Array:
+    def mean_tdot(self, rows: Array) -> Array:
+        """Return Xᵀ times some values of the rows, if the coefficients are inner ones."""
         if not self.n_inner_coef:
             return np.empty(0)
         model = self.model
@@ -304,23 +292,25 @@ class Laplace:
                 result[span] += sums(e, number, block, self.spans[number])
         return result
 
-    def information(self, mode: Mode, weight: Array) -> InnerInformation | None:
+    def products(self, values: list[Any], weight: Array) -> tuple[Array, Array]:
+        """Return XᵀWX and AᵀWX, for the inner coefficients."""
+        model = self.model
+        if not self.n_inner_coef:
+            return np.empty((0, 0)), np.empty((self.pattern.size, 0))
+        pieces = self.each(
+            lambda _, block, span: block.design.load(model.recipes).gram(weight[span])
+        )
+        gram = self.rows.layout.assemble(reduce(add, pieces))
+        return gram[np.ix_(model.indices[0], model.indices[0])], self.cross(values, weight, 0)
+
+    def information(
+        self, mode: Mode, weight: Array, products: tuple[Array, Array] | None = None
+    ) -> InnerInformation | None:
         """Return H for some row weights, or None if it is not positive definite."""
         grouped = GroupedInformation(self.pattern, mode.values, weight, added=1.0)
         if not grouped.is_definite:
             return None
-        cross: Array
-        cross = np.empty((self.pattern.size, 0))
-        gram = np.empty((0, 0))
-        model = self.model
-        if self.n_inner_coef:
-            pieces = self.each(
-                lambda _, block, span: block.design.load(model.recipes).gram(weight[span])
-            )
-            gram = self.rows.layout.assemble(reduce(add, pieces))[
-                np.ix_(model.indices[0], model.indices[0])
-            ]
-            cross = self.cross(mode.values, weight, 0)
+        gram, cross = products or self.products(mode.values, weight)
         sensitivity = grouped.solve(cross) if cross.size else cross
         gram = gram - cross.T @ sensitivity
         result = InnerInformation(grouped, sensitivity, gram, mode.scale, self.prior)
@@ -378,8 +368,9 @@ class Laplace:
         inner[p.size :] *= ratios
         return inner
 
-    def _start(self, outer: Array, last: Mode | Array) -> Mode:
-        factors, values, scale = self._unpack(outer)
+    def start(self, outer: Array, last: Mode | Array) -> Mode:
+        """Evaluate the rows where the last mode was, or at some parameters of the mean."""
+        factors, values, scale = self.unpack(outer)
         if isinstance(last, Mode):
             inner = self._carried(last, factors, scale)
         else:
@@ -391,12 +382,12 @@ class Laplace:
 
     def inner_gradient(self, mode: Mode, score: Array) -> Array:
         """Return the gradient in the inner values, given each row's in the mean's predictor."""
-        rows = np.append(self.pattern.tdot(mode.values, score), mode.scale * self._mean_tdot(score))
+        rows = np.append(self.pattern.tdot(mode.values, score), mode.scale * self.mean_tdot(score))
         return rows - np.append(np.ones(self.pattern.size), self.prior) * mode.inner
 
     def find_mode(self, outer: Array, last: Mode | Array) -> Mode | None:
         """Climb to the mode from the last, or from the mean's parameters. None if that fails."""
-        mode = self._start(outer, last)
+        mode = self.start(outer, last)
         unit = self.rows.totals.unit
         n_reused = (
             0  # The first steps can use the last XᵀWX, if that is dear and has hardly changed.
@@ -404,7 +395,7 @@ class Laplace:
         if isinstance(last, Mode) and self.n_inner_coef:
             pairs = zip(mode.factors, last.factors, strict=True)
             is_near = all(np.allclose(new, old, rtol=0.1, atol=0) for new, old in pairs)
-            n_reused = is_near * (1 + 2 * (self.rows.n_rows > _TABULATED_FROM))
+            n_reused = is_near * (1 + 2 * (self.rows.n_rows > _MANY_ROWS))
         for number in range(_MOST_STEPS):
             if not np.isfinite(mode.value + mode.weight.sum()):
                 return None
@@ -430,15 +421,28 @@ class Laplace:
                 return mode
             if decrement < _MODE_TOL * unit / 100:
                 n_reused = 0
-            change = self.inner_dot(mode, step)
-            share = min(1.0, _LONGEST_STEP / (np.abs(change).max() + 1e-300))
-            trial = line_search(
-                partial(self._along, mode, step, change), mode.value - noise, decrement, share
-            )
-            if trial is None:
+            if (trial := self.advance(mode, step, decrement)) is None:
                 return None
             mode = trial
         return None
+
+    def advance(self, mode: Mode, step: Array, decrement: float) -> Mode | None:
+        """Take as much of a step in the inner values as gains."""
+        change = self.inner_dot(mode, step)
+        share = min(1.0, _LONGEST_STEP / (np.abs(change).max() + 1e-300))
+        least = mode.value - self.noise(mode.value)
+        return line_search(partial(self._along, mode, step, change), least, decrement, share)
+
+    def restated(self, mode: Mode, outer: Array) -> Mode:
+        """Evaluate the same predictor under other outer parameters, if each Λ is one number."""
+        factors, values, scale = self.unpack(outer)
+        inner = mode.inner.copy()
+        for span, old, new in zip(self.pattern.spans, mode.factors, factors, strict=True):
+            inner[span] *= old.item() / new.item()
+        inner[self.pattern.size :] *= mode.scale / scale
+        etas = [[own[0], *(outer[: self.n_fixed].tolist() or own[1:])] for own in mode.etas]
+        moved = replace(mode, outer=outer, factors=factors, values=values, scale=scale, etas=etas)
+        return self._moved(moved, inner, 0.0)
 
     def noise(self, value: float) -> float:
         """Return how far rounding may have moved a log-likelihood."""
@@ -558,7 +562,7 @@ class Laplace:
             (c - n) * (leverage / (2 * NUDGE))
             for c, n in zip(curvatures, self.curvatures(mode, NUDGE)[1], strict=True)
         ]
-        pull = np.append(p.tdot(mode.values, pulls[0]), mode.scale * self._mean_tdot(pulls[0]))
+        pull = np.append(p.tdot(mode.values, pulls[0]), mode.scale * self.mean_tdot(pulls[0]))
         adjoint = mode.information.solve(pull) + mode.step / dispersion
         moved = self.inner_dot(mode, adjoint)
         for own, curvature in zip(pulls, curvatures, strict=True):
@@ -581,7 +585,7 @@ class Laplace:
             for span, codes, own in zip(p.spans, p.codes, entries, strict=True)
         ]
         in_scales = in_params[: self.n_inner_coef] * mode.inner[p.size :]
-        in_scales += self._mean_tdot(mode.score) * adjoint[p.size :]
+        in_scales += self.mean_tdot(mode.score) * adjoint[p.size :]
         gradient = (
             in_params[self.n_inner_coef :],
             self.in_factors(by_effect),

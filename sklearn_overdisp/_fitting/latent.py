@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag
 
-from .._backends.rows import Block, MemoryRows, Rows, Span, add
+from .._backends.design import add
+from .._backends.rows import Block, MemoryRows, Rows, Span
 from .._families.family import CountFamily
 from .._optimize.convergence import Control, Status
 from .._optimize.information import DenseInformation
@@ -20,6 +21,7 @@ from .._typing import Array, Mask
 from .laplace import InnerInformation, Laplace, Mode
 from .maximum import find_maximum, set_up
 from .outer import (
+    MANY_PENALTIES,
     Outer,
     OuterSolution,
     climb_outer,
@@ -37,6 +39,7 @@ from .specification import Latent, Specification, WarmStart
 from .support import Support
 from .theta_limits import ceiling, follow_theta
 from .theta_profile import climb_from
+from .working_model import has_working_model, working_start
 
 # A standard deviation below this, on the scale of the linear predictor, may be a boundary.
 _NEGLIGIBLE = 0.01
@@ -47,11 +50,8 @@ _HIGHEST_START = 30.0
 # Quadrature corrects a log-likelihood that is off by this much, which is 1 in the AIC.
 _OFF = 0.5
 _MOST_ROUNDS = 8
-# From this many rows, smooths start from the fit of one row in so many, and no deviation below
-# this.
-_SUBSAMPLED_FROM = 60_000
-_STRIDE = 12
-_FAINT = 0.03
+# XᵀWX is too dear for many outer steps if it takes this many multiplications.
+_DEAR_PRODUCTS = 100_000_000
 # A smooth's second start, for a peak at which it bends more than the first climb would find.
 _WIGGLY = 20.0
 
@@ -102,16 +102,14 @@ def _resume(laplace: Laplace, earlier: WarmStart, control: Control) -> OuterSolu
     return _off_saddles(climb, control) if climb.status is Status.CONVERGED else None
 
 
-def _first_point(laplace: Laplace, params: Array, deviation: float) -> Outer | None:
-    """Evaluate where each random term has one standard deviation, and no correlations."""
+def _first_outer(laplace: Laplace, params: Array, deviation: float) -> Array:
+    """Give each random term and each penalty one standard deviation, and no correlations."""
     entries = [
         deviation * (a == b) for term in laplace.terms for a, b in zip(*term.entries, strict=True)
     ]
     # A smooth's penalised columns are scaled so that a deviation of 1 bends it by about 1.
-    outer = np.concatenate(
-        [params[laplace.n_inner_coef :], entries, np.full(len(laplace.penalties), deviation)]
-    )
-    return outer_point(laplace, outer, params)
+    smoothing = np.full(len(laplace.penalties), deviation)
+    return np.concatenate([params[laplace.n_inner_coef :], entries, smoothing])
 
 
 @record
@@ -238,7 +236,9 @@ def _search(laplace: Laplace, params: Array, control: Control) -> OuterSolution:
     if laplace.rows.n_rows <= (_FEW_ROWS if laplace.terms else 2 * _FEW_ROWS) and len(starts) == 1:
         first_deviations.append(2.0 if laplace.terms else _WIGGLY)
     for (start, fixed), deviation in product(zip(starts, held, strict=True), first_deviations):
-        if (point := _first_point(laplace, start, deviation)) is not None:
+        if (
+            point := outer_point(laplace, _first_outer(laplace, start, deviation), start)
+        ) is not None:
             free = np.ones(len(point.gradient), bool)
             free[: laplace.n_fixed] = ~fixed[laplace.n_inner_coef :]
             climbs.append(_climb(laplace, point, free, control))
@@ -264,7 +264,7 @@ def _invert(matrix: Array, fit: Fit, n_params: int) -> Array:
     return np.asarray(finite @ DenseInformation(finite.T @ matrix @ finite).inverse() @ finite.T)
 
 
-def _working_information(laplace: Laplace, mode: Mode) -> InnerInformation:
+def _working_information(laplace: Laplace, mode: Mode, fit: Fit) -> InnerInformation:
     """Return H with the expected information, as mgcv does, where the model is a GLM."""
     model = laplace.model
     if laplace.n_inner_coef and isinstance(laplace, Quadrature):
@@ -276,7 +276,9 @@ def _working_information(laplace: Laplace, mode: Mode) -> InnerInformation:
     weights = laplace.each(
         lambda k, b, _: b.counts.weigh(family.working_weight(mode.etas[k], np.exp(mode.etas[k][0])))
     )
-    return laplace.information(mode, np.concatenate(weights)) or mode.information
+    weight = np.concatenate(weights)
+    products = fit.sums.information, laplace.cross(mode.values, weight, 0)
+    return laplace.information(mode, weight, products) or mode.information
 
 
 def _covariance(climb: OuterSolution, fit: Fit, inner: InnerInformation, outer: Array) -> Array:
@@ -340,30 +342,14 @@ def _by_quadrature(
     return climb
 
 
-def _from_subsample(
-    laplace: Laplace, params: Array, latent: Latent, control: Control
-) -> OuterSolution | None:
-    """Climb from the fit of a subsample, since a smoothness does not depend on the rows' number."""
-    if laplace.model.n_linear > 1 or laplace.terms or laplace.rows.n_rows < _SUBSAMPLED_FROM:
+def _from_working_model(laplace: Laplace, params: Array, control: Control) -> OuterSolution | None:
+    """Climb from the working model's variances."""
+    with np.errstate(all="ignore"):
+        mode = working_start(laplace, _first_outer(laplace, params, 0.5), params)
+    if mode is None or (point := outer_point(laplace, mode.outer, mode)) is None:
         return None
-    rough = replace(control, tol=1e-4, report=None)
-    small = Laplace(
-        replace(laplace.objective, rows=laplace.rows.thin(_STRIDE)), latent, control.repeated
-    )
-    point = _first_point(small, params, 0.5)
-    if point is None:
-        return None
-    free = np.ones(len(point.gradient), bool)
-    mode = climb_outer(small, point, free, replace(rough, max_iter=15)).point.mode
-    outer = mode.outer.copy()
-    own = deviations(small)
-    outer[own] = np.maximum(np.abs(outer[own]), _FAINT)  # All the rows may show what it did not.
-    if laplace.model.constant_theta:
-        outer[laplace.n_fixed - 1] = min(outer[laplace.n_fixed - 1], math.log(_HIGHEST_START))
-    if (point := outer_point(laplace, outer, mode.params)) is None:
-        return None
-    climb = _climb(laplace, point, free, control)
-    return climb if climb.status is Status.CONVERGED else None
+    climb = _climb(laplace, point, np.ones(len(mode.outer), bool), control)
+    return _off_saddles(climb, control) if climb.status is Status.CONVERGED else None
 
 
 def _outer_information(climb: OuterSolution) -> Array:
@@ -412,8 +398,13 @@ def fit_latent(
         )
 
     climb = _resume(laplace, earlier, control) if earlier and support.rows is rows else None
-    if climb is None and specification.latent.curves and support.sample is not None:
-        climb = _from_subsample(*start(), specification.latent, control)
+    is_dear = (
+        rows.n_rows > 2 * _FEW_ROWS
+        or rows.n_rows * laplace.n_inner_coef**2 > _DEAR_PRODUCTS
+        or len(laplace.penalties) > MANY_PENALTIES
+    )
+    if climb is None and is_dear and has_working_model(laplace):
+        climb = _from_working_model(*start(), control)
     climb = climb or _search(*start(), control)
     outer = _outer_information(climb)
     error = np.nan
@@ -441,7 +432,7 @@ def _described(
     """Describe a climb's end, given its outer information and the error in its log-likelihood."""
     laplace, mode = climb.laplace, climb.point.mode
     fit = describe(specification, rows, support, _conditional(climb))
-    inner = _working_information(laplace, mode)
+    inner = _working_information(laplace, mode, fit)
     covariance = _covariance(climb, fit, inner, outer)
     kept = len(fit.params)
     if climb.status is not Status.CONVERGED:

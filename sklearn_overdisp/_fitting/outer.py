@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends.design import sum_by
-from .._backends.rows import Block, add
+from .._backends.design import add, sum_by
+from .._backends.rows import Block
 from .._families.response import Counts
 from .._optimize.convergence import Control, Status
 from .._optimize.directions import Secants, Step
@@ -30,7 +30,7 @@ _LONGEST = 2.0
 # Quasi-Newton steps get this many tries before the exact information is formed again.
 _PATIENCE = 12
 # With more penalties than this, a climb ends at the second figure as its decrement.
-_MANY_PENALTIES = 8
+MANY_PENALTIES = 8
 _ROUGH = 0.02
 # Above this decrement the approximate information is formed afresh, not updated.
 _FAR = 30.0
@@ -63,6 +63,8 @@ def profiled_information(laplace: Laplace, mode: Mode) -> Array:
     curvature.
     """
     model, p = laplace.model, laplace.pattern
+    # Under REML, finding the mode has given the block of the mean's coefficients.
+    known, n = mode.information, laplace.n_inner_coef
     found, curvatures = laplace.curvatures(mode)
     columns = [
         term.column(a) * mode.inner[p.spans[effects[b]]].take(term.codes)
@@ -77,23 +79,30 @@ def profiled_information(laplace: Laplace, mode: Mode) -> Array:
             model.products(design, ones, [c[span] * each[span] for c in curvatures])
             for each in columns
         ]
-        return model.grams(design, block.counts, found[k].curvatures), np.reshape(
+        pairs = {at: each for at, each in found[k].curvatures.items() if at != (0, 0) or not n}
+        return model.grams(design, block.counts, pairs), np.reshape(
             mixed, (len(columns), len(mode.params))
         )
 
     grams, mixed = reduce(add, laplace.each(work))
-    own = model.matrix(laplace.rows.layout, grams)
+    own = model.matrix(laplace.rows.layout, grams) if len(grams) > 1 or not n else np.zeros((n, n))
     laplace.objective.penalty.apply(model, mode.params, np.zeros(len(own)), own)
     among = np.reshape(
         [[a @ (mode.weight * b) for a in columns] for b in columns], (len(columns),) * 2
     )
     matrix = np.block([[own, mixed.T], [mixed, among]])
+    if n:
+        matrix[:n, :n] += known.gram
     if p.size:
-        cross = [laplace.cross(mode.values, each, k) for k, each in enumerate(curvatures)]
-        joined = np.column_stack(
-            [*cross, *(p.tdot(mode.values, mode.weight * each) for each in columns)]
-        )
-        matrix -= joined.T @ mode.information.grouped.solve(joined)
+        cross = [
+            laplace.cross(mode.values, each, k) for k, each in enumerate(curvatures) if k or not n
+        ]
+        cross += [p.tdot(mode.values, mode.weight * each) for each in columns]
+        joined = np.column_stack(cross)
+        matrix[n:, n:] -= joined.T @ known.grouped.solve(joined)
+        if n:
+            matrix[:n, n:] -= known.mode_sensitivity.T @ joined
+            matrix[n:, :n] = matrix[:n, n:].T
     return np.asarray(matrix)
 
 
@@ -119,9 +128,7 @@ def approximate_information(laplace: Laplace, point: Outer) -> Array:
         matrix[own, own] += np.fmax(
             np.nan_to_num(-point.gradient[own] / mode.outer[own], posinf=0), 0
         )
-    if (
-        len(laplace.penalties) > _MANY_PENALTIES
-    ):  # One flat direction must not cut every step short.
+    if len(laplace.penalties) > MANY_PENALTIES:  # One flat direction must not cut every step short.
         matrix[own, own] += np.abs(point.gradient[own]) / (0.1 + np.abs(mode.outer[own]))
     return matrix
 
@@ -272,7 +279,7 @@ def climb_outer(
     if laplace.n_inner_coef:  # The curves hardly move with the last digits of their smoothness.
         tol *= 100 if laplace.rows.n_rows < _MANY_ROWS else 1e5
     patience = _PATIENCE
-    if len(laplace.penalties) > _MANY_PENALTIES:
+    if len(laplace.penalties) > MANY_PENALTIES:
         # Exact information now costs dozens of steps, and some smoothness is always barely known.
         tol = max(tol, _ROUGH)
         patience = 2 * len(free)

@@ -102,7 +102,7 @@ class Quadrature(Laplace):
 
     def find_mode(self, outer: Array, last: Mode | Array) -> Mode | None:
         """Climb to the mode of the other inner values, by BFGS from S. None if that fails."""
-        mode: Mode | None = self._start(outer, last)
+        mode: Mode | None = self.start(outer, last)
         secants = Secants()
         held = None
         for _ in range(_MOST_STEPS):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends.design import Design
+from .._backends.factored import Factored
 from .._backends.rows import cut, for_each
 from .._backends.threads import all_cores
 from .._families.family import Family
@@ -260,7 +261,8 @@ class Fitted:
 
     def by_block(self, rows: NewRows, function: Callable[[Design, list[Any]], Any]) -> list[Any]:
         """Apply a function to the loaded design and the linear predictors of each block."""
-        spans = cut(rows.design) if isinstance(rows.design.numeric, tuple) else [slice(None)]
+        is_whole = not isinstance(rows.design.numeric, tuple | Factored)
+        spans = [slice(None)] if is_whole else cut(rows.design)
 
         def work(span: slice) -> Any:
             design = (rows.design if len(spans) == 1 else rows.design.take(span)).load()

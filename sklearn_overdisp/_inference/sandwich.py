@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag
 
-from .._backends.design import Design
-from .._backends.rows import Block, MemoryRows, Rows, add, gather
+from .._backends.design import Design, add
+from .._backends.rows import Block, MemoryRows, Rows, gather
 from .._families.family import CountFamily, Derivatives, Etas
 from .._families.response import Counts
 from .._fitting.result import Fit

@@ -112,7 +112,7 @@ class Model:
         for k in range(self.n_linear):
             products[self.spans[k]] = design.tdot(counts.weigh(values[k]))[self.indices[k]]
         if self.constant_theta:
-            products[-1] = _total(counts, values[-1])
+            products[-1] = total_of(counts, values[-1])
         return products
 
     def grams(self, design: Design, counts: Counts, weights: Pairs) -> tuple[Any, ...]:
@@ -126,7 +126,7 @@ class Model:
             elif a < b:
                 pieces.append(design.tdot(counts.weigh(weights[a, b]))[self.indices[a]][:, None])
             else:
-                pieces.append(_total(counts, weights[a, b]))
+                pieces.append(total_of(counts, weights[a, b]))
         return tuple(pieces)
 
     def matrix(self, layout: Layout, grams: Sequence[Any]) -> Array:
@@ -162,5 +162,6 @@ def _pairs(n: int) -> list[tuple[int, int]]:
     return list(combinations_with_replacement(range(n), 2))
 
 
-def _total(counts: Counts, values: Any) -> float:
+def total_of(counts: Counts, values: Any) -> float:
+    """Return the weighted sum of the rows' values, which a family may have summed already."""
     return counts.total(values) if isinstance(values, np.ndarray) else values

@@ -77,11 +77,14 @@ class Solution(NamedTuple):
 
 
 def solution_at(objective: Objective, params: Array, n_iter: int, status: Status) -> Solution:
-    """Present estimates that another climb found as a solution of an objective."""
-    point = objective(params)
-    assert point.information is not None
+    """Present estimates that another climb found as a solution of an objective.
+
+    A generalised linear model has one peak, which nothing has to judge, so it gets no information.
+    """
+    point = objective(params, second=not objective.model.is_glm)
     no_step = Step(np.zeros(len(params)), 0.0)
-    return Solution(objective, point, no_step, point.information, n_iter, status)
+    information = point.information or DenseInformation(np.empty((0, 0)))
+    return Solution(objective, point, no_step, information, n_iter, status)
 
 
 StoppingRule = Callable[[Point, Step], bool]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import field, replace
-from functools import lru_cache, partial, reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,6 @@ from .bases import Learnt
 from .syntax import BINDING, COMPARISONS, PREFIX_BINDING
 from .transforms import TRANSFORMS
 
-_PROBE = 2_000
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*")
 FUNCTIONS: dict[str, Any] = {
     name: getattr(np, name)
@@ -180,20 +179,11 @@ def evaluate(expression: Expression, table: Table) -> Any:
         if op in FUNCTIONS:
             return FUNCTIONS[op](values[0])
         x = _together(values)
-        return _transformed(expression, np.where(np.isinf(x), np.nan, x))
+        return TRANSFORMS[op].apply(np.where(np.isinf(x), np.nan, x), **(expression.learnt or {}))
 
 
 def _together(columns: list[Array]) -> Array:
     return columns[0] if len(columns) == 1 else np.column_stack(columns)
-
-
-def _transformed(expression: Expression, x: Array) -> Any:
-    """Apply a transform. A smooth of few distinct values is evaluated at those alone."""
-    apply = partial(TRANSFORMS[expression.op].apply, **(expression.learnt or {}))
-    if expression.is_smooth and x.ndim == 1 and len(pd.unique(x[:_PROBE])) < _PROBE / 2 < len(x):
-        codes, distinct = pd.factorize(x, use_na_sentinel=False)
-        return apply(distinct).take(codes, axis=0)
-    return apply(x)
 
 
 def _is_among(column: Coded, wanted: list[Any], chosen: bool = True) -> Coded:

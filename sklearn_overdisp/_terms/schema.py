@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from .._backends.design import Design, Layout
-from .._backends.rows import add
+from .._backends.design import Design, Layout, add
+from .._backends.factored import Factored, Tensor
 from .._data.columns import Labelled, Table, read_table, with_more_columns
 from .._data.frames import as_columns, header_of, named_columns
 from .._data.headers import Header, check_header, find_column
@@ -35,6 +36,18 @@ class Predictor(NamedTuple):
 
     intercept: bool
     terms: list[Term]
+
+
+def _with_terms(numeric: Any, columns: list[Any]) -> Any:
+    """Add the terms' columns to those of X that are used as they stand."""
+    if not any(isinstance(each, Tensor) for each in columns):
+        return with_more_columns(numeric, columns)
+    plain = numeric if isinstance(numeric, tuple) else [numeric] * bool(numeric.shape[1])
+    runs = [each.toarray() if sparse.issparse(each) else each for each in plain]
+    for is_tensor, group in groupby(columns, lambda each: isinstance(each, Tensor)):
+        run = list(group)
+        runs += run if is_tensor else [np.column_stack(run)]
+    return Factored(runs)
 
 
 @record
@@ -296,7 +309,7 @@ class Schema:
     def design(self, values: Values) -> Design:
         """Build the design, from the variables of some rows."""
         table, plain = values.table, self._plain_columns
-        columns: list[Array] = []
+        columns: list[Array | Tensor] = []
         blocks: list[tuple[Indices, Array | None]] = []
         mixtures = []
         for term in self.numeric_terms[len(plain) :] + self.coded_terms:
@@ -313,12 +326,12 @@ class Schema:
             table = table.filled(
                 {k: v[0] for k, v in fills.items() if k in table.gaps and v is not None}
             )
+        numeric = table.numeric([table.positions[name] for name in plain], self.by_name)
+        numeric = _with_terms(numeric, columns)
         return Design(
             self.layout,
             table.n_rows,
-            with_more_columns(
-                table.numeric([table.positions[name] for name in plain], self.by_name), columns
-            ),
+            numeric,
             tuple(codes for codes, _ in blocks),
             scales={k: scale for k, (_, scale) in enumerate(blocks) if scale is not None},
             mixture=sparse.csr_array(reduce(add, mixtures)) if mixtures else None,

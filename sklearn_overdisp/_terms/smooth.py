@@ -3,11 +3,15 @@
 import numpy as np
 
 from .._typing import Array
+from . import smoothers
 from .expressions import checked
 from .interaction import InteractionTerm
-from .term import Curve, Term
+from .term import Curve, Encoded, Term
 from .transforms import TRANSFORMS
 from .variables import Values
+
+# A basis with no more entries than this is quicker written out.
+_FEW_ENTRIES = 100_000
 
 
 class SmoothTerm(InteractionTerm):
@@ -40,6 +44,18 @@ class SmoothTerm(InteractionTerm):
             Curve(self.label + suffix, own, penalties, self, level)
             for own, suffix, level in zip(slots, self.suffixes(1), self.kept_levels(1), strict=True)
         ]
+
+    def encode(self, values: Values) -> Encoded:
+        """Return its part of a design, which is factored if that is large."""
+        basis, table = self.variables[0].expression, values.table
+        is_small = table.n_rows * self.width <= _FEW_ENTRIES
+        if is_small or self.factors or table.gap_in(basis.columns) is not None:
+            return super().encode(values)
+        assert basis.learnt is not None
+        x = np.column_stack([checked(each, table, values.needed) for each in basis.args])
+        by = [values.numbers(each)[:, 0] for each in self.numbers[1:]]
+        tensor = smoothers.factored(x, basis.learnt)._replace(scale=by[0] if by else None)
+        return Encoded([tensor, *(by if basis.learnt.get("constant") else ())])
 
     def abscissas(self, values: Values) -> list[Array]:
         """Return where each row lies along each of the curve's columns."""

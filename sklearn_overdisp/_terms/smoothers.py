@@ -4,7 +4,6 @@ Each is rotated so that its penalties are diagonal, and scaled so that standard 
 bend it by about 1. With ``constant``, a last column of ones makes up for the centring.
 """
 
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +11,14 @@ import pandas as pd
 from scipy.interpolate import CubicSpline
 from scipy.linalg import null_space
 
+from .._backends.factored import Margin, Tensor
 from .._typing import Array
-from .bases import Learnt, check_period, mean, whole_number, with_straight_ends
+from .bases import Learnt, check_period, mean, whole_number
 
 _MOST_KNOTS = 200
 _MOST_MARGINS = 3
-_BATCH_ITEMS = 1_000_000
+# A column is tabulated by value if this many of its rows have under half as many values.
+_PROBE = 2_000
 
 
 class _Spline(NamedTuple):
@@ -100,17 +101,38 @@ def _with_constant(columns: Array, constant: float, value: float = 1.0) -> Array
     return np.column_stack([columns, np.full(len(columns), value)]) if constant else columns
 
 
-def curve(
-    x: Array,
-    knots: Array,
-    values: Array,
-    cyclic: bool,
-    constant: float = False,
-    select: bool = False,
-) -> Array:
-    """Evaluate a curve's columns, which ``select`` does not change."""
+def _pieces(x: Array, knots: Array, values: Array, cyclic: bool) -> Margin:
+    """Place rows on the splines that take some values at the knots."""
+    if len(x) > _PROBE and len(pd.unique(x[:: len(x) // _PROBE])) < _PROBE / 2:
+        codes, distinct = pd.factorize(x, use_na_sentinel=False)
+        if len(distinct) < _PROBE:
+            return Margin(codes, _pieces(distinct, knots, values, cyclic).times()[:, None])
     spline = CubicSpline(knots, values, bc_type="periodic" if cyclic else "natural")
-    return _with_constant(spline(x) if cyclic else with_straight_ends(spline, x, knots), constant)
+    if cyclic:
+        x = knots[0] + (x - knots[0]) % np.ptp(knots)
+    # Beyond each end there is one more piece, which is a straight line.
+    table = np.zeros((len(knots) + 1, 4, values.shape[1]))
+    table[1:-1] = spline.c[::-1].transpose(1, 0, 2)
+    table[[0, -1], 0] = values[[0, -1]]
+    table[[0, -1], 1] = spline(knots[[0, -1]], nu=1)
+    pieces = np.searchsorted(knots, x, side="right")
+    return Margin(pieces, table, x - np.append(knots[0], knots).take(pieces))
+
+
+def factored(x: Array, learnt: Learnt) -> Tensor:
+    """Return the columns of a curve or a surface in factored form, less any constant."""
+    margins = learnt.get("margins", [learnt])
+    columns = x.reshape(len(x), len(margins)).T
+    found = [
+        _pieces(own, margin["knots"], margin["values"], margin["cyclic"])
+        for own, margin in zip(columns, margins, strict=True)
+    ]
+    return Tensor(tuple(found), learnt.get("means", np.zeros(found[0].table.shape[2])))
+
+
+def written(x: Array, **learnt: Any) -> Array:
+    """Evaluate the columns of a curve or a surface."""
+    return _with_constant(factored(x, learnt).toarray(), learnt.get("constant", False))
 
 
 def curve_penalties(learnt: Learnt) -> Array:
@@ -143,14 +165,6 @@ def _margin(
     return {"knots": spline.knots, "values": spline.values @ coef, "cyclic": bool(period)}, sizes
 
 
-def _products(first: Array, second: Array) -> Array:
-    return (first[:, :, None] * second[:, None, :]).reshape(len(first), -1)
-
-
-def _tensor(x: Array, margins: list[Learnt]) -> Array:
-    return reduce(_products, (curve(own, **m) for own, m in zip(x.T, margins, strict=True)))
-
-
 def _learn_tensor(
     x: Array, repeats: Array | None, k: Any, period: Any, constant: float, centred: bool
 ) -> Learnt:
@@ -171,12 +185,11 @@ def _learn_tensor(
     whole_number("the number of its columns", np.prod([len(sizes) for _, sizes in found]), 1)
     grids = np.meshgrid(*(sizes for _, sizes in found), indexing="ij")
     penalties = np.reshape(grids, (n_margins, -1))
-    means = np.zeros(grids[0].size)
+    means: Array = np.zeros(grids[0].size)
     if not centred:
         shares = np.full(len(x), 1 / len(x)) if repeats is None else repeats / repeats.sum()
-        last = curve(x[:, -1], **margins[-1]) * shares[:, None]
-        rest = _tensor(x[:, :-1], margins[:-1]) if n_margins > 1 else np.ones((len(x), 1))
-        penalties, means = penalties[:, 1:], (rest.T @ last).ravel()[1:]
+        means = factored(x, {"margins": margins, "means": means[1:]}).tdot(shares)
+        penalties = penalties[:, 1:]
     penalties = _with_constant(penalties[penalties.any(axis=1)], constant, 0.0)
     return {"margins": margins, "means": means, "penalties": penalties, "constant": constant}
 
@@ -193,17 +206,3 @@ def learn_interaction(
 ) -> Learnt:
     """Find the basis of ``ti``. Its margins are centred, which leaves out their main effects."""
     return _learn_tensor(x, repeats, k, period, False, centred=True)
-
-
-def surface(
-    x: Array, margins: list[Learnt], means: Array, penalties: Array, constant: float
-) -> Array:
-    """Evaluate a tensor product's columns."""
-    x, result = x.reshape(len(x), -1), np.ones((len(x), penalties.shape[1]))
-    step = _BATCH_ITEMS // len(means) + 1
-    for start in range(0, len(x), step):
-        rows = slice(start, start + step)
-        np.subtract(
-            _tensor(x[rows], margins)[:, -len(means) :], means, out=result[rows, : len(means)]
-        )
-    return result

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from .._backends.factored import Tensor
 from .._typing import Array, Indices, Sparse
 from .variables import Factor, Number, Values, Variable, variable_from_plain
 
@@ -30,7 +31,8 @@ class Shape(NamedTuple):
 class Encoded(NamedTuple):
     """A term's part of the design of some rows."""
 
-    columns: Sequence[Array] = ()
+    columns: Sequence[Array | Tensor] = ()
+    """Each is one column, or a run of them that is factored."""
     blocks: Sequence[tuple[Indices, Array | None]] = ()
     """Each block's codes, and its numbers if it is scaled."""
     mixture: Sparse | None = None

@@ -38,8 +38,11 @@ class Transform(NamedTuple):
     """For a smooth's basis, a function that gives `Curve.penalties`."""
 
 
-def _smooth(learn: Any, apply: Any, penalties: Any) -> Transform:
-    return Transform(learn, apply, lambda learnt: _numbers(penalties(learnt).shape[1]), penalties)
+def _smooth(learn: Any, penalties: Any) -> Transform:
+    def suffixes(learnt: Learnt) -> list[str]:
+        return _numbers(penalties(learnt).shape[1])
+
+    return Transform(learn, smoothers.written, suffixes, penalties)
 
 
 TRANSFORMS = {
@@ -52,7 +55,7 @@ TRANSFORMS = {
     "bs": Transform(bases.learn_bs, bases.bs, _numbered("coef")),
     "ns": Transform(bases.learn_ns, bases.ns, _numbered("coef")),
     "harmonic": Transform(bases.learn_harmonic, bases.harmonic, _waves),
-    "s": _smooth(smoothers.learn_curve, smoothers.curve, smoothers.curve_penalties),
-    "te": _smooth(smoothers.learn_surface, smoothers.surface, itemgetter("penalties")),
-    "ti": _smooth(smoothers.learn_interaction, smoothers.surface, itemgetter("penalties")),
+    "s": _smooth(smoothers.learn_curve, smoothers.curve_penalties),
+    "te": _smooth(smoothers.learn_surface, itemgetter("penalties")),
+    "ti": _smooth(smoothers.learn_interaction, itemgetter("penalties")),
 }
