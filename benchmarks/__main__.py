@@ -14,10 +14,11 @@ from .absorbed import absorbed
 from .in_memory import default_solver, diagnostics, fits, growth, tasks
 from .latent import latent
 from .on_dask import dask
+from .real import real
 
 SECTIONS = {
     f.__name__: f
-    for f in (fits, latent, absorbed, default_solver, growth, tasks, diagnostics, dask)
+    for f in (fits, real, latent, absorbed, default_solver, growth, tasks, diagnostics, dask)
 }
 PACKAGES = "numpy scipy pandas scikit-learn statsmodels glum rustystats gpboost glmm dask"
 

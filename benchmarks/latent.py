@@ -19,9 +19,10 @@ if (!requireNamespace("mgcv", quietly = TRUE)) quit()
 library(mgcv)
 given <- commandArgs(TRUE)
 data <- read.csv(given[2])
-for (name in intersect(names(data), c("cover", "fuel", "g"))) data[[name]] <- factor(data[[name]])
+labels <- c("cover", "coverage", "fuel", "g", "hr", "weekday", "weathersit")
+for (name in intersect(names(data), labels)) data[[name]] <- factor(data[[name]])
 run <- function(rows, n) bam(as.formula(given[1]), nb(), rows, discrete = TRUE, nthreads = n)
-invisible(run(data[1:20000, ], 1))
+invisible(run(data[sample(nrow(data), min(nrow(data), 20000)), ], 1))
 times <- c()
 for (n in 1:2) times[n] <- system.time(fit <- run(data, n))[["elapsed"]]
 cat(min(times), fit$family$getTheta(TRUE))
@@ -56,7 +57,7 @@ def glmm(formula, X, y, exposure):
 
 def bam(formula, X, y, exposure):
     """Fit smooths in R, if that and mgcv are installed. It is warmed up, on its best threads."""
-    formula = re.sub(r"s\((\w+)\)", r's(\1, bs="cr")', formula).replace("(1 | g)", 's(g, bs="re")')
+    formula = re.sub(r"\bs\((\w+)", r's(\1, bs="cr"', formula).replace("(1 | g)", 's(g, bs="re")')
     return in_r(BAM, f"{formula} + offset(log(exposure))", X.assign(y=y, exposure=exposure))
 
 

@@ -139,3 +139,8 @@ def test_values_that_differ_by_rounding_share_a_knot():
         NegBinRegressor(formula="y ~ te(x, z, k=c(3, 8))").fit(d) for d in (data, data.round(9))
     )
     assert_allclose(*(model.predict(data) for model in fits), 1e-3)
+
+
+def test_a_surface_over_labels_offers_by():
+    with pytest.raises(ValueError, match=r"f \+ s\(x, by=f\)"):
+        NegBinRegressor(formula="y ~ te(x, f)").fit(DATA)

@@ -13,6 +13,7 @@ from .._backends.design import add
 from .._backends.rows import Block, MemoryRows, Rows, Span
 from .._families.family import CountFamily
 from .._optimize.convergence import Control, Status
+from .._optimize.directions import Step
 from .._optimize.information import DenseInformation
 from .._optimize.newton import Solution, solution_at
 from .._optimize.objective import Objective
@@ -52,6 +53,8 @@ _OFF = 0.5
 _MOST_ROUNDS = 8
 # XᵀWX is too dear for many outer steps if it takes this many multiplications.
 _DEAR_PRODUCTS = 100_000_000
+# A climb is given up if this many times the gain that it predicts would not be enough.
+_OPTIMISM = 10.0
 # A smooth's second start, for a peak at which it bends more than the first climb would find.
 _WIGGLY = 20.0
 
@@ -138,7 +141,7 @@ class _OuterClimber:
     ) -> OuterSolution:
         point = self.point if start is None else self._with_theta(start, log_theta) or self.point
 
-        def has_left(point: Outer) -> bool:
+        def has_left(point: Outer, _: Step) -> bool:
             return not low < point.mode.outer[self._at] < high
 
         return climb_outer(self.laplace, point, self.movable, self.control, has_left)
@@ -153,7 +156,13 @@ class _OuterClimber:
         point = outer_point(poisson, np.delete(mode.outer, self._at), mode)
         if point is None:  # The limit has no mode nearby, so it is no candidate.
             return climb_outer(self.laplace, (start or self).point, self.movable, self.control)
-        return climb_outer(poisson, point, np.delete(self.movable, self._at), self.control)
+        rival = start.value if start is not None and start.status is Status.CONVERGED else -np.inf
+
+        def cannot_win(point: Outer, step: Step) -> bool:
+            return point.value + _OPTIMISM * (1 + step.decrement) < rival
+
+        movable = np.delete(self.movable, self._at)
+        return climb_outer(poisson, point, movable, self.control, cannot_win)
 
     def slope(self, limit: OuterSolution, log_theta: float) -> float:
         point = self._with_theta(limit, log_theta) if np.isinf(limit.theta) else None

@@ -269,7 +269,7 @@ def climb_outer(
     point: Outer,
     free: Mask,
     control: Control,
-    stop: Callable[[Outer], bool] | None = None,
+    stop: Callable[[Outer, Step], bool] | None = None,
 ) -> OuterSolution:
     """Climb by Newton steps on the approximate information, and then by BFGS.
 
@@ -299,7 +299,7 @@ def climb_outer(
         noise = laplace.noise(point.value) / laplace.dispersion(point.mode)
         if step.decrement <= max(tol, noise / 100):
             return OuterSolution(laplace, point, free, n_iter, Status.CONVERGED)
-        if stop is not None and stop(point):
+        if stop is not None and stop(point, step):
             return OuterSolution(laplace, point, free, n_iter, Status.STOPPED)
         move = np.zeros(len(free))
         move[free] = step.move

@@ -159,12 +159,26 @@ def _learn_transforms(
     learners = {key: e for key, e in expressions.items() if e.op != "column" and e.transforms}
     if not learners:
         return expressions
+    for smooth in (each for each in learners.values() if each.is_smooth):
+        _refuse_labels(smooth, source, scan)
     arguments = [a for each in learners.values() for part in each.transforms for a in part.args]
     stride = max(math.ceil(scan.n_kept / source.most_gathered), 1)
     frame = pd.concat(source.sum(partial(_draw, arguments, stride)))
     table = Missing("indicate", frame.columns).mark(read_table(frame))
     repeats = frame.index.to_numpy() if repeated else None
     return expressions | {key: e.learning_from(table, repeats) for key, e in learners.items()}
+
+
+def _refuse_labels(smooth: Expression, source: Source, scan: Scan) -> None:
+    """Raise if a smooth is over a column of words, which are unlikely to be mistyped numbers."""
+    for name in (each.value for each in smooth.args if each.op == "column"):
+        found = (scan.levels or ())[source.head.table.positions[name]]
+        if found and all(isinstance(each, str) and each.isalpha() for each in found.rows):
+            raise ValueError(
+                f"In the formula's {smooth.text}, {name} must hold numbers, but holds labels. For "
+                f"a curve for each level, write {name} + s(x, by={name}). For a random effect, "
+                f"write (1 | {name})."
+            )
 
 
 def _draw(arguments: list[Expression], stride: int, chunk: Chunk) -> list[pd.DataFrame]:
