@@ -510,26 +510,24 @@ class Laplace:
         pulled = np.zeros((p.size, len(form)))
         pulled[:, model.indices[0]] = sensitivity @ inverse
 
+        direct = [np.empty(len(total)) for _ in p.spans]
+
         def work(_: int, block: Block, span: slice) -> None:
             design = block.design.load(model.recipes)
             total[span] += design.quadratic(form)
-            codes = [each[span] for each in p.codes]
-            values = [own[span] if np.ndim(own) else own for own in mode.values]
-            moved: Any = None  # Mᵀa for each row. With one effect, the groups' own rows serve.
-            for e, own in enumerate(p.spans if len(codes) > 1 else ()):
-                moved = add(moved, (sensitivity[own].take(codes[e], axis=0).T * values[e]).T)
             for e, own in enumerate(p.spans):
-                direct = design.dot_by(codes[e], pulled[own])
-                left = pulled[own][:, model.indices[0]]
-                if moved is None:
-                    through = values[e] * np.einsum("ij,ij->i", left, sensitivity[own])[codes[e]]
-                else:
-                    through = np.einsum("ij,ij->i", left.take(codes[e], axis=0), moved)
-                centred = direct - through
-                total[span] -= values[e] * (direct + centred)
-                entries[e][span] -= centred
+                direct[e][span] = design.dot_by(p.codes[e][span], pulled[own])
 
         self.each(work)
+        left = pulled[:, model.indices[0]]
+        for e, own in enumerate(p.spans):
+            through = sum(
+                mode.values[f] * p.paired_dots(e, f, left[own], sensitivity[other])
+                for f, other in enumerate(p.spans)
+            )
+            centred = direct[e] - through
+            total -= mode.values[e] * (direct[e] + centred)
+            entries[e] -= centred
         return total, entries
 
     def in_factors(self, by_effect: list[Array]) -> list[float]:

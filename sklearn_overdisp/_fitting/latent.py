@@ -25,6 +25,7 @@ from .outer import (
     MANY_PENALTIES,
     Outer,
     OuterSolution,
+    approximate_information,
     climb_outer,
     deviations,
     exact_information,
@@ -365,6 +366,8 @@ def _outer_information(climb: OuterSolution) -> Array:
     if not climb.laplace.terms:
         return np.empty((0, 0))
     laplace = climb.laplace
+    if len(laplace.penalties) > MANY_PENALTIES:  # Each difference would cost a step of the climb.
+        return approximate_information(laplace, climb.point)
     wanted = climb.free.copy()
     if (
         laplace.n_inner_coef and laplace.rows.n_rows > _FEW_ROWS

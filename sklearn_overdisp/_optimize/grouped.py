@@ -21,6 +21,8 @@ from .information import DenseInformation, Information
 
 MOST_CROSSED = 5_000
 _BATCH_ITEMS = 2_000_000
+# A matrix product gives this many entries in the time that it takes to gather the factors of one.
+_CELLS_A_ROW = 20
 
 
 def _parents(fine: Indices, size: int, coarse: Indices) -> Indices | None:
@@ -100,6 +102,19 @@ class Pattern:
         for e, span in enumerate(self.spans):
             result[span] = self.sums(self.codes[e], self.sizes[e], rows, values[e])
         return result
+
+    def paired_dots(self, e: int, f: int, first: Array, second: Array) -> Array:
+        """Return, for each row, its e-th group's row of one matrix times its f-th's of another."""
+        own, other = self.codes[e], self.codes[f]
+        if (e, f) in self.parents:
+            return np.einsum("ij,ij->i", first, second[self.parents[e, f]]).take(own)
+        if (f, e) in self.parents:
+            return self.paired_dots(f, e, second, first)
+        if len(first) * len(second) <= _CELLS_A_ROW * len(own):
+            return np.asarray((first @ second.T)[own, other])
+        n_batches = len(own) * first.shape[1] // _BATCH_ITEMS + 1
+        batches = zip(np.array_split(own, n_batches), np.array_split(other, n_batches), strict=True)
+        return np.concatenate([np.einsum("ij,ij->i", first[a], second[b]) for a, b in batches])
 
     @staticmethod
     def sums(codes: Indices, size: int, rows: Array, factor: Any) -> Array:
