@@ -55,22 +55,35 @@ def simulate(name):
     return X, rng.poisson(mean * rng.gamma(4, 1 / 4, len(X))), None
 
 
+def _apart(X, exposure):
+    """Return the predictors, and the exposure."""
+    sizes = X[exposure].to_numpy(float) if exposure else np.ones(len(X))
+    return X.drop(columns=exposure or []), sizes
+
+
 def boosting(X, y, new, exposure):
     """Tune LightGBM's tree size and rounds by three inner folds, and predict."""
     import lightgbm
 
-    sizes = [
-        each[exposure].to_numpy(float) if exposure else np.ones(len(each)) for each in (X, new)
-    ]
-    X, new = (each.drop(columns=exposure or []) for each in (X, new))
-    rows, tried = lightgbm.Dataset(X, y / sizes[0], weight=sizes[0], free_raw_data=False), []
+    (X, sizes), (new, new_sizes) = _apart(X, exposure), _apart(new, exposure)
+    rows = lightgbm.Dataset(X, y / sizes, weight=sizes, free_raw_data=False)
+    tried = []
     for n_leaves in (4, 16, 64):
         settings = {"objective": "poisson", "num_leaves": n_leaves, "verbose": -1}
         stop = [lightgbm.early_stopping(30, verbose=False)]
         losses = lightgbm.cv(settings, rows, 1_500, nfold=3, stratified=False, callbacks=stop)
         tried.append((losses["valid poisson-mean"], settings))
     losses, settings = min(tried, key=lambda each: each[0][-1])
-    return lightgbm.train(settings, rows, len(losses)).predict(new) * sizes[1]
+    return lightgbm.train(settings, rows, len(losses)).predict(new) * new_sizes
+
+
+def explainable_boosting(X, y, new, exposure):
+    """Fit interpret's EBM with two bags, and predict."""
+    from interpret.glassbox import ExplainableBoostingRegressor
+
+    (X, sizes), (new, new_sizes) = _apart(X, exposure), _apart(new, exposure)
+    model = ExplainableBoostingRegressor(objective="poisson_deviance", outer_bags=2, random_state=0)
+    return model.fit(X, y / sizes, sample_weight=sizes).predict(new) * new_sizes
 
 
 def auto(estimator):
@@ -81,10 +94,11 @@ def auto(estimator):
 
 
 def compare(X, y, exposure):
-    """Return each model's deviance and seconds: over five folds, or the first if rows are many."""
-    folds = list(KFold(5, shuffle=True, random_state=0).split(X))[: 1 if len(X) > 10_000 else 5]
+    """Return each model's deviance and seconds: over five folds."""
+    folds = list(KFold(5, shuffle=True, random_state=0).split(X))
     models = {
         "LightGBM": boosting,
+        "EBM": explainable_boosting,
         "quasi-Poisson": auto(QuasiPoissonRegressor),
         "negative binomial": auto(NegBinRegressor),
     }

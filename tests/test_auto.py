@@ -183,3 +183,34 @@ def test_odd_columns_keep_their_effects_and_own_terms_stay():
 def test_constant_counts_are_predicted():
     d = draw(lambda d: d["a"], 300)[0].assign(y=2)
     assert_allclose(QuasiPoissonRegressor(formula="y ~ auto(a, f)").fit(d).predict(d), 2, 1e-6)
+
+
+def test_a_row_in_which_collinear_columns_part_gets_a_sane_rate():
+    rng = np.random.default_rng(0)
+    distance = rng.lognormal(3, 0.8, 1_000)
+    d = pd.DataFrame({"here": distance, "there": distance * rng.lognormal(0, 0.1, 1_000)})
+    d["y"] = rng.poisson((d["there"] / d["here"]) ** 6)
+    model = NegBinRegressor(formula="y ~ auto(.)").fit(d)
+    assert " / clip(" in model.formula_
+    parted = pd.DataFrame({"here": [5.0, 0.0], "there": [80.0, 80.0]})
+    assert model.predict(parted).max() < 2 * d["y"].max()
+
+
+@pytest.mark.parametrize(("per_value", "term"), [(1, "(1 | floor(t / 10))"), (20, "(1 | t)")])
+def test_what_single_days_share_becomes_a_random_effect(per_value, term):
+    rng, hour = np.random.default_rng(0), np.arange(4_000)
+    mean = np.exp(2 + rng.normal(0, 0.4, 200)[hour // 20])
+    X = pd.DataFrame({"t": hour // per_value + 0.5})
+    model = QuasiPoissonRegressor(formula="auto(.)").fit(X, rng.poisson(mean))
+    assert term in model.formula_
+    assert np.log(model.predict(X) / mean).std() < 0.15
+    assert_allclose(model.predict(pd.DataFrame({"t": [5_000.25]})), mean.mean(), 0.3)
+    assert len(model.rating_table()) > 1
+
+
+@pytest.mark.parametrize("n_levels", [800, 200])
+def test_a_useless_factor_of_many_levels_costs_nothing_where_counts_are_low(n_levels):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"g": rng.integers(n_levels, size=600).astype(str)})
+    y = rng.negative_binomial(0.5, 0.7, 600)
+    assert_allclose(QuasiPoissonRegressor(formula="auto(.)").fit(X, y).predict(X), y.mean(), 1e-6)

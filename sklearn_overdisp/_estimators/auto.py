@@ -29,10 +29,18 @@ _MORE_KNOTS = (24, 60, 160)
 _ROWS_A_KNOT = 15
 _KNOT_LEVEL = 0.001
 # The chance that any pair enters where none matters, and that a column does where there are many.
-_PAIR_LEVEL = 0.01
+_PAIR_LEVEL = 0.05
 _COLUMN_LEVEL = 0.01
-_COARSE = 3
-_FINE = 8
+# A difference in quasi-AIC that outweighs the safety of a restated number.
+_CLEARLY_WORSE = 15.0
+# Narrow bands of a number get an effect if their residuals are this alike, and this clearly.
+_LEAST_CORRELATION = 0.02
+_CLEAR_Z = 4.0
+# A factor with many levels needs this z-score to enter.
+_SOME_Z = 2.0
+# The numbers of bands in which a number is screened, alone and in a pair.
+_BANDS = (2, 8)
+_PAIR_BANDS = (2, 3, 8)
 
 
 class Selection:
@@ -88,6 +96,8 @@ class Selection:
                 column.is_text and column.n_values > max(0.9 * len(self._y), 2)
             ):
                 self.left_out[name] = "an identifier"
+            elif column.has_many_levels and 2 * column.n_values > self._repeats.sum():
+                self.left_out[name] = "under two rows a level"
             elif twin := next(filter(column.duplicates, found), None):
                 self.left_out[name] = f"a duplicate of {twin.name}"
             else:
@@ -101,7 +111,7 @@ class Selection:
     def _main_effects(self) -> dict[Candidate, bool]:
         """Return the columns that get a term, and whether the effect of each is clear."""
         columns = self._candidates()
-        cuts: Any = {c: [(c.cells(n),) for n in (2, _FINE)[: 1 + c.is_number]] for c in columns}
+        cuts: Any = {c: [(c.cells(n),) for n in _BANDS[: 1 + c.is_number]] for c in columns}
         screen = self._screen(self._rough_fit(self._own))
         clear = screen.choose(cuts, _COLUMN_LEVEL, _MOST_COLUMNS)
         # A column that the first round hid, or that matters only in a pair, still has a chance.
@@ -127,14 +137,30 @@ class Selection:
 
     def _pairs(self, columns: list[Candidate], screen: Screen) -> list[str]:
         columns = [each for each in columns if each.is_number or each.n_values <= FEW_VALUES]
-        cells = {column: [column.cells(n) for n in (_COARSE, _FINE)] for column in columns}
+        cells = {column: [column.cells(n) for n in _PAIR_BANDS] for column in columns}
         cuts: Any = {
             (a, b): list(zip(cells[a], cells[b], strict=True)) for a, b in combinations(columns, 2)
         }
-        found = screen.choose(cuts, _PAIR_LEVEL / max(2 * len(cuts), 1), _MOST_PAIRS)
-        return [
-            interaction(a, b, max(each.size for each in e.cells)) for (a, b), e in found.items()
-        ]
+        found = screen.choose(cuts, _PAIR_LEVEL / max(len(_PAIR_BANDS) * len(cuts), 1), _MOST_PAIRS)
+        terms = (interaction(a, b, max(c.size for c in e.cells)) for (a, b), e in found.items())
+        return list(filter(None, terms))
+
+    def _roughness(self, columns: list[Candidate], screen: Screen) -> list[str]:
+        """Give a random effect to what is left in narrow bands of one number, such as days."""
+        if self._own.schema.handle_unknown == "error":  # It would refuse every new value.
+            return []
+        numbers = [each for each in columns if each.is_number and each.n_values > FEW_VALUES]
+        found = []
+        for column in numbers:
+            text, cells = column.narrow_bands()
+            correlation, z = screen.likeness(cells)
+            if correlation > _LEAST_CORRELATION and z > _CLEAR_Z:
+                found.append((z, text, column))
+        if not found:
+            return []
+        _, text, column = max(found, key=lambda each: each[0])
+        column.n_knots = min(column.n_knots, _MORE_KNOTS[0])  # The effects do the work of more.
+        return [f"(1 | {text})"]
 
     def _chosen(self, fitted: Fitted) -> list[Term]:
         own = {term.identity for term in self._own.schema.terms()}
@@ -150,29 +176,69 @@ class Selection:
                 names.append(min(involved, key=lambda term: len(term.slots)).sources[0])
         return names
 
+    def _own_terms(self, columns: dict[Candidate, bool]) -> list[str]:
+        adjusts = bool(self._own.schema.terms())
+        return [column.term(is_clear, adjusts) for column, is_clear in columns.items()]
+
+    def _grouping_columns(self, waiting: list[Candidate], screen: Screen) -> list[Candidate]:
+        """Return those factors with many levels whose rows' residuals are alike.
+
+        One that does nothing would not shrink away under quasi-Poisson: where counts are low, its
+        criterion understates the dispersion, and takes the rest for the levels' variance.
+        """
+        kept = [each for each in waiting if screen.likeness(each.cells(0))[1] > _SOME_Z]
+        self.left_out |= {e.name: "no sign of an effect" for e in waiting if e not in kept}
+        return kept
+
+    def _fit_own_terms(self, columns: dict[Candidate, bool]) -> Fitted:
+        return self._rough_fit(self._prepare(self._formula(self._own_terms(columns))))
+
+    def _restate_collinear(self, columns: dict[Candidate, bool], plain: Fitted) -> Fitted:
+        """Replace a number that follows another by its departure, unless that fits clearly worse.
+
+        Curves of two such numbers can be large and opposite. A new row in which they part would
+        then get an absurd rate, although each is within its range.
+        """
+        leaders: list[Candidate] = []
+        for column in sorted(columns, key=lambda each: not columns[each]):
+            column.departure = next(filter(None, map(column.departure_from, leaders)), None)
+            leaders += [column] * (column.departure is None)
+        if len(leaders) == len(columns):
+            return plain
+        restated = self._fit_own_terms(columns)
+        loss = (restated.deviance - plain.deviance) / plain.dispersion
+        if loss + 2 * (plain.df_resid - restated.df_resid) < _CLEARLY_WORSE:
+            return restated
+        for column in columns:
+            column.departure = None
+        return plain
+
     def choose(self) -> Training:
         """Return the data under the formula that has the chosen terms."""
         say = self._control.say
-        adjusts = bool(self._own.schema.terms())
         columns = self._main_effects() if self._own.has_events else {}
-        terms = [column.term(is_clear, adjusts) for column, is_clear in columns.items()]
-        say(f"auto: fitting {len(terms)} main effects")
-        training = self._prepare(self._formula(terms))
-        if not terms:
-            return training
-        fitted = self._rough_fit(training)
+        if not columns:
+            return self._prepare(self._formula([]))
+        say(f"auto: fitting {len(columns)} main effects")
+        # Beside the user's own terms, even a faint grouping matters to their errors.
+        may_wait = not self._own.schema.terms()
+        waiting = [c for c in columns if may_wait and c.has_many_levels and not columns[c]]
+        columns = {each: is_clear for each, is_clear in columns.items() if each not in waiting}
+        fitted = self._fit_own_terms(columns)
+        if waiting and (late := self._grouping_columns(waiting, self._screen(fitted))):
+            columns |= dict.fromkeys(late, False)
+            fitted = self._fit_own_terms(columns)
         self.left_out |= dict.fromkeys(self._determined(fitted), "determined by other columns")
         columns = {
             each: is_clear for each, is_clear in columns.items() if each.name not in self.left_out
         }
-        screen = self._screen(fitted)
-        self._add_knots(list(columns), screen)
+        screen = self._screen(self._restate_collinear(columns, fitted))
+        self._add_knots([each for each in columns if not each.departure], screen)
         pairs = self._pairs(list(columns), screen)
-        formula = self._formula(
-            [column.term(is_clear, adjusts) for column, is_clear in columns.items()] + pairs
-        )
+        rough = self._roughness(list(columns), screen)
+        formula = self._formula(self._own_terms(columns) + rough + pairs)
         say(f"auto: adding {len(pairs)} interactions, and fitting {formula}")
-        return training if formula == training.formula.text else self._prepare(formula)
+        return self._prepare(formula)
 
     def marked(self, fitted: Fitted) -> Fitted:
         """Record in the final fit what was chosen."""

@@ -8,6 +8,7 @@ import pandas as pd
 from .._data.scan import Chunk
 from .._data.series import Coded
 from .._fitting.screening import Cells
+from .._records import cached_property
 from .._terms.expressions import Expression, labelled, numbers
 from .._typing import Array
 
@@ -17,6 +18,13 @@ _FEW_EVENTS = 10
 # A column with no more values than this, such as an hour or a month, can be crossed value by value.
 FEW_VALUES = 32
 _MOST_CURVES_BY_LEVEL = 4
+# Values or cells get random effects if they have this many rows each. With fewer, the effects could
+# follow single rows. A number's bands then have the second count.
+_LEAST_ROWS_A_VALUE = 4
+_ROWS_A_BAND = 10
+_MOST_BANDS = 1_500
+# Beyond this rank correlation, one number follows another closely.
+_COLLINEAR = 0.9
 # With fewer rows than this, a curve starts with fewer knots.
 _FEW_ROWS = 500
 # Beyond this skewness or excess kurtosis, a few values would span most of a curve.
@@ -47,6 +55,10 @@ class Candidate:
         else:
             values = np.where(False if gap is None else gap, np.nan, numbers(expression, table))
         self.codes, distinct = pd.factorize(chunk.of_kept(values), sort=True, use_na_sentinel=False)
+        self.distinct = distinct
+        self._repeats = repeats
+        self.departure: str | None = None
+        """What its own curve is over, if that is not the column itself."""
         self.n_values = len(distinct)
         self.sizes: Any = np.bincount(self.codes, repeats)
         known = np.isfinite(distinct)
@@ -60,6 +72,11 @@ class Candidate:
         self.has_events = np.bincount(self.codes, repeats * (y > 0)).min() >= _FEW_EVENTS
         self.is_skewed = self.is_number and _is_skewed(distinct[known], self.sizes[known])
         self.n_knots = min(self.n_values, 10 if repeats.sum() >= _FEW_ROWS else 6)
+
+    @property
+    def has_many_levels(self) -> bool:
+        """Whether it is a factor that can only be a random effect."""
+        return not self.is_number and self.n_values > _FEW_LEVELS
 
     def duplicates(self, other: "Candidate") -> bool:
         """Tell whether another column has the same order, or sets the same rows apart."""
@@ -84,6 +101,40 @@ class Candidate:
         bands = (count * (self.sizes.cumsum() - self.sizes / 2) / self.sizes.sum()).astype(np.int16)
         return Cells(bands[self.codes], count)
 
+    def narrow_bands(self) -> tuple[str, Cells]:
+        """Group a number's rows a few at a time. Return the formula's text for that too."""
+        n_rows = self.sizes.sum()
+        if self.n_values <= min(n_rows / _LEAST_ROWS_A_VALUE, _MOST_BANDS):
+            return self.text, Cells(self.codes, self.n_values)
+        span = np.nanmax(self.distinct) - np.nanmin(self.distinct)
+        width = f"{span / min(n_rows / _ROWS_A_BAND, _MOST_BANDS):.2g}"
+        bands, kinds = pd.factorize(self.distinct // float(width), use_na_sentinel=False)
+        return f"floor({self.text} / {width})", Cells(bands[self.codes], len(kinds))
+
+    @cached_property
+    def _ranks(self) -> Array:
+        """Each row's rank, scaled so that the product of two columns' is their correlation."""
+        ranks = self.sizes.cumsum() - self.sizes / 2 - self.sizes.sum() / 2
+        return np.asarray(ranks[self.codes] * np.sqrt(self._repeats / (self.sizes @ ranks**2)))
+
+    @property
+    def _spread(self) -> float:
+        """The range of the middle 80% of the rows."""
+        ends = np.searchsorted(self.sizes.cumsum(), self.sizes.sum() * np.array([0.1, 0.9]))
+        return float(np.ptp(self.distinct[ends]))
+
+    def departure_from(self, other: "Candidate") -> str | None:
+        """Return text for how a number departs from another, if it follows that one closely."""
+        for each in (self, other):
+            if not (each.is_number and np.isfinite(each.distinct).all() and each._spread):
+                return None
+        if abs(correlation := self._ranks @ other._ranks) < _COLLINEAR:
+            return None
+        if other.is_skewed and min(correlation, self.distinct[0], other.distinct[0]) > 0:
+            return f"{self.text} / clip({other.text})"
+        slope = self._spread / other._spread
+        return f"{self.text} {'-' if correlation > 0 else '+'} {slope:.3g} * {other.text}"
+
     @property
     def held(self) -> str:
         """A number as curves see it, which never leaves its training range."""
@@ -96,7 +147,8 @@ class Candidate:
         what is taken from a confounder goes to that effect.
         """
         if self.is_number:
-            return f"s({self.held}, k={self.n_knots}{'' if adjusts else ', select=TRUE'})"
+            held = f"rank({self.departure})" if self.departure else self.held
+            return f"s({held}, k={self.n_knots}{'' if adjusts else ', select=TRUE'})"
         if self.is_only_gaps:
             return f"is.na({self.text})"
         is_small = self.n_values == 2 or ((is_clear or adjusts) and self.n_values <= _FEW_LEVELS)
@@ -105,8 +157,8 @@ class Candidate:
         return self.text if self.is_text or self.is_indicator else f"clip({self.text})"
 
 
-def interaction(first: Candidate, second: Candidate, n_bands: int) -> str:
-    """Return the term for a pair of columns, whose pattern showed best in so many bands."""
+def interaction(first: Candidate, second: Candidate, n_bands: int) -> str | None:
+    """Return any term for a pair of columns, whose pattern showed best in so many bands."""
     first, second = sorted((first, second), key=lambda each: not each.is_number)
     if second.is_number:
         knots = (min(each.n_values, 5 if n_bands <= 4 else 8) for each in (first, second))
@@ -121,6 +173,7 @@ def interaction(first: Candidate, second: Candidate, n_bands: int) -> str:
     if first.is_number and second.n_values <= _MOST_CURVES_BY_LEVEL:
         n_knots = min(first.n_knots, FEW_VALUES if second.n_values == 2 else 5)
         return f"s({first.held}, by=C({second.text}), k={n_knots}, select=TRUE)"
-    if first.n_values <= FEW_VALUES:
+    n_cells = len(pd.unique(first.codes * second.n_values + second.codes))
+    if first.n_values <= FEW_VALUES and _LEAST_ROWS_A_VALUE * n_cells <= first.sizes.sum():
         return f"(1 | {first.text}:{second.text})"
-    return f"(0 + scale({first.held}) | {second.text})"
+    return f"(0 + scale({first.held}) | {second.text})" if first.is_number else None

@@ -18,6 +18,8 @@ Key = TypeVar("Key")
 _LEAST_EVENTS = 2.0
 # Counts that are fitted exactly leave only rounding errors, which are no evidence.
 _LEAST_DISPERSION = 1e-8
+# Pearson residuals are held within this, so that a few rows cannot decide.
+_WILD = 3.0
 # Only this many of the first round's best are screened again after each choice.
 _SHORTLIST = 40
 
@@ -101,6 +103,23 @@ class Screen:
         statistic = max((sums[counted] ** 2 / variances).sum(), df)
         gain = (sums[counted] ** 2 / expected[counted]).sum() * (1 - df / statistic)
         return Evidence(float(gain), float(stats.chi2.sf(statistic, df)), cells)
+
+    def likeness(self, cells: Cells) -> tuple[float, float]:
+        """Return the correlation of residuals that share a cell, and its z-score.
+
+        Unlike `evidence`, this keeps its power where each cell has only a few rows.
+        """
+        scale = np.sqrt(self._dispersion * np.maximum(self._expected, TINY) * self._repeats)
+        residuals = np.clip(self._scores / scale, -_WILD, _WILD)
+        residuals -= np.average(residuals, weights=self._repeats)
+        sizes, sums, squares, fourths = (
+            np.bincount(cells.codes, self._repeats * residuals**power) for power in (0, 1, 2, 4)
+        )
+        sizes = np.maximum(sizes, 1.0)
+        products = ((sums**2 - squares) / sizes).sum()
+        variance = 2 * ((squares**2 - fourths) / sizes**2).sum()
+        most = (squares * (sizes - 1) / sizes).sum()
+        return float(products / max(most, TINY)), float(products / np.sqrt(max(variance, TINY)))
 
     def _take_up(self, cells: tuple[Cells, ...]) -> None:
         """Move the means towards the events of each cell, so that a pattern is found only once."""

@@ -22,7 +22,7 @@ from .transforms import TRANSFORMS
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*")
 FUNCTIONS: dict[str, Any] = {
     name: getattr(np, name)
-    for name in ("log", "log1p", "log2", "log10", "exp", "sqrt", "abs", "sin", "cos")
+    for name in ("log", "log1p", "log2", "log10", "exp", "sqrt", "abs", "floor", "sin", "cos")
 }
 ARITHMETIC: dict[str, Any] = {
     "+": np.add,
@@ -85,7 +85,9 @@ class Expression:
     @property
     def has_step(self) -> bool:
         """Whether it makes a comparison, and so can jump."""
-        return any(part.op in (*LOGIC, "%in%", "cut", "C", "interaction") for part in self.walk())
+        return any(
+            part.op in (*LOGIC, "%in%", "cut", "floor", "C", "interaction") for part in self.walk()
+        )
 
     @property
     def is_smooth(self) -> bool:
