@@ -11,14 +11,15 @@ import pandas as pd
 from threadpoolctl import threadpool_info
 
 from .absorbed import absorbed
-from .in_memory import default_solver, diagnostics, fits, growth, tasks
+from .calls import calls
+from .in_memory import default_solver, fits, growth, tasks
 from .latent import latent
 from .on_dask import dask
 from .real import real
 
 SECTIONS = {
     f.__name__: f
-    for f in (fits, real, latent, absorbed, default_solver, growth, tasks, diagnostics, dask)
+    for f in (fits, real, latent, absorbed, default_solver, growth, tasks, calls, dask)
 }
 PACKAGES = "numpy scipy pandas scikit-learn statsmodels glum rustystats gpboost glmm dask"
 

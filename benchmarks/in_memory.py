@@ -15,7 +15,6 @@ from sklearn_overdisp import (
     PoissonCountRegressor,
     QuasiPoissonRegressor,
     ZeroInflatedRegressor,
-    analyze,
     regularization_path,
 )
 
@@ -236,19 +235,3 @@ def tasks(rounds):
     }
     rows = [(*key, ours, theirs, theirs / ours) for key, (ours, theirs) in measured.items()]
     return pd.DataFrame(rows, columns=["task", "peer", "ours (s)", "peer (s)", "ratio"])
-
-
-def diagnostics(rounds):
-    """Time row-wise diagnostics on the dense workload, in units of one fit."""
-    X, y, exposure = workloads.dense()
-    model = NegBinRegressor().fit(X, y, exposure=exposure)
-    analysis = analyze(model, X, y, exposure=exposure)
-    calls = {
-        "fit": lambda: NegBinRegressor().fit(X, y, exposure=exposure),
-        "analyze": lambda: analyze(model, X, y, exposure=exposure),
-        "deviance residuals": lambda: analysis.residuals("deviance"),
-        "quantile residuals": lambda: analysis.residuals("quantile"),
-        "influence": analysis.influence,
-    }
-    times = np.array(alternate(list(calls.values()), rounds)[0])
-    return pd.DataFrame({"call": list(calls), "time (s)": times, "fits": times / times[0]})

@@ -13,6 +13,10 @@ from .._typing import Array, Indices
 from .diagnostics import residuals
 from .study import Study
 
+# A rootogram joins rows whose linear predictors agree this closely, unless they are this few.
+_CELL_WIDTH = 0.02
+_FEW_ROWS = 1_000
+
 
 def _equal_bins(x: Array, count: int) -> Indices:
     """Return each row's quantile bin. Equal values share a bin, and none is empty."""
@@ -102,6 +106,23 @@ def variance_table(study: Study, n_bins: int | None) -> pd.DataFrame:
     return noted(table, f"The dispersion is {dispersion:.4g} and theta is {theta:.4g}.")
 
 
+def _condensed(etas: Array, weight: Array) -> tuple[list[Array], Array]:
+    """Let two rows stand for many whose linear predictors nearly agree, if that leaves far fewer.
+
+    They lie a standard deviation either side of the mean's predictor, so its variance is kept.
+    """
+    cells = np.zeros(len(weight), np.intp)
+    for eta in etas:
+        codes, distinct = pd.factorize(np.round(eta / _CELL_WIDTH))
+        cells = pd.factorize(cells * len(distinct) + codes)[0]
+    if 4 * cells.max() > len(weight) or len(weight) < _FEW_ROWS:
+        return list(etas), weight
+    mean, *others = (_bin_means(cells, eta, weight) for eta in etas)
+    spread = np.sqrt(_bin_means(cells, (etas[0] - mean[cells]) ** 2, weight))
+    pairs = [np.append(mean - spread, mean + spread), *(np.tile(each, 2) for each in others)]
+    return pairs, np.tile(np.bincount(cells, weight), 2) / 2
+
+
 def rootogram_table(study: Study, max_count: int | None) -> pd.DataFrame:
     """Return the observed and the expected frequency of each count, or of bands of counts."""
     study.need_distribution("A rootogram")
@@ -110,17 +131,7 @@ def rootogram_table(study: Study, max_count: int | None) -> pd.DataFrame:
     lower = np.arange(0, top + width + 1, width)
     upper = np.append(lower[1:] - 1.0, np.inf)
     observed = np.bincount(np.searchsorted(upper, study.y), study.weight, len(upper))
-    etas = list(np.broadcast_arrays(*study.etas))
-    weight = study.weight
-    if len(weight) > 50_000:  # Rows whose predictors agree to 1% have nearly one distribution.
-        groups = (
-            pd.DataFrame(np.round(100 * np.column_stack(etas)))
-            .groupby(list(range(len(etas))))
-            .ngroup()
-            .to_numpy()
-        )
-        etas = [_bin_means(groups, eta, weight) for eta in etas]
-        weight = np.bincount(groups, weight).astype(float)
+    etas, weight = _condensed(np.array(np.broadcast_arrays(*study.etas)), study.weight)
     counts = distribution(study.fitted, etas)
     above = np.array([weight.sum(), *(weight @ counts.sf(k) for k in upper[:-1]), 0.0])
     table = {"up_to": upper, "observed": observed, "expected": np.maximum(-np.diff(above), 0.0)}

@@ -607,8 +607,8 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             raise ValueError(
                 f"quantiles must lie between 0 and 1, as [0.1, 0.9] do, not {quantiles!r}."
             )
-        counts = self.predict_distribution(X, exposure=exposure, offset=offset)
-        return np.transpose(counts.ppf(chances[..., None]))
+        fitted, rows = self._rows(X, {"exposure": exposure, "offset": offset}, True)
+        return new_counts.quantiles(fitted, list(map(rows.blanked, fitted.etas(rows))), chances)
 
     def sample(
         self,

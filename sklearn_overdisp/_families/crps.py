@@ -5,14 +5,17 @@ expectation comes from the distribution function, and the second from the charac
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+import pandas as pd
+from scipy.interpolate import CubicSpline, make_interp_spline
 
 from .._typing import Array
-from .distributions import ZeroModifiedDistribution, negative_binomial, poisson
+from .distributions import CountDistribution, ZeroModifiedDistribution, negative_binomial, poisson
 from .lognormal import Mixture
+from .special import TINY
 
 # The spacing, in log tan(t / 2), of the trapezoid rule, and how far it reaches beyond the bulk.
 _STEP = 0.2
@@ -23,6 +26,13 @@ _AS_POISSON = 1e100
 # A sum takes this many counts one by one, and leaves out a tail this small.
 _TERMS = 30
 _TAIL = 1e-6
+# Beyond those, knots are at most this far apart in log count. Rows share them if their means are
+# within the second figure times the spacing.
+_WIDEST_SPACING = 0.125
+_BAND = 32
+_BATCH_ITEMS = 2_000_000
+# A function of the mean alone is interpolated from this many values to each unit of its logarithm.
+_DENSITY = 40
 
 
 def _integral(integrand: Callable[[float], Array], spread: Array) -> Array:
@@ -36,12 +46,22 @@ def _integral(integrand: Callable[[float], Array], spread: Array) -> Array:
 
 def _mean_minimum(mu: Array, size: Array) -> Array:
     """Return E min(X, X'): the mean less half the mean distance between two draws."""
+    logs = np.log(np.maximum(mu, 1e-30))
+    n_nodes = _DENSITY * np.ptp(logs) + 10
+    if len(mu) > 2 * n_nodes and not np.ptp(size):
+        nodes = np.linspace(logs.min() - 0.1, logs.max() + 0.1, int(n_nodes))
+        distances = _half_distance(np.exp(nodes), size[0])
+        return mu - np.exp(make_interp_spline(nodes, np.log(distances), 5)(logs))
+    return mu - _half_distance(mu, size)
+
+
+def _half_distance(mu: Array, size: Any) -> Array:
     variance = mu * (1 + mu / size)
 
     def integrand(u: float) -> Array:  # 1 - |φ|²
         return -np.expm1(-size * np.log1p(variance / size * (4 * u * u / (1 + u * u))))
 
-    return mu - _integral(integrand, np.sqrt(variance) + mu / size)
+    return _integral(integrand, np.sqrt(variance) + mu / size)
 
 
 def _small_mean_minimum(mu: Array, size: Array) -> Array:
@@ -70,33 +90,55 @@ def negbin_crps(y: Array, mu: Array, size: Any, lift: Any = 1.0) -> Array:
     return np.maximum(y - 2 * lift * capped + lift**2 * least, 0.0)
 
 
+def _knots(low: float, top: float, spacing: float) -> tuple[Array, Callable[[Array], Array]]:
+    """Return some counts, and a function that gives their weights in a sum over all below a limit.
+
+    The first counts are added one by one. The terms are level from there up to ``low``, and a
+    spline in the logarithm of the count follows them up to ``top``.
+    """
+    low = max(low, _TERMS)
+    top = max(top, low) + _TERMS
+    n_knots = int(np.log(top / (low - 4)) / spacing) + 8
+    far = np.unique(np.geomspace(low - 4, top, n_knots).round())
+    area = CubicSpline(np.log(far), np.diag(far)).antiderivative()
+
+    def weights(limits: Array) -> Array:
+        near = 1.0 * (np.arange(_TERMS) < limits[:, None])
+        near[:, -1] += np.clip(limits, _TERMS, low) - _TERMS
+        beyond = area(np.log(np.clip(limits, low, top) - 0.5)) - area(np.log(low - 0.5))
+        return np.hstack([near, beyond])
+
+    return np.append(np.arange(_TERMS), far), weights
+
+
 def _by_summing(dist: Any, shapes: list[Array], y: Array) -> Array:
-    """Sum ``(F(k) - [k >= y])²`` over k: term by term at first, and by a spline in log k beyond.
+    """Sum ``(F(k) - [k >= y])²`` over k, at counts that similar rows share.
 
     The sum is y, less twice that of the tails below y, plus that of all the squared tails.
     """
-    near = np.array([dist.sf(k, *shapes) for k in range(_TERMS)])
-    capped = (near * (np.arange(_TERMS)[:, None] < y)).sum(axis=0)
-    squares = (near**2).sum(axis=0)
-    rows = np.flatnonzero(near[-1] > _TAIL)
-    if len(rows):
-        # The tail is flat up to `low`, and each row's knots span the counts over which it falls.
-        shapes = [each[rows] for each in shapes]
-        level = near[-1, rows]
-        low = np.maximum(dist.isf(level * (1 - _TAIL), *shapes), _TERMS)
-        top = np.maximum(dist.isf(_TAIL, *shapes), low) + _TERMS
-        knots = np.geomspace(low - 4, top, int(8 * np.log(top / low).max()) + _TERMS).round()
-        above = np.array([dist.sf(each, *shapes) for each in knots])
-        capped[rows] += level * (np.clip(y[rows], _TERMS, low) - _TERMS)
-        squares[rows] += level**2 * (low - _TERMS)
-        for k, row in enumerate(rows):
-            counts, at = np.unique(knots[:, k], return_index=True)
-            tails = above[at, k, None] ** [1, 2]
-            area = CubicSpline(np.log(counts), counts[:, None] * tails).antiderivative()
-            start, middle, end = area(np.log(np.clip([0, y[row], np.inf], low[k], top[k]) - 0.5))
-            capped[row] += middle[0] - start[0]
-            squares[row] += end[1] - start[1]
-    return np.maximum(y - 2 * capped + squares, 0.0)
+    tails = getattr(dist, "tails", partial(CountDistribution.tails, dist))
+    positive = np.maximum(tails(np.zeros(1), *shapes)[:, 0], TINY)
+    mean, variance = dist.stats(*shapes)
+    # The mean of the positive counts, and their relative spread, say where knots are needed.
+    centre = np.maximum(mean / positive, 1.0)
+    spread = np.sqrt(np.maximum((variance + mean**2) / positive / centre**2 - 1, 0) + 1 / centre)
+    spacing = 2 ** np.floor(np.log2(np.minimum(spread / 4, _WIDEST_SPACING)))
+    kinds = pd.DataFrame({"spacing": spacing, "band": np.log(centre) // (_BAND * spacing)})
+    sets = list(kinds.groupby(list(kinds)).indices.values())
+    lowest = [rows[(centre / (1 + spread) ** 4)[rows].argmin()] for rows in sets]
+    highest = [rows[(centre * (1 + spread) ** 4)[rows].argmax()] for rows in sets]
+    lows = dist.isf(positive[lowest] * (1 - _TAIL), *(each[lowest] for each in shapes))
+    tops = dist.isf(positive[highest] * _TAIL, *(each[highest] for each in shapes))
+    result = np.full(len(y), np.nan)
+    for own, low, top in zip(sets, lows, tops, strict=True):
+        counts, weights = _knots(low, top, spacing[own[0]])
+        whole = weights(np.array([np.inf]))[0]
+        for rows in np.array_split(own, len(own) * len(counts) // _BATCH_ITEMS + 1):
+            above = tails(counts, *(each[rows] for each in shapes))
+            which, limits = pd.factorize(y[rows])
+            capped = np.einsum("ij,ij->i", above, weights(limits)[which])
+            result[rows] = y[rows] - 2 * capped + above**2 @ whole
+    return np.maximum(result, 0.0)
 
 
 def crps(distribution: Any, y: Array) -> Array:
@@ -106,7 +148,8 @@ def crps(distribution: Any, y: Array) -> Array:
     if isinstance(dist, Mixture):
         result = np.empty(len(y))
         new = shapes[-1] > 0
-        result[new] = _by_summing(dist, [each[new] for each in shapes], y[new])
+        if new.any():
+            result[new] = _by_summing(dist, [each[new] for each in shapes], y[new])
         if not new.all():
             known = dist.family.distribution([each[~new] for each in shapes[:-1]])
             result[~new] = crps(known, y[~new])

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
-from scipy.special import betainc, betaincc, entr, gammainc, gammaincc, stirling2
+from scipy.special import betainc, betaincc, entr, gammainc, gammaincc, ndtri, stirling2
 
 from .._typing import Array, Mask
 from .special import TINY, log_probability
@@ -153,23 +153,42 @@ class CountDistribution(stats.rv_discrete):  # type: ignore[misc]
     def _pmf(self, k: Array, *shapes: Array) -> Array:
         return np.asarray(np.exp(self._logpmf(k, *shapes)))
 
+    def tails(self, counts: Array, *shapes: Array) -> Array:
+        """Return each row's chance of exceeding each of some counts, a column for each."""
+        return np.asarray(self.sf(counts, *(each[:, None] for each in shapes)))
+
     def _ppf(self, q: Array, *shapes: Array) -> Array:
-        return self._least(lambda k, q, *rest: self._cdf(k, *rest) >= q, q, *shapes)
+        guess = self._guess(ndtri(q), *shapes)
+        return self._least(lambda k, q, *rest: self._cdf(k, *rest) >= q, guess, q, *shapes)
 
     def _isf(self, q: Array, *shapes: Array) -> Array:
-        return self._least(lambda k, q, *rest: self._sf(k, *rest) <= q, q, *shapes)
+        guess = self._guess(-ndtri(q), *shapes)
+        return self._least(lambda k, q, *rest: self._sf(k, *rest) <= q, guess, q, *shapes)
 
-    def _least(self, enough: Callable[..., Mask], *arguments: Array) -> Array:
-        """Find the least count that is enough, by doubling and then bisection."""
-        arrays = np.broadcast_arrays(*arguments)
-        low = np.full(arrays[0].shape, -1.0)
-        high = np.zeros(arrays[0].shape)
-        short = np.ones(low.shape, bool)
-        while short.any():
-            short[short] = ~enough(high[short], *(each[short] for each in arrays))
-            low[short] = high[short]
-            high[short] = 2 * high[short] + 1
-            short &= high < 1e300
+    def _guess(self, z: Array, *shapes: Array) -> Array:
+        """Return about the quantile at a normal score, by Wilson and Hilferty's cube root."""
+        with np.errstate(all="ignore"):
+            mean, variance = self._stats(*shapes)[:2]
+            spread = variance / (9 * mean**2)
+            guess = np.round(mean * (1 - spread + z * np.sqrt(spread)) ** 3)
+        return np.asarray(np.clip(np.nan_to_num(guess), 0.0, LARGEST_DRAW))
+
+    def _least(self, enough: Callable[..., Mask], guess: Array, *arguments: Array) -> Array:
+        """Find the least count that is enough: by doubling steps from a guess, then bisection."""
+        guess, *arrays = np.broadcast_arrays(guess, *arguments)
+        low = np.full(guess.shape, -1.0)
+        high = np.full(guess.shape, np.inf)
+        trial = guess.copy()
+        step = np.maximum(1.0, np.floor(1e-6 * guess))
+        is_open = np.ones(guess.shape, bool)
+        while is_open.any():
+            reached = np.zeros(guess.shape, bool)
+            reached[is_open] = enough(trial[is_open], *(each[is_open] for each in arrays))
+            high = np.where(reached, trial, high)
+            low = np.where(is_open & ~reached, trial, low)
+            trial = np.where(reached, trial - step, trial + step)
+            is_open &= (low < trial) & (trial < np.minimum(high, 1e300))
+            step = 2 * step
         while (wide := high - low > np.maximum(1.0, 1e-15 * high)).any():
             middle = np.floor((low[wide] + high[wide]) / 2)
             reached = enough(middle, *(each[wide] for each in arrays))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 from scipy.interpolate import CubicSpline
 from scipy.special import logsumexp, softmax
@@ -15,6 +16,7 @@ from .._records import record
 from .._typing import Array, Mask
 from .distributions import CountDistribution
 from .family import LOG_LIMIT, Etas, Family
+from .lattice import Lattice
 from .negbin1 import LinearNegativeBinomial
 
 # The trapezoid rule for a standard normal. It reaches further up, where large means weigh in.
@@ -23,6 +25,8 @@ _LOG_WEIGHTS = -(_NODES**2) / 2 - logsumexp(-(_NODES**2) / 2)
 # The spacing of the nodes for a probability, on the scale of arcsinh.
 _SPACING = 0.15
 _RUN_NODES = 128
+# A lattice's error is absolute, so smaller chances are found row by row.
+_LATTICE_FLOOR = 1e-4
 _BATCH_ITEMS = 500_000
 
 
@@ -150,11 +154,47 @@ class Mixture(CountDistribution):
         logs = np.nan_to_num(self.logpmf(k[:, nodes], *etas), neginf=-1e3, nan=-1e3)
         return np.asarray(np.exp(CubicSpline(nodes, logs, axis=1)(np.arange(k.shape[1]))))
 
+    def _tail(self, method: str, k: Array, *etas: Array) -> Array:
+        """Return "sf" or "cdf": from a lattice where rows can share one, and else row by row."""
+        shape = np.broadcast(k, *etas).shape
+        k, *flat = (each.ravel() for each in np.broadcast_arrays(np.floor(k), *etas))
+        result = np.zeros(len(k))
+        known = flat[-1] == 0
+        if known.any():
+            counts = self.family.distribution([each[known] for each in flat[:-1]])
+            result[known] = getattr(counts, method)(k[known])
+        new = np.flatnonzero(~known)
+        which, distinct = pd.factorize(k[new])
+        if lattice := Lattice.of(self.family, distinct, [each[new] for each in flat]):
+            above = lattice.tails_at(which)
+            result[new] = above if method == "sf" else 1 - above
+            new = new[result[new] < _LATTICE_FLOOR]
+        if len(new):
+            result[new] = np.exp(self._mixed(method, k[new], *(each[new] for each in flat)))
+        return result.reshape(shape)
+
+    def tails(self, counts: Array, *etas: Array) -> Array:
+        """Return each row's chance of exceeding each of some counts, a column for each."""
+        lattice = Lattice.of(self.family, counts, list(etas), crossed=True)
+        return lattice.tails() if lattice else super().tails(counts, *etas)
+
     def _cdf(self, k: Array, *etas: Array) -> Array:
-        return np.exp(self._mixed("cdf", k, *etas)).reshape(np.broadcast(k, *etas).shape)
+        return self._tail("cdf", k, *etas)
 
     def _sf(self, k: Array, *etas: Array) -> Array:
-        return np.exp(self._mixed("sf", k, *etas)).reshape(np.broadcast(k, *etas).shape)
+        return self._tail("sf", k, *etas)
+
+    def _guess(self, z: Array, *etas: Array) -> Array:
+        """Split the normal score between the effect and the count, by their variances."""
+        shape = np.broadcast(z, *etas).shape
+        z, mean, *others, variance = (each.ravel() for each in np.broadcast_arrays(z, *etas))
+        theta = others[-1:] if self.family.has_theta else []
+        with np.errstate(all="ignore"):
+            ratio = variance * self.family.count.working_weight([mean, *theta], np.exp(mean))
+            moved = mean + z * np.sqrt(variance * ratio / (1 + ratio))
+            counts = self.family.count.distribution([moved, *theta])
+            guess = CountDistribution._guess(counts.dist, z / np.sqrt(1 + ratio), *counts.args)
+        return guess.reshape(shape)
 
     def _rvs(self, *etas: Array, size: Any = None, random_state: Any = None) -> Array:
         mean, *others, variance = (np.broadcast_to(each, size).ravel() for each in etas)
@@ -165,7 +205,9 @@ class Mixture(CountDistribution):
     def _stats(self, *etas: Array) -> tuple[Any, ...]:
         mean, *others, variance = (each.ravel() for each in np.broadcast_arrays(*etas))
         first, second = np.zeros((2, len(mean)))
-        for node, weight in zip(_NODES, np.exp(_LOG_WEIGHTS), strict=True):
+        # The trapezoid rule is all but exact at a spacing of 0.35 in the effect, or 0.75 in nodes.
+        stride = int(np.clip(1.4 / np.sqrt(variance.max(initial=0.0) + 1e-30), 1, 3))
+        for node, weight in zip(_NODES[::stride], softmax(_LOG_WEIGHTS[::stride]), strict=True):
             own = [mean + node * np.sqrt(variance), *others]
             expected = np.exp(self.family.log_mean(own))
             first += weight * expected

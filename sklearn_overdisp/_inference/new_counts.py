@@ -1,14 +1,19 @@
 """The distribution of a new count, and intervals for counts and means."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from .._backends.rows import for_each
+from .._backends.threads import all_cores
 from .._families.distributions import LARGEST_DRAW, TOO_LARGE
 from .._typing import Array
 from .delta import log_mean_error
 from .fitted import Fitted, NewRows
 from .results import critical_value
+
+_STRETCH = 25_000
 
 
 def distribution(fitted: Fitted, etas: list[Array]) -> Any:
@@ -16,6 +21,25 @@ def distribution(fitted: Fitted, etas: list[Array]) -> Any:
     # Training rows come without the variance of new groups.
     has_variance = len(etas) > len(fitted.family.parts)
     return (fitted.outcome if has_variance else fitted.family).distribution(etas)
+
+
+def _in_stretches(function: Callable[..., Array], *columns: Any) -> Array:
+    """Apply a function that gives a column for each row, a stretch at a time on all the cores."""
+    n_rows = len(columns[0])
+
+    def work(start: int) -> Array:
+        rows = slice(start, start + _STRETCH)
+        return function(*(each[rows] if np.ndim(each) else each for each in columns))
+
+    with all_cores(n_rows > _STRETCH):
+        return np.hstack(for_each(work, range(0, n_rows, _STRETCH)))
+
+
+def quantiles(fitted: Fitted, etas: list[Array], chances: Array) -> Array:
+    """Return quantiles of each row's count at the estimates, with a row for each row."""
+    return _in_stretches(
+        lambda *own: distribution(fitted, list(own)).ppf(chances[..., None]), *etas
+    ).T
 
 
 def sample(fitted: Fitted, rows: NewRows, n_samples: int, random_state: Any) -> Array:
@@ -63,6 +87,10 @@ def count_interval(fitted: Fitted, rows: NewRows, confidence: float) -> Array:
         n_linear = len(fitted.specified.parts) - 1
         slopes = etas[-1] - fitted.parts[-1].coef[0] if fitted.model.theta_has_terms else 0.0
         etas = [*etas[:n_linear], np.log(theta) + slopes]
-    result = outcome.count_quantiles(etas, tails, error, fitted.scale)
+
+    def limits(error: Array, *etas: Any) -> Array:
+        return outcome.count_quantiles(etas, tails, error, fitted.scale)
+
+    result = _in_stretches(limits, error, *etas)
     result = np.where(np.isnan(error), np.nan, result)
     return (result if rows.offset is None else np.where(np.isneginf(rows.offset), 0.0, result)).T
