@@ -7,11 +7,13 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from .._backends.design import Design, Groups
 from .._data.frames import read_column, with_column
+from .._data.series import Coded
 from .._inference.delta import diverging_rows, is_determined, moved_beyond_the_data, weighted_mean
 from .._inference.fitted import NewRows
 from .._inference.predictions import check_range
@@ -95,39 +97,51 @@ class RowAverager(Averager):
         ends = [self._average(self._rows(changes, (j, way * step)), 0.5 / step) for way in (1, -1)]
         return ends[0] - ends[1]
 
-    def _only_scales(self, changes: Changes, j: int) -> bool:
-        """Tell whether a column multiplies the means of all a subgroup's rows by one factor."""
+    def _scaled_together(self, changes: Changes, j: int) -> Indices | None:
+        """Return cells of rows whose means a column multiplies by one factor, if there are such.
+
+        They are the combinations of the columns that it shares a term with.
+        """
         inputs = self.inputs
         schema = self.fitted.schema
         part = self.fitted.parts[0]
         own = inputs.slots[j]
-        others = (slots for k, slots in inputs.slots.items() if k not in (j, self.by, *changes))
         elsewhere = [*schema.offsets.sources, *schema.roles.values()]
         elsewhere += [name for term in schema.grouped for name in term.sources]
-        return not (
+        if (
             self.fitted.specified.has_zero_part
             or inputs.names[j] in elsewhere
             or (elsewhere and (self.study.wrapping.transforms or not inputs.table.named))
             or part.separating_directions[own].any()
             or part.alias_directions[own].any()
-            or any(np.isin(slots, own).any() for slots in others)
-        )
+        ):
+            return None
+        cells = np.zeros(len(self.study.y), np.intp)
+        for k, slots in inputs.slots.items():
+            if k not in (j, *changes) and np.isin(slots, own).any():
+                column = inputs.table.column(k)
+                values = column.codes if isinstance(column, Coded) else column
+                codes, distinct = pd.factorize(values, use_na_sentinel=False)
+                cells = pd.factorize(cells * len(distinct) + codes)[0]
+        return cells
 
     def along(self, changes: Changes, j: int, settings: Sequence[Setting]) -> list[Array]:
-        """Return the averages at each setting, from one pass over the rows if they only scale."""
-        if len(settings) < 3 or not self._only_scales(changes, j):
+        """Return the averages at each setting, from one pass for each cell if they are few."""
+        cells = self._scaled_together(changes, j) if len(settings) > 2 else None
+        if cells is None or cells.max() + 1 >= len(settings):
             return super().along(changes, j, settings)
         part = self.fitted.parts[0]
-        first = self(changes | {j: settings[0]})
-        results = np.tile(first, (len(settings), 1, 1))
-        for k, members in enumerate(self.members.values()):
-            columns = {other: [each] * len(settings) for other, each in changes.items()}
-            X = self.inputs.frame(int(members.argmax()), columns | {j: settings})
-            rows = self.study.checked_design(X).load().to_sparse().toarray()
-            change = rows - rows[0]
-            results[:, k, 1 : 1 + len(part.params)] += first[k, 0] * part.basis.pull(change)
+        rows = self._rows(changes | {j: settings[0]})
+        columns = {other: [each] * len(settings) for other, each in changes.items()}
+        results: Any = 0.0
+        for cell in range(cells.max() + 1):
+            X = self.inputs.frame(int((cells == cell).argmax()), columns | {j: settings})
+            design = self.study.checked_design(X).load().to_sparse().toarray()
+            change = design - design[0]
+            own = np.tile(self._average(rows, cells == cell), (len(settings), 1, 1))
+            own[:, :, 1 : 1 + len(part.params)] += own[:, :, :1] * part.basis.pull(change)[:, None]
             with np.errstate(over="ignore", invalid="ignore"):
-                results[:, k] *= np.exp(change @ part.coef)[:, None]
+                results += own * np.exp(change @ part.coef)[:, None, None]
         return list(results)
 
     def limit(self, changes: Changes) -> Array:
