@@ -31,6 +31,8 @@ MATTERS = 1.05
 # The adjusted log theta is sought this far below the estimate, or below where counts look Poisson.
 _REACH = 8.0
 _LOOKS_POISSON = 100.0
+# Nor is it sought beyond this multiple of the most that a parabola would let it fall.
+_MARGIN = 3.0
 # Up to this many groups for each degree of freedom, t alone covers about 93% or more.
 _FEW_GROUPS = 1.3
 _ROUGHLY = Control(tol=1e-5, max_iter=30, reuse=False)
@@ -52,23 +54,23 @@ def t_over_z(df: float) -> float:
     return float(stdtrit(df, 0.975) / ndtri(0.975)) if df < math.inf else 1.0
 
 
-def _most_inflation(fit: Fit, n_coef: int) -> float:
-    """Bound the factor on a variance, so that a large fit need not work it out.
+def _most_fall(fit: Fit, n_coef: int) -> float:
+    """Bound the fall in log theta, so that a large fit need not work it out.
 
     The adjustment's slope in log theta is at most half the number of coefficients, and a variance
     rises by no more than theta falls.
     """
     model, totals = fit.objective.model, fit.objective.rows.totals
     if np.isinf(fit.theta):  # Each count then bears on theta as the square of its mean.
-        return 1 + n_coef * totals.weight * (totals.counts.high / totals.events) ** 2
+        return math.log1p(n_coef * totals.weight * (totals.counts.high / totals.events) ** 2)
     information = fit.sums.theta_information
     if model.free_theta:
         span = model.spans[-1]
         information = 1 / fit.information.inverse_diagonal()[span].min(initial=np.inf)
-    return math.exp(min(n_coef / (2 * information), 1.0)) if information > 0 else math.inf
+    return n_coef / (2 * information) if information > 0 else math.inf
 
 
-def _adjusted_theta(fit: Fit) -> tuple[float, Array] | None:
+def _adjusted_theta(fit: Fit, most_fall: float) -> tuple[float, Array] | None:
     """Return Cox and Reid's theta, and what it adds to the covariance of the coefficients."""
     model, family = fit.objective.model, fit.specification.family
     rows = fit.objective.rows
@@ -84,13 +86,19 @@ def _adjusted_theta(fit: Fit) -> tuple[float, Array] | None:
     if has_terms and 0 not in fit.parts[-1].terms:
         return None
 
+    starts = {math.inf: coef}
+
     @cache
     def refit(log_theta: float) -> Solution:
         held: Array | float = log_theta
         if has_terms:
             held = np.append(log_theta, fit.parts[-1].coef[1:])
             held = np.append(held, np.zeros(sum(b.recipes.shape[1] for b in bases)))
-        return maximise(Objective(rows, Model(family, bases, (held,))), coef, _ROUGHLY)
+        start = starts[min(starts, key=lambda each: abs(each - log_theta))]
+        found = maximise(Objective(rows, Model(family, bases, (held,))), start, _ROUGHLY)
+        if found.converged:
+            starts[log_theta] = found.params
+        return found
 
     def loss(log_theta: float) -> float:
         found = refit(log_theta)
@@ -108,7 +116,8 @@ def _adjusted_theta(fit: Fit) -> tuple[float, Array] | None:
 
     looks_poisson = math.log(_LOOKS_POISSON * rows.totals.counts.high)
     estimate = math.log(fit.theta) if has_terms else min(math.log(fit.theta), looks_poisson)
-    bounds = estimate - _REACH - (estimate == looks_poisson) * _REACH / 2, estimate
+    reach = 1.5 * _REACH if estimate == looks_poisson else min(_REACH, _MARGIN * most_fall)
+    bounds = estimate - reach, estimate
     with np.errstate(all="ignore"):
         best = minimize_scalar(loss, bounds=bounds, options={"xatol": 0.01}).x
         if not loss(best) < loss(estimate):
@@ -125,8 +134,9 @@ def _for_theta(fit: Fit, covariance: Covariance, sampling: Sampling) -> tuple[Ar
     if fit.specification.family.has_zero_part:  # Only the positive counts bear on theta.
         totals = fit.objective.rows.totals
         df = max(totals.event_weight / totals.weight * sampling.n_obs - len(part.params), 1.0)
-    bound = t_over_z(df) * _most_inflation(fit, len(part.params)) ** 0.5
-    if fit.integrated is None and bound > MATTERS and (found := _adjusted_theta(fit)):
+    most_fall = _most_fall(fit, len(part.params))
+    may_matter = t_over_z(df) * math.exp(min(most_fall, 1.0) / 2) > MATTERS
+    if fit.integrated is None and may_matter and (found := _adjusted_theta(fit, most_fall)):
         theta, more = found
         matrix = matrix.copy()
         matrix[: len(more), : len(more)] += more
