@@ -35,6 +35,8 @@ _TAIL_ROWS = 10
 _DIVERGING = 5.0
 # So is a climb that takes this many steps.
 _ENDLESS = 300
+# A zero part below this is certain of some rows.
+_CERTAIN = -10.0
 # A mean this far above the largest count, on the log scale, is absurd.
 _TOO_HIGH = float(np.log(10))
 # A regularised fit's extrapolation is to score no more than this.
@@ -144,6 +146,9 @@ def _peaks(
     seen = np.inf
     bar = -np.inf
     kinds = set()
+    # A zero part that is certain on a subsample is a poor start for all the rows.
+    is_doubtful = sample is not None and rough[0].point.ranges[1].low < _CERTAIN
+    boundary = max((peak.value for peak in peaks), default=-np.inf)
     for peak in rough:
         if peak.value < bar:
             break
@@ -153,16 +158,30 @@ def _peaks(
         kind = peak_kind(peak, control)
         if kind and kind in kinds:  # Of the irregular peaks, only the highest can be chosen.
             continue
+        if is_doubtful and _value_on(objective, peak) < boundary:
+            continue
         kinds.add(kind)
         peaks.append(_light(nearest_peak(objective, peak.coef, peak.theta, control)))
         if bar == -np.inf and not peak_kind(peaks[-1], control):
             bar = peak.value - margin
-    if sample is not None and rough[0].point.ranges[1].low < -10:
-        # A zero part that is certain on a subsample is a poor start for all the rows.
-        peaks += [
-            _light(nearest_peak(objective, *each, control))
-            for each in islice(starting_points(small), 3)
-        ]
+    return peaks + (_from_plain_starts(objective, small, control) if is_doubtful else [])
+
+
+def _value_on(objective: Objective, peak: Solution) -> float:
+    """Return what a subsample's peak is worth on all the rows."""
+    return replace(peak.objective, rows=objective.rows)(peak.params, second=False).value
+
+
+def _from_plain_starts(objective: Objective, small: Objective, control: Control) -> list[Solution]:
+    """Climb on all the rows from the first few starts, until two of them end at one peak."""
+    peaks: list[Solution] = []
+    for each in islice(starting_points(small), 3):
+        peaks.append(_light(nearest_peak(objective, *each, control)))
+        if (
+            len(peaks) > 1
+            and abs(peaks[-1].value - peaks[-2].value) < 1e-4 * objective.rows.totals.unit
+        ):
+            break
     return peaks
 
 
