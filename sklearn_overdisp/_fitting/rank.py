@@ -28,6 +28,7 @@ RowWeights = Callable[[Block], Array]
 
 # Each is a ratio of squared lengths: what earlier columns leave of a column, over the column.
 _SOUND = 1e-5
+_SOUND_FOR_RANK = 1e-8
 _READABLE = 1e-10
 _DETERMINED = 1e-22  # The tolerance of R's glm, 1e-11, squared.
 _DETERMINED_IN_SINGLE = 1e-13  # A few roundings of a float32, squared.
@@ -128,6 +129,10 @@ def judge_rank(
         level = basis.slots > layout.n_numeric
         if ridge is None:
             gone |= layout.indicators[basis.slots] & (pivots <= floor)
+            if weights in (None, has_events):  # As many sound columns as rows determine all others.
+                gone |= ((pivots > _SOUND_FOR_RANK * length).cumsum() >= full[0, 0]) & (
+                    pivots <= floor
+                )
             suspects = np.flatnonzero(~gone & (pivots <= floor))
             if len(suspects) > _FEW_SUSPECTS:
                 trial = basis.subtract(suspects, regress_on_earlier(factor, suspects))
@@ -182,9 +187,10 @@ def _null_vectors(
     """Express each dropped column in the basis, with exact zeros where rounding left traces."""
     params = solve(factor, products)
     params[np.abs(params) * np.linalg.norm(factor, axis=1)[:, None] <= 1e-9 * lengths] = 0.0
-    null = -basis.expand(params)
-    sizes = Basis(basis.slots, basis.replaced, np.abs(basis.recipes)).expand(np.abs(params))
-    null[np.abs(null) <= 1e-10 * sizes] = 0.0
+    null = basis.expand(-params)
+    if len(basis.replaced):
+        sizes = Basis(basis.slots, basis.replaced, np.abs(basis.recipes)).expand(np.abs(params))
+        null[np.abs(null) <= 1e-10 * sizes] = 0.0
     null[dropped, np.arange(len(dropped))] = 1.0
     return null
 

@@ -160,6 +160,8 @@ class Cone:
         fixed = np.zeros(null.shape[1])
         fixed[alone.indices] = np.sign(alone.data)
         for slot in np.flatnonzero(np.diff(null.indptr)):
+            if np.isnan(limits[slot]):
+                continue
             weights = np.sign(direction[slot]) * null[[slot]].toarray()[0]
             sure = weights.any() and (weights * fixed > 0)[weights != 0].all()
             while weights.any() and not sure:
@@ -169,11 +171,14 @@ class Cone:
                 # Step a little inside the cone, so that only rows that are harmed object.
                 nudge = 1e-5 * self.inside / np.abs(self.inside).max()
                 ask = partial(_objections, self.sides, self.null, against + nudge)
-                if sure or not (found := rows.sum(ask)):
+                if sure:
                     break
                 known = edges.shape[0]
-                edges = _unit_rows(sparse.vstack([edges, *found], "csr"))
-                if edges.shape[0] <= known:
+                if found := rows.sum(ask):
+                    edges = _unit_rows(sparse.vstack([edges, *found], "csr"))
+                if edges.shape[0] <= known:  # It is in the cone, so it speaks for every slot.
+                    sizes = abs(null).max(axis=1).toarray().ravel()
+                    limits[np.sign(direction) * (null @ against) < -1e-3 * sizes] = np.nan
                     break
             limits[slot] = np.sign(direction[slot]) * np.inf if sure else np.nan
         return limits

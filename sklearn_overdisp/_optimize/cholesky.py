@@ -63,6 +63,8 @@ def ordered_cholesky(matrix: Array, floor: Array) -> tuple[Array, Array]:
     Returns the lower factor, in which a column that was passed over is zero, and all the pivots.
     A pivot is the squared length of what the earlier columns leave of a column.
     """
+    if (matrix.diagonal() <= floor).all():
+        return np.zeros_like(matrix), matrix.diagonal().copy()
     factor = cholesky(matrix)
     if factor is not None and (factor.diagonal() ** 2 > floor).all():
         return factor, factor.diagonal() ** 2

@@ -33,6 +33,8 @@ _DEAR = 1.5
 _WILD = 20.0
 # Beyond this log mean, its square overflows.
 _OVERFLOW = math.log(np.finfo(float).max) / 2
+# Just beyond this, the mean itself does. A climb that is still gaining could only creep up to that.
+_CEILING = 2 * _OVERFLOW - 50
 
 
 class Solution(NamedTuple):
@@ -114,6 +116,8 @@ def maximise(
             return newton.end(Status.CONVERGED)
         if newton.n_iter > control.max_iter:
             return newton.end(Status.OUT_OF_STEPS)
+        if newton.point.ranges[0].high > _CEILING and newton.rate > 0.5:
+            return newton.end(Status.STALLED)
         if not newton.take_step():
             return newton.end_without_gain()
 
