@@ -118,6 +118,7 @@ def test_frequency_weights_choose_as_repeated_rows_do_and_gaps_follow_handle_mis
     assert_allclose(model.fit(d, sample_weight="w").predict(d), want, 1e-2)
 
 
+@pytest.mark.slow
 def test_the_interval_of_an_own_term_covers_despite_confounding():
     rng, covered = np.random.default_rng(0), []
     for _ in range(40):

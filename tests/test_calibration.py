@@ -42,6 +42,7 @@ def coverage(tables):
 
 @pytest.mark.parametrize(("n_groups", "size"), [(8, 50), (40, 20), (400, 1)])
 @pytest.mark.parametrize("formula", ["(1 | g)", "1"])
+@pytest.mark.slow
 def test_intervals_cover_in_new_groups(formula, n_groups, size):
     rng = np.random.default_rng(0)
 

@@ -67,7 +67,7 @@ def assert_same_model(lazy, local):
     )
 
 
-@pytest.mark.parametrize("n", [2_000, 50_000])
+@pytest.mark.parametrize("n", [pytest.param(2_000, marks=pytest.mark.slow), 50_000])
 @pytest.mark.parametrize(
     "model",
     [

@@ -56,6 +56,7 @@ def test_matches_glmmtmb(case, request):
 
 @pytest.mark.parametrize("family", ["poisson", "negbin", "negbin1"])
 @pytest.mark.parametrize("case", R["hard"], ids=lambda case: f"{case['kind']} {case['seed']}")
+@pytest.mark.slow
 def test_reaches_glmmtmb_on_hard_cases(case, family):
     data, formula = grouped_cases.hard(case["kind"], case["seed"])
     model = estimator(family, formula).set_params(quadrature=1).fit(data)

@@ -112,6 +112,7 @@ def test_k_is_judged_where_there_are_events_to_judge_by():
     assert is_flagged(6, rng.poisson(np.exp(3 + np.sin(12 * X["x"]))))
 
 
+@pytest.mark.slow
 def test_a_cycles_test_holds_its_level_and_finds_a_faint_wave():
     rng, X = np.random.default_rng(0), pd.DataFrame({"x": np.linspace(0, 12, 200)})
 
