@@ -16,6 +16,7 @@ extensions = [
 ]
 templates_path = ["templates"]
 exclude_patterns = ["templates"]
+suppress_warnings = ["myst.header"]  # A gallery page includes the sections of a page of the manual.
 default_role = "py:obj"
 myst_heading_anchors = 3
 smartquotes = False  # The docstrings quote values that users type.
@@ -31,10 +32,13 @@ sphinx_gallery_conf = {
     "within_subsection_order": "NumberOfCodeLinesSortKey",
     "download_all_examples": False,
     "write_computation_times": False,
+    "remove_config_comments": True,
     "abort_on_example_error": True,
 }
 
 html_theme = "pydata_sphinx_theme"
+html_static_path = ["static"]
+html_css_files = ["manual.css"]
 html_title = f"{project} {release}"
 html_show_copyright = html_show_sourcelink = False
 html_sidebars = {"index": [], "changelog": []}

@@ -2,16 +2,18 @@
 Parquet files on Dask
 =====================
 
-Fit a negative binomial model to Parquet files, on a local cluster. It needs the dask extra.
+Fit a negative binomial model to Parquet files, on a local cluster. It needs the dask and plot
+extras.
 """
 
 import tempfile
 from pathlib import Path
 
 import dask.dataframe as dd
+import matplotlib.pyplot as plt
 from distributed import Client, LocalCluster
 
-from sklearn_overdisp import NegBinRegressor
+from sklearn_overdisp import NegBinRegressor, plots
 from sklearn_overdisp.datasets import make_count_data
 
 
@@ -34,6 +36,8 @@ def main():
 
     # The model is an ordinary one, and no longer needs Dask.
     print(f"For three new rows: {model.predict(X.head(3)).round(2)}")
+    plots.irr_forest(model, per={"age": 10, "income": 10})
+    plt.show()
 
 
 if __name__ == "__main__":

@@ -8,6 +8,17 @@ The data are from the CDC's US Diabetes Surveillance System, as compiled at the 
 county_split.csv holds the published 70/30 split.
 """
 
+# %%
+# .. include:: ../diabetes.md
+#    :parser: myst_parser.sphinx_
+#    :start-after: follows `examples/diabetes.py`.
+#    :end-before: ## The figures
+#
+# .. image:: /figures/diabetes-influence.png
+#
+# .. image:: /figures/diabetes-ratios.png
+
+# sphinx_gallery_thumbnail_path = "figures/diabetes-ratios.png"
 import argparse
 from pathlib import Path
 

@@ -28,8 +28,7 @@ for terms in ("lowered", "lowered + absorb(town) + absorb(year)"):
 
 # %%
 # An event study gives each year its own ratio, against the last year before the change. Those of
-# the
-# earlier years are near 1, as parallel trends require.
+# the earlier years are near 1, as parallel trends require.
 
 data["since"] = np.where(lowers, year - 4, -1)
 model.set_params(

@@ -5,7 +5,9 @@ A grid search
 Search over a pipeline inside an ExposureRegressor, and compare the winners out of sample.
 """
 
+import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.metrics import root_mean_squared_error
 from sklearn.model_selection import GridSearchCV, train_test_split
@@ -66,3 +68,15 @@ for settings in winners.values():
 table = search.best_estimator_.irr_table()
 print("\nThe overall winner's largest effects, per standard deviation or level")
 print(table.loc[table["coef"][1:].abs().nlargest(5).index, ["irr"]].round(3))
+
+# %%
+# The lasso's score at each strength, for each of the two penalised models.
+
+results = pd.DataFrame(search.cv_results_).rename(columns=lambda name: name.split("__")[-1])
+lassos = results[results["l1_ratio"] == 1].assign(model=lambda rows: rows["model"].map(type))
+ax = plt.subplots(figsize=(6, 3.6), layout="constrained")[1]
+for kind, rows in lassos.groupby("model", sort=False):
+    ax.semilogx(rows["alpha"], rows["mean_test_score"], "o-", label=kind.__name__)
+ax.set(xlabel="alpha", ylabel="Cross-validated D²")
+ax.legend(frameon=False)
+plt.show()

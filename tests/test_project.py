@@ -39,6 +39,12 @@ def test_manual(page, tmp_path, monkeypatch, capsys):
     assert "X" in names
 
 
+def test_every_figure_of_the_manual_is_shown():
+    pages = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
+    shown = set(re.findall(r"\(figures/(.*?)\)", pages))
+    assert shown == {path.name for path in ROOT.glob("docs/figures/*")}
+
+
 def test_the_reference_lists_every_public_name():
     public = set(sklearn_overdisp.__all__)
     for module in (datasets, metrics, plots):
@@ -77,11 +83,16 @@ def test_examples(example, phrase, tmp_path):
     assert phrase in result.stdout
 
 
+@pytest.mark.slow
 def test_diabetes_example(shared, tmp_path):
     source = shared / "data" / "county_data_2016_2020.csv"
     output = run("diabetes.py", source, "--output", "out", folder=tmp_path).stdout
     assert re.search(r"13\.34734\s.*13\.34734\s.*23\.25059\s.*1\.57", output, re.DOTALL)
-    assert "from 8.12 to 52.2" in output
+    page = (ROOT / "docs" / "diabetes.md").read_text("utf-8")
+    for block in re.findall(r"```text\n(.*?)```", page, re.DOTALL):
+        assert all(line in output for line in block.splitlines()), block
+    assert all("from 8.12 to 52.2" in each for each in (output, page))
+    assert "dispersion is 44" in output
     assert len(list((tmp_path / "out").iterdir())) == 3
     assert "Cannot use missing.csv" in run("diabetes.py", "missing.csv", folder=tmp_path).stderr
 
