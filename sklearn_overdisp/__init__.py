@@ -13,7 +13,7 @@ from ._estimators.two_part import HurdleRegressor, ZeroInflatedRegressor
 from ._inference.results import HypothesisTest
 from ._warnings import DataWarning, RankWarning, SeparationWarning
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Analysis",

@@ -12,7 +12,7 @@ from sklearn import clone
 from sklearn_overdisp import NegBinRegressor, analyze
 
 from .saved.cases import cases, format_2_cases
-from .saved.every_kind import answers, every_kind
+from .saved.every_kind import answers, every_kind, format_3_kinds
 from .support import ROOT, VISITS, assert_same_fit, params
 
 pytestmark = pytest.mark.filterwarnings(
@@ -27,6 +27,7 @@ HELD = [("format-1-more", name) for name in cases()] + [("format-2", name) for n
 HELD.remove(("format-2", "HAC"))  # It keeps its errors, and a refit has corrected ones.
 EVERY_KIND = CASES | every_kind()
 del EVERY_KIND["keyword"]  # Its predictions need an offset that X does not hold.
+KINDS = {"format-2-every-kind": EVERY_KIND, "format-3": EVERY_KIND | format_3_kinds()}
 
 
 @cache
@@ -72,10 +73,11 @@ def test_saved_models_clone_refit_and_are_analysed(file, name):
     assert_allclose(first.marginal_effects(), second.marginal_effects(), 1e-4, 1e-9)
 
 
-@pytest.mark.parametrize("name", EVERY_KIND)
-def test_every_kind_of_model_says_what_it_said_when_it_was_saved(name):
-    model, said = opened("format-2-every-kind")[name]
-    _, X, y, given = EVERY_KIND[name]
+@pytest.mark.filterwarnings("ignore:The absorbed effects have no", "ignore:The prediction is NaN")
+@pytest.mark.parametrize(("file", "name"), [(f, name) for f in KINDS for name in KINDS[f]])
+def test_every_kind_of_model_says_what_it_said_when_it_was_saved(file, name):
+    model, said = opened(file)[name]
+    _, X, y, given = KINDS[file][name]
     for each in (model, pickle.loads(pickle.dumps(model))):
         says = answers(each, X)
         assert says["terms"] == said["terms"]

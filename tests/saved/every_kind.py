@@ -44,7 +44,20 @@ FORMULAS = {
 }
 
 
-def every_kind():
+FORMAT_3_FORMULAS = {
+    "bounded": "clip(dose, -1, 1) + rank(age) + floor(years)",
+    "bands": "cut(age, c(0, 40, Inf)) + relevel(site, 'b') + pmax(dose, 0)",
+    "dates": "harmonic(day, 7) + I(day >= '2024-03-15')",
+    "surface": "te(age, dose, k=4)",
+    "split surface": "s(age, k=4) + s(dose, k=4, select=TRUE) + ti(age, dose, k=3)",
+    "varying slope": "s(age, by=dose, k=4)",
+    "differences by band": "band + s(dose, k=4) + s(dose, by=band, k=4)",
+    "absorbed": "dose + absorb(clinic) + absorb(ward:urban)",
+    "auto": "urban + auto(age, dose, site, clinic)",
+}
+
+
+def _rows():
     data = pd.read_csv(ROOT / "tests" / "r" / "visits.csv")
     rows, clinics = np.arange(len(data)), pd.factorize(data["clinic"])[0]
     X = data[[*VISITS, "clinic"]].assign(
@@ -54,7 +67,33 @@ def every_kind():
         day=pd.Timestamp("2024-03-01") + pd.to_timedelta(clinics, "D"),
         band=pd.cut(data["age"], 2),
     )
-    y, zeros = data["y"] * (1 + rows % 5 // 3), data["y_zeros"]
+    return X, data["y"] * (1 + rows % 5 // 3), data["y_zeros"]
+
+
+def format_3_kinds():
+    X, y, _ = _rows()
+    gaps = X.assign(age=X["age"].mask(X.index % 7 == 3), site=X["site"].mask(X.index % 9 == 4))
+    survey = {"weight_kind": "survey", "strata": "urban", "cluster": "clinic", "cov_type": "CR1"}
+    found = {
+        name: Case(NegBinRegressor(formula=formula, exposure="years"), X, y)
+        for name, formula in FORMAT_3_FORMULAS.items()
+    }
+    for policy in ("drop", "indicate"):
+        found[policy] = Case(
+            NegBinRegressor(formula="site + s(age)", handle_missing=policy), gaps, y
+        )
+    return found | {
+        "quasi groups": Case(QuasiPoissonRegressor(formula="dose + (1 | clinic)"), X, y),
+        "quadrature": Case(NegBinRegressor(formula="dose + (1 | clinic)", quadrature=9), X, y),
+        "small sample": Case(NegBinRegressor(formula="dose + site"), X[:25], y[:25]),
+        "survey": Case(
+            QuasiPoissonRegressor(formula="dose", **survey), X, y, {"sample_weight": X["years"]}
+        ),
+    }
+
+
+def every_kind():
+    X, y, zeros = _rows()
     plain, numbers = X[VISITS], X[["age", "dose", "years"]]
     exposed = {"exposure": "years"}
     found = {

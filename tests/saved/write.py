@@ -4,11 +4,12 @@ import pickle
 import sys
 
 from .cases import cases, format_2_cases
-from .every_kind import answers, every_kind
+from .every_kind import answers, every_kind, format_3_kinds
 
 if __name__ == "__main__":
     saved = {}
-    for name, (model, X, y, given) in (cases() | format_2_cases() | every_kind()).items():
+    kinds = cases() | format_2_cases() | every_kind() | format_3_kinds()
+    for name, (model, X, y, given) in kinds.items():
         model.fit(X, y, **given)
         if not {"exposure", "offset"} & given.keys():
             saved[name] = model, answers(model, X)
