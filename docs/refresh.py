@@ -9,12 +9,18 @@ import io
 import re
 import sys
 import tempfile
+import textwrap
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 
 DOCS = Path(__file__).resolve().parent
 PIECE = re.compile(r"```(python|text)\n(.*?)```|\]\(figures/([\w-]+\.png)\)", re.DOTALL)
+
+
+def wrapped(line):
+    """Wrap a line of prose. A table's lines have runs of spaces, and stay as they are."""
+    return line.rstrip() if "  " in line else textwrap.fill(line, 84, break_on_hyphens=False)
 
 
 def refresh(page):
@@ -30,7 +36,7 @@ def refresh(page):
             with contextlib.redirect_stdout(printed):
                 exec(block, names)
         elif language == "text":
-            lines = map(str.rstrip, printed.getvalue().splitlines())
+            lines = map(wrapped, printed.getvalue().splitlines())
             return "```text\n" + "\n".join(lines) + "\n```"
         elif plt.get_fignums():
             plt.savefig(DOCS / "figures" / figure, dpi=90, metadata={"Software": None})
