@@ -197,7 +197,9 @@ def test_a_row_in_which_collinear_columns_part_gets_a_sane_rate():
     assert model.predict(parted).max() < 2 * d["y"].max()
 
 
-@pytest.mark.parametrize(("per_value", "term"), [(1, "(1 | floor(t / 10))"), (20, "(1 | t)")])
+@pytest.mark.parametrize(
+    ("per_value", "term"), [(1, "(1 | floor(t / 10))"), (20, "(1 | floor(t / 0.318))")]
+)
 def test_what_single_days_share_becomes_a_random_effect(per_value, term):
     rng, hour = np.random.default_rng(0), np.arange(4_000)
     mean = np.exp(2 + rng.normal(0, 0.4, 200)[hour // 20])
@@ -207,6 +209,7 @@ def test_what_single_days_share_becomes_a_random_effect(per_value, term):
     assert np.log(model.predict(X) / mean).std() < 0.15
     assert_allclose(model.predict(pd.DataFrame({"t": [5_000.25]})), mean.mean(), 0.3)
     assert len(model.rating_table()) > 1
+    assert_allclose(model.predict(X + 1e-7), model.predict(X), 1e-5)
 
 
 @pytest.mark.parametrize("n_levels", [800, 200])
@@ -215,3 +218,20 @@ def test_a_useless_factor_of_many_levels_costs_nothing_where_counts_are_low(n_le
     X = pd.DataFrame({"g": rng.integers(n_levels, size=600).astype(str)})
     y = rng.negative_binomial(0.5, 0.7, 600)
     assert_allclose(QuasiPoissonRegressor(formula="auto(.)").fit(X, y).predict(X), y.mean(), 1e-6)
+
+
+@pytest.mark.parametrize("terms", ["t + auto(.)", "auto(.)"])
+def test_a_grouping_with_many_single_rows_is_kept_for_its_large_groups(terms):
+    rng = np.random.default_rng(0)
+    g = np.append(np.arange(500) // 10, 50 + np.arange(500))
+    X = pd.DataFrame({"g": g.astype(str), "t": rng.integers(2, size=1_000)})
+    y = rng.poisson(np.exp(rng.normal(1, 0.7, 550)[g]))
+    assert "(1 | g)" in NegBinRegressor(formula=terms).fit(X, y).formula_
+
+
+def test_a_number_that_is_a_label_gets_a_random_effect():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"shop": rng.integers(150, size=2_500)})
+    mean = np.exp(rng.normal(1, 0.5, 150)[X["shop"]])
+    model = QuasiPoissonRegressor(formula="auto(.)").fit(X, rng.poisson(mean))
+    assert np.log(model.predict(X) / mean).std() < 0.2

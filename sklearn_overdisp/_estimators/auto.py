@@ -64,6 +64,16 @@ class Selection:
         self._y, self._offset, self._weight = np.hstack(by_row)
         self._repeats = self._weight if own.weight_kind == "frequency" else np.ones(len(self._y))
 
+    @property
+    def _adjusts(self) -> bool:
+        """Whether the user has terms, to whose estimates even a faint confounder matters."""
+        return bool(self._own.schema.terms())
+
+    @property
+    def _may_group(self) -> bool:
+        """Whether a number may be grouped. If new groups are refused, new values would be."""
+        return self._own.schema.handle_unknown != "error"
+
     def _formula(self, terms: list[str]) -> str:
         return with_terms(self._own.formula.text or "", terms)
 
@@ -96,7 +106,7 @@ class Selection:
                 column.is_text and column.n_values > max(0.9 * len(self._y), 2)
             ):
                 self.left_out[name] = "an identifier"
-            elif column.has_many_levels and 2 * column.n_values > self._repeats.sum():
+            elif column.is_mostly_single and not self._adjusts:
                 self.left_out[name] = "under two rows a level"
             elif twin := next(filter(column.duplicates, found), None):
                 self.left_out[name] = f"a duplicate of {twin.name}"
@@ -127,13 +137,21 @@ class Selection:
             self.left_out |= {column.name: reason for column in rest if column not in clear}
         return {column: column in clear for column in columns if column.name not in self.left_out}
 
-    def _add_knots(self, columns: list[Candidate], screen: Screen) -> None:
-        """Give a curve as many knots as the bands in which its residuals show the most."""
+    def _add_knots(self, columns: list[Candidate], screen: Screen) -> list[str]:
+        """Give a curve as many knots as the bands in which its residuals show the most.
+
+        If each of many values needs its own, as with a shop's number, return a random effect.
+        """
         numbers = (each for each in columns if each.is_number and each.n_values > each.n_knots)
         counts = [n for n in _MORE_KNOTS if n * _ROWS_A_KNOT <= self._repeats.sum()]
         cuts: Any = {column: [(column.cells(n),) for n in counts] for column in numbers}
+        terms = []
         for column, found in screen.choose(cuts, _KNOT_LEVEL, _MOST_REFINED).items():
             column.n_knots = found.cells[0].size
+            if self._may_group and column.n_knots == column.n_values > FEW_VALUES:
+                column.n_knots = _MORE_KNOTS[0]
+                terms.append(f"(1 | {column.narrow_bands()[0]})")
+        return terms
 
     def _pairs(self, columns: list[Candidate], screen: Screen) -> list[str]:
         columns = [each for each in columns if each.is_number or each.n_values <= FEW_VALUES]
@@ -147,7 +165,7 @@ class Selection:
 
     def _roughness(self, columns: list[Candidate], screen: Screen) -> list[str]:
         """Give a random effect to what is left in narrow bands of one number, such as days."""
-        if self._own.schema.handle_unknown == "error":  # It would refuse every new value.
+        if not self._may_group:
             return []
         numbers = [each for each in columns if each.is_number and each.n_values > FEW_VALUES]
         found = []
@@ -177,8 +195,7 @@ class Selection:
         return names
 
     def _own_terms(self, columns: dict[Candidate, bool]) -> list[str]:
-        adjusts = bool(self._own.schema.terms())
-        return [column.term(is_clear, adjusts) for column, is_clear in columns.items()]
+        return [column.term(is_clear, self._adjusts) for column, is_clear in columns.items()]
 
     def _grouping_columns(self, waiting: list[Candidate], screen: Screen) -> list[Candidate]:
         """Return those factors with many levels whose rows' residuals are alike.
@@ -202,7 +219,8 @@ class Selection:
         leaders: list[Candidate] = []
         for column in sorted(columns, key=lambda each: not columns[each]):
             column.departure = next(filter(None, map(column.departure_from, leaders)), None)
-            leaders += [column] * (column.departure is None)
+            if column.departure is None:
+                leaders.append(column)
         if len(leaders) == len(columns):
             return plain
         restated = self._fit_own_terms(columns)
@@ -213,29 +231,29 @@ class Selection:
             column.departure = None
         return plain
 
+    def _fit_main_effects(self, columns: dict[Candidate, bool]) -> Fitted:
+        """Fit the columns' own terms, and note those columns that turn out to need none."""
+        waiting = [c for c in columns if c.has_many_levels and not (columns[c] or self._adjusts)]
+        first = {each: is_clear for each, is_clear in columns.items() if each not in waiting}
+        fitted = self._fit_own_terms(first)
+        if waiting and (late := self._grouping_columns(waiting, self._screen(fitted))):
+            fitted = self._fit_own_terms(first | dict.fromkeys(late, False))
+        self.left_out |= dict.fromkeys(self._determined(fitted), "determined by other columns")
+        return fitted
+
     def choose(self) -> Training:
         """Return the data under the formula that has the chosen terms."""
         say = self._control.say
-        columns = self._main_effects() if self._own.has_events else {}
-        if not columns:
+        offered = self._main_effects() if self._own.has_events else {}
+        if not offered:
             return self._prepare(self._formula([]))
-        say(f"auto: fitting {len(columns)} main effects")
-        # Beside the user's own terms, even a faint grouping matters to their errors.
-        may_wait = not self._own.schema.terms()
-        waiting = [c for c in columns if may_wait and c.has_many_levels and not columns[c]]
-        columns = {each: is_clear for each, is_clear in columns.items() if each not in waiting}
-        fitted = self._fit_own_terms(columns)
-        if waiting and (late := self._grouping_columns(waiting, self._screen(fitted))):
-            columns |= dict.fromkeys(late, False)
-            fitted = self._fit_own_terms(columns)
-        self.left_out |= dict.fromkeys(self._determined(fitted), "determined by other columns")
-        columns = {
-            each: is_clear for each, is_clear in columns.items() if each.name not in self.left_out
-        }
+        say(f"auto: fitting {len(offered)} main effects")
+        fitted = self._fit_main_effects(offered)
+        columns = {c: is_clear for c, is_clear in offered.items() if c.name not in self.left_out}
         screen = self._screen(self._restate_collinear(columns, fitted))
-        self._add_knots([each for each in columns if not each.departure], screen)
+        by_value = self._add_knots([each for each in columns if not each.departure], screen)
         pairs = self._pairs(list(columns), screen)
-        rough = self._roughness(list(columns), screen)
+        rough = list(dict.fromkeys(by_value + self._roughness(list(columns), screen)))
         formula = self._formula(self._own_terms(columns) + rough + pairs)
         say(f"auto: adding {len(pairs)} interactions, and fitting {formula}")
         return self._prepare(formula)

@@ -78,6 +78,13 @@ class Candidate:
         """Whether it is a factor that can only be a random effect."""
         return not self.is_number and self.n_values > _FEW_LEVELS
 
+    @property
+    def is_mostly_single(self) -> bool:
+        """Whether it is a factor with under two rows a level, and few rows in larger ones."""
+        n_rows = self.sizes.sum()
+        in_large = self.sizes[self.sizes >= _LEAST_ROWS_A_VALUE].sum()
+        return self.has_many_levels and 2 * self.n_values > n_rows > 3 * in_large
+
     def duplicates(self, other: "Candidate") -> bool:
         """Tell whether another column has the same order, or sets the same rows apart."""
         if self.n_values != other.n_values or self.is_number != other.is_number:
@@ -102,14 +109,21 @@ class Candidate:
         return Cells(bands[self.codes], count)
 
     def narrow_bands(self) -> tuple[str, Cells]:
-        """Group a number's rows a few at a time. Return the formula's text for that too."""
+        """Group a number's rows a few at a time. Return the formula's text for that too.
+
+        Even single values are written as bands, since a label has to match to its last digit.
+        """
         n_rows = self.sizes.sum()
-        if self.n_values <= min(n_rows / _LEAST_ROWS_A_VALUE, _MOST_BANDS):
-            return self.text, Cells(self.codes, self.n_values)
-        span = np.nanmax(self.distinct) - np.nanmin(self.distinct)
-        width = f"{span / min(n_rows / _ROWS_A_BAND, _MOST_BANDS):.2g}"
-        bands, kinds = pd.factorize(self.distinct // float(width), use_na_sentinel=False)
-        return f"floor({self.text} / {width})", Cells(bands[self.codes], len(kinds))
+        known = self.distinct[np.isfinite(self.distinct)]
+        if self.n_values > min(n_rows / _LEAST_ROWS_A_VALUE, _MOST_BANDS):
+            width = f"{np.ptp(known) / min(n_rows / _ROWS_A_BAND, _MOST_BANDS):.2g}"
+        elif (known % 1).any():  # An odd share of the spacing keeps values off the bands' edges.
+            width = f"{np.median(np.diff(known)) / np.pi:.3g}"
+        else:
+            width = "1"
+        bands, kinds = pd.factorize(np.floor(self.distinct / float(width)), use_na_sentinel=False)
+        text = self.text if width == "1" else f"{self.text} / {width}"
+        return f"floor({text})", Cells(bands[self.codes], len(kinds))
 
     @cached_property
     def _ranks(self) -> Array:
@@ -132,8 +146,9 @@ class Candidate:
             return None
         if other.is_skewed and min(correlation, self.distinct[0], other.distinct[0]) > 0:
             return f"{self.text} / clip({other.text})"
-        slope = self._spread / other._spread
-        return f"{self.text} {'-' if correlation > 0 else '+'} {slope:.3g} * {other.text}"
+        slope = f"{self._spread / other._spread:.3g}"
+        scaled = other.text if slope == "1" else f"{slope} * {other.text}"
+        return f"{self.text} {'-' if correlation > 0 else '+'} {scaled}"
 
     @property
     def held(self) -> str:
