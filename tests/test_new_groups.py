@@ -83,3 +83,20 @@ def test_many_rows_get_the_crps_and_the_rootogram_of_their_own_distributions():
     assert -metrics.neg_crps(model, d, d["y"]) == pytest.approx(score, 1e-9)
     expected = analyze(model, d).rootogram_table(10)["expected"]
     assert_allclose(expected[:11], np.diff(below.sum(axis=1), prepend=0)[:11], 1e-6)
+
+
+@pytest.mark.parametrize("terms", ["x + (1 | g)", "te(x, g, k=3)"])
+def test_no_rows_get_no_quantiles(terms):
+    d = draw(1, 0.3)
+    model = NegBinRegressor(formula=f"y ~ {terms}").fit(d)
+    assert model.predict_quantile(d[:0], [0.1, 0.9]).shape == (0, 2)
+    assert model.predict_interval(d[:0], "count").shape == (0, 2)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn_overdisp.DataWarning")
+@pytest.mark.parametrize("first", [-3_000, -0.5, 3_000])
+def test_adjusted_predictions_do_not_depend_on_the_other_values_asked_for(first):
+    d = draw(1, 0.3).assign(f=lambda d: d["g"] % 2 == 0)
+    analysis = analyze(NegBinRegressor(formula="y ~ x * f + g").fit(d), d)
+    want = [analysis.adjusted_predictions("x", [x]).iloc[0] for x in (0, 0.5, 1)]
+    assert_allclose(analysis.adjusted_predictions("x", [first, 0, 0.5, 1])[1:], want, 1e-9)

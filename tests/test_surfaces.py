@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.exceptions import ConvergenceWarning
 
-from sklearn_overdisp import NegBinRegressor, PoissonCountRegressor, analyze, plots
+from sklearn_overdisp import HurdleRegressor, NegBinRegressor, PoissonCountRegressor, analyze, plots
 
 from .support import KINDS, ROOT
 
@@ -145,3 +146,24 @@ def test_values_that_differ_by_rounding_share_a_knot():
 def test_a_surface_over_labels_offers_by():
     with pytest.raises(ValueError, match=r"f \+ s\(x, by=f\)"):
         NegBinRegressor(formula="y ~ te(x, f)").fit(DATA)
+
+
+def test_a_rating_table_follows_a_curve_between_0_and_1():
+    X = pd.DataFrame({"x": np.linspace(0, 1, 2_000)})
+    y = np.random.default_rng(0).poisson(np.exp(2 + np.sin(np.pi * X["x"])))
+    table = PoissonCountRegressor(formula="s(x)").fit(X, y).rating_table().loc["x"]
+    assert_allclose(table["relativity"], np.exp(np.sin(np.linspace(0, np.pi, 21)) - 1), 0.1)
+
+
+def test_a_hurdle_says_that_its_zero_part_lacks_a_smooth():
+    data = DATA.assign(y=DATA["y"] // 5)
+    for terms, says in {"s(x)": True, "s(x) | ns(x, 3)": False}.items():
+        summary = HurdleRegressor(formula=f"y ~ {terms}").fit(data).summary()
+        assert ("zero part has no term for 'x'" in " ".join(summary.split())) == says
+
+
+def test_a_quasi_curve_through_three_events_stops_early():
+    X = pd.DataFrame(np.random.default_rng(0).random((1_200, 2)), columns=["a", "b"])
+    with pytest.warns(ConvergenceWarning):
+        model = KINDS["quasi_poisson"](formula="s(a) + s(b)").fit(X, 1.0 * (X.index < 3))
+    assert model.n_iter_ < 20

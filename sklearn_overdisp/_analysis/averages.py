@@ -107,7 +107,9 @@ class RowAverager(Averager):
         part = self.fitted.parts[0]
         own = inputs.slots[j]
         elsewhere = [*schema.offsets.sources, *schema.roles.values()]
-        elsewhere += [name for term in schema.grouped for name in term.sources]
+        elsewhere += [name for term in schema.absorbed for name in term.sources]
+        # The rows are put in new groups, so only the random slopes matter, and not the labels.
+        elsewhere += [name for t in schema.random for each in t.covariates for name in each.sources]
         if (
             self.fitted.specified.has_zero_part
             or inputs.names[j] in elsewhere
@@ -139,10 +141,13 @@ class RowAverager(Averager):
             design = self.study.checked_design(X).load().to_sparse().toarray()
             change = design - design[0]
             own = np.tile(self._average(rows, cells == cell), (len(settings), 1, 1))
-            own[:, :, 1 : 1 + len(part.params)] += own[:, :, :1] * part.basis.pull(change)[:, None]
             with np.errstate(over="ignore", invalid="ignore"):
+                own[:, :, 1 : 1 + len(part.params)] += (
+                    own[:, :, :1] * part.basis.pull(change)[:, None]
+                )
                 results += own * np.exp(change @ part.coef)[:, None, None]
-        return list(results)
+        # A first setting at which the means over- or underflow is no base for the others.
+        return list(results) if np.isfinite(results).all() else super().along(changes, j, settings)
 
     def limit(self, changes: Changes) -> Array:
         """Return averages that have no gradient, if separated rows with a mean of 0 are why."""

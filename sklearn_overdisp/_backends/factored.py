@@ -72,7 +72,9 @@ class Margin(NamedTuple):
 
 def row_products(first: Array, second: Array) -> Array:
     """Multiply each column of one matrix by each of another, which varies fastest."""
-    return np.einsum("ij,ik->ijk", first, second).reshape(len(first), -1)
+    return np.einsum("ij,ik->ijk", first, second).reshape(
+        len(first), first.shape[1] * second.shape[1]
+    )
 
 
 class Tensor(NamedTuple):

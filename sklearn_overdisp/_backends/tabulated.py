@@ -22,6 +22,15 @@ _ROWS_FOR_EACH_VALUE = 20
 _MOST_GROUPS = 2_000
 
 
+def _smallest_tables(numeric: Factored, room: int) -> dict[int, tuple[Indices, Array]]:
+    """Return the codes and distinct rows of as many runs as have, together, so many values."""
+    tables = {k: r.tabulated(room) for k, r in enumerate(numeric.runs) if isinstance(r, Tensor)}
+    found = {k: each for k, each in tables.items() if each is not None}
+    order = sorted(found, key=lambda k: len(found[k][1]))
+    totals = np.cumsum([len(found[k][1]) for k in order])
+    return {k: found[k] for k, total in zip(order, totals, strict=True) if total <= room}
+
+
 @record
 class TabulatedDesign(Design):
     """Its products go through F and T. Its other methods read the columns as they were."""
@@ -35,24 +44,19 @@ class TabulatedDesign(Design):
         layout, numeric = design.layout, design.numeric
         if not isinstance(numeric, Factored):
             return design
-        room = min(_MOST_VALUES, design.n_rows // _ROWS_FOR_EACH_VALUE)
-        runs = dict(enumerate(numeric.runs))
-        tables = {k: run.tabulated(room) for k, run in runs.items() if isinstance(run, Tensor)}
-        found = {k: each for k, each in tables.items() if each is not None}
+        found = _smallest_tables(numeric, min(_MOST_VALUES, design.n_rows // _ROWS_FOR_EACH_VALUE))
+        if not found:
+            return design
         identity = sparse.eye_array(layout.n_slots, format="csr")
         of_run = [identity[span.start + 1 : span.stop + 1] for span in numeric.spans]
         codes, sizes, scales = design.codes, layout.sizes, dict(design.scales)
         pieces = [identity[layout.n_numeric + 1 :]]
-        for k in sorted(found, key=lambda k: len(found[k][1])):
-            own, values = found[k]
-            if (room := room - len(values)) < 0:
-                break
-            if (scale := runs.pop(k).scale) is not None:  # type: ignore[union-attr]
+        for k, (own, values) in found.items():
+            if (scale := numeric.runs[k].scale) is not None:  # type: ignore[union-attr]
                 scales[len(codes)] = scale
             codes, sizes = (*codes, own), (*sizes, len(values))
             pieces.append(sparse.csr_array(values) @ of_run[k])
-        if len(pieces) == 1:
-            return design
+        runs = {k: run for k, run in enumerate(numeric.runs) if k not in found}
         rest: Any = Factored([*runs.values()] or [np.empty((design.n_rows, 0))])
         if not any(isinstance(run, Tensor) for run in rest.runs):
             rest = rest.toarray()

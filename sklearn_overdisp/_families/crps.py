@@ -30,6 +30,7 @@ _TAIL = 1e-6
 # within the second figure times the spacing.
 _WIDEST_SPACING = 0.125
 _BAND = 32
+_SPARE_KNOTS = 8
 _BATCH_ITEMS = 2_000_000
 # A function of the mean alone is interpolated from this many values to each unit of its logarithm.
 _DENSITY = 40
@@ -98,8 +99,9 @@ def _knots(low: float, top: float, spacing: float) -> tuple[Array, Callable[[Arr
     """
     low = max(low, _TERMS)
     top = max(top, low) + _TERMS
-    n_knots = int(np.log(top / (low - 4)) / spacing) + 8
-    far = np.unique(np.geomspace(low - 4, top, n_knots).round())
+    first = low - 4  # A spline is least exact at its ends.
+    n_knots = int(np.log(top / first) / spacing) + _SPARE_KNOTS
+    far = np.unique(np.geomspace(first, top, n_knots).round())
     area = CubicSpline(np.log(far), np.diag(far)).antiderivative()
 
     def weights(limits: Array) -> Array:
@@ -125,8 +127,10 @@ def _by_summing(dist: Any, shapes: list[Array], y: Array) -> Array:
     spacing = 2 ** np.floor(np.log2(np.minimum(spread / 4, _WIDEST_SPACING)))
     kinds = pd.DataFrame({"spacing": spacing, "band": np.log(centre) // (_BAND * spacing)})
     sets = list(kinds.groupby(list(kinds)).indices.values())
-    lowest = [rows[(centre / (1 + spread) ** 4)[rows].argmin()] for rows in sets]
-    highest = [rows[(centre * (1 + spread) ** 4)[rows].argmax()] for rows in sets]
+    # A set's knots span the quantiles of the two rows that reach furthest, by four spreads.
+    reach = (1 + spread) ** 4
+    lowest = [rows[(centre[rows] / reach[rows]).argmin()] for rows in sets]
+    highest = [rows[(centre[rows] * reach[rows]).argmax()] for rows in sets]
     lows = dist.isf(positive[lowest] * (1 - _TAIL), *(each[lowest] for each in shapes))
     tops = dist.isf(positive[highest] * _TAIL, *(each[highest] for each in shapes))
     result = np.full(len(y), np.nan)

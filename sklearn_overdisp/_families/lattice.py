@@ -19,7 +19,9 @@ from .family import LOG_LIMIT, Family
 _REACH = 7.5
 _SHARE = 0.8
 _WIDEST = 0.35
+# A row may use this many nodes for each count that it meets, and the table may have the second.
 _MOST_NODES = 1_000
+_MOST_ENTRIES = 10_000_000
 # Row by row, an integral takes about this many of the family's tails.
 _OTHERWISE = 50
 _BATCH_ITEMS = 100_000
@@ -54,7 +56,8 @@ class Lattice(NamedTuple):
         reach = int(_REACH * np.sqrt(variance.max()) / spacing) + 1
         size = int(np.ptp(mean) / spacing) + 2 * reach + 3
         n_tails = len(mean) * (len(counts) if crossed else 1)
-        if 2 * reach > _MOST_NODES or 2 * size * len(counts) > _OTHERWISE * n_tails:
+        is_too_wide = 2 * reach * len(mean) > _MOST_NODES * n_tails
+        if is_too_wide or size * len(counts) > min(_OTHERWISE * n_tails / 2, _MOST_ENTRIES):
             return None
         nodes = mean.min() + spacing * (np.arange(size) - reach)
         lift, zero = np.ones(len(mean)), []
@@ -68,7 +71,7 @@ class Lattice(NamedTuple):
 
     def _weights(self) -> Iterator[tuple[slice, Indices, Array]]:
         """Yield some rows, the first node of each, and its weights from there."""
-        length = _BATCH_ITEMS // self.n_nodes
+        length = _BATCH_ITEMS // self.n_nodes + 1
         for start in range(0, len(self.centres), length):
             rows = slice(start, start + length)
             first = np.round(self.centres[rows]).astype(np.intp) - self.n_nodes // 2

@@ -34,6 +34,9 @@ MANY_PENALTIES = 8
 _ROUGH = 0.02
 # Above this decrement the approximate information is formed afresh, not updated.
 _FAR = 30.0
+# A quasi-likelihood rises without end as curves close in on a few events. Most log means then sink
+# below this.
+_SUNK = -100.0
 # If no step gains, a decrement below this is the error of a gradient that comes from differences.
 _LOST_IN_DIFFERENCES = 1e-5
 
@@ -301,6 +304,8 @@ def climb_outer(
             return OuterSolution(laplace, point, free, n_iter, Status.CONVERGED)
         if stop is not None and stop(point, step):
             return OuterSolution(laplace, point, free, n_iter, Status.STOPPED)
+        if laplace.model.family.has_free_dispersion and np.median(point.mode.etas[0][0]) < _SUNK:
+            return OuterSolution(laplace, point, free, n_iter, Status.STALLED)
         move = np.zeros(len(free))
         move[free] = step.move
         share = _longest_share(laplace, point, move, spreads)

@@ -130,9 +130,8 @@ def judge_rank(
         if ridge is None:
             gone |= layout.indicators[basis.slots] & (pivots <= floor)
             if weights in (None, has_events):  # As many sound columns as rows determine all others.
-                gone |= ((pivots > _SOUND_FOR_RANK * length).cumsum() >= full[0, 0]) & (
-                    pivots <= floor
-                )
+                n_rows = full[0, 0]
+                gone |= ((pivots > _SOUND_FOR_RANK * length).cumsum() >= n_rows) & (pivots <= floor)
             suspects = np.flatnonzero(~gone & (pivots <= floor))
             if len(suspects) > _FEW_SUSPECTS:
                 trial = basis.subtract(suspects, regress_on_earlier(factor, suspects))

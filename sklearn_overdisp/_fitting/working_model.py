@@ -28,6 +28,9 @@ _SMALL_GAIN = 5e-4
 _SLOW_GROWTH = 0.05
 # No update changes a logarithm by more than this.
 _LONGEST = 1.5
+# An update is lengthened by up to the first factor, which grows by up to the second each time.
+_MOST_BOOST = 30.0
+_BOOST_GROWTH = 3.0
 # A deviation of 0 has no gradient, so none goes below this.
 _LEAST_DEVIATION = 1e-4
 # Beyond this, the climb finds theta's profile too flat.
@@ -76,7 +79,7 @@ class _WorkingModel(NamedTuple):
         dispersion = laplace.dispersion(mode)
         outer = mode.outer
         last = np.zeros(len(outer) - laplace.n_fixed)
-        boost = np.ones(len(last))
+        boost: Array = np.ones(len(last))
         for _ in range(_MOST_UPDATES):
             factors, values, scale = laplace.unpack(outer)
             mode = replace(mode, outer=outer, factors=factors, values=values, scale=scale)
@@ -90,15 +93,21 @@ class _WorkingModel(NamedTuple):
             update = np.log(squares / edf) / 2
             if ((squares - edf) ** 2 / edf).max() < _SMALL_GAIN and update.max() < _SLOW_GROWTH:
                 break
-            # Where the criterion is flat the update is slow. A secant says how much too short it
-            # is.
-            kept = np.divide(update, last, out=np.zeros(len(last)), where=last != 0)
-            boost = np.clip(boost / np.maximum(1 - kept, 1 / 3), 1.0, 30.0)
+            boost = _boost(boost, update, last)
             last = update
             growth = np.exp(np.clip(boost * update, -_LONGEST, _LONGEST))
             deviations = np.maximum(outer[laplace.n_fixed :] * growth, _LEAST_DEVIATION)
             outer = np.append(outer[: laplace.n_fixed], deviations)
         return mode.outer, inner
+
+
+def _boost(boost: Array, update: Array, last: Array) -> Array:
+    """Return how many times its length each update should be, by the secant method.
+
+    Where the criterion is flat, an update is nearly as long as the last one, and far too short.
+    """
+    share_left = np.divide(update, last, out=np.zeros(len(last)), where=last != 0)
+    return np.clip(boost / np.maximum(1 - share_left, 1 / _BOOST_GROWTH), 1.0, _MOST_BOOST)
 
 
 def _theta_step(laplace: Laplace, mode: Mode) -> tuple[float, float]:

@@ -32,7 +32,7 @@ def _in_stretches(function: Callable[..., Array], *columns: Any) -> Array:
         return function(*(each[rows] if np.ndim(each) else each for each in columns))
 
     with all_cores(n_rows > _STRETCH):
-        return np.hstack(for_each(work, range(0, n_rows, _STRETCH)))
+        return np.hstack(for_each(work, range(0, n_rows or 1, _STRETCH)))
 
 
 def quantiles(fitted: Fitted, etas: list[Array], chances: Array) -> Array:

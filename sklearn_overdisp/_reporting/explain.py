@@ -198,6 +198,11 @@ def cautions(fitted: Fitted) -> list[str]:
     covariance = fitted.covariance
     if fitted.wrong_variance:
         found.append(_wrong_variance(fitted))
+    if fitted.specified.parts[0].events_only and (names := _only_in_count_part(fitted)):
+        found.append(
+            f"The zero part has no term for {listing(names)}, so a hurdle's mean follows only part "
+            "of its effect. Give it one after a bar, as in s(x) | ns(x, 4)."
+        )
     if fitted.selected is not None:
         found.append(SELECTED)
     if fitted.selected and fitted.selected["withheld"]:
@@ -230,6 +235,14 @@ def cautions(fitted: Fitted) -> list[str]:
             "the jackknife's. With few clusters they are too small."
         )
     return found
+
+
+def _only_in_count_part(fitted: Fitted) -> list[str]:
+    """Return the columns that have a smooth, which a zero part cannot share, and no other term."""
+    schema = fitted.schema
+    in_zero_part = {name for term in schema.terms("zero") for name in term.sources}
+    smoothed = dict.fromkeys(name for curve in schema.curves for name in curve.term.sources)
+    return [name for name in smoothed if name not in in_zero_part]
 
 
 def _wrong_variance(fitted: Fitted) -> str:

@@ -23,6 +23,7 @@ from .explain import cautions
 
 _MOST_ROWS = 500_000
 _MOST_ROUND_VALUES = 20
+_FEW_STEPS = 5
 
 
 def _sets_of_columns(schema: Schema) -> list[list[str]]:
@@ -36,11 +37,15 @@ def _sets_of_columns(schema: Schema) -> list[list[str]]:
     return [own for own in sets if own]
 
 
-def _round_values(low: float, high: float) -> list[float]:
-    """Return multiples of 1, 2 or 5 times a power of ten; whole ones if both limits are."""
+def _round_values(low: float, high: float, bends: bool) -> list[float]:
+    """Return multiples of 1, 2 or 5 times a power of ten.
+
+    They are whole if both limits are, unless that leaves too few to follow a curve.
+    """
     if low == high:
         return [low]
-    least = max((high - low) / _MOST_ROUND_VALUES, 0.0 if low % 1 or high % 1 else 1.0)
+    is_whole = not (low % 1 or high % 1 or (bends and high - low < _FEW_STEPS))
+    least = max((high - low) / _MOST_ROUND_VALUES, float(is_whole))
     power = math.floor(math.log10(least))
     step = next(each * 10.0**power for each in (1, 2, 5, 10) if each * 10.0**power >= least)
     multiples = np.arange(math.ceil(low / step), math.floor(high / step) + 1)
@@ -54,7 +59,9 @@ def _known_values(fitted: Fitted, name: str) -> list[Any]:
         return factor.levels
     if name not in fitted.ranges:
         raise ValueError(f"The model does not know the values of {name!r}. List them in values=.")
-    return _round_values(*fitted.ranges[name]) + [np.nan] * (name in fitted.schema.gapped)
+    numbers = (each for term in fitted.schema.terms() for each in term.numbers)
+    bends = any(name in n.expression.columns and n.expression.op != "column" for n in numbers)
+    return _round_values(*fitted.ranges[name], bends) + [np.nan] * (name in fitted.schema.gapped)
 
 
 def _base_value(fitted: Fitted, name: str, values: list[Any]) -> Any:

@@ -42,8 +42,8 @@ def _with_terms(numeric: Any, columns: list[Any]) -> Any:
     """Add the terms' columns to those of X that are used as they stand."""
     if not any(isinstance(each, Tensor) for each in columns):
         return with_more_columns(numeric, columns)
-    plain = numeric if isinstance(numeric, tuple) else [numeric] * bool(numeric.shape[1])
-    runs = [each.toarray() if sparse.issparse(each) else each for each in plain]
+    plain = numeric if isinstance(numeric, tuple) else [numeric]
+    runs = [each.toarray() if sparse.issparse(each) else each for each in plain if each.shape[1]]
     for is_tensor, group in groupby(columns, lambda each: isinstance(each, Tensor)):
         run = list(group)
         runs += run if is_tensor else [np.column_stack(run)]

@@ -19,6 +19,8 @@ _MOST_KNOTS = 200
 _MOST_MARGINS = 3
 # A column is tabulated by value if this many of its rows have under half as many values.
 _PROBE = 2_000
+# The cube of a greater distance beyond the knots would overflow.
+_FARTHEST = 1e100
 
 
 class _Spline(NamedTuple):
@@ -116,7 +118,8 @@ def _pieces(x: Array, knots: Array, values: Array, cyclic: bool) -> Margin:
     table[[0, -1], 0] = values[[0, -1]]
     table[[0, -1], 1] = spline(knots[[0, -1]], nu=1)
     pieces = np.searchsorted(knots, x, side="right")
-    return Margin(pieces, table, x - np.append(knots[0], knots).take(pieces))
+    within = x - np.append(knots[0], knots).take(pieces)
+    return Margin(pieces, table, within.clip(-_FARTHEST, _FARTHEST))
 
 
 def factored(x: Array, learnt: Learnt) -> Tensor:
