@@ -43,6 +43,7 @@ print(lazy_fit(read), small_fit())
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+@pytest.mark.slow
 def test_a_child_forked_during_any_pass_can_fit():
     codes = run("""
 import signal

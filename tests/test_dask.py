@@ -111,6 +111,7 @@ def test_routes_and_lazy_predictions():
         by_keyword.predict(lazy[rest])
 
 
+@pytest.mark.slow
 def test_arrays_are_aligned(client):
     frame, _ = frames()
     X, y = frame[["age", "exposure", "income"]].to_numpy(), frame["y"].to_numpy()
@@ -177,6 +178,7 @@ def outcome(X, y):
         lambda f: f.assign(y=0),
     ],
 )
+@pytest.mark.slow
 def test_same_warnings_and_errors(client, spoil):
     frame = spoil(frames(40_000)[0].drop(columns=["w", "id"]))
     lazy = uneven(frame)

@@ -35,6 +35,7 @@ def assert_at_the_maximum(model, X, y, e):
 @pytest.mark.parametrize("estimator", [QuasiPoissonRegressor, NegBinRegressor])
 @pytest.mark.parametrize("order", ["drawn", "sorted"])
 @pytest.mark.parametrize("name", ["dense", "wide", "categorical", "rare levels", "sparse"])
+@pytest.mark.slow
 def test_the_subsample_is_only_a_start(name, order, estimator):
     if name in ("categorical", "rare levels"):
         X, y, e = workloads.categorical(80_000)
@@ -97,6 +98,7 @@ def test_threads_respect_limits_and_change_nothing():
 
 @pytest.mark.parametrize("convert", [np.asarray, np.asfortranarray, pd.DataFrame])
 @pytest.mark.parametrize("in_x", [False, True])
+@pytest.mark.slow
 def test_x_is_not_copied(convert, in_x):
     X, y, e = workloads.dense(1_000_000)
     size, X = X.nbytes, convert(np.insert(X, 7, e, axis=1) if in_x else X)

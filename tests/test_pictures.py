@@ -128,6 +128,7 @@ def test_report(labelled, estimator, tmp_path):
     assert "region[$50,001 to $60,000]" in texts(base64.b64decode(sources[0].split(",")[1]))
 
 
+@pytest.mark.slow
 def test_report_on_awkward_fits(data, tmp_path):
     X, y = data
     zeros = y.where(X["region"] != "east", 0)

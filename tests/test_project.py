@@ -93,6 +93,8 @@ def test_diabetes_example(shared, tmp_path):
         assert all(line in output for line in block.splitlines()), block
     assert all("from 8.12 to 52.2" in each for each in (output, page))
     assert "dispersion is 44" in output
+    deviance = float(re.search(r"auto(?: +\S+){2} +(\S+)", output)[1])
+    assert deviance == pytest.approx(int(re.search(r"deviance is about (\d+)", page)[1]), abs=1)
     assert len(list((tmp_path / "out").iterdir())) == 3
     assert "Cannot use missing.csv" in run("diabetes.py", "missing.csv", folder=tmp_path).stderr
 

@@ -127,6 +127,7 @@ def panel():
 
 @pytest.mark.parametrize("cov_type", ["cluster", "CR1"])
 @pytest.mark.parametrize("estimator", MAIN + TWO_PART)
+@pytest.mark.slow
 def test_state_effects_clustered_by_state(panel, estimator, cov_type, tmp_path):
     X, y = panel
     model = estimator(cov_type=cov_type, cluster="id").fit(X, y)

@@ -93,6 +93,7 @@ def test_size_and_coverage():
     ],
     ids=repr,
 )
+@pytest.mark.slow
 def test_every_family_finds_the_curve_and_reports_it(model, tmp_path):
     data, rng = grouped_cases.study(), np.random.default_rng(0)
     mean = data["years"] * np.exp(1.5 + np.sin(data["age"] / 10) + 0.3 * np.cos(data["clinic"]))
