@@ -18,6 +18,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
@@ -414,6 +415,8 @@ def check_every_other_call(study):
 @pytest.mark.filterwarnings("ignore:The absorbed effects have no", r"ignore:absorb\(.*\) has 1")
 @pytest.mark.parametrize("case", pairwise_cases(), ids=str)
 def test_features_meet(case):
+    if (case.container, case.wrapper) == ("arrow", "grid") and sklearn.__version__[:4] == "1.6.":
+        pytest.skip("scikit-learn 1.6 cannot split an Arrow table into folds")
     if refusal(case):
         while refused := refusal(case):
             with pytest.raises(ValueError, match=refused[0]):

@@ -99,4 +99,4 @@ def test_adjusted_predictions_do_not_depend_on_the_other_values_asked_for(first)
     d = draw(1, 0.3).assign(f=lambda d: d["g"] % 2 == 0)
     analysis = analyze(NegBinRegressor(formula="y ~ x * f + g").fit(d), d)
     want = [analysis.adjusted_predictions("x", [x]).iloc[0] for x in (0, 0.5, 1)]
-    assert_allclose(analysis.adjusted_predictions("x", [first, 0, 0.5, 1])[1:], want, 1e-9)
+    assert_allclose(analysis.adjusted_predictions("x", [first, 0, 0.5, 1]).iloc[1:], want, 1e-9)
