@@ -11,6 +11,7 @@ from itertools import product
 import numpy as np
 from scipy import sparse
 
+from .._backends.factored import row_products
 from .._records import cached_property
 from .._typing import Array, Indices, Sparse
 from .term import Encoded, Shape, Term
@@ -88,10 +89,9 @@ class InteractionTerm(Term):
             return None
         codes = [values.codes(each)[rows] for each in self.factors]
         distinct, which = np.unique(codes, axis=1, return_inverse=True)
-        weights = np.ones((distinct.shape[1], 1))
+        weights: Array = np.ones((distinct.shape[1], 1))
         for k, own in zip(self._factor_positions, distinct, strict=True):
-            each = self.level_weights(k, own)
-            weights = (each[:, :, None] * weights[:, None, :]).reshape(len(own), -1)
+            weights = row_products(self.level_weights(k, own), weights)
         at, cells, shares = sparse.find(sparse.csr_array(weights)[which.ravel()])
         rows = rows[at]
         shape = (values.table.n_rows, self._stride)

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from .._backends.factored import Tensor
+from .._backends.factored import Tensor, row_products
 from .._typing import Array, Indices, Sparse
 from .variables import Factor, Number, Values, Variable, variable_from_plain
 
@@ -164,13 +164,13 @@ class Term(ABC):
 
     def matrix(self, values: Values) -> Array:
         """Write out a column for each coefficient. An unseen level is a mixture of the known."""
-        result = np.ones((values.table.n_rows, 1))
+        result: Array = np.ones((values.table.n_rows, 1))
         for k, each in enumerate(self.variables):
             if isinstance(each, Number):
                 own = values.numbers(each)
             else:
                 own = self.level_weights(k, values.codes(each))
-            result = (own[:, :, None] * result[:, None, :]).reshape(len(own), -1)
+            result = row_products(own, result)
         return result
 
     def level_weights(self, k: int, codes: Indices) -> Array:
