@@ -12,7 +12,7 @@ from sklearn import clone
 from sklearn_overdisp import NegBinRegressor, analyze
 
 from .saved.cases import cases, format_2_cases
-from .saved.every_kind import answers, every_kind, format_3_kinds
+from .saved.every_kind import answers, every_kind, format_3_kinds, more_format_3_kinds
 from .support import ROOT, VISITS, assert_same_fit, params
 
 pytestmark = pytest.mark.filterwarnings(
@@ -27,7 +27,11 @@ HELD = [("format-1-more", name) for name in cases()] + [("format-2", name) for n
 HELD.remove(("format-2", "HAC"))  # It keeps its errors, and a refit has corrected ones.
 EVERY_KIND = CASES | every_kind()
 del EVERY_KIND["keyword"]  # Its predictions need an offset that X does not hold.
-KINDS = {"format-2-every-kind": EVERY_KIND, "format-3": EVERY_KIND | format_3_kinds()}
+KINDS = {
+    "format-2-every-kind": EVERY_KIND,
+    "format-3": EVERY_KIND | format_3_kinds(),
+    "format-3-more": more_format_3_kinds(),
+}
 
 
 @cache

@@ -92,6 +92,51 @@ def format_3_kinds():
     }
 
 
+def more_format_3_kinds():
+    """Every covariance beside absorbed effects, and formulas that later releases read otherwise."""
+    X, y, zeros = _rows()
+    X = X.assign(
+        start=X["dose"].mask(X.index % 7 == 3),
+        zoned=X["day"].dt.tz_localize("Asia/Tokyo"),
+        treated=1.0 * (pd.factorize(X["clinic"])[0] % 2),
+    )
+    absorbed = "dose + site + absorb(clinic) + absorb(ward)"
+    found = {}
+    for cov_type in ("asymptotic", "HC1", "HC3", "cluster", "CR1"):
+        cluster = "clinic" if cov_type in ("cluster", "CR1") else None
+        model = QuasiPoissonRegressor(formula=absorbed, cov_type=cov_type, cluster=cluster)
+        found[f"absorbed {cov_type}"] = Case(model, X, y)
+    for policy in ("drop", "indicate"):
+        formula = "ifelse(is.na(start), 0, start) + I(start > 0 & age > 50)"
+        found[f"ifelse {policy}"] = Case(
+            NegBinRegressor(formula=formula, handle_missing=policy), X, y
+        )
+    for name, formula in {
+        "zoned": "harmonic(zoned, 7) + I(zoned == '2024-03-05' | age > 50)",
+        "ordered by": "band + s(dose, by=band, k=4)",
+        "event study": "treated:C(ward, Treatment(2)) + absorb(clinic) + absorb(ward)",
+        "releveled": "relevel(factor(ward), ref=2) + interaction(relevel(site, 'c'), urban)",
+        "measurement as groups": "dose + s(tenth, bs='re')",
+        "aliased by levels": "dose + treated + absorb(clinic)",
+        "slopes and a surface": "te(age, dose, k=3) + (dose | clinic)",
+    }.items():
+        found[name] = Case(PoissonCountRegressor(formula=formula), X, y)
+    survey = {"weight_kind": "survey", "strata": "urban", "cluster": "clinic"}
+    return found | {
+        "empty level": Case(NegBinRegressor(formula=absorbed), X, y * (X["ward"] != 2)),
+        "default lags": Case(QuasiPoissonRegressor(formula="dose", cov_type="HAC"), X, y),
+        "quasi curve": Case(QuasiPoissonRegressor(formula="s(age, k=5) + (1 | clinic)"), X, y),
+        "NB1 curve": Case(NegBinRegressor(formula="s(age, k=5)", variance="linear"), X, y),
+        "hurdle curve": Case(HurdleRegressor(formula="dose + s(age, k=5)"), X, zeros),
+        "survey jackknife": Case(
+            QuasiPoissonRegressor(formula="dose", cov_type="cluster", **survey),
+            X,
+            y,
+            {"sample_weight": X["years"]},
+        ),
+    }
+
+
 def every_kind():
     X, y, zeros = _rows()
     plain, numbers = X[VISITS], X[["age", "dose", "years"]]
