@@ -7,7 +7,7 @@ Fit a negative binomial model with an exposure, and compare three models by cros
 
 from importlib.util import find_spec
 
-from sklearn_overdisp import NegBinRegressor, PoissonCountRegressor, cross_compare, plots
+from sklearn_overdisp import NegBinRegressor, PoissonCountRegressor, cross_compare
 from sklearn_overdisp.datasets import make_count_data
 
 X, y = make_count_data()  # X has a text column, and the years of follow-up in "exposure"
@@ -24,6 +24,8 @@ print(cross_compare(models, X, y)[["d2_rate", "log_score", "coverage"]].round(3)
 
 if find_spec("matplotlib"):  # The plot extra installs it.
     import matplotlib.pyplot as plt
+
+    from sklearn_overdisp import plots
 
     plots.irr_forest(model, per={"age": 10, "income": 10})
     plt.show()
