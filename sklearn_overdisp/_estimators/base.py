@@ -43,6 +43,7 @@ from .._terms.training import Training, prepare
 from .._typing import Array, Data
 from .._warnings import DataWarning, warn
 from .auto import Selection
+from .positional import lines_up, refuse_misreading
 from .reporting import ReportingMixin
 from .saved import SavedMixin
 
@@ -77,7 +78,7 @@ def forget_fit(estimator: Any) -> None:
     """Remove everything that a fit left on an estimator."""
     for name in list(vars(estimator)):
         if name == "_fit" or (name.endswith("_") and not name.startswith("_")):
-            delattr(estimator, name)
+            del vars(estimator)[name]
 
 
 def is_large(X: Data) -> bool:
@@ -135,6 +136,17 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         return self._fit
+
+    @property
+    def coef_(self) -> Array:
+        """The coefficients, which `coef_names_` names."""
+        schema = self._fitted().schema
+        refuse_misreading(partial(lines_up, schema))
+        return vars(self)["coef_"]
+
+    @coef_.setter
+    def coef_(self, value: Array) -> None:
+        vars(self)["coef_"] = value
 
     def _check_parameters(self) -> None:
         check_choice("weight_kind", self.weight_kind, WEIGHT_KINDS)

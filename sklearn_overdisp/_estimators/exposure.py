@@ -26,6 +26,7 @@ from .._typing import Array, Data
 from .._warnings import listing
 from .base import CountModel, forget_fit
 from .forwarding import ForwardingMixin, forwarded
+from .positional import refuse_misreading
 from .requests import WEIGHT, requested, requested_name, routing_is_on
 from .routing import (
     fit_to_rates,
@@ -115,6 +116,13 @@ class ExposureRegressor(
 
     def __sklearn_is_fitted__(self) -> bool:
         return "estimator_" in vars(self)
+
+    @property
+    def coef_(self) -> Array:
+        """The last step's coefficients. The exposure's column has none."""
+        coef = self.__getattr__("coef_")
+        refuse_misreading()
+        return coef
 
     def _wrapped(self) -> Any:
         return unwrap(vars(self).get("estimator_", self.estimator), into_fits=False).model
@@ -313,6 +321,7 @@ class ExposureRegressor(
     sample = forwarded(CountModel.sample, through_steps=True)
     variance_components = forwarded(CountModel.variance_components)
     random_effects = forwarded(CountModel.random_effects)
+    fixed_effects = forwarded(CountModel.fixed_effects)
     smooth_table = forwarded(CountModel.smooth_table)
 
 
