@@ -19,7 +19,9 @@ level = 3 + 1.5 * np.minimum(day / 700, 1) + 0.3 * np.sin(2 * np.pi * day / 365.
 data = pd.DataFrame({"date": pd.date_range("2022-01-01", periods=len(day))})
 data["weekday"] = data["date"].dt.day_name()
 rate = np.exp(
-    level - 0.3 * (data["date"].dt.dayofweek > 4) + lfilter([0.1], [1, -0.7], rng.normal(size=900))
+    level
+    - 0.3 * (data["date"].dt.day_of_week > 4)
+    + lfilter([0.1], [1, -0.7], rng.normal(size=900))
 )
 data["orders"] = rng.poisson(rate * rng.gamma(40, 1 / 40, len(day)))
 data = data.assign(yesterday=data["orders"].shift(1), last_week=data["orders"].shift(7))

@@ -2,7 +2,6 @@
 
 import warnings
 
-import glum
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -70,6 +69,7 @@ def test_ridge_covariance_and_degrees_of_freedom(estimator, shift):
 @pytest.mark.parametrize("l1_ratio", [0.4, 1.0])
 @pytest.mark.parametrize("form", ["dense", "sparse", "wide", "large", "categorical"])
 def test_elastic_net_matches_glum(form, l1_ratio):
+    glum = pytest.importorskip("glum")
     X, y, e = problem(*{"wide": (40, 120), "large": (40_000, 30)}.get(form, (300, 12)))
     matrix, X = X, sparse.csr_array(X) if form == "sparse" else X
     if form == "categorical":

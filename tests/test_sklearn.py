@@ -145,6 +145,8 @@ def test_search_with_a_level_that_has_one_row(data, routing):
 def test_wrapper_forwards_the_fit_under_the_pipelines_names(data, routing, threshold, tmp_path):
     X, y = data
     steps, weight = preprocessing(sparse_threshold=threshold), np.linspace(1, 2, len(y))
+    if routing:  # From scikit-learn 1.10, a scaler asks for the weights unless it is told not to.
+        steps.transformers[0][1].set_fit_request(sample_weight=False)
     pipeline = make_pipeline(
         steps, "passthrough", make_pipeline(NegBinRegressor()), memory=str(tmp_path)
     )

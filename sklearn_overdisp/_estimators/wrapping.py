@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 from sklearn.feature_selection import RFE
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import validate_data
 
+from .._data.columns import is_frame
+from .._data.frames import select
 from .._terms.syntax import parse
 from .._typing import Data
 
@@ -35,6 +38,21 @@ class TakesExposure(ABC):
     @abstractmethod
     def _split(self, X: Data, per_unit: bool = False) -> tuple[Data, dict[str, Data]]:
         """Return the wrapped estimator's input, and the exposure's keywords."""
+
+
+class _Elimination(NamedTuple):
+    """What RFE passes to its own estimator. From scikit-learn 1.10, a frame stays a frame."""
+
+    selector: Any
+
+    def transform(self, X: Data) -> Data:
+        if not (is_frame(X) and hasattr(self.selector.estimator_, "feature_names_in_")):
+            return self.selector.transform(X)
+        validate_data(self.selector, X, reset=False, skip_check_array=True)
+        return select(X, slice(None), self.selector.get_support(indices=True).tolist())
+
+    def get_feature_names_out(self, names: Any) -> Any:
+        return self.selector.get_feature_names_out(names)
 
 
 class Unwrapped(NamedTuple):
@@ -74,7 +92,7 @@ def unwrap(estimator: Any, into_fits: bool = True) -> Unwrapped:
         elif isinstance(estimator, FrozenEstimator):
             estimator = estimator.estimator
         elif isinstance(estimator, RFE | TakesExposure) and "estimator_" in fitted:
-            steps.append(estimator)
+            steps.append(_Elimination(estimator) if isinstance(estimator, RFE) else estimator)
             estimator = estimator.estimator_
         elif "best_estimator_" in fitted:
             estimator = estimator.best_estimator_
