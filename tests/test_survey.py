@@ -67,10 +67,29 @@ def test_what_needs_a_likelihood_is_design_based_or_refused():
 
 
 def test_refusals():
-    with pytest.raises(ValueError, match=r"two sampling units.* 1 has one"):
-        fit("CR1", data=SAMPLE[(SAMPLE["stratum"] > 1) | (SAMPLE["unit"] == 1)])
     with pytest.raises(ValueError, match="design-based"):
         fit("rows", NegBinRegressor, "y ~ (1 | stratum)")
     for settings in ({}, {"strata": "stratum"}):
         with pytest.raises(ValueError, match="weight_kind='survey'"):
             NegBinRegressor(formula="y ~ x", **settings).fit(SAMPLE, sample_weight="w")
+
+
+@pytest.mark.parametrize("design", ["CR1", "cluster"])
+def test_a_stratum_with_one_unit_is_centred_on_the_overall_mean(design):
+    model = fit(design, data=SAMPLE[(SAMPLE["stratum"] > 2) | (SAMPLE["unit"] == 1)])
+    want = json.loads((ROOT / "tests" / "r" / "lonely.json").read_text())[design]
+    assert_allclose(errors(model), want, 1e-6)
+    assert "2 with one sampling unit" in model.summary()
+
+
+@pytest.mark.parametrize("policy", ["error", "drop", "indicate"])
+def test_rows_outside_a_subpopulation_may_have_gaps(policy):
+    inside = (SAMPLE["unit"] != 2) & (SAMPLE["f"] != "c")
+    whole = SAMPLE.assign(w=SAMPLE["w"] * inside)
+    gaps = whole.assign(**{name: whole[name].where(inside) for name in ("x", "f", "y")})
+    model = fit("CR1", data=whole).set_params(handle_missing=policy)
+    want = errors(model)
+    assert_allclose(errors(model.fit(gaps, sample_weight="w")), want)
+    assert "incomplete" not in model.summary()
+    assert np.isfinite(model.score(gaps, sample_weight="w"))
+    assert analyze(model, gaps, sample_weight="w").residuals().count() == (gaps["w"] > 0).sum()

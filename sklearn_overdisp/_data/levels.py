@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 from .._warnings import DataWarning, listing, warn
@@ -20,20 +21,28 @@ def choose_levels(found: Levels, name: str) -> list[Any]:
         return [False, True, *last]
     if found.kind == "text":
         _refuse_disguised(rows, name)
+    warn_of_look_alikes(rows, name, "levels")
+    if found.kind == "category":
+        return [*rows, *last]
+    return sorted(rows, key=lambda level: (isinstance(level, str), level)) + last
+
+
+def warn_of_look_alikes(labels: Iterable[Any], name: str, what: str) -> None:
+    """Warn of labels that are probably one, typed in several ways."""
+    labels = list(labels)
+    if not any(isinstance(each, str) for each in labels):
+        return
     spellings = defaultdict(list)
-    for level in rows:
+    for level in labels:
         spellings[spelling(level).rstrip(".,;:!?\u3001\u3002") or level].append(level)
     alike = [" and ".join(told_apart(sorted(s, key=str))) for s in spellings.values() if len(s) > 1]
     if alike:
         warn(
-            f"Column {name!r} has levels that differ only by case, space, Unicode form or a last "
-            f"punctuation mark: {'; '.join(alike[:5])}. They are fitted as separate levels. If "
+            f"Column {name!r} has {what} that differ only by case, space, Unicode form or a last "
+            f"punctuation mark: {'; '.join(alike[:5])}. They are fitted as separate {what}. If "
             f"they mean the same, {CLEAN}",
             DataWarning,
         )
-    if found.kind == "category":
-        return [*rows, *last]
-    return sorted(rows, key=lambda level: (isinstance(level, str), level)) + last
 
 
 def _refuse_disguised(rows: dict[str, float], name: str) -> None:

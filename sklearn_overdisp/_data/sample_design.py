@@ -1,13 +1,13 @@
 """How a survey's rows were drawn: in sampling units, within strata."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from .._typing import Indices
-from .._warnings import listing
+from .levels import warn_of_look_alikes
 from .scan import Chunk
 
 
@@ -31,20 +31,17 @@ class SampleDesign(NamedTuple):
         is_kept = every_row.of_kept(is_kept)
         n_rows = len(is_kept)
         strata = np.zeros(n_rows, np.intp)
-        names: Any = pd.Index(["all rows"])
         if "strata" in chunk.roles:
             strata, names = every_row.labels(chunk.roles["strata"]).factorize()
+            warn_of_look_alikes(names, chunk.table.names[chunk.roles["strata"]], "strata")
         units = np.arange(n_rows)
         if "cluster" in chunk.roles:  # Each stratum may number its units afresh.
             labels = every_row.labels(chunk.roles["cluster"]).factorize()[0]
             units = pd.factorize(strata * n_rows + labels)[0]
         strata_of_units = np.empty(units.max() + 1, np.intp)
         strata_of_units[units] = strata
-        if len(lonely := names[np.bincount(strata_of_units) < 2]):
-            raise ValueError(
-                "A stratum needs two sampling units to show its variance, and "
-                f"{listing(lonely.tolist())} has one. Merge it with a similar stratum."
-            )
+        if len(strata_of_units) < 2:
+            raise ValueError("A survey needs two sampling units to show its variance.")
         return SampleDesign(units[is_kept], strata_of_units)
 
     @property
@@ -56,3 +53,8 @@ class SampleDesign(NamedTuple):
     def n_strata(self) -> int:
         """The number of strata that have rows."""
         return len(np.unique(self.strata[self.units]))
+
+    @property
+    def n_lonely(self) -> int:
+        """The number of those in which only one unit was drawn."""
+        return int((np.bincount(self.strata)[np.unique(self.strata[self.units])] == 1).sum())

@@ -220,3 +220,24 @@ def _expression(tree: Saved) -> Expression:
     args = tuple(map(_expression, tree["args"]))
     value = None if args else tree["value"]
     return Expression(op, tree["text"], value, args, tree.get("options", {}), tree.get("learnt"))
+
+
+def from_format_3(saved: Saved) -> Saved:
+    """Restate an estimator, fitted or not, that release 0.3.0 saved."""
+    if "_state" not in saved:
+        return saved
+    state = dict(saved["_state"])
+    state["schema"] = _as_literal(state["schema"]) | {"clocks": {}}
+    state["covariance"] = state["covariance"] | {"n_lonely": 0}
+    return saved | {"_state": state}
+
+
+def _as_literal(plain: Any) -> Any:
+    """Mark every expression as one in which any gap counts, and ``==`` compares dates as text."""
+    if isinstance(plain, list):
+        return list(map(_as_literal, plain))
+    if not isinstance(plain, dict):
+        return plain
+    if "formula" in plain and "learnt" in plain:
+        return plain | {"is_literal": True}
+    return {key: _as_literal(value) for key, value in plain.items()}

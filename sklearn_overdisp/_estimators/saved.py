@@ -18,9 +18,9 @@ from .._inference.small_sample import SmallSample
 from .._optimize.convergence import Status
 from .._optimize.penalties import ElasticNet
 from .._terms.schema import Schema
-from .migrations import from_format_1, from_format_2
+from .migrations import from_format_1, from_format_2, from_format_3
 
-FORMAT = 3
+FORMAT = 4
 
 # What the format stores under its own name. To change any of these is to change the format.
 _SCALARS = """
@@ -33,7 +33,9 @@ _PART = """
 coef terms slots replaced recipes params aliased alias_directions separating_directions limits
 n_separated level_shares regularised
 """
-_COVARIANCE = "matrix unknown kind n_clusters fell_back ways one_way_stands_in lags df n_strata"
+_COVARIANCE = """
+matrix unknown kind n_clusters fell_back ways one_way_stands_in lags df n_strata n_lonely
+"""
 _GROUPS = "whitenings factors modes mode_sensitivity covariances elimination"
 _ABSORBED = "effects is_empty probe_slopes probe_effects"
 _FAMILY_NAMES = {family: name for name, family in SAVED_FAMILIES.items()}
@@ -105,6 +107,8 @@ class SavedMixin:
             saved = from_format_1(saved)
         if version <= 2:
             saved = from_format_2(saved)
+        if version <= 3:
+            saved = from_format_3(saved)
         if "_state" in saved:
             saved["_fit"] = from_state(saved.pop("_state"))
             saved.setdefault("formula_", saved.get("formula"))

@@ -37,6 +37,8 @@ class Covariance:
     """The degrees of freedom of t tests, where the kind of covariance has its own."""
     n_strata: int = 0
     """For a survey, which has at least one."""
+    n_lonely: int = 0
+    """The strata with one sampling unit."""
     slot_df: Array | None = None
     """Each slot's own degrees of freedom. A `Fitted` takes them over."""
 

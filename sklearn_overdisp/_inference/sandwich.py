@@ -254,6 +254,7 @@ def _design_based(fit: Fit, rows: Rows, bread: Array, sampling: Sampling) -> Cov
         n_units,
         df=max(n_units - n_strata, 1),
         n_strata=n_strata,
+        n_lonely=design.n_lonely,
     )
 
 

@@ -17,13 +17,19 @@ def _unit_totals(design: SampleDesign, scores: Sparse) -> Sparse:
 
 
 def linearised_meat(design: SampleDesign, scores: Sparse) -> Array:
-    """Return the variance of the total score, from the spread of the units' within each stratum."""
+    """Return the variance of the total score, from the spread of the units' within each stratum.
+
+    A stratum's only unit is centred on the mean of all the units, as under R's "adjust".
+    """
     totals = _unit_totals(design, scores)
     sizes = np.bincount(design.strata)
+    others = np.maximum(sizes - 1, 1)
     by_stratum = indicator(design.strata, len(sizes), np.ones(len(design.strata))).T @ totals
-    squares = totals.T @ sparse.diags_array((sizes / (sizes - 1))[design.strata]) @ totals
-    centres = by_stratum.T @ sparse.diags_array(1 / (sizes - 1)) @ by_stratum
-    return np.asarray((squares - centres).toarray())
+    squares = totals.T @ sparse.diags_array((sizes / others)[design.strata]) @ totals
+    centres = by_stratum.T @ sparse.diags_array((sizes > 1) / others) @ by_stratum
+    mean, lonely = totals.mean(axis=0), (sizes == 1) @ by_stratum
+    shift = np.outer(mean, (sizes == 1).sum() * mean / 2 - lonely)
+    return np.asarray((squares - centres).toarray() + shift + shift.T)
 
 
 def stratified_jackknife(
@@ -42,11 +48,16 @@ def stratified_jackknife(
     def information(rows: Indices) -> Array:
         return np.asarray(root.T @ ((columns[rows].T @ weighted[rows]) @ root))
 
+    n_strata = design.strata.max() + 1
     result = np.zeros((root.shape[1],) * 2)
     for stratum, size in enumerate(np.bincount(design.strata)):
         own = np.flatnonzero(design.strata == stratum)
         whole = information(np.concatenate([rows_of[unit] for unit in own]))
         score = totals[own].sum(axis=0)
+        if size == 1:  # The weight of a stratum's only unit goes to all the other strata.
+            move = np.linalg.lstsq(np.eye(len(result)) - whole, score, SOLE)[0]
+            result += (n_strata - 1) / n_strata * np.outer(move, move)
+            continue
         for unit in own:
             left = np.eye(len(result)) + (whole - size * information(rows_of[unit])) / (size - 1)
             move = np.linalg.lstsq(left, (score - size * totals[unit]) / (size - 1), SOLE)[0]

@@ -70,6 +70,8 @@ def facts(fitted: Fitted, digits: int = 6) -> dict[str, str]:
             found[role.title()] = f"column {given[role]}" if given[role] else "passed to fit"
     weighted = "sample_weight" in given
     found["Weights"] = f"read as {_WEIGHTS[fitted.weight_kind]}" if weighted else "none"
+    if n_lonely := fitted.covariance.n_lonely:
+        found["Strata"] = f"{n_lonely:,} with one sampling unit, centred on the overall mean"
     if fitted.penalty:
         found["Penalty"] = f"alpha {fitted.penalty.alpha:g}, l1_ratio {fitted.penalty.l1_ratio:g}"
     use = "scales the errors" if fitted.is_quasi and fitted.cov_type == "model" else "not applied"
