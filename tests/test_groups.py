@@ -13,6 +13,7 @@ from scipy import stats
 from sklearn.model_selection import GroupKFold, cross_val_score
 
 from sklearn_overdisp import (
+    DataWarning,
     HurdleRegressor,
     NegBinRegressor,
     PenaltySearchCV,
@@ -268,8 +269,9 @@ def test_a_mistyped_label_is_not_a_new_group():
     data = ten_groups(5).assign(g=lambda d: "c" + d["g"].astype(str))
     model = PoissonCountRegressor(formula="y ~ (1 | g)").fit(data)
     for label in ("C1", "c1 "):
-        with pytest.raises(ValueError, match="differs only by case"):
-            model.predict(data.assign(g=label))
+        with pytest.warns(DataWarning, match="differ only by case"):
+            found = model.predict(data.assign(g=label))
+        assert_allclose(found, model.predict(data.assign(g="c1")))
     assert np.isfinite(model.predict(data.assign(g="c10"))).all()
 
 

@@ -340,8 +340,9 @@ ALIKE = [
 @pytest.mark.parametrize(("known", "typed"), ALIKE)
 def test_a_misspelt_level_is_not_averaged(data, known, typed):
     X, y = data[0].replace({"region": {"north": known}}), data[1]
-    with pytest.raises(ValueError, match="differs only by case, space or Unicode form"):
-        fit(X, y).predict(X.assign(region=typed))
+    with pytest.warns(DataWarning, match="differ only by case, space or Unicode form"):
+        found = fit(X, y).predict(X.assign(region=typed))
+    assert_allclose(found, fit(X, y).predict(X.assign(region=known)))
 
 
 @pytest.mark.parametrize(("known", "typed"), [*ALIKE, ("north", "north."), ("north", "north ;")])

@@ -16,7 +16,7 @@ from sklearn.utils import check_array, column_or_1d
 from .._records import cached_property, record
 from .._typing import Array, Data, Indices, Mask
 from .._warnings import listing
-from .series import MISSING, Coded, as_numbers, read_arrow, read_narwhals, read_pandas
+from .series import MISSING, Coded, as_numbers, read_arrow, read_narwhals, read_pandas, widened
 
 
 class Labelled(NamedTuple):
@@ -39,19 +39,29 @@ class Table:
     single: frozenset[int] = frozenset()
     """The columns that came in single precision."""
     gaps: dict[str, Mask] | None = None
-    """Where a stand-in has replaced a missing value, if gaps get coefficients."""
+    """Where a stand-in has replaced a missing value, if that bears on a term."""
 
     @cached_property
     def positions(self) -> dict[str, int]:
         """Where each column is, by name."""
         return {name: j for j, name in enumerate(self.names)}
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether X is a sparse matrix."""
+        return bool(sparse.issparse(self.matrix))
+
+    @cached_property
+    def by_column(self) -> Any:
+        """A sparse matrix in the form from which one column is quick to take."""
+        return self.matrix.tocsc()
+
     def column(self, position: int) -> Any:
         """Return one column: a numeric array or a `Coded`."""
         if self.columns is not None:
             return self.columns[position]
         if sparse.issparse(self.matrix):
-            return self.matrix[:, [position]].toarray().ravel()
+            return self.by_column[:, [position]].toarray().ravel()
         return self.matrix[:, position]
 
     def take(self, rows: Indices) -> "Table":
@@ -127,8 +137,9 @@ def with_more_columns(numeric: Any, columns: list[Array]) -> Any:
     """Add computed columns to the result of `Table.numeric`."""
     if not columns:
         return numeric
-    if sparse.issparse(numeric):
-        return sparse.hstack([numeric, sparse.csr_array(np.column_stack(columns))], "csr")
+    if any(map(sparse.issparse, (numeric, *columns))):
+        pieces = (each.reshape(numeric.shape[0], -1) for each in columns)
+        return sparse.hstack(list(map(sparse.csc_array, (numeric, *pieces))), "csc").tocsr()
     runs = list(numeric) if isinstance(numeric, tuple) else [numeric] * bool(numeric.shape[1])
     return _as_design(runs + _side_by_side(columns))
 
@@ -175,22 +186,30 @@ def refuse_dask(data: Data, label: str) -> None:
         )
 
 
+def in_memory(X: Data) -> Data:
+    """Return a batch of Arrow's rows as a table, and refuse an X that has yet to be computed."""
+    refuse_dask(X, "X")
+    if nw.dependencies.is_polars_lazyframe(X):
+        raise ValueError("X is a Polars LazyFrame. Call .collect() on it first.")
+    arrow = nw.dependencies.get_pyarrow()
+    return arrow.Table.from_batches([X]) if arrow and isinstance(X, arrow.RecordBatch) else X
+
+
 def read_table(X: Data) -> Table:
     """Read X as columns."""
     names = None
-    refuse_dask(X, "X")
     if isinstance(X, Labelled):
         X, names = X
+    X = in_memory(X)
     if is_frame(X):
         return _read_frame(X)
-    if nw.dependencies.is_polars_lazyframe(X):
-        raise ValueError("X is a Polars LazyFrame. Call .collect() on it first.")
     if isinstance(X, np.ma.MaskedArray):
         X = np.where(X.mask, np.nan, X.data)
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
         X = np.array(X, dtype=object)  # NumPy would turn the numbers beside text into text.
     if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f"):
         X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+    X = widened(X)
     named = names is not None
     names = names or list(_positional_names(X.shape[1]))
     single = frozenset(range(X.shape[1]) if X.dtype == np.float32 else ())

@@ -9,13 +9,13 @@ import pandas as pd
 from scipy import sparse
 
 from .._typing import Array, Data, Indices
-from .columns import Labelled, is_dask, is_frame, names_of, read_table, refuse_dask
+from .columns import Labelled, in_memory, is_dask, is_frame, names_of, read_table
 from .headers import Header
 
 
 def as_matrix(X: Data) -> Data:
     """Return X in a form that has a shape and can be indexed by column."""
-    refuse_dask(X, "X")
+    X = in_memory(X)
     if is_frame(X):
         return X
     if sparse.issparse(X):
@@ -58,7 +58,11 @@ def select(X: Data, rows: Indices | slice, columns: list[int] | slice = slice(No
     if isinstance(X, pd.DataFrame):
         return X.iloc[rows, columns]
     if is_frame(X):
-        return nw.from_native(X, eager_only=True)[rows, columns].to_native()
+        frame = nw.from_native(X, eager_only=True)
+        if isinstance(columns, list):  # By position, Polars would rename a column that has no name.
+            frame = frame.select([frame.columns[j] for j in columns])
+            columns = slice(None)
+        return frame[rows, columns].to_native()
     return X[rows, columns]
 
 
@@ -101,8 +105,6 @@ def with_rows_of(X: Data, j: int, rows: Indices) -> Data:
 
 def as_columns(X: Data) -> Data:
     """Return X in a form that `header_of` and `named_columns` take."""
-    if nw.dependencies.is_polars_lazyframe(X):
-        raise ValueError("X is a Polars LazyFrame. Call .collect() on it first.")
     if is_dask(X) and not hasattr(type(X), "columns"):
         raise ValueError("A formula needs a Dask DataFrame, not a Dask Array.")
     return X if is_dask(X) or isinstance(X, Labelled) else as_matrix(X)
@@ -123,4 +125,4 @@ def named_columns(X: Data, wanted: Collection[str]) -> Data:
         return X.iloc[:, at].set_axis(kept, axis=1)
     if is_frame(X):
         return select(X, slice(None), at)
-    return pd.DataFrame(X[:, at].toarray() if sparse.issparse(X) else X[:, at], columns=kept)
+    return Labelled(X[:, at], kept) if sparse.issparse(X) else pd.DataFrame(X[:, at], columns=kept)

@@ -7,6 +7,7 @@ only looks like a known one, such as 7 beside "07", is an error, since nothing s
 import contextlib
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from typing import Any
@@ -173,6 +174,20 @@ class Labels:
             return column.codes
         recode = np.array(list(map(self._position, column.levels)), np.min_scalar_type(len(self)))
         return np.asarray(recode.take(column.codes))
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, list[int]]:
+        found = defaultdict(list)
+        for k, label in enumerate(self.known):
+            if isinstance(label, str):
+                found[spelling(label)].append(k)
+        return dict(found)
+
+    def misspelt(self, labels: Iterable[Any]) -> dict[str, int]:
+        """Return the position of each text that is just one known label, but for case or spaces."""
+        texts = (each for each in labels if isinstance(each, str))
+        matches = {text: self._by_spelling.get(spelling(text), []) for text in texts}
+        return {text: found[0] for text, found in matches.items() if len(found) == 1}
 
     def _look_alike(self, new: Any, trusts_text: bool) -> Any:
         """Return a known label that an unseen one may stand for, or None."""

@@ -81,11 +81,16 @@ def _exact(numbers: Array, values: Callable[[], list[Any]]) -> Any:
     return np.array(list(map(int, exact)), np.int64 if np.abs(numbers).max() < 2.0**63 else object)
 
 
+def widened(values: Any) -> Any:
+    """Return half precision as single, since pandas and SciPy cannot work with it."""
+    return values.astype(np.float32) if values.dtype == np.float16 else values
+
+
 def read_pandas(series: Any, label: str) -> Any:
     """Read a pandas Series: as an array if it holds numbers, and otherwise as `Coded`."""
     dtype = series.dtype
     if isinstance(dtype, np.dtype) and dtype.kind in "fiu":
-        return series.to_numpy()
+        return widened(series.to_numpy())
     if isinstance(dtype, pd.CategoricalDtype):
         levels = [_plain(level) for level in dtype.categories.tolist()]
         return _categories(series.array.codes, levels, "category", bool(dtype.ordered))
@@ -98,11 +103,13 @@ def read_pandas(series: Any, label: str) -> Any:
         raise ValueError(f"Complex data not supported: {label} holds complex numbers.")
     content = pd.api.types.infer_dtype(series) if dtype == np.dtype(object) else None
     if dtype.kind in "fiu" or content in _NUMBERS:
-        single = getattr(dtype, "numpy_dtype", None) == np.float32
+        single = getattr(dtype, "numpy_dtype", None) in (np.float16, np.float32)
         numbers = series.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
         return numbers if dtype.kind == "f" else _exact(numbers, series.tolist)
     if dtype.kind == "b" or content == "boolean":
-        return Coded(series.to_numpy(dtype=np.int8, na_value=-1), [False, True], "boolean")
+        return Coded(
+            series.astype("boolean").to_numpy(np.int8, na_value=-1), [False, True], "boolean"
+        )
     try:
         codes, uniques = pd.factorize(series)
     except TypeError as error:
@@ -120,6 +127,8 @@ def read_arrow(column: Any, label: str, declared: bool = False) -> Any:
 
     if column.type == "string_view":
         column = column.cast(pa.large_string())
+    if pa.types.is_float16(column.type):
+        return widened(column.to_numpy())
     if not pa.types.is_dictionary(column.type):
         return read_narwhals(nw.from_native(column, series_only=True), label)
     levels: dict[Any, int] = {}
@@ -160,7 +169,7 @@ def read_narwhals(series: Any, label: str) -> Any:
     if dtype.is_numeric():
         narrow = dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)
         if dtype.is_float() or (narrow and not series.null_count()):
-            return series.to_numpy()
+            return widened(series.to_numpy())
         return _exact(series.cast(nw.Float64).to_numpy(), series.to_list)
     if dtype == nw.Boolean:
         return Coded(series.cast(nw.Int8).fill_null(-1).to_numpy(), [False, True], "boolean")

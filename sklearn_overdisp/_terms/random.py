@@ -9,11 +9,13 @@ import pandas as pd
 
 from .._backends.design import Groups
 from .._data.labels import Labels
+from .._data.levels import warn_of_look_alikes
 from .._data.scan import Chunk
 from .._data.series import MISSING
 from .._records import cached_property, record
 from .._typing import Indices
-from .expressions import Expression, labelled
+from .evaluation import labelled
+from .expressions import Expression
 from .term import INTERCEPT, Term
 from .variables import Factor, Values, variable_from_plain
 
@@ -38,6 +40,7 @@ class Grouping:
                 levels.sort()  # Identifiers can be many, and a key takes five times as long.
             elif column.kind != "category":
                 levels.sort(key=lambda level: (level == MISSING, isinstance(level, str), level))
+            warn_of_look_alikes(levels, expression.text, "groups")
             factors.append(Factor(expression, Labels(levels, column.precision)))
         grouping = Grouping(tuple(factors), np.empty(0, np.int64))
         if math.prod(len(each.levels) for each in factors) >= 2**63:

@@ -9,6 +9,7 @@ import pandas as pd
 from .._backends.design import TinyDesign
 from .._backends.rows import BLOCK_ROWS, Block, MemoryRows, Rows, cut, for_each
 from .._data.faults import Faults
+from .._data.levels import warn_of_look_alikes
 from .._data.sample_design import SampleDesign
 from .._data.scan import CLUSTER_ROLES, Chunk, Scan, log_exposure
 from .._data.sources import Source
@@ -131,6 +132,8 @@ def prepare(source: Source, formula: Formula, weight_kind: str, settings: Settin
         if len(labels) == 1:
             name = schema.roles[role]
             raise ValueError(f"The cluster column {name!r} has one value, and needs at least two.")
+        if schema.roles[role] not in schema.predictors:  # Otherwise its term has warned.
+            warn_of_look_alikes(labels, schema.roles[role], "clusters")
         clusters.append(pd.Index(sorted(labels, key=str)))
     whole = scan.clues is not None and scan.clues.whole_products
     encoder = Encoder(schema, weight_kind, whole, clusters)
