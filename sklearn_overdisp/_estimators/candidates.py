@@ -9,7 +9,8 @@ from .._data.scan import Chunk
 from .._data.series import Coded
 from .._fitting.screening import Cells
 from .._records import cached_property
-from .._terms.expressions import Expression, labelled, numbers
+from .._terms.evaluation import labelled, numbers
+from .._terms.expressions import Expression
 from .._typing import Array
 
 # A factor with more levels than this is a random effect, as is one with a level of fewer events.

@@ -1,5 +1,6 @@
 """Expand the operators of a formula into products of variables, as R does."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
@@ -8,6 +9,7 @@ from .checker import Checker
 from .expressions import Expression
 from .spellings import respelt
 from .syntax import Node, chain
+from .transforms import SMOOTHS
 
 # A product is a set of variables, held as the bits of an integer. A dict keeps their order.
 Products = dict[int, None]
@@ -34,6 +36,8 @@ class Expanded:
     """The columns whose combinations are each absorbed term's levels."""
     auto: list[str] | None = None
     """The columns whose terms the fit is to choose, if it is asked to."""
+    as_smooths: list[Expression] = field(default_factory=list)
+    """The groups that were written as ``s(g, bs="re")``."""
 
     @property
     def is_ordinary(self) -> bool:
@@ -42,11 +46,26 @@ class Expanded:
             self.offsets or self.smooths or self.random or self.absorbed
         )
 
-    def columns(self) -> set[str]:
-        """Return the columns that its terms and offsets use."""
+    def expressions(self) -> list[Expression]:
+        """Return all that its terms use, with repeats."""
         labels = [each for _, own in self.random for each in own]
         labels += [each for own in self.absorbed for each in own]
-        return {n for each in (*self.variables(), *labels, *self.offsets) for n in each.columns}
+        return self.variables() + labels + list(map(Expression.of_column, self.auto or ()))
+
+    def columns(self) -> set[str]:
+        """Return the columns that its own terms and its offsets use."""
+        used = (*replace(self, auto=None).expressions(), *self.offsets)
+        return {name for each in used for name in each.columns}
+
+    def rewritten(self, change: Callable[[Expression], Expression]) -> "Expanded":
+        """Return a copy in which each expression of a term is changed."""
+        return replace(
+            self,
+            products=[tuple(map(change, each)) for each in self.products],
+            smooths=[tuple(map(change, each)) for each in self.smooths],
+            random=[(own.rewritten(change), list(map(change, g))) for own, g in self.random],
+            absorbed=[list(map(change, each)) for each in self.absorbed],
+        )
 
     def variables(self) -> list[Expression]:
         """Return all that its terms multiply, with repeats."""
@@ -131,7 +150,7 @@ class _Expander:
         node = respelt(node, self._checker.error)
         if node.op == "(" and node.args[0].op in ("|", "||"):
             self._random_term(node, *node.args[0].args)
-        elif node.op == "call" and node.value in ("s", "te", "ti"):
+        elif node.op == "call" and node.value in SMOOTHS:
             self._smooth(node)
         elif (node.op, node.value) == ("call", "offset"):
             self._offset(node)
@@ -202,6 +221,8 @@ class _Expander:
             raise error(node, "a random term needs covariates and groups, as in (1 | g).")
         if any(each.transforms for each in groups.variables()):
             raise error(right, "groups are labels, so they cannot be transformed.")
+        if node.spelling == "re":
+            self._result.as_smooths += groups.variables()
         blocks = [covariates]
         if node.args[0].op == "||":  # Each term varies independently of the others.
             blocks = [Expanded(True)] * covariates.intercept

@@ -18,12 +18,13 @@ Learnt = dict[str, Any]
 _RANK_KNOTS = 41
 
 
-def whole_number(name: str, value: Any, least: int) -> int:
+def whole_number(name: str, value: Any, least: int, most: int = MAX_COEFFICIENTS) -> int:
     """Return an argument that counts coefficients, or raise."""
-    if isinstance(value, list) or not least <= value <= MAX_COEFFICIENTS or value % 1:
+    if isinstance(value, list) or not least <= value <= most or value % 1:
+        why = ", which is the limit on coefficients" * (most == MAX_COEFFICIENTS)
+        given = value if isinstance(value, list) else f"{value:g}"
         raise ValueError(
-            f"{name} must be a whole number from {least} to {MAX_COEFFICIENTS:,}, which is the "
-            f"limit on coefficients, not {value}."
+            f"{name} must be a whole number from {least} to {most:,}{why}, not {given}."
         )
     return int(value)
 
@@ -149,7 +150,7 @@ def cut(x: Array, edges: Array, labels: list[Any], closed: bool, right: bool) ->
     if closed:
         codes[x == edges[0]] = 0
         codes[x == edges[-1]] = len(labels) - 1
-    return Coded(np.where(codes < len(labels), codes, -1), labels, "category")
+    return Coded(np.where(codes < len(labels), codes, -1), labels, "category", is_ordered=True)
 
 
 def learn_poly(x: Array, repeats: Array | None, degree: float = 1, raw: float = False) -> Learnt:

@@ -1,6 +1,7 @@
 """Turn the parser's nodes into expressions, or say what is wrong and where."""
 
 import inspect
+import keyword
 from collections.abc import Collection
 from dataclasses import replace
 from functools import lru_cache
@@ -9,29 +10,36 @@ from typing import Any
 import numpy as np
 
 from .._data.columns import Table
+from .._data.dates import written_days
 from .._data.labels import suggestion
 from .._data.scan import MAX_COEFFICIENTS
-from .expressions import ARITHMETIC, FUNCTIONS, LOGIC, Expression, numbers
+from .._data.series import WRITTEN_DATE
+from .evaluation import numbers
+from .expressions import Expression
+from .functions import ARITHMETIC, FUNCTIONS, LOGIC
 from .spellings import respelt
 from .syntax import Node, parse_expression, syntax_error
-from .transforms import TRANSFORMS
+from .transforms import SMOOTHS, TRANSFORMS
 
 _CONSTANTS = dict.fromkeys(["TRUE", "True", "T"], 1.0) | dict.fromkeys(["FALSE", "False", "F"], 0.0)
 _CONSTANTS |= {"pi": np.pi, "np.pi": np.pi, "Inf": np.inf, "np.inf": np.inf}
-# The functions that take several expressions, with the fewest and the most.
-_SEVERAL = {
-    "pmin": (2, 99),
-    "pmax": (2, 99),
-    "ifelse": (3, 3),
-    "interaction": (2, 99),
-    "is.na": (1, 99),
+# The arguments of the functions that do not learn. Those after a star are constants.
+_CALLS: dict[str, Any] = {
+    **FUNCTIONS,
+    **dict.fromkeys(["I", "as.numeric", "as.Date", "offset"], lambda x: None),
+    "C": lambda x, *, reference=None, levels=None, labels=None: None,
+    "ifelse": lambda test, yes, no: None,
+    "interaction": lambda a, b, *more: None,
+    "is.na": lambda x, *more: None,
 }
-_KNOWN = [*FUNCTIONS, "I", "C", *_SEVERAL, *TRANSFORMS, "offset", "absorb", "auto"]
+_SIGNATURES = {name: inspect.signature(function) for name, function in _CALLS.items()}
+_SEQUENCE = inspect.signature(lambda from_=1.0, to=None, by=None, length_out=None: None)
+_KNOWN = [*_SIGNATURES, *TRANSFORMS, "absorb", "auto"]
 _SPELT_ELSEWHERE = {"cr": "ns", "ln": "log", "min": "pmin", "max": "pmax", "standardize": "scale"}
 # These give several columns, which can only be centred or scaled.
 _BASES = "poly", "bs", "ns", "harmonic"
 # These are whole terms, which not even an interaction may hold.
-_TERMS = "offset", "absorb", "auto", "s", "te", "ti"
+_TERMS = "offset", "absorb", "auto", *SMOOTHS
 _DEEPEST = 200
 
 
@@ -96,56 +104,92 @@ class Checker:
                 f"formula may use{suggestion(_SPELT_ELSEWHERE.get(name, name), _KNOWN)}. They are "
                 f"{', '.join(_KNOWN)}.",
             )
-        fewest, most = _SEVERAL.get(name, (1, 1))
-        args = node.args[:1] if name in TRANSFORMS else node.args
-        if name in ("te", "ti"):  # All that comes before their keywords is a margin.
-            args = node.args
-            most = len(node.args)
-            node = replace(node, args=node.args[:1])
-        keywords = node.keywords.keys() - ({"reference", "levels"} if name == "C" else set())
-        if not fewest <= len(args) <= most or (keywords and name not in TRANSFORMS):
-            number = "one column or expression" if most == 1 else f"{fewest} columns or expressions"
-            hint = " Choose its reference level with reference=." if name == "C" else ""
-            raise self.error(node, f"{name}() takes {number}.{hint}")
-        may_hold_basis = name in ("center", "scale") and not depth
-        parts = tuple(self.expression(each, 0 if may_hold_basis else depth + 1) for each in args)
-        options = {
-            key: self._constant(v, text=True) for key, v in node.keywords.items() if name == "C"
-        }
-        options = self._options(node) if name in TRANSFORMS else options
-        return Expression(name, self.source(node), args=parts, options=options)
+        if name in TRANSFORMS:
+            return self._transform(node, depth)
+        signature = _SIGNATURES[name]
+        bound = self._bound(node, signature, node.args, node.keywords)
+        parts = tuple(self.expression(each, depth + 1) for each in bound.args)
+        options = {key: self._constant(each, text=True) for key, each in bound.kwargs.items()}
+        is_position = isinstance(options.get("reference"), float) and node.spelling == "relevel"
+        return Expression(
+            name, self.source(node), "relevel" if is_position else None, parts, options
+        )
 
-    def _options(self, node: Node) -> dict[str, Any]:
-        """Match the constant arguments of a transform with those that it learns by."""
-        x, _, *options = inspect.signature(TRANSFORMS[node.value].learn).parameters.values()
-        signature = inspect.Signature(options)
-        keywords = {
-            key.replace(".", "_"): self._constant(v, key == "labels")
-            for key, v in node.keywords.items()
-        }
+    def _bound(
+        self, node: Node, signature: inspect.Signature, args: Any, keywords: Any, known: str = ""
+    ) -> inspect.BoundArguments:
+        """Match a call's arguments with a signature, or raise an error that lists them."""
+        names = {key.replace(".", "_"): each for key, each in keywords.items()}
+        names = {key + "_" * keyword.iskeyword(key): each for key, each in names.items()}
         try:
-            return signature.bind(*map(self._constant, node.args[1:]), **keywords).arguments
+            return signature.bind(*args, **names)
         except TypeError as error:
-            known = ", ".join([x.name, *signature.parameters]).replace("_", ".")
-            raise self.error(node, f"{node.value}() takes {known}: {error}.") from None
+            problem = (
+                f"{node.spelling or node.value}() takes {known or _listed(signature)}: {error}."
+            )
+            raise self.error(node, problem) from None
+
+    def _transform(self, node: Node, depth: int) -> Expression:
+        """Check a function that learns. Its columns come first, and then its constants."""
+        transform = TRANSFORMS[node.value]
+        n_columns = max(len(node.args), 1) if transform.has_margins else 1
+        _, _, *options = inspect.signature(transform.learn).parameters.values()
+        if self._names is not None:  # Only a saved formula has those that the fit itself sets.
+            options = [each for each in options if each.kind != each.KEYWORD_ONLY]
+        signature = inspect.Signature(options)
+        known = ["x, z, ..." if transform.has_margins else "x", _listed(signature)]
+        listed = ", ".join(filter(None, known + ["by", "bs"] * bool(transform.penalties)))
+        if not node.args:
+            raise self.error(node, f"{node.value}() takes {listed}, and x is missing.")
+        bound = self._bound(node, signature, node.args[n_columns:], node.keywords, listed)
+        constants = {key: self._constant(v, key == "labels") for key, v in bound.arguments.items()}
+        may_hold_basis = node.value in ("center", "scale") and not depth
+        inner = 0 if may_hold_basis else depth + 1
+        parts = tuple(self.expression(each, inner) for each in node.args[:n_columns])
+        return Expression(node.value, self.source(node), args=parts, options=constants)
 
     def _constant(self, node: Node, text: bool = False) -> Any:
         """Return a number or a list of them, or with ``text`` perhaps labels."""
-        if node.op == "list" or (node.op, node.value) == ("call", "c"):
+        call = node.value if node.op == "call" else None
+        if node.op == "list" or call == "c":
             parts = [self._constant(each, text) for each in node.args]
             return [each for part in parts for each in (part if isinstance(part, list) else [part])]
-        if node.op == ":":
-            low, high = (np.ravel(self._constant(each))[0] for each in node.args)
-            if not 0 <= high - low <= MAX_COEFFICIENTS:
-                raise self.error(node, f"a sequence rises, by at most {MAX_COEFFICIENTS:,}.")
-            return np.arange(low, high + 1e-9).tolist()
+        if node.op == ":" or call == "seq":
+            return self._sequence(node)
+        if call == "as.Date" and len(node.args) == 1 and not node.keywords:
+            return self._constant(node.args[0], text)
         if node.op == "text" and text:
             return node.value
+        if node.op == "text" and WRITTEN_DATE.fullmatch(node.value):
+            return float(written_days([node.value], "In the formula,")[0])
         expression = self.expression(node, 1)
-        has_text = any(part.op == "text" for part in expression.walk())
-        if expression.columns or expression.transforms or has_text:
+        if expression.columns or expression.transforms or node.op == "text":
             raise self.error(node, f"expected a number, but found {self.source(node)}.")
         return float(numbers(expression, Table([], True, 1, columns=[]))[0])
+
+    def _sequence(self, node: Node) -> list[float]:
+        """Return the numbers of ``a:b``, or of R's ``seq``."""
+        given = self._bound(node, _SEQUENCE, node.args, node.keywords).arguments
+        named = {key: float(np.ravel(self._constant(each))[0]) for key, each in given.items()}
+        start, step = named.get("from_", 1.0), named.get("by", 1.0)
+        count = named.get("length_out", np.nan)
+        if {"to", "length_out"} <= named.keys() and "by" not in named:
+            step = (named["to"] - start) / max(count - 1, 1)
+        elif "to" in named and step > 0:
+            count = np.floor((named["to"] - start) / step + 1e-9) + 1
+        if len(named) > 3 or not (1 <= count <= MAX_COEFFICIENTS + 1 and 0 <= step < np.inf):
+            problem = f"a sequence rises to its end, in at most {MAX_COEFFICIENTS:,} steps."
+            raise self.error(node, problem)
+        # Rounding leaves 0.3, and not 0.30000000000000004, as the edge of a band.
+        return [float(f"{start + k * step:.15g}") for k in range(int(count))]
+
+
+def _listed(signature: inspect.Signature) -> str:
+    """List some arguments as a formula spells them."""
+    return ", ".join(
+        "..." if each.kind == each.VAR_POSITIONAL else each.name.strip("_").replace("_", ".")
+        for each in signature.parameters.values()
+    )
 
 
 def to_plain(expression: Expression) -> str | dict[str, Any]:
@@ -153,14 +197,16 @@ def to_plain(expression: Expression) -> str | dict[str, Any]:
     if expression.op == "column":
         return str(expression.value)
     learnt = [part.learnt for part in expression.transforms]
-    return {"formula": expression.identity, "label": expression.text, "learnt": learnt}
+    plain = {"formula": expression.identity, "label": expression.text, "learnt": learnt}
+    return plain | {"is_literal": expression.is_literal}
 
 
 def from_plain(plain: str | dict[str, Any]) -> Expression:
     """Rebuild an expression from the result of `to_plain`."""
     if isinstance(plain, str):
         return Expression.of_column(plain)
-    return replace(_reread(plain["formula"]).knowing(iter(plain["learnt"])), text=plain["label"])
+    expression = _reread(plain["formula"]).knowing(iter(plain["learnt"]), plain["is_literal"])
+    return replace(expression, text=plain["label"])
 
 
 @lru_cache(maxsize=256)

@@ -43,9 +43,9 @@ class _Spline(NamedTuple):
         distinct = np.sort(pd.unique(x if period is None else np.append(x, [0, period])))
         # Values that differ only by rounding must not become two knots.
         distinct = distinct[np.diff(distinct, prepend=-np.inf) > 4 * np.spacing(np.abs(distinct))]
-        n_knots = min(whole_number("k", k, 3), len(distinct))
-        if n_knots > _MOST_KNOTS:
-            raise ValueError(f"k may be at most {_MOST_KNOTS}.")
+        if not isinstance(k, list) and k > _MOST_KNOTS >= len(distinct):
+            k = _MOST_KNOTS  # There cannot be more knots than values in any case.
+        n_knots = min(whole_number("k", k, 3, _MOST_KNOTS), len(distinct))
         knots = np.interp(
             np.linspace(0, len(distinct) - 1, n_knots), np.arange(len(distinct)), distinct
         )
@@ -76,8 +76,9 @@ def learn_curve(
     repeats: Array | None,
     k: float = 10,
     period: float | None = None,
-    constant: float = False,
     select: float = False,
+    *,
+    constant: float = False,
 ) -> Learnt:
     """Find a centred spline: its penalised columns and then, unless it is cyclic, a line."""
     spline = _Spline.of(x, repeats, k, period)
@@ -198,14 +199,14 @@ def _learn_tensor(
 
 
 def learn_surface(
-    x: Array, repeats: Array | None, k: Any = 5, period: Any = None, constant: float = False
+    x: Array, repeats: Array | None, k: Any = 5, period: Any = None, *, constant: float = False
 ) -> Learnt:
     """Find the basis of ``te``, which is centred as a whole."""
     return _learn_tensor(x, repeats, k, period, constant, centred=False)
 
 
 def learn_interaction(
-    x: Array, repeats: Array | None, k: Any = 5, period: Any = None, constant: float = False
+    x: Array, repeats: Array | None, k: Any = 5, period: Any = None, *, constant: float = False
 ) -> Learnt:
     """Find the basis of ``ti``. Its margins are centred, which leaves out their main effects."""
     return _learn_tensor(x, repeats, k, period, False, centred=True)

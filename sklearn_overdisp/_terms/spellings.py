@@ -12,6 +12,7 @@ _NAMES = {
     "np.minimum": "pmin",
     "np.maximum": "pmax",
     "np.where": "ifelse",
+    "as.double": "as.numeric",
 }
 _KEYWORDS = {"ref": "reference"}
 _BASES = (
@@ -29,7 +30,7 @@ def respelt(node: Node, error: Refusal) -> Node:
     name = node.value.rpartition("::")[2]
     name = _NAMES.get(name, name.removeprefix("np."))
     keywords = {_KEYWORDS.get(key, key): value for key, value in node.keywords.items()}
-    node = replace(node, value=name, keywords=keywords)
+    node = replace(node, value=name, keywords=keywords, spelling=node.spelling or node.value)
     if name == "Q" and [each.op for each in node.args] == ["text"]:
         return replace(node.args[0], op="name")
     if name == "C":
@@ -41,6 +42,8 @@ def _factor(node: Node, error: Refusal) -> Node:
     """Gather a factor's reference and levels as keywords of one call."""
     args = list(node.args)
     keywords = dict(node.keywords)
+    if len(args) == 3:
+        keywords["labels"] = args.pop()
     if len(args) == 2:
         second = args.pop()
         if (second.op, second.value) == ("call", "Treatment"):
@@ -49,6 +52,8 @@ def _factor(node: Node, error: Refusal) -> Node:
             keywords["reference" if second.op in ("text", "number") else "levels"] = second
     if args and ((inner := respelt(args[0], error)).op, inner.value) == ("call", "C"):
         args = list(inner.args)
+        if "reference" not in keywords and "reference" in inner.keywords:
+            node = replace(node, spelling=inner.spelling)
         keywords = inner.keywords | keywords
     return replace(node, args=tuple(args), keywords=keywords)
 
@@ -60,7 +65,9 @@ def _smooth(node: Node, error: Refusal) -> Node:
     names = {each.value for each in (basis.args or [basis])}
     if names == {"re"} and len(node.args) == 1 and not keywords:
         intercept = Node("number", node.span, value=1.0)
-        return Node("(", node.span, (Node("|", node.span, (intercept, node.args[0])),))
+        return Node(
+            "(", node.span, (Node("|", node.span, (intercept, node.args[0])),), spelling="re"
+        )
     if not names <= {"cr", "cc"} or ("cc" in names) != ("period" in keywords):
         raise error(basis, _BASES)
     if len(basis.args) > 1 and "cc" in names and not (period := keywords["period"]).args:

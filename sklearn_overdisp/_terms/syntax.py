@@ -23,12 +23,15 @@ class Node:
     value: Any = None
     """A name, a constant, or the function that is called."""
     keywords: dict[str, "Node"] = field(default_factory=dict)
+    spelling: str = ""
+    """The function that the user wrote, if this is what it stands for."""
 
 
 _TOKEN = re.compile(
     r"""\s* (?: (?P<number> (?: \d+ \.? \d* | \. \d+ ) (?: [eE] [-+]? \d+ )? (?! [\w.] ) )
-    | (?P<name> [\w.]+ (?: :: [\w.]+ )? | ` [^`]+ ` ) | (?P<text> "[^"]*" | '[^']*' )
-    | (?P<op> \*\* | %in% | [<>=!]= | \|\| | [-+*/:^~|&<>=(),\[\]!] ) | (?P<other> \S ) )""",
+    | (?P<name> [\w.]+ (?: :: [\w.]+ )? | ` (?: [^`] | `` )* ` )
+    | (?P<text> " (?: [^"] | "" )* " | ' (?: [^'] | '' )* ' )
+    | (?P<op> \*\* | %in% | %/?% | [<>=!]= | \|\| | [-+*/:^~|&<>=(),\[\]!] ) | (?P<other> \S ) )""",
     re.VERBOSE,
 )
 # How tightly each operator binds. In front of an operand, minus binds between ":" and "^".
@@ -42,6 +45,8 @@ BINDING = {
     "*": 7,
     "/": 7,
     "%in%": 8,
+    "%%": 8,
+    "%/%": 8,
     ":": 9,
     "^": 11,
 }
@@ -127,7 +132,9 @@ class _Parser:
             return self.node("call", start, *args, value=value, keywords=keywords)
         if kind == "number":
             return self.node(kind, start, value=float(value))
-        return self.node(kind, start, value=value[1:-1] if value[0] in "`'\"" else value)
+        if (mark := value[0]) in "`'\"":  # Within marks, a doubled mark stands for one.
+            value = value[1:-1].replace(2 * mark, mark)
+        return self.node(kind, start, value=value)
 
     def arguments(self, closing: str) -> tuple[list[Node], dict[str, Node]]:
         args: list[Node] = []

@@ -36,13 +36,15 @@ class Transform(NamedTuple):
     suffixes: Callable[[Learnt], list[str]] = lambda learnt: [""]
     penalties: Any = None
     """For a smooth's basis, a function that gives `Curve.penalties`."""
+    has_margins: bool = False
+    """Whether it takes several columns."""
 
 
-def _smooth(learn: Any, penalties: Any) -> Transform:
+def _smooth(learn: Any, penalties: Any, has_margins: bool = False) -> Transform:
     def suffixes(learnt: Learnt) -> list[str]:
         return _numbers(penalties(learnt).shape[1])
 
-    return Transform(learn, smoothers.written, suffixes, penalties)
+    return Transform(learn, smoothers.written, suffixes, penalties, has_margins)
 
 
 TRANSFORMS = {
@@ -56,6 +58,7 @@ TRANSFORMS = {
     "ns": Transform(bases.learn_ns, bases.ns, _numbered("coef")),
     "harmonic": Transform(bases.learn_harmonic, bases.harmonic, _waves),
     "s": _smooth(smoothers.learn_curve, smoothers.curve_penalties),
-    "te": _smooth(smoothers.learn_surface, itemgetter("penalties")),
-    "ti": _smooth(smoothers.learn_interaction, itemgetter("penalties")),
+    "te": _smooth(smoothers.learn_surface, itemgetter("penalties"), has_margins=True),
+    "ti": _smooth(smoothers.learn_interaction, itemgetter("penalties"), has_margins=True),
 }
+SMOOTHS = [name for name, each in TRANSFORMS.items() if each.penalties]

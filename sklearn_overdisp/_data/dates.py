@@ -1,0 +1,91 @@
+"""Dates that are written as text, and the clock by which a column's times are read."""
+
+import datetime
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._typing import Array
+from .columns import Table
+from .series import Coded, as_days
+
+NUMBERS = "numbers"
+_DATES = "dates"
+_ZONED = "dates in the time zone "
+# Without the year in front or the month's name, nothing tells the day from the month.
+_UNAMBIGUOUS = re.compile(r"\s*\d{4}|.*[A-Za-z]{3}.*\d{4}")
+
+
+def holds_moments(column: Any) -> bool:
+    """Tell whether a column holds days or moments, and not periods or durations."""
+    is_date = isinstance(column, Coded) and column.kind == "date"
+    return is_date and isinstance(column.levels[0], datetime.date | np.datetime64)
+
+
+def _moment(text: str, label: str) -> pd.Timestamp:
+    try:
+        if _UNAMBIGUOUS.match(text):
+            return pd.Timestamp(text)
+    except ValueError:
+        pass
+    raise ValueError(f'{label} {text!r} is not a date with its year first, such as "2020-03-01".')
+
+
+def written_days(texts: Iterable[str], label: str, like: Coded | None = None) -> Array:
+    """Return the days since 1970 of some text, by the clock of the column ``like``."""
+    zone = like and getattr(like.levels[0], "tzinfo", None)
+    moments = (_moment(text, label) for text in texts)
+    return as_days([m.tz_convert(zone) if m.tz and zone else m for m in moments], label)
+
+
+def read_dates(column: Any, label: str) -> Coded:
+    """Return the day of each moment by its own clock, or the day that each text names."""
+    if not isinstance(column, Coded):
+        if np.isnan(column).all():  # Nothing shows what an empty column would have held.
+            return Coded(np.full(len(column), -1), [datetime.date(1970, 1, 1)], "date")
+        raise ValueError(f"{label} the argument must be dates or text, not numbers.")
+    is_date = column.kind == "date"
+    days = (
+        as_days(column.levels, label) if is_date else written_days(map(str, column.levels), label)
+    )
+    recode, distinct = pd.factorize(np.floor(days))
+    levels = distinct.astype("datetime64[D]").tolist()
+    return Coded(np.append(recode, -1)[column.codes], levels, "date")
+
+
+def clock_of(value: Any) -> str:
+    """Say what kind of time a value is, in words that differ wherever its days would."""
+    if isinstance(value, datetime.timedelta):
+        return "durations"
+    zone = getattr(value, "tzinfo", None)
+    return _DATES if zone is None else f"{_ZONED}{zone}"
+
+
+def check_clock(name: str, fitted: str, given: str) -> None:
+    """Raise if a column's new values would be read on another scale than the fit's were."""
+    are_dates = given.startswith(_DATES) and fitted.startswith(_DATES)
+    if given == fitted or (are_dates and _DATES in (given, fitted)):  # No zone means any clock.
+        return
+    remedy = "Give it the type that it had. pandas.to_datetime makes dates."
+    if fitted.startswith(_ZONED) and given.startswith(_ZONED):
+        remedy = (
+            f"Use .dt.tz_convert({fitted.removeprefix(_ZONED)!r}) for the same moments, or "
+            ".dt.tz_localize(None) for each row's own clock."
+        )
+    raise ValueError(f"Column {name!r} holds {given}, but in fit it held {fitted}. {remedy}")
+
+
+def check_clocks(table: Table, clocks: dict[str, str]) -> None:
+    """Do as `check_clock` does, for the columns of some new rows."""
+    for name in clocks.keys() & table.positions.keys():
+        if table.columns is None and clocks[name] == NUMBERS:
+            continue
+        column = table.column(table.positions[name])
+        if isinstance(column, Coded):
+            if column.kind == "date":
+                check_clock(name, clocks[name], clock_of(column.levels[0]))
+        elif clocks[name] != NUMBERS and not pd.isna(column).all():
+            check_clock(name, clocks[name], NUMBERS)

@@ -1,0 +1,64 @@
+"""The operators and functions of numbers. A function's signature is the one that a formula uses."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from .._typing import Array
+
+ARITHMETIC: dict[str, Any] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "^": np.power,
+    "%%": np.mod,
+    "%/%": np.floor_divide,
+}
+LOGIC: dict[str, Any] = {
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
+    "&": np.logical_and,
+    "|": np.logical_or,
+    "!": np.logical_not,
+}
+
+
+def _of_one(function: np.ufunc) -> Callable[[Array], Array]:
+    return lambda x: function(x)
+
+
+def _log(x: Array, base: Array | None = None) -> Array:
+    return np.log(x) if base is None else np.log(x) / np.log(base)
+
+
+def _round(x: Array, digits: Array | float = 0.0) -> Array:
+    """Round halves to even, as R does."""
+    scale = 10.0 ** np.round(digits)
+    return np.round(x * scale) / scale
+
+
+def _pmin(x: Array, y: Array, *more: Array) -> Array:
+    return reduce(np.minimum, (x, y, *more))
+
+
+def _pmax(x: Array, y: Array, *more: Array) -> Array:
+    return reduce(np.maximum, (x, y, *more))
+
+
+FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "log": _log,
+    **{
+        name: _of_one(getattr(np, name))
+        for name in ("log1p", "log2", "log10", "exp", "sqrt", "abs", "floor", "sin", "cos")
+    },
+    "round": _round,
+    "pmin": _pmin,
+    "pmax": _pmax,
+}
