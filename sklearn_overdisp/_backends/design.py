@@ -44,6 +44,15 @@ class Layout:
     """The positions of the scaled factors."""
     main_effects: tuple[int, ...] = ()
     """The positions of the factors that are no interactions."""
+    precedence: tuple[tuple[int, ...], ...] = ()
+    """The slots of each term that has a coefficient for a reference level, with those last."""
+
+    def by_precedence(self, slots: Indices) -> Indices:
+        """Reorder some slots within their terms, so that a reference is the first to be dropped."""
+        slots = slots.copy()
+        for own in map(np.array, self.precedence):
+            slots[np.isin(slots, own)] = own[np.isin(own, slots)]
+        return slots
 
     @cached_property
     def indicators(self) -> Mask:

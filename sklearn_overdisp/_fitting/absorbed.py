@@ -197,7 +197,7 @@ def _by_slot(values: Array, slots: Indices, n_slots: int) -> Array:
 def fit_absorbed(specification: Specification, rows: Rows, control: Control) -> Fit:
     """Fit the model. Rows whose mean tends to 0 are set aside as they are found."""
     assert isinstance(rows, MemoryRows)
-    slots = specification.terms[0]
+    slots = rows.layout.by_precedence(specification.terms[0])
     n_slots = rows.layout.n_slots
     sizes = specification.latent.n_levels
     is_empty = [
@@ -251,7 +251,7 @@ def fit_absorbed(specification: Specification, rows: Rows, control: Control) -> 
         event_moments=rows.sum(lambda b: b.design.numeric_tdot(b.counts.weighted)),
     )
     estimates = replace(
-        Estimates.of(basis, climb.coef, slots, None),
+        Estimates.of(basis, climb.coef, specification.terms[0], None),
         coef=coef,
         aliased=slots[~first.free],
         alias_directions=_by_slot(first.null_slopes(), slots, n_slots),

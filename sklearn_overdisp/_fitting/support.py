@@ -97,7 +97,8 @@ def find_support(specification: Specification, rows: Rows) -> Support:
     among_events = _each(lambda slots: judge_rank(rows, slots, has_events), terms)
     if not any(len(rank.dropped) for rank in among_events):
         return Support(rows, [PartSupport(rank.basis) for rank in among_events])
-    if not all(map(np.array_equal, terms, ordered := [levels_first(rows, t) for t in terms])):
+    ordered = [levels_first(rows, rows.layout.by_precedence(slots)) for slots in terms]
+    if not all(map(np.array_equal, terms, ordered)):
         terms = tuple(ordered)
         among_events = _each(lambda slots: judge_rank(rows, slots, has_events), terms)
     kept = rows

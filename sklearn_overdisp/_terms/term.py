@@ -140,6 +140,18 @@ class Term(ABC):
         assert isinstance(factor, Factor)
         return [n for n in range(len(factor.levels)) if self.in_full[k] or n != factor.reference]
 
+    def slots_by_precedence(self) -> list[int]:
+        """Return its slots, with those of reference levels last: they go first, if any must."""
+        is_reference = [
+            [level == each.reference for level in self.kept_levels(k)]
+            if isinstance(each, Factor)
+            else [False] * len(each.suffixes)
+            for k, each in enumerate(self.variables)
+        ]
+        n_references = list(map(sum, product(*reversed(is_reference))))
+        slots = self.slots
+        return [slots[k] for k in np.argsort(n_references, kind="stable")]
+
     def suffixes(self, k: int) -> list[str]:
         """Return what tells the k-th variable's columns apart in their names."""
         variable = self.variables[k]

@@ -1,0 +1,162 @@
+"""R's functions of numbers, dates and factors mean what they do in R, or are refused."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+from sklearn_overdisp import QuasiPoissonRegressor, RankWarning, analyze
+
+from .support import assert_same_fit
+
+START = pd.Timestamp("2020-02-20")
+
+
+def fit(formula, data, **settings):
+    return QuasiPoissonRegressor(formula=f"y ~ {formula}", **settings).fit(data)
+
+
+@pytest.fixture
+def rows(study):
+    grade = pd.Categorical.from_codes(study.index % 3, ["low", "mid", "high"], ordered=True)
+    day = START + pd.to_timedelta(study["g"], "D")
+    return study.assign(
+        grade=grade,
+        other=np.roll(study["f"], 1),
+        dose=study["g"] % 4,
+        day=day,
+        zoned=day.dt.tz_localize("Asia/Tokyo"),
+        written=day.dt.strftime("%Y-%m-%d"),
+        digits=study["g"].astype(str),
+    )
+
+
+SAME = {
+    "I((g - 5) %% 7)": lambda d: (d["g"] - 5) % 7,
+    "I(2 * g %/% 7)": lambda d: 2 * (d["g"] // 7),
+    "round(g / 2)": lambda d: (d["g"] / 2).round(),
+    "round(x, digits=1)": lambda d: d["x"].round(1),
+    "log(z, 2)": lambda d: np.log2(d["z"]),
+    "log(z, base=10)": lambda d: np.log10(d["z"]),
+    "as.numeric(x > 0)": lambda d: d["x"] > 0,
+    "as.numeric(digits)": lambda d: d["g"],
+    "as.numeric(grade)": lambda d: d["grade"].cat.codes + 1,
+    "as.numeric(factor(f))": lambda d: d["f"].map({"a": 1, "b": 2, "c": 3}),
+    "as.numeric(cut(z, c(0, 0.5, 1)))": lambda d: 1 + (d["z"] > 0.5),
+    "cut(z, seq(0, 1, 0.25))": lambda d: pd.cut(d["z"], [0, 0.25, 0.5, 0.75, 1]),
+    "cut(z, seq(from=0, to=1, length.out=3))": lambda d: d["z"] > 0.5,
+    "factor(dose, labels=c('b', 'a', 'c', 'c'))": lambda d: d["dose"].clip(0, 2).astype("category"),
+    "factor(flag, c(TRUE, FALSE), c('yes', 'no'))": lambda d: ~d["flag"],
+    "I(f == other)": lambda d: d["f"] == d["other"],
+    "I(grade >= 'mid')": lambda d: d["grade"] >= "mid",
+    "I('mid' > grade)": lambda d: d["grade"] < "mid",
+    "pmax(day - as.Date('2020-03-01'), 0)": lambda d: (d["g"] - 10).clip(0),
+    "I(as.Date(written) > '2020-03-01')": lambda d: d["g"] > 10,
+    "I(zoned == '2020-03-01')": lambda d: d["g"] == 10,
+    "I(zoned == '2020-02-29T15:00Z')": lambda d: d["g"] == 10,
+    "I(day != '2020/03/01')": lambda d: d["g"] != 10,
+    "I(zoned %in% c('2020-03-01', '2020-03-02'))": lambda d: d["g"].isin([10, 11]),
+    "I(day %in% as.Date(c('2020-03-01', '2020-03-02')))": lambda d: d["g"].isin([10, 11]),
+    "relevel(factor(dose + 1), ref=2)": lambda d: pd.Categorical(d["dose"], [1, 0, 2, 3]),
+    "relevel(factor(dose), ref='2')": lambda d: pd.Categorical(d["dose"], [2, 0, 1, 3]),
+}
+
+
+@pytest.mark.parametrize("formula", SAME)
+def test_a_function_equals_the_column_made_by_hand(rows, formula):
+    by_hand = rows.assign(v=SAME[formula](rows))
+    model, want = pickle.loads(pickle.dumps(fit(formula, rows))), fit("v", by_hand)
+    assert_same_fit(model, want)
+    # A row's own categories play no part.
+    new = rows[2:3].astype({"grade": str})
+    assert_allclose(model.predict(new), want.predict(by_hand[2:3]))
+
+
+@pytest.mark.parametrize(
+    "knots",
+    [
+        "c('2020-02-25', '2020-03-01')",
+        "as.Date(c('2020-02-25', '2020-03-01'))",
+        "seq(as.Date('2020-02-25'), as.Date('2020-03-04'), by=5)",
+    ],
+)
+def test_dates_as_knots(rows, knots):
+    assert_same_fit(fit(f"ns(day, knots={knots})", rows), fit("ns(g, knots=c(5, 10))", rows))
+
+
+@pytest.mark.parametrize(
+    ("formula", "words"),
+    [
+        ("relevel(factor(dose), ref=2)", "position"),
+        ("factor(relevel(f, 2))", "position"),
+        ("as.numeric(factor(dose))", "ambiguous"),
+        ("as.numeric(f)", "must hold numbers"),
+        ("I(f < 'b')", "no order"),
+        ("I(grade < 'top')", "'top'"),
+        ("I(day < '01/03/2020')", "year first"),
+        ("factor(f, labels=c('one', 'two'))", "all 3 levels"),
+        ("s(x, bs='re')", "measurement"),
+        ("s(x, k=2)", "from 3 to 200,"),
+        ("s(x, id=1)", "takes x, k, period, select, by, bs:"),
+        ("s(x, constant=1)", "takes x, k, period, select, by, bs:"),
+        ("te(x, z, d=1)", "takes x, z, ..., k, period, by, bs:"),
+        ("pmin(x)", "takes x, y, ...:"),
+        ("factor(f, exclude='a')", "factor.. takes x, reference, levels, labels:"),
+        ("ns(x, knots=seq(1, 0, 0.5))", "sequence rises"),
+    ],
+)
+def test_refusals(rows, formula, words):
+    with pytest.raises(ValueError, match=words):
+        fit(formula, rows)
+
+
+def test_a_labelled_factor_has_effects_and_a_tariff(rows):
+    model = fit("factor(dose, labels=c('none', 'low', 'mid', 'high'))", rows)
+    means = rows.groupby("dose")["y"].mean()
+    assert model.coef_names_[0].endswith("[low]")
+    assert_allclose(analyze(model, rows).adjusted_predictions("dose").iloc[:, 0], means)
+    assert_allclose(model.rating_table()["relativity"][1:], means / means[0])
+
+
+def test_a_reference_within_an_interaction(rows):
+    model = fit("interaction(relevel(f, 'c'), flag)", rows)
+    base = rows["y"][(rows["f"] == "c") & ~rows["flag"]].mean()
+    assert np.exp(model.intercept_) == pytest.approx(base)
+
+
+def test_new_times_must_be_on_the_fits_clock(rows):
+    model, times = fit("harmonic(zoned, 7)", rows), rows["zoned"].dt
+    assert_allclose(model.predict(rows.assign(zoned=times.tz_localize(None))), model.predict(rows))
+    with pytest.raises(ValueError, match=r"tz_convert\('Asia/Tokyo'\).*tz_localize\(None\)"):
+        model.predict(rows.assign(zoned=times.tz_convert("UTC")))
+    with pytest.raises(ValueError, match="holds numbers, but in fit it held dates"):
+        model.predict(rows.assign(zoned=times.year))
+    with pytest.raises(ValueError, match="holds numbers, but in fit it held dates"):
+        analyze(model, rows).adjusted_predictions("zoned", [2020])
+    with pytest.raises(ValueError, match="holds dates, but in fit it held numbers"):
+        fit("g", rows).predict(rows.assign(g=rows["day"]))
+
+
+def test_an_ordered_by_gives_differences_only_beside_a_shared_curve(rows):
+    want = fit("grade + s(x, by=C(grade), k=4)", rows)
+    enum = pl.Series(rows["grade"].tolist(), dtype=pl.Enum(["low", "mid", "high"]))
+    for data in (rows, pl.DataFrame({"x": rows["x"], "y": rows["y"], "grade": enum})):
+        assert_allclose(fit("grade + s(x, by=grade, k=4)", data).predict(data), want.predict(rows))
+        assert len(fit("grade + s(x, k=4) + s(x, by=grade, k=4)", data).smooth_table()) == 3
+
+
+@pytest.mark.parametrize("effects", ["absorb(unit) + absorb(period)", "C(unit) + C(period)"])
+@pytest.mark.parametrize("kind", [bool, float])
+@pytest.mark.parametrize("reference", [0, 2])
+def test_an_event_study_compares_with_the_reference_period(study, effects, kind, reference):
+    d = study.assign(unit=study.index // 5, period=study.index % 5)
+    d["treated"] = (d["unit"] % 2).astype(kind)
+    sums = d.groupby(["treated", "period"])["y"].sum().to_numpy().reshape(2, 5)
+    with pytest.warns(RankWarning):
+        model = fit(f"treated:C(period, Treatment({reference})) + {effects}", d)
+    ratios = model.irr_table()["irr"].filter(like="treated").dropna()
+    want = sums[1] / sums[0] / (sums[1] / sums[0])[reference]
+    assert_allclose(ratios, np.delete(want, reference), 1e-6)
