@@ -56,6 +56,7 @@ TERMS = {
     "columns": None,
     "interaction": "f * x",
     "basis": "f + poly(clip(x), 2) + ns(log(z), 2) + factor(k)",
+    "functions": "f + x + ifelse(is.na(z), 0, log(z, 2)) + factor(k) + I(z^2 %% 10)",
     "smooth": "f + s(x, k=5)",
     "surface": "f + te(x, z, k=3) + s(x, by=k, k=3)",
     "auto": "f + s(x, k=4) + auto(z)",
@@ -405,6 +406,8 @@ def check_every_other_call(study):
         for name in sorted(set(public_methods(instance)) - RESULTS.keys() - CHECKED_APART):
             arguments = OTHER_CALLS.get(name, lambda s: ())(study)
             attempt(case, getattr(instance, name), *arguments)
+    if case.wrapper == "exposure":
+        assert set(public_methods(study.model.estimator_[-1])) <= set(public_methods(study.model))
     assert np.isfinite(study.regressor.score(X, y, **study.given))
     assert compare_models(study.model).shape[1] == 1
     for scorer in (metrics.log_score, metrics.neg_crps):

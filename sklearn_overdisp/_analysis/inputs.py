@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from .._data.columns import Table, read_table, read_vector
+from .._data.dates import NUMBERS, check_clock, clock_of
 from .._data.frames import header_of, read_column, select, with_column, with_rows_of
 from .._data.headers import find_column
 from .._data.labels import Labels
@@ -242,7 +243,11 @@ class Inputs:
     def _known_levels(self, j: int) -> list[Any]:
         """Return the model's levels for the column of the same name, if it has any."""
         factor = self.study.fitted.schema.factor_of(self.names[j])
-        return [] if factor is None else factor.levels
+        return (
+            self.study.fitted.schema.labelled_values(self.names[j])
+            if factor is None
+            else factor.levels
+        )
 
     def levels(self, j: int) -> tuple[list[Any], Indices]:
         """Return a column's distinct values in order, and each row's position among them."""
@@ -302,6 +307,7 @@ class Inputs:
             label = f"A value of {self.names[j]!r}"
             if j in self._dates:
                 days = np.ravel(values)
+                self._check_dates(j, days)
                 days = days if days.dtype.kind in "fiu" else as_days(days, label)
                 return [Setting(day) for day in pd.to_datetime(days, unit="D").round("s")]
             return [
@@ -312,6 +318,18 @@ class Inputs:
         known = Labels(levels)
         positions = (known.find(level, self.names[j]) for level in wanted)
         return [Setting(levels[k], int(np.argmax(codes == k))) for k in positions]
+
+    def _check_dates(self, j: int, values: Any) -> None:
+        """Raise for values in another zone than a column's, or for years in place of its dates."""
+        name, days = self.names[j], self.table.column(j)
+        if (clock := self.study.fitted.schema.clocks.get(name)) is None:
+            return
+        if getattr(values[0], "tzinfo", None) is not None:
+            check_clock(name, clock, clock_of(values[0]))
+        if values.dtype.kind in "fiu" and clock != "durations":
+            is_outside = (values < np.nanmin(days)) | (values > np.nanmax(days))
+            if is_outside.any():  # Within its range, a number is the days since 1970.
+                check_clock(name, clock, NUMBERS)
 
     def grid(self, at: Any) -> tuple[list[int], list[Changes]]:
         """Return the columns in ``at=``, and each combination of their settings."""

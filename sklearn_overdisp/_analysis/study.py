@@ -252,7 +252,7 @@ class Study:
         """Read the columns that reach the regressor, from rows like those of ``X``."""
         schema = self.fitted.schema
         table = schema.read(self.wrapping.inner(X)[0], {})
-        return schema.missing().mark(table) if schema.handle_missing == "indicate" else table
+        return schema.missing().mark(table)
 
     def design(self, X: Data) -> Design:
         """Encode some rows like those of ``X``, without checking their values."""

@@ -91,6 +91,7 @@ def complete_rows(
     """Return X, the counts and the weights in the rows that a model can be scored on; and those."""
     policy = missing_policy(model)
     counts, weight, rows = read_outcomes(X, y, sample_weight, policy)
+    rows &= weight > 0  # A row with no weight may have gaps.
     if policy != "error":
         rows &= np.logical_not(Forecaster.of(model, X).incomplete())
     if not weight[rows].any():

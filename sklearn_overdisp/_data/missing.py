@@ -4,8 +4,9 @@ Each gap is filled with a stand-in, so that no later step meets a NaN and every 
 number.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +45,13 @@ def _stand_in(column: Any, gap: Mask) -> Any:
     return values[gap.argmin()] if not gap.all() else int(not isinstance(column, Coded))
 
 
+def _filled(table: Table, rows: dict[str, Mask], gaps: dict[str, Mask] | None = None) -> Table:
+    """Put stand-ins into some rows of each column: by default, into all its gaps."""
+    columns = {name: table.column(table.positions[name]) for name in rows}
+    values = {name: _stand_in(column, (gaps or rows)[name]) for name, column in columns.items()}
+    return replace(table, gaps=rows).filled(values)
+
+
 class Missing(NamedTuple):
     """A policy, and the columns that it applies to."""
 
@@ -51,30 +59,55 @@ class Missing(NamedTuple):
     predictors: Collection[str]
     required: Collection[str] = ()
     """Columns without which a row is of no use under any policy."""
+    needs: Mapping[str, Callable[[Table], Mask]] = MappingProxyType({})
+    """For each column that some rows can do without, a function that marks the gaps that count."""
 
     def mark(self, table: Table) -> Table:
-        """Fill the gaps, and record them. Under "error" they stay, to be reported."""
-        if self.policy == "error":
+        """Fill and record the gaps that leave a row in use. The others stay, to be reported."""
+        if self.policy != "indicate" and not self.needs:
             return table
-        gaps = _gaps(table, {*self.predictors, *self.required})
-        columns = {name: table.column(table.positions[name]) for name in gaps}
-        values = {name: _stand_in(columns[name], gap) for name, gap in gaps.items()}
-        return replace(table, gaps=gaps).filled(values)
+        marked = self._marked(table)
+        if self.policy == "indicate":
+            return marked
+        gaps, counting = marked.gaps or {}, self._counting(marked)
+        return _filled(table, {name: gaps[name] & ~counting[name] for name in gaps}, gaps)
+
+    def _marked(self, table: Table) -> Table:
+        return _filled(table, _gaps(table, {*self.predictors, *self.required}))
+
+    def _counting(self, marked: Table) -> dict[str, Mask]:
+        gaps = (marked.gaps or {}).items()
+        return {name: self.needs[name](marked) if name in self.needs else gap for name, gap in gaps}
 
     def apply(self, chunk: Chunk) -> Chunk:
-        """Do as `mark` does, and mark the rows that are left out."""
-        if self.policy == "error":
+        """Fill and record the gaps, and mark the rows that are left out.
+
+        Under "error", only a row with no weight may be left out.
+        """
+        weightless = chunk.weightless
+        if self.policy == "error" and not self.needs and weightless is None:
             return chunk
-        table = self.mark(chunk.table)
-        gaps = table.gaps or {}
-        lost = {n: gap for n, gap in gaps.items() if self.policy == "drop" or n in self.required}
+        table = self._marked(chunk.table)
+        gaps, counting = table.gaps or {}, self._counting(table)
+        may_go: Any = self.policy != "error" or (False if weightless is None else weightless)
+        lost = {
+            name: gap
+            for name, gap in counting.items()
+            if (self.policy != "indicate" or name in self.required) and gap.any()
+        }
+        if self.policy == "error" and any(
+            (gap & ~np.asarray(may_go)).any() for gap in lost.values()
+        ):
+            excused = {name: gap & (may_go | ~counting[name]) for name, gap in gaps.items()}
+            table, lost = _filled(chunk.table, excused, gaps), {}
+        elif self.policy != "indicate":  # The other gaps have no part in any term.
+            table = replace(table, gaps={n: gaps[n] for n in gaps if n in self.needs} or None)
+        vectors = dict(chunk.vectors)
         for role, values in chunk.vectors.items():
-            if (gap := np.isnan(values)).any():
+            if (gap := np.isnan(values) & may_go).any():
                 lost[chunk.columns.get(role, role)] = gap
-        if self.policy == "drop":
-            table = replace(table, gaps=None)
-        vectors = {k: np.where(np.isnan(v), _NEUTRAL[k], v) for k, v in chunk.vectors.items()}
+                vectors[role] = np.where(gap, _NEUTRAL[role], values)
         chunk = replace(chunk, table=table, lost=lost)
         if lost and "y" in vectors:  # So that such a row's events need no exposure.
             vectors["y"] = np.where(chunk.incomplete & (vectors["y"] < np.inf), 0.0, vectors["y"])
-        return replace(chunk, vectors=vectors if lost else chunk.vectors)
+        return replace(chunk, vectors=vectors)

@@ -73,6 +73,13 @@ class Chunk:
         return np.logical_or.reduce(list(self.lost.values())) if self.lost else None
 
     @cached_property
+    def weightless(self) -> Mask | None:
+        """The rows whose weight is 0, or None if there are none."""
+        if "sample_weight" not in self.vectors or self.spans["sample_weight"].low > 0:
+            return None
+        return self.vectors["sample_weight"] == 0
+
+    @cached_property
     def kept(self) -> Mask | None:
         """The rows that are complete and have both weight and exposure, or None if all are."""
         tests = [
@@ -265,8 +272,9 @@ class Scan:
         found: dict[str, Any] = {"single": table.single, "ranges": ranges}
         found["y"] = chunk.spans["y"] if chunk.kept is None else Span.of(y)
         if chunk.lost:
-            found["n_incomplete"] = int(chunk.incomplete.sum())
-            found["lost"] = Counter({name: int(gap.sum()) for name, gap in chunk.lost.items()})
+            weighted = True if chunk.weightless is None else ~chunk.weightless
+            found["n_incomplete"] = int((chunk.incomplete & weighted).sum())
+            found["lost"] = +Counter({k: int((v & weighted).sum()) for k, v in chunk.lost.items()})
         if table.gaps:
             found["gaps"] = +Counter(
                 {k: int(chunk.of_kept(v).sum()) for k, v in table.gaps.items()}

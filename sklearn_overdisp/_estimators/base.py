@@ -146,7 +146,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
 
     @coef_.setter
     def coef_(self, value: Array) -> None:
-        vars(self)["coef_"] = value
+        self.__dict__["coef_"] = value
 
     def _check_parameters(self) -> None:
         check_choice("weight_kind", self.weight_kind, WEIGHT_KINDS)
@@ -236,7 +236,8 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         offsets = Offsets() if formula is None else formula.offsets
-        source = self._source(X, keys, given, Amendment(self.handle_missing, offsets))
+        terms = () if formula is None else formula.expressions
+        source = self._source(X, keys, given, Amendment(self.handle_missing, offsets, terms))
         if formula is None:
             header = Header(source.head.table.names, source.head.table.named)
             roles = {role: header.names[j] for role, j in source.head.roles.items()}

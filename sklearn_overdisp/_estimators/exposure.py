@@ -12,7 +12,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.columns import Labelled, is_frame
-from .._data.frames import as_matrix, column_of, header_of, take_out
+from .._data.frames import as_matrix, column_of, header_of, select, take_out
 from .._data.headers import (
     Header,
     absent_column,
@@ -182,7 +182,9 @@ class ExposureRegressor(
         left_sides = responses(estimator)
         hidden = [j for j, name in enumerate(header.names) if name in left_sides]
         inner, vectors = take_out(X, roles, hidden)
-        rates, exposure = as_rates(y, vectors, X.shape[0], missing_policy(estimator))
+        rates, exposure = as_rates(
+            y, vectors | {WEIGHT: sample_weight}, X.shape[0], missing_policy(estimator)
+        )
         metadata = params if sample_weight is None else params | {WEIGHT: sample_weight}
         columns = _Columns(header, roles, hidden)
         inner_names = columns.inner_names()
@@ -299,18 +301,22 @@ class ExposureRegressor(
         """
         y = self._counts(X, y, sample_weight)
         self._refuse_stray("score", params)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The prediction is NaN")
-            predictions = self.predict(X)
         metadata = params if sample_weight is None else params | {WEIGHT: sample_weight}
         # The fitted copy's requests have been set to carry the exposure, so ask the original.
         last = unwrap(self.estimator, into_fits=False).model
         name = requested_name(next(iter(regressors_in(last)), last), "score", metadata)
         given = {"y": y, WEIGHT: None if name is None else metadata[name]}
         policy = missing_policy(self.estimator)
-        chunk = checked_chunk(given, len(predictions), policy)
-        rows = ~np.isnan(predictions) | (policy == "error")
-        rows &= ~chunk.incomplete if chunk.lost else True
+        X = as_matrix(X)
+        chunk = checked_chunk(given, X.shape[0], policy)
+        rows = np.ones(X.shape[0], bool) if chunk.kept is None else chunk.kept
+        if not rows.any():
+            raise ValueError("No row is complete and has weight, so there is nothing to score.")
+        predictions = np.zeros(len(rows))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The prediction is NaN")
+            predictions[rows] = self.predict(X if rows.all() else select(X, np.flatnonzero(rows)))
+        rows = rows & (~np.isnan(predictions) | (policy == "error"))
         vectors = {role: values[rows] for role, values in chunk.vectors.items()}
         return Deviances.of(vectors["y"], predictions[rows], vectors.get(WEIGHT)).explained()
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._backends.rows import cut, for_each
 from .._data.columns import Table
+from .._data.dates import check_clocks
 from .._data.faults import Faults
 from .._data.headers import absent_column, find_column
 from .._data.scan import Chunk, log_exposure
@@ -25,6 +26,7 @@ def read_chunk(
     With ``labelled``, a row is incomplete without its cluster or stratum too, as it was in the fit.
     """
     schema = fitted.schema
+    check_clocks(table, schema.clocks)
     roles = {}
     for role, values in given.items():
         if role in ("y", "sample_weight"):

@@ -10,6 +10,7 @@ from .._backends.rows import Block, MemoryRows
 from .._fitting.result import Fit
 from .._optimize.information import DenseInformation
 from .._optimize.model import linear_predictors
+from .._terms.evaluation import gap_in
 from .._terms.smooth import SmoothTerm
 from .._terms.term import Curve
 from .._terms.training import Training
@@ -85,8 +86,9 @@ def _lack_of_fit(values: Values, smooth: Curve, rows: Array, edf: float) -> floa
     own = np.ones(len(at), bool)
     if smooth.level is not None:
         own = values.codes(smooth.term.factors[0]) == smooth.level
-    if (gap := values.table.gap_in(smooth.term.sources)) is not None:
-        own &= ~gap
+    for variable in smooth.term.variables:
+        if (gap := gap_in(variable.expression, values.table)) is not None:
+            own &= ~gap
     scores, variances = rows if own.all() else rows[:, own[at]]
     for by in smooth.term.numbers[1:]:
         scores, variances = scores * (z := values.numbers(by)[own & at, 0]), variances * z**2

@@ -57,6 +57,8 @@ def _known_values(fitted: Fitted, name: str) -> list[Any]:
     factor = fitted.schema.factor_of(name) or next((f for f in labels if f.column == name), None)
     if factor is not None:
         return factor.levels
+    if labelled := fitted.schema.labelled_values(name):
+        return labelled
     if name not in fitted.ranges:
         raise ValueError(f"The model does not know the values of {name!r}. List them in values=.")
     numbers = (each for term in fitted.schema.terms() for each in term.numbers)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._data.headers import Header, find_column, find_roles
-from .._data.missing import Missing
 from .._data.scan import Chunk
 from .._families.family import Family
 from .._records import record
 from .algebra import Expanded, expand
 from .checker import Checker
 from .expressions import Expression
+from .indicators import missing_under
 from .offsets import Offsets
 from .syntax import Node, chain, parse
 
@@ -30,6 +30,11 @@ class Formula(NamedTuple):
     """What the user wrote, with any dot outside ``auto`` written out."""
 
     @property
+    def expressions(self) -> list[Expression]:
+        """All that the terms use, with repeats."""
+        return [each for part in self.parts.values() for each in part.expressions()]
+
+    @property
     def sources(self) -> set[str]:
         """The columns that terms and offsets use."""
         used = {name for part in self.parts.values() for name in part.columns()}
@@ -42,12 +47,16 @@ class Amendment:
 
     handle_missing: str
     offsets: Offsets
+    terms: Sequence[Expression] = ()
+    """What a written formula's terms use."""
 
     def __call__(self, chunk: Chunk) -> Chunk:
         """Mark the gaps, in every column that was read, and add a formula's offsets."""
         names = chunk.table.names
-        required = [*self.offsets.sources, *(names[j] for j in chunk.roles.values())]
-        return self.offsets.add_to(Missing(self.handle_missing, names, required).apply(chunk))
+        roles = [Expression.of_column(names[j]) for j in chunk.roles.values()]
+        required = [*self.offsets.expressions, *roles]
+        missing = missing_under(self.handle_missing, names, self.terms, required)
+        return self.offsets.add_to(missing.apply(chunk))
 
 
 def _main_effects(names: Sequence[str], intercept: bool) -> Expanded:

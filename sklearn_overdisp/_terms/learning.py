@@ -11,21 +11,21 @@ import numpy as np
 import pandas as pd
 
 from .._data.columns import read_table
-from .._data.headers import Header, find_column
-from .._data.labels import Labels
-from .._data.levels import choose_levels
+from .._data.dates import NUMBERS, clock_of
+from .._data.headers import Header
 from .._data.missing import Missing
-from .._data.scan import MAX_COEFFICIENTS, Chunk, Levels, Scan
-from .._data.series import MISSING
+from .._data.scan import MAX_COEFFICIENTS, Chunk, Scan
 from .._data.sources import Source
 from .._typing import Array
 from .._warnings import listing
 from .absorbed import AbsorbedTerm
 from .algebra import Expanded
-from .expressions import Expression, checked, evaluate, labelled
+from .evaluation import checked, gap_in, gaps_by_column, learning_from
+from .expressions import Expression
 from .factor import FactorTerm
+from .factor_levels import find_levels, learn_factor, set_references, with_stated_levels
 from .formula import Formula
-from .indicators import with_indicators
+from .indicators import indicator, with_indicators
 from .interaction import InteractionTerm
 from .numeric import NumericTerm
 from .random import Grouping, RandomTerm
@@ -63,27 +63,33 @@ def learn_schema(
         (names, named), intercept = formula.header, formula.parts["mean"].intercept
         roles = tuple(formula.roles.items())
         return _numeric_schema(tuple(names), named, roles, intercept, settings[1:], tuple(single))
+    if formula.is_written:
+        state = partial(with_stated_levels, source=source, scan=scan)
+        formula = formula._replace(parts={k: p.rewritten(state) for k, p in formula.parts.items()})
     written = [each for part in formula.parts.values() for each in part.variables()]
     # Where one variable is spelt in two ways, the first spelling names it.
     expressions = {each.identity: each for each in reversed(written)}
     expressions = _learn_transforms(expressions, source, scan, repeated)
-    levels = _find_levels(expressions, source, scan)
+    levels = find_levels(expressions, source, scan)
     if formula.is_written:  # A formula reads dates as numbers.
         levels = {key: found for key, found in levels.items() if found.kind != "date"}
-    if scan.gaps:
-        parts = {k: with_indicators(p, scan.gaps, levels) for k, p in formula.parts.items()}
+    if scan.gaps and settings.handle_missing == "indicate":
+        numbers = {key: each for key, each in expressions.items() if key not in levels}
+        indicators = _indicators(numbers, source, scan)
+        parts = {k: with_indicators(p, indicators) for k, p in formula.parts.items()}
         formula = formula._replace(parts=parts)
-        added = {e.identity: e for p in parts.values() for e in p.variables() if e.op == "is.na"}
+        added = {each.identity: each for own in indicators.values() for each in own}
+        added = {key: each for key, each in added.items() if key not in expressions}
         expressions |= added
-        levels |= _find_levels(added, source, scan)
+        levels |= find_levels(added, source, scan)
     numbers = {key: each for key, each in expressions.items() if key not in levels}
     fills = _means(numbers, source, repeated) if settings.handle_missing == "indicate" else {}
     variables: dict[str, Variable] = {
         key: Number(e, fills.get(key)) for key, e in expressions.items()
     }
     for key, found in levels.items():
-        variables[key] = _factor(expressions[key], found, repeated)
-    _set_references(variables, levels, settings.reference, formula)
+        variables[key] = learn_factor(expressions[key], found, repeated, source, scan)
+    set_references(variables, levels, settings.reference, formula)
     # So that each of a full set of dummies keeps one coefficient, a boolean column is not given
     # both its levels in place of the intercept. A formula follows R, which does so.
     dummies = {key for key in levels if levels[key].kind == "boolean" and not formula.is_written}
@@ -100,10 +106,12 @@ def learn_schema(
         for covariates, columns in formula.parts["mean"].random
     ]
     _check_random(random)
+    _refuse_measurements(formula.parts["mean"].as_smooths, random, source, scan)
     absorbed = [
         AbsorbedTerm(Grouping.learn(own, source.head)) for own in formula.parts["mean"].absorbed
     ]
-    return _checked_schema(formula, predictors, random, settings, single, absorbed)
+    clocks = _clocks(formula, source, scan) if formula.is_written else {}
+    return _checked_schema(formula, predictors, random, settings, single, absorbed, clocks)
 
 
 @lru_cache(maxsize=8)
@@ -130,6 +138,7 @@ def _checked_schema(
     settings: Settings,
     single: list[str],
     absorbed: Sequence[AbsorbedTerm] = (),
+    clocks: dict[str, str] | None = None,
 ) -> Schema:
     for part in parts.values():
         if not (part.intercept or absorbed or any(map(_size, part.terms))):
@@ -147,6 +156,7 @@ def _checked_schema(
         single,
         settings.handle_missing,
         absorbed,
+        clocks or {},
     )
     for name in parts:
         _refuse_repeats(schema.names_in(schema.slots(name).tolist()))
@@ -166,7 +176,7 @@ def _learn_transforms(
     frame = pd.concat(source.sum(partial(_draw, arguments, stride)))
     table = Missing("indicate", frame.columns).mark(read_table(frame))
     repeats = frame.index.to_numpy() if repeated else None
-    return expressions | {key: e.learning_from(table, repeats) for key, e in learners.items()}
+    return expressions | {key: learning_from(e, table, repeats) for key, e in learners.items()}
 
 
 def _refuse_labels(smooth: Expression, source: Source, scan: Scan) -> None:
@@ -200,29 +210,34 @@ def _draw(arguments: list[Expression], stride: int, chunk: Chunk) -> list[pd.Dat
     return [frame[drawn]]
 
 
-def _find_levels(
-    expressions: dict[str, Expression], source: Source, scan: Scan
-) -> dict[str, Levels]:
-    """Return the levels of the variables that are factors. The scan has those of plain columns."""
-    head = source.head
-    found = {}
-    unknown = {}
-    for key, each in expressions.items():
-        if each.op == "column" and head.table.positions[each.value] not in head.roles.values():
-            found[key] = (scan.levels or ())[head.table.positions[each.value]]
-        elif each.learnt is None or each.op == "cut":
-            unknown[key] = each
+def _indicators(
+    numbers: dict[str, Expression], source: Source, scan: Scan
+) -> dict[str, list[Expression]]:
+    """Return the indicator of each number that is missing in some of the kept rows."""
+    fillers = {key: each for key, each in numbers.items() if each.fills_gaps}
 
-    def count(chunk: Chunk) -> tuple[Levels | None, ...]:
-        return tuple(
-            Levels.of(labelled(each, chunk.table, chunk.kept), chunk)
-            if getattr(evaluate(each, chunk.table), "kind", "date") != "date"
-            else None
-            for each in unknown.values()
-        )
+    def gapped(chunk: Chunk) -> tuple[list[str], ...]:
+        gaps = (gaps_by_column(each, chunk.table) for each in fillers.values())
+        return tuple([name for name in own if chunk.of_kept(own[name]).any()] for own in gaps)
 
-    found |= zip(unknown, source.sum(count) if unknown else (), strict=True)
-    return {key: levels for key, levels in found.items() if levels is not None}
+    own = dict(zip(fillers, source.sum(gapped) if fillers else (), strict=True))
+    return {key: indicator(each, own.get(key, scan.gaps or ())) for key, each in numbers.items()}
+
+
+def _clocks(formula: Formula, source: Source, scan: Scan) -> dict[str, str]:
+    """Say what each column holds that a formula may read as days, and not only as a label."""
+    labels = ("column", "C", "interaction", "is.na")
+    variables = [each for part in formula.parts.values() for each in part.variables()]
+    names = [each.value for each in variables if each.op == "column"]
+    for expression in (*formula.expressions, *formula.offsets.expressions):
+        users = (part for part in expression.walk() if part.op not in labels)
+        names += [each.value for part in users for each in part.args if each.op == "column"]
+    found = {name: (scan.levels or ())[source.head.table.positions[name]] for name in names}
+    return {
+        name: NUMBERS if levels is None else clock_of(next(iter(levels.rows)))
+        for name, levels in found.items()
+        if name not in formula.roles.values() and (levels is None or levels.kind == "date")
+    }
 
 
 def _means(numbers: dict[str, Expression], source: Source, repeated: bool) -> dict[str, Array]:
@@ -234,62 +249,12 @@ def _means(numbers: dict[str, Expression], source: Source, repeated: bool) -> di
         weight = chunk.vectors.get("sample_weight" if repeated else "", np.ones(table.n_rows))
         weight = weight if chunk.kept is None else weight * chunk.kept
         for each in numbers.values():
-            own = weight if (gap := table.gap_in(each.columns)) is None else weight * ~gap
+            own = weight if (gap := gap_in(each, table)) is None else weight * ~gap
             found.append((own @ checked(each, table, chunk.kept), own.sum()))
         return tuple(found)
 
     found = zip(numbers, source.sum(sums) if numbers else (), strict=True)
     return {key: np.atleast_1d(total / (weight or 1.0)) for key, (total, weight) in found}
-
-
-def _factor(expression: Expression, found: Levels, repeated: bool) -> Factor:
-    levels = choose_levels(found, expression.text)
-    rows = np.array([(found.weights if repeated else found.rows).get(level, 0) for level in levels])
-    labels = Labels(levels, found.precision)
-    reference = 0
-    if "reference" in expression.options:
-        reference = labels.find(expression.options["reference"], expression.text)
-    return Factor(expression, labels, reference, rows / rows.sum())
-
-
-def _set_references(
-    variables: dict[str, Variable], levels: dict[str, Levels], reference: Any, formula: Formula
-) -> None:
-    factors = {key: each for key, each in variables.items() if isinstance(each, Factor)}
-
-    def choose(key: str, level: Any, name: str) -> None:
-        factor = factors[key]
-        sizes = levels[key].exposures
-        if (
-            isinstance(level, str)
-            and level == "largest"
-            and (not name or level not in factor.levels)
-        ):
-            level = max(factor.levels, key=lambda each: (each != MISSING, sizes.get(each, 0)))
-        variables[key] = replace(factor, reference=factor.labels.find(level, name))
-
-    if reference == "largest":
-        for key, factor in factors.items():
-            if factor.expression.op != "is.na" and "reference" not in factor.expression.options:
-                choose(key, reference, "")
-        return
-    for name, level in (reference or {}).items():
-        if not (formula.is_written and isinstance(name, str)):
-            name = formula.header.names[find_column(name, *formula.header, "reference")]
-        named = {key: f for key, f in factors.items() if name in (f.column, f.expression.text)}
-        if not named and formula.is_written:
-            known = listing(each.expression.text for each in reversed(factors.values())) or "none"
-            raise ValueError(
-                f"reference names {name!r}, which is not a factor of the formula. Its factors are "
-                f"{known}."
-            )
-        if not named:
-            raise ValueError(
-                f"reference names {name!r}, which is not a factor. To make it one, give it a "
-                "categorical dtype."
-            )
-        for key in named:
-            choose(key, level, name)
 
 
 class _Coder:
@@ -342,7 +307,11 @@ class _Coder:
             return SmoothTerm([basis], [False])
         other = self._variables[by.identity]
         if isinstance(other, Factor):
-            return SmoothTerm([basis, other], [False, by.identity not in self._ordered])
+            # An ordered factor's levels differ from a curve that they share, if there is one.
+            margins = {each.identity for each in call.args}
+            shared = ({a.identity for a in each[0].args} for each in part.smooths if len(each) == 1)
+            has_differences = by.identity in self._ordered and margins in shared
+            return SmoothTerm([basis, other], [False, not has_differences])
         if len(other.suffixes) > 1:
             raise ValueError(f"In {call.text}, by must be a factor or one number.")
         # A coefficient that varies has a level too, unless another term has given it one.
@@ -406,6 +375,21 @@ def _check_random(terms: list[RandomTerm]) -> None:
             "One grouping has the same random coefficient twice. For a slope alone, write "
             "(0 + x | g)."
         )
+
+
+def _refuse_measurements(
+    groups: list[Expression], terms: list[RandomTerm], source: Source, scan: Scan
+) -> None:
+    """Raise if ``s(x, bs="re")`` is over numbers with fractions, which mgcv gives one slope."""
+    columns = {each.value for each in groups if each.op == "column"}
+    for factor in (factor for term in terms for factor in term.grouping.factors):
+        name = factor.expression.value
+        is_number = name in columns and not (scan.levels or ())[source.head.table.positions[name]]
+        if is_number and any(isinstance(level, float) for level in factor.levels):
+            raise ValueError(
+                f's({name}, bs="re") would make a group of each value of {name!r}, which looks '
+                f"like a measurement. For a slope, write {name}. For groups, write (1 | {name})."
+            )
 
 
 def _refuse_repeats(names: list[str]) -> None:

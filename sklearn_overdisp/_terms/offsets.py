@@ -12,7 +12,8 @@ from .._data.headers import absent_column
 from .._data.scan import Chunk, is_repeat
 from .._data.sources import Source
 from .._typing import Array
-from .expressions import Expression, numbers
+from .evaluation import numbers
+from .expressions import Expression
 
 
 class Offsets(NamedTuple):
@@ -25,9 +26,14 @@ class Offsets(NamedTuple):
     """Those of the mean that the zero part would take, but was not given."""
 
     @property
+    def expressions(self) -> list[Expression]:
+        """All of them."""
+        return [each for part in self for each in part]
+
+    @property
     def sources(self) -> list[str]:
         """The columns of X that they use."""
-        return [name for part in self for each in part for name in each.columns]
+        return [name for each in self.expressions for name in each.columns]
 
     def add_to(self, chunk: Chunk) -> Chunk:
         """Return some rows with these offsets among their vectors."""

@@ -1,7 +1,7 @@
 """The schema: a model's terms, where their coefficients lie, and how new rows are read."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import reduce
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from .._backends.factored import Factored, Tensor
 from .._data.columns import Labelled, Table, read_table, with_more_columns
 from .._data.frames import as_columns, header_of, named_columns
 from .._data.headers import Header, check_header, find_column
+from .._data.labels import as_factor
 from .._data.missing import Missing
 from .._data.scan import LABEL_ROLES
 from .._data.series import MISSING
@@ -24,6 +25,7 @@ from .absorbed import AbsorbedTerm
 from .checker import from_plain, to_plain
 from .expressions import Expression
 from .factor import FactorTerm
+from .indicators import missing_under
 from .numeric import NumericTerm
 from .offsets import Offsets
 from .random import Grouping, RandomTerm
@@ -71,6 +73,8 @@ class Schema:
     """The columns that came in single precision."""
     handle_missing: str = "error"
     absorbed: Sequence[AbsorbedTerm] = ()
+    clocks: dict[str, str] = field(default_factory=dict)
+    """For each column that a formula reads as a quantity: numbers, or dates in which zone."""
 
     def __post_init__(self) -> None:
         """Give each term its slots: first those with numeric columns, and then those with codes."""
@@ -99,8 +103,20 @@ class Schema:
             tuple(slot for t in numeric if single and single & set(t.sources) for slot in t.slots),
             tuple(k for k, (_, scaled) in enumerate(blocks) if scaled),
             tuple(k for k, term in enumerate(owners) if isinstance(term, FactorTerm)),
+            tuple(tuple(t.slots_by_precedence()) for t in self.every_term if self._yields(t)),
         )
         vars(self).update(numeric_terms=numeric, coded_terms=coded, layout=layout)
+
+    def _yields(self, term: Term) -> bool:
+        """Tell whether a term has a coefficient for a reference, which should be the first to go.
+
+        With no other factor, ``a:b`` has a coefficient for each cell, and loses its last, as in R.
+        """
+        if not any(term.in_full):
+            return False
+        is_bare = all(term.in_full) and not any(each.reference for each in term.factors)
+        is_alone = all(each.identity == term.identity for each in self.every_term if each.factors)
+        return bool(self.absorbed) or not (is_bare and is_alone)
 
     # What it holds.
 
@@ -176,10 +192,15 @@ class Schema:
         return list({each.expression.identity: each for each in factors}.values())
 
     @cached_property
+    def expressions(self) -> list[Expression]:
+        """All that the terms use, with repeats."""
+        labels = [factor for term in self.grouped for factor in term.grouping.factors]
+        return [each.expression for each in (*self.variables, *labels)]
+
+    @cached_property
     def predictors(self) -> list[str]:
         """The columns of X that have terms."""
-        labels = [factor for term in self.grouped for factor in term.grouping.factors]
-        used = {name for each in (*self.variables, *labels) for name in each.expression.columns}
+        used = {name for each in self.expressions for name in each.columns}
         return [name for name in self.header.names if name in used]
 
     @cached_property
@@ -209,9 +230,10 @@ class Schema:
 
     def missing(self, exposed: bool = False, labelled: bool = False) -> Missing:
         """Say which gaps matter in rows that may need their offsets, and their clusters too."""
-        required = self.offsets.sources if exposed else []
-        required += [self.roles[role] for role in LABEL_ROLES if labelled and role in self.roles]
-        return Missing(self.handle_missing, self.predictors, required)
+        labels = (self.roles[role] for role in LABEL_ROLES if labelled and role in self.roles)
+        required = [*self.offsets.expressions * exposed, *map(Expression.of_column, labels)]
+        terms = self.expressions if self.by_name else ()
+        return missing_under(self.handle_missing, self.predictors, terms, required)
 
     def predictor(self, key: Any, purpose: str) -> str:
         """Return the predictor that the user names, or gives the position of."""
@@ -228,6 +250,13 @@ class Schema:
     def factor_of(self, column: str) -> Factor | None:
         """Return the factor whose levels are a column's own values, if there is one."""
         return next((each for each in self.factors if each.column == column), None)
+
+    def labelled_values(self, column: str) -> list[Any]:
+        """Return the values of a column to which ``factor(labels=)`` gives names."""
+        for each in (factor.expression for factor in self.factors):
+            if each.op == "C" and "labels" in each.options and each.args[0].value == column:
+                return as_factor(np.array(each.options["levels"], object, ndmin=1)).levels
+        return []
 
     def has_slope(self, column: str) -> bool:
         """Tell whether the terms change without a jump as a numeric column does."""
@@ -297,6 +326,13 @@ class Schema:
             names.append(term.column)
         return names
 
+    @cached_property
+    def _fills(self) -> dict[str, float]:
+        """What stands in for the gaps of each column that is a term as it stands."""
+        numbers = (each for each in self.variables if isinstance(each, Number))
+        columns = (each for each in numbers if each.expression.op == "column")
+        return {each.expression.value: each.fill[0] for each in columns if each.fill is not None}
+
     @property
     def is_plain(self) -> bool:
         """Whether the design is just some of X's columns, as they stand."""
@@ -309,10 +345,18 @@ class Schema:
     def design(self, values: Values) -> Design:
         """Build the design, from the variables of some rows."""
         table, plain = values.table, self._plain_columns
+        filled = table.filled(
+            {name: fill for name, fill in self._fills.items() if name in table.gaps}
+            if table.gaps
+            else {}
+        )
         columns: list[Array | Tensor] = []
         blocks: list[tuple[Indices, Array | None]] = []
         mixtures = []
         for term in self.numeric_terms[len(plain) :] + self.coded_terms:
+            if table.is_sparse and isinstance(term, NumericTerm) and term.column is not None:
+                columns.append(filled.by_column[:, [table.positions[term.column]]])
+                continue
             own = term.encode(values)
             columns += own.columns
             blocks += own.blocks
@@ -321,12 +365,7 @@ class Schema:
                     own.mixture
                     @ sparse.eye_array(own.mixture.shape[1], self.layout.n_slots, k=term.start)
                 )
-        if table.gaps:
-            fills = {t.sources[0]: t.numbers[0].fill for t in self.numeric_terms[: len(plain)]}
-            table = table.filled(
-                {k: v[0] for k, v in fills.items() if k in table.gaps and v is not None}
-            )
-        numeric = table.numeric([table.positions[name] for name in plain], self.by_name)
+        numeric = filled.numeric([table.positions[name] for name in plain], self.by_name)
         numeric = _with_terms(numeric, columns)
         return Design(
             self.layout,
@@ -340,11 +379,12 @@ class Schema:
 
     def encode_new(self, table: Table, needed: Mask | None) -> Design:
         """Build the design, and report the levels and groups that the fit did not see."""
-        values = Values(table, needed)
+        values = Values(table, needed, respells=self.handle_unknown == "warn")
         design = self.design(values)
         for factor in self.factors:
             values.check_levels(factor, self.handle_unknown)
-        for name in sorted((table.gaps or {}).keys() & self.quantities - self.gapped):
+        numbers = (each for each in self.variables if table.gaps and isinstance(each, Number))
+        for name in sorted({n for e in numbers for n in values.gapped_columns(e)} - self.gapped):
             values.check_gaps(name, self.handle_unknown)
         for term, groups in zip(self.grouped, design.groups, strict=True):
             term.check_groups(values, groups.codes, self.handle_unknown)
@@ -389,6 +429,7 @@ class Schema:
             "offsets": [list(map(to_plain, part)) for part in self.offsets],
             "handle_unknown": self.handle_unknown,
             "single": self.single,
+            "clocks": self.clocks,
             "handle_missing": self.handle_missing,
             "absorbed": [term.grouping.plain() for term in self.absorbed],
         }

@@ -4,7 +4,7 @@ import numpy as np
 
 from .._typing import Array
 from . import smoothers
-from .expressions import checked
+from .evaluation import checked, gap_in
 from .interaction import InteractionTerm
 from .term import Curve, Encoded, Term
 from .transforms import TRANSFORMS
@@ -17,8 +17,8 @@ _FEW_ENTRIES = 100_000
 class SmoothTerm(InteractionTerm):
     """Its first variable is the basis, and any second is ``by``.
 
-    A number multiplies the basis. A factor has a curve for each level, or if it is ordered, for
-    each level's difference from its reference.
+    A number multiplies the basis. A factor has a curve for each level, or if it is ordered and
+    the levels share a curve too, for each level's difference from that.
     """
 
     kind = "smooth"
@@ -49,7 +49,7 @@ class SmoothTerm(InteractionTerm):
         """Return its part of a design, which is factored if that is large."""
         basis, table = self.variables[0].expression, values.table
         is_small = table.n_rows * self.width <= _FEW_ENTRIES
-        if is_small or self.factors or table.gap_in(basis.columns) is not None:
+        if is_small or self.factors or table.is_sparse or gap_in(basis, table) is not None:
             return super().encode(values)
         assert basis.learnt is not None
         x = np.column_stack([checked(each, table, values.needed) for each in basis.args])

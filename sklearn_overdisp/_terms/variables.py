@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from .._data.columns import Table
-from .._data.labels import Labels, nearest_level
+from .._data.labels import CLEAN, Labels, nearest_level, told_apart
 from .._data.series import Coded
 from .._records import record
 from .._typing import Array, Indices, Mask
 from .._warnings import DataWarning, listing, warn
 from .checker import from_plain, to_plain
-from .expressions import Expression, checked, labelled
+from .evaluation import checked, gap_in, gaps_by_column, labelled
+from .expressions import Expression
 from .transforms import TRANSFORMS
 
 _LINES = "column", "center", "scale"
@@ -55,7 +56,8 @@ class Factor:
     @property
     def column(self) -> str | None:
         """The column whose own values are the levels, as in ``site`` or ``C(year)``."""
-        inner = self.expression.args[0] if self.expression.op == "C" else self.expression
+        is_itself = self.expression.op == "C" and "labels" not in self.expression.options
+        inner = self.expression.args[0] if is_itself else self.expression
         return inner.value if inner.op == "column" else None
 
     def plain(self) -> Any:
@@ -97,10 +99,30 @@ def spans(large: Variable, small: Variable) -> bool:
     return (inner.op in _LINES or inner.op not in TRANSFORMS) and outer.op != "harmonic"
 
 
-class Values:
-    """The variables of some rows, each evaluated once. Only the ``needed`` rows must be sound."""
+def _respelt(factor: Factor, column: Coded, unseen: Mask) -> Coded:
+    """Replace misspelt labels by the known ones, with a warning."""
+    found = factor.labels.misspelt(column.levels[code] for code in np.unique(column.codes[unseen]))
+    if not found:
+        return column
+    known = {text: factor.levels[position] for text, position in found.items()}
+    examples = (" as ".join(told_apart(list(pair))) for pair in list(known.items())[:5])
+    warn(
+        f"Column {factor.expression.text!r} has labels that differ only by case, space or Unicode "
+        f"form from the fit's, and are read as those: {'; '.join(examples)}. If they mean the "
+        f"same, {CLEAN} If not, set handle_unknown='average'.",
+        DataWarning,
+    )
+    return column._replace(levels=[known.get(level, level) for level in column.levels])
 
-    def __init__(self, table: Table, needed: Mask | None = None) -> None:
+
+class Values:
+    """The variables of some rows, each evaluated once. Only the ``needed`` rows must be sound.
+
+    With ``respells``, text that is one known label but for case or spaces is read as that label.
+    """
+
+    def __init__(self, table: Table, needed: Mask | None = None, respells: bool = False) -> None:
+        self._respells = respells
         self.table = table
         self.needed = needed
         self._numbers: dict[str, Array] = {}
@@ -112,7 +134,7 @@ class Values:
         if key not in self._numbers:
             values = checked(number.expression, self.table, self.needed)
             values = values[:, None] if values.ndim == 1 else values
-            gap = self.table.gap_in(number.expression.columns)
+            gap = None if number.fill is None else gap_in(number.expression, self.table)
             self._numbers[key] = (
                 values if gap is None else np.where(gap[:, None], np.asarray(number.fill), values)
             )
@@ -124,6 +146,9 @@ class Values:
         if key not in self._labels:
             column = labelled(factor.expression, self.table, self.needed)
             self._labels[key] = column, factor.labels.codes(column)
+            if self._respells and (unseen := self.is_unseen(factor)).any():
+                column = _respelt(factor, column, unseen)
+                self._labels[key] = column, factor.labels.codes(column)
         return self._labels[key]
 
     def codes(self, factor: Factor) -> Indices:
@@ -141,11 +166,14 @@ class Values:
         name = factor.expression.text
         return factor.labels.unseen(column, self.is_unseen(factor), name, trusts_text)
 
+    def gapped_columns(self, number: Number) -> set[str]:
+        """Return the columns whose gaps leave a number without a value in a needed row."""
+        needed = True if self.needed is None else self.needed
+        gaps = gaps_by_column(number.expression, self.table)
+        return {name for name, gap in gaps.items() if (gap & needed).any()}
+
     def check_gaps(self, name: str, handle_unknown: str) -> None:
         """Do as `check_levels` does, for gaps in a number that had none in the fit."""
-        gap = self.table.gap_in([name])
-        if gap is None or not (gap if self.needed is None else gap & self.needed).any():
-            return
         start = f"Column {name!r} has missing values, and had none in fit."
         if handle_unknown == "error":
             raise ValueError(f"{start} Fill them in, or set handle_unknown to 'warn' or 'average'.")
