@@ -10,7 +10,7 @@ from ._estimators.exposure import ExposureRegressor
 from ._estimators.path import RegularizationPath, regularization_path
 from ._estimators.search import PenaltySearchCV
 from ._estimators.two_part import HurdleRegressor, ZeroInflatedRegressor
-from ._inference.results import HypothesisTest
+from ._inference.tests.results import HypothesisTest
 from ._warnings import DataWarning, RankWarning, SeparationWarning
 
 __version__ = "0.3.0"

@@ -126,7 +126,7 @@ def test_large_data_have_the_errors_that_differences_give(study, monkeypatch):
         formula="y ~ x + arm + age + (1 + x | clinic) + (1 | clinic:ward) + (1 | doctor)"
     )
     want = errors(model.fit(study.assign(y=study["y"] // 5)))
-    monkeypatch.setattr("sklearn_overdisp._fitting.outer._FEW", 0)
+    monkeypatch.setattr("sklearn_overdisp._fitting.marginal.outer._FEW", 0)
     assert_allclose(errors(model.fit(study.assign(y=study["y"] // 5))), want, 0.005)
 
 

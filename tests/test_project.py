@@ -20,8 +20,9 @@ PAGES = [
     if "```python" in page.read_text("utf-8")
 ]
 LAYERS = """
-_typing _records _warnings _families _backends _data _terms _optimize _fitting _inference _reporting
-_estimators _figures plots _analysis _comparison metrics datasets __init__
+_typing _records _warnings _families _backends _data _formula _terms _optimize _effects _fitting
+_inference _auto _reporting _estimators _figures plots _analysis _comparison metrics datasets
+__init__
 """
 
 

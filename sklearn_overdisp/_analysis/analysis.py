@@ -12,7 +12,7 @@ import pandas as pd
 
 from .._backends.threads import all_cores
 from .._estimators.base import check_number
-from .._inference.results import HypothesisTest
+from .._inference.tests.results import HypothesisTest
 from .._records import cached_property
 from .._reporting import report, tables
 from .._reporting.summary import title

@@ -14,9 +14,14 @@ from scipy.sparse.csgraph import connected_components
 from .._backends.design import Design, Groups
 from .._data.frames import read_column, with_column
 from .._data.series import Coded
-from .._inference.delta import diverging_rows, is_determined, moved_beyond_the_data, weighted_mean
 from .._inference.fitted import NewRows
-from .._inference.predictions import check_range
+from .._inference.prediction.delta import (
+    diverging_rows,
+    is_determined,
+    moved_beyond_the_data,
+    weighted_mean,
+)
+from .._inference.prediction.predictions import check_range
 from .._typing import Array, Data, Indices
 from .inputs import Changes, Inputs, Setting
 

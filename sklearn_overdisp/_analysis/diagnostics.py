@@ -12,6 +12,7 @@ from scipy.special import ndtri
 from sklearn.utils import check_random_state
 
 from .._backends.rows import Block, MemoryRows
+from .._effects.random import GroupEffects
 from .._estimators.base import check_number
 from .._families.family import CountFamily
 from .._families.poisson import Poisson
@@ -20,18 +21,17 @@ from .._families.special import TINY
 from .._fitting.driver import fit_model
 from .._fitting.result import Fit
 from .._fitting.specification import INTERCEPT_ONLY, Specification
-from .._inference.absorbed import leverages
-from .._inference.covariance import CLUSTERED, FULL_LEVERAGE
-from .._inference.delta import log_mean_error
-from .._inference.exponent import estimate_exponent, exposure_as_size
+from .._inference.covariance.absorbed import leverages
+from .._inference.covariance.covariance import CLUSTERED, FULL_LEVERAGE
+from .._inference.covariance.sandwich import hat_form
+from .._inference.covariance.small_sample import MATTERS
 from .._inference.fitted import NewRows
-from .._inference.groups import GroupEffects
-from .._inference.new_counts import distribution
-from .._inference.pearson import farrington, with_free_theta
-from .._inference.results import HypothesisTest, check_choice
-from .._inference.sandwich import hat_form
-from .._inference.scores import Deviances
-from .._inference.small_sample import MATTERS
+from .._inference.prediction.delta import log_mean_error
+from .._inference.prediction.new_counts import distribution
+from .._inference.prediction.scores import Deviances
+from .._inference.tests.exponent import estimate_exponent, exposure_as_size
+from .._inference.tests.pearson import farrington, with_free_theta
+from .._inference.tests.results import HypothesisTest, check_choice
 from .._optimize.information import DenseInformation
 from .._optimize.model import Model
 from .._optimize.objective import Objective

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from .._inference.absorbed import NO_LEVEL
+from .._inference.covariance.absorbed import NO_LEVEL
 from .._inference.fitted import Fitted
-from .._inference.results import check_at, check_choice, chi2_or_f, critical_value, noted
+from .._inference.tests.results import check_at, check_choice, chi2_or_f, critical_value, noted
 from .._reporting.explain import cautions
 from .._typing import Array
 from .averages import Averager, BalancedAverager, RowAverager

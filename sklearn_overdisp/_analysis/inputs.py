@@ -16,7 +16,7 @@ from .._data.headers import find_column
 from .._data.labels import Labels
 from .._data.series import MISSING, Coded, as_days, as_numbers
 from .._inference.fitted import NewRows
-from .._inference.results import check_at
+from .._inference.tests.results import check_at
 from .._records import cached_property
 from .._reporting.tables import part_terms
 from .._typing import Array, Data, Indices, Mask

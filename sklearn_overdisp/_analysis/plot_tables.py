@@ -7,8 +7,8 @@ import pandas as pd
 from scipy.special import ndtri
 
 from .._families.poisson import Poisson
-from .._inference.new_counts import distribution
-from .._inference.results import noted
+from .._inference.prediction.new_counts import distribution
+from .._inference.tests.results import noted
 from .._typing import Array, Indices
 from .diagnostics import residuals
 from .study import Study

@@ -7,12 +7,12 @@ import pandas as pd
 from scipy.optimize import brentq
 
 from .._fitting.driver import fit_model
-from .._fitting.rank import judge_rank
 from .._fitting.result import count_estimable
 from .._fitting.specification import Specification
+from .._fitting.support.rank import judge_rank
 from .._inference.fitted import Fitted
-from .._inference.likelihood_ratio import likelihood_ratio_test
-from .._inference.results import SELECTED, critical_value, noted
+from .._inference.tests.likelihood_ratio import likelihood_ratio_test
+from .._inference.tests.results import SELECTED, critical_value, noted
 from .._optimize.convergence import Status
 from .._optimize.directions import Step
 from .._optimize.information import Constrained, DenseInformation

@@ -12,9 +12,9 @@ from .._families.poisson import Poisson
 from .._fitting.driver import fit_model
 from .._fitting.specification import Specification
 from .._inference.conclude import sampling_of
-from .._inference.covariance import CLUSTERED, combine
-from .._inference.results import critical_value, noted
-from .._inference.sandwich import estimate_covariance
+from .._inference.covariance.covariance import CLUSTERED, combine
+from .._inference.covariance.sandwich import estimate_covariance
+from .._inference.tests.results import critical_value, noted
 from .._reporting.explain import cautions
 from .._reporting.tables import ratio_table
 from .._terms.factor import FactorTerm

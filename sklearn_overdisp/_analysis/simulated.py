@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._effects.random import GroupEffects
 from .._families.family import Family
 from .._families.response import Counts
-from .._inference.groups import GroupEffects
 from .._optimize.grouped import GroupedInformation, Pattern
 from .._typing import Array
 from .study import Study

@@ -16,6 +16,7 @@ from .._data.frames import as_matrix, column_of, header_of, select
 from .._data.rates import as_rates
 from .._data.sample_design import SampleDesign
 from .._data.scan import LABEL_ROLES, Chunk, log_exposure
+from .._effects.random import in_new_groups
 from .._estimators.base import is_large, is_large_model
 from .._estimators.inside import fit_of
 from .._estimators.wrapping import unwrap
@@ -24,15 +25,14 @@ from .._families.negbin import NegativeBinomial
 from .._families.special import TINY
 from .._fitting.driver import fit_model
 from .._fitting.estimates import Estimates
-from .._fitting.rank import has_events, judge_rank
 from .._fitting.result import Fit
-from .._fitting.separation import FAR
 from .._fitting.specification import Latent, Specification
+from .._fitting.support.rank import has_events, judge_rank
+from .._fitting.support.separation import FAR
 from .._inference.conclude import fingerprint, same_moments
-from .._inference.delta import diverging_rows
 from .._inference.fitted import Fitted, NewRows, join_predictors
-from .._inference.groups import in_new_groups
-from .._inference.predictions import find_faults, read_chunk
+from .._inference.prediction.delta import diverging_rows
+from .._inference.prediction.predictions import find_faults, read_chunk
 from .._optimize.convergence import Control
 from .._optimize.objective import Objective
 from .._records import cached_property

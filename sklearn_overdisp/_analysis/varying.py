@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._inference.results import noted
+from .._inference.tests.results import noted
 from .._reporting.report import Varying
 from .._reporting.tables import part_terms
 from .._reporting.wide_terms import joint_p_value

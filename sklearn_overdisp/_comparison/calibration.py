@@ -8,8 +8,8 @@ from scipy import sparse, stats
 
 from .._data.frames import read_column
 from .._data.series import Coded
-from .._inference.groups import GroupEffects
-from .._inference.results import critical_value, noted
+from .._effects.random import GroupEffects
+from .._inference.tests.results import critical_value, noted
 from .._typing import Array, Data, Indices
 from .._warnings import rounded
 

@@ -16,8 +16,8 @@ from sklearn.utils.parallel import Parallel, delayed
 from .._data.frames import as_matrix, header_of, select, with_column
 from .._estimators.requests import routing_is_on
 from .._estimators.wrapping import missing_policy, nested, responses, unwrap
-from .._inference.results import noted
-from .._inference.scores import unit_deviances
+from .._inference.prediction.scores import unit_deviances
+from .._inference.tests.results import noted
 from .._typing import Array, Data, Indices
 from .._warnings import RankWarning, counted, listing
 from .held_out import (

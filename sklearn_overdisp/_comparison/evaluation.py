@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 from .._data.frames import as_matrix, header_of
 from .._data.headers import find_column
 from .._estimators.base import CountModel, check_number
-from .._inference.results import critical_value
+from .._inference.tests.results import critical_value
 from .._records import cached_property
 from .._typing import Array, Data, Indices
 from .calibration import HeldOutRows, calibration_table, column_values, in_bands

@@ -12,7 +12,7 @@ from .._estimators.base import CountModel
 from .._estimators.search import WithExposure
 from .._estimators.wrapping import missing_policy, unwrap
 from .._families.crps import crps
-from .._inference.scores import unit_deviances
+from .._inference.prediction.scores import unit_deviances
 from .._typing import Array, Data, Mask
 from .._warnings import counted
 

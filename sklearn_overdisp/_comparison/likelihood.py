@@ -16,8 +16,8 @@ from .._estimators.wrapping import unwrap
 from .._families.poisson import Poisson
 from .._inference.conclude import same_moments
 from .._inference.fitted import Fitted
-from .._inference.likelihood_ratio import likelihood_ratio_test
-from .._inference.results import HypothesisTest, noted
+from .._inference.tests.likelihood_ratio import likelihood_ratio_test
+from .._inference.tests.results import HypothesisTest, noted
 from .._reporting.latent_tables import smooth_table, variance_components
 from .._reporting.summary import criteria, title
 from .._reporting.tables import covariance_name, joint_test, part_terms, ratio_table

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from .._auto.selection import Selection
 from .._backends.threads import all_cores
 from .._data.columns import Labelled, is_dask
 from .._data.frames import as_columns, header_of, named_columns
@@ -22,27 +23,26 @@ from .._families.family import Family
 from .._fitting.driver import fit_model
 from .._fitting.result import Fit
 from .._fitting.specification import Latent, Specification
-from .._inference import new_counts, predictions
-from .._inference.absorbed import NO_LEVEL
+from .._formula.formula import Amendment, Formula, formula_of_columns, read_formula
+from .._formula.offsets import Offsets
 from .._inference.conclude import conclude
-from .._inference.covariance import CLUSTERED, COV_TYPES, term_covariance
-from .._inference.exponent import check_exponents
+from .._inference.covariance.absorbed import NO_LEVEL
+from .._inference.covariance.covariance import CLUSTERED, COV_TYPES, term_covariance
 from .._inference.fitted import Fitted, NewRows
 from .._inference.no_events import fit_without_events
-from .._inference.results import check_choice
-from .._inference.scores import chunk_deviances
+from .._inference.prediction import new_counts, predictions
+from .._inference.prediction.scores import chunk_deviances
+from .._inference.tests.exponent import check_exponents
+from .._inference.tests.results import check_choice
 from .._optimize.convergence import Control
 from .._optimize.penalties import ElasticNet
 from .._reporting.explain import problems
 from .._reporting.summary import criteria
-from .._terms.formula import Amendment, Formula, formula_of_columns, read_formula
 from .._terms.learning import Settings
-from .._terms.offsets import Offsets
 from .._terms.schema import Schema
 from .._terms.training import Training, prepare
 from .._typing import Array, Data
 from .._warnings import DataWarning, warn
-from .auto import Selection
 from .positional import lines_up, refuse_misreading
 from .reporting import ReportingMixin
 from .saved import SavedMixin

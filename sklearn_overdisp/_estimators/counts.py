@@ -13,8 +13,8 @@ from .._data.sources import Amend, Source
 from .._families.family import Family
 from .._families.names import COUNT_FAMILIES
 from .._families.poisson import QuasiPoisson
-from .._inference import dask_predictions
-from .._inference.results import check_choice
+from .._inference.prediction import dask as dask_predictions
+from .._inference.tests.results import check_choice
 from .._reporting.tables import ratio_table
 from .._typing import Data
 from .base import CountModel, check_number

@@ -21,7 +21,7 @@ from .._data.headers import (
     find_roles,
 )
 from .._data.rates import as_rates, checked_chunk, total_exposure
-from .._inference.scores import Deviances
+from .._inference.prediction.scores import Deviances
 from .._typing import Array, Data
 from .._warnings import listing
 from .base import CountModel, forget_fit

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._terms.checker import to_plain
-from .._terms.expressions import Expression
+from .._formula.checker import to_plain
+from .._formula.expressions import Expression
 
 Saved = dict[str, Any]
 _RENAMED = {"flat": "separating_directions", "ties": "alias_directions", "steadied": "regularised"}

@@ -9,8 +9,8 @@ import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
 from .._backends.threads import all_cores
-from .._fitting.penalty_path import follow_path, strongest_penalty
-from .._inference.exponent import check_exponents
+from .._fitting.path.penalty_path import follow_path, strongest_penalty
+from .._inference.tests.exponent import check_exponents
 from .._typing import Array, Data
 from .._warnings import counted, warn
 from .base import check_number, is_large, refuse_latent

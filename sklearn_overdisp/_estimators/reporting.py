@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from .._inference.fitted import Fitted
-from .._inference.results import HypothesisTest
+from .._inference.tests.results import HypothesisTest
 from .._reporting import tables
 from .._reporting.latent_tables import (
     fixed_effects,

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from .._effects.absorbed import FixedEffects
+from .._effects.random import GroupEffects
 from .._families.names import SAVED_FAMILIES
 from .._fitting.estimates import Estimates
-from .._fitting.fixed_effects import FixedEffects
 from .._fitting.result import Integration
-from .._inference.covariance import Covariance
+from .._inference.covariance.covariance import Covariance
+from .._inference.covariance.small_sample import SmallSample
 from .._inference.fitted import Fitted
-from .._inference.groups import GroupEffects
-from .._inference.small_sample import SmallSample
 from .._optimize.convergence import Status
 from .._optimize.penalties import ElasticNet
 from .._terms.schema import Schema

@@ -22,11 +22,11 @@ from .._data.columns import Labelled, is_frame
 from .._data.frames import as_matrix, column_of, header_of, select
 from .._data.headers import find_column
 from .._fitting.estimates import Estimates
-from .._fitting.penalty_path import follow_path, strongest_penalty
+from .._fitting.path.penalty_path import follow_path, strongest_penalty
 from .._inference.conclude import with_averages
-from .._inference.predictions import new_rows
-from .._inference.results import check_choice
-from .._inference.scores import Deviances
+from .._inference.prediction.predictions import new_rows
+from .._inference.prediction.scores import Deviances
+from .._inference.tests.results import check_choice
 from .._optimize.model import linear_predictors
 from .._optimize.newton import Solution
 from .._optimize.penalties import ElasticNet

@@ -11,7 +11,7 @@ from .._families.family import CountFamily, Family
 from .._families.names import COUNT_FAMILIES
 from .._families.zero_modified import Hurdle, ZeroInflated
 from .._inference.fitted import Fitted
-from .._inference.results import check_choice
+from .._inference.tests.results import check_choice
 from .._reporting.tables import ratio_table
 from .._terms.training import Training
 from .._typing import Array, Data

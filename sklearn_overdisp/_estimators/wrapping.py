@@ -11,7 +11,7 @@ from sklearn.utils.validation import validate_data
 
 from .._data.columns import is_frame
 from .._data.frames import select
-from .._terms.syntax import parse
+from .._formula.syntax import parse
 from .._typing import Data
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from .._inference.results import check_choice
+from .._inference.tests.results import check_choice
 from .style import GUIDE, colour, log_axis, new_axes, side_legend, wrapped
 
 

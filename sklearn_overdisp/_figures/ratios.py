@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from .._estimators.inside import fit_of, name_models
-from .._inference.results import check_choice, critical_value
+from .._inference.tests.results import check_choice, critical_value
 from .._reporting.latent_tables import random_effects
 from .._reporting.prose import p_value, row_labels
 from .._reporting.tables import ratio_table

@@ -12,13 +12,13 @@ from .._optimize.convergence import Control, prediction_held
 from .._optimize.model import Model
 from .._optimize.newton import Solution, maximise
 from .._typing import Array
-from .absorbed import fit_absorbed
-from .latent import fit_latent
+from .absorbed.fit import fit_absorbed
+from .marginal.fit import fit_latent
 from .maximum import find_maximum, set_up
-from .rank import judge_rank
+from .path.working_set import fit_working_sets, is_wide
 from .result import Fit, describe
 from .specification import Specification, WarmStart
-from .working_set import fit_working_sets, is_wide
+from .support.rank import judge_rank
 
 # A pivot below this share of its diagonal entry has lost too many digits.
 _WEAK_PIVOT = 1e-9

@@ -7,7 +7,7 @@ import numpy as np
 from .._optimize.basis import Basis
 from .._records import cached_property, record
 from .._typing import Array, Indices, Mask
-from .rank import Rank
+from .support.rank import Rank
 
 
 @record

@@ -5,10 +5,10 @@ from .._optimize.convergence import Control
 from .._optimize.newton import Solution
 from .._optimize.objective import Objective
 from .._typing import Array
-from .peaks import search_peaks
 from .specification import Specification
-from .support import Support, find_support
-from .theta_profile import search_theta, search_theta_terms
+from .support.support import Support, find_support
+from .theta.profile import search_theta, search_theta_terms
+from .two_part.peaks import search_peaks
 
 
 def set_up(specification: Specification, rows: Rows) -> tuple[Objective, Support]:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from .._backends.rows import Rows
+from .._effects.absorbed import FixedEffects
 from .._optimize.absorbed import AbsorbedInformation
 from .._optimize.convergence import Status
 from .._optimize.information import DenseInformation
@@ -17,14 +18,13 @@ from .._optimize.objective import Objective
 from .._optimize.penalties import Regularisation
 from .._records import record
 from .._typing import Array, Mask
-from .boundaries import Divergence, count_part_size, find_divergence
 from .estimates import Estimates
-from .fixed_effects import FixedEffects
-from .smoothing_error import SmoothDf
+from .marginal.smoothing_error import SmoothDf
 from .specification import Specification
 from .sums import Sums, final_sums
-from .support import PartSupport, Support, with_separation
-from .theta_limits import LEAST_LOG_THETA
+from .support.boundaries import Divergence, count_part_size, find_divergence
+from .support.support import PartSupport, Support, with_separation
+from .theta.limits import LEAST_LOG_THETA
 
 
 def count_estimable(parts: Sequence[Estimates], boundaries: list[str]) -> int:

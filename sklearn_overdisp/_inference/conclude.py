@@ -7,23 +7,24 @@ import numpy as np
 
 from .._backends.rows import Block, Rows
 from .._data.scan import CLUSTER_ROLES
+from .._effects.random import GroupEffects
 from .._fitting.estimates import Estimates
 from .._fitting.null import null_loglike
-from .._fitting.rank import judge_rank
 from .._fitting.result import Fit, Integration
+from .._fitting.support.rank import judge_rank
 from .._optimize.convergence import Status
 from .._terms.factor import FactorTerm
 from .._terms.training import Training, observations
 from .._typing import Array
-from .absorbed import absorbed_covariance, with_constant
-from .covariance import Covariance, Sampling, combine
+from .covariance.absorbed import absorbed_covariance, with_constant
+from .covariance.covariance import Covariance, Sampling, combine
+from .covariance.sandwich import effective_parameters, estimate_covariance, row_scores
+from .covariance.small_sample import allow_for_size
+from .covariance.survey import linearised_meat
 from .fitted import Fitted
-from .groups import GroupEffects, between_groups
-from .pearson import variance_is_wrong, with_free_theta
-from .sandwich import effective_parameters, estimate_covariance, row_scores
-from .small_sample import allow_for_size
-from .smooths import describe_smooths
-from .survey import linearised_meat
+from .tests.between import between_groups
+from .tests.pearson import variance_is_wrong, with_free_theta
+from .tests.smooths import describe_smooths
 
 
 def fingerprint(rows: Rows) -> Array:

@@ -10,10 +10,11 @@ from .._backends.design import Design
 from .._backends.factored import Factored
 from .._backends.rows import cut, for_each
 from .._backends.threads import all_cores
+from .._effects.absorbed import FixedEffects
+from .._effects.random import GroupEffects
 from .._families.family import Family
 from .._families.lognormal import Lognormal
 from .._fitting.estimates import Estimates
-from .._fitting.fixed_effects import FixedEffects
 from .._fitting.result import Integration
 from .._fitting.specification import Specification, WarmStart
 from .._optimize.convergence import Status
@@ -22,9 +23,8 @@ from .._optimize.penalties import ElasticNet
 from .._records import cached_property, record
 from .._terms.schema import Schema
 from .._typing import Array, Indices, Mask
-from .covariance import Covariance
-from .groups import GroupEffects
-from .small_sample import SmallSample
+from .covariance.covariance import Covariance
+from .covariance.small_sample import SmallSample
 
 
 class NewRows(NamedTuple):

@@ -2,17 +2,17 @@
 
 import numpy as np
 
+from .._effects.random import GroupEffects
 from .._fitting.estimates import Estimates
-from .._fitting.separation import FAR
 from .._fitting.specification import Specification
+from .._fitting.support.separation import FAR
 from .._optimize.basis import Basis
 from .._optimize.convergence import Status
 from .._terms.training import Training
 from .._typing import Indices
 from .conclude import fingerprint
-from .covariance import Covariance
+from .covariance.covariance import Covariance
 from .fitted import Fitted
-from .groups import GroupEffects
 
 
 def _without_estimates(training: Training, terms: Indices, falls: bool) -> Estimates:

@@ -3,9 +3,9 @@
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from .._inference.covariance import CLUSTERED
+from .._inference.covariance.covariance import CLUSTERED
 from .._inference.fitted import Fitted
-from .._inference.results import SELECTED
+from .._inference.tests.results import SELECTED
 from .._optimize.convergence import Status
 from .._terms.term import INTERCEPT
 from .._warnings import DataWarning, RankWarning, SeparationWarning, counted, listing, rounded

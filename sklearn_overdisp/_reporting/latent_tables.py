@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from .._effects.random import GroupEffects
 from .._inference.fitted import Fitted
-from .._inference.groups import GroupEffects
-from .._inference.results import SELECTED, chi2_or_f, critical_value, noted
+from .._inference.tests.results import SELECTED, chi2_or_f, critical_value, noted
 from .._terms.random import Grouping
 from .._typing import Array, Mask
 from .._warnings import listing

@@ -9,10 +9,10 @@ import pandas as pd
 from scipy import stats
 
 from .._data.columns import read_table
-from .._inference.covariance import combine, known_errors
+from .._inference.covariance.covariance import combine, known_errors
 from .._inference.fitted import Fitted
-from .._inference.results import check_at, check_choice, critical_value, noted
-from .._inference.tukey import range_tail
+from .._inference.tests.results import check_at, check_choice, critical_value, noted
+from .._inference.tests.tukey import range_tail
 from .._terms.variables import Values
 from .._typing import Array, Indices
 from .._warnings import listing

@@ -12,10 +12,10 @@ from scipy import sparse
 from .._backends.design import Design
 from .._data.columns import read_table
 from .._data.series import as_numbers
-from .._inference.absorbed import NO_LEVEL
-from .._inference.delta import log_mean_error
+from .._inference.covariance.absorbed import NO_LEVEL
 from .._inference.fitted import Fitted, NewRows
-from .._inference.results import check_at, critical_value, noted
+from .._inference.prediction.delta import log_mean_error
+from .._inference.tests.results import check_at, critical_value, noted
 from .._terms.schema import Schema
 from .._typing import Array
 from .._warnings import listing

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._inference.covariance import CLUSTERED
+from .._inference.covariance.covariance import CLUSTERED
 from .._inference.fitted import Fitted
 from . import prose
 from .latent_tables import latent_tables

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .._inference.fitted import Fitted
-from .._inference.results import AS_TYPED
+from .._inference.tests.results import AS_TYPED
 from .._warnings import counted, rounded
 from .explain import cautions, problems, remarks
 from .latent_tables import latent_tables

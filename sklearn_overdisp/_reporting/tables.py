@@ -11,9 +11,9 @@ import pandas as pd
 from scipy import stats
 
 from .._data.labels import nearest_level
-from .._inference.covariance import CLUSTERED, combine, term_covariance
+from .._inference.covariance.covariance import CLUSTERED, combine, term_covariance
 from .._inference.fitted import Fitted
-from .._inference.results import SELECTED, HypothesisTest, chi2_or_f, critical_value, noted
+from .._inference.tests.results import SELECTED, HypothesisTest, chi2_or_f, critical_value, noted
 from .._terms.factor import FactorTerm
 from .._terms.term import Term
 from .._terms.variables import Factor, Variable

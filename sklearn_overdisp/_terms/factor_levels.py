@@ -12,10 +12,10 @@ from .._data.levels import choose_levels
 from .._data.scan import Chunk, Levels, Scan
 from .._data.series import MISSING, PLAIN_NUMBER
 from .._data.sources import Source
+from .._formula.evaluation import evaluate, labelled
+from .._formula.expressions import Expression
+from .._formula.formula import Formula
 from .._warnings import listing
-from .evaluation import evaluate, labelled
-from .expressions import Expression
-from .formula import Formula
 from .variables import Factor, Variable
 
 _ORDERINGS = "<", "<=", ">", ">="

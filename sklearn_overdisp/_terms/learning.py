@@ -16,16 +16,16 @@ from .._data.headers import Header
 from .._data.missing import Missing
 from .._data.scan import MAX_COEFFICIENTS, Chunk, Scan
 from .._data.sources import Source
+from .._formula.algebra import Expanded
+from .._formula.evaluation import checked, gap_in, gaps_by_column, learning_from
+from .._formula.expressions import Expression
+from .._formula.formula import Formula
+from .._formula.indicators import indicator, with_indicators
 from .._typing import Array
 from .._warnings import listing
 from .absorbed import AbsorbedTerm
-from .algebra import Expanded
-from .evaluation import checked, gap_in, gaps_by_column, learning_from
-from .expressions import Expression
 from .factor import FactorTerm
 from .factor_levels import find_levels, learn_factor, set_references, with_stated_levels
-from .formula import Formula
-from .indicators import indicator, with_indicators
 from .interaction import InteractionTerm
 from .numeric import NumericTerm
 from .random import Grouping, RandomTerm

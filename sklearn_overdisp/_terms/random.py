@@ -12,10 +12,10 @@ from .._data.labels import Labels
 from .._data.levels import warn_of_look_alikes
 from .._data.scan import Chunk
 from .._data.series import MISSING
+from .._formula.evaluation import labelled
+from .._formula.expressions import Expression
 from .._records import cached_property, record
 from .._typing import Indices
-from .evaluation import labelled
-from .expressions import Expression
 from .term import INTERCEPT, Term
 from .variables import Factor, Values, variable_from_plain
 

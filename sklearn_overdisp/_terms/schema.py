@@ -18,16 +18,16 @@ from .._data.labels import as_factor
 from .._data.missing import Missing
 from .._data.scan import LABEL_ROLES
 from .._data.series import MISSING
+from .._formula.checker import from_plain, to_plain
+from .._formula.expressions import Expression
+from .._formula.indicators import missing_under
+from .._formula.offsets import Offsets
 from .._records import cached_property, record
 from .._typing import Array, Data, Indices, Mask
 from .._warnings import listing
 from .absorbed import AbsorbedTerm
-from .checker import from_plain, to_plain
-from .expressions import Expression
 from .factor import FactorTerm
-from .indicators import missing_under
 from .numeric import NumericTerm
-from .offsets import Offsets
 from .random import Grouping, RandomTerm
 from .term import INTERCEPT, Curve, Term
 from .variables import Factor, Number, Values, Variable

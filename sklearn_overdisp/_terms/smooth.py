@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from .._formula import smoothers
+from .._formula.evaluation import checked, gap_in
+from .._formula.transforms import TRANSFORMS
 from .._typing import Array
-from . import smoothers
-from .evaluation import checked, gap_in
 from .interaction import InteractionTerm
 from .term import Curve, Encoded, Term
-from .transforms import TRANSFORMS
 from .variables import Values
 
 # A basis with no more entries than this is quicker written out.

@@ -15,8 +15,8 @@ from .._data.scan import CLUSTER_ROLES, Chunk, Scan, log_exposure
 from .._data.sources import Source
 from .._data.weights import WeightClues, read_weights, refuse_twice
 from .._families.response import Counts
+from .._formula.formula import Formula
 from .._records import cached_property, record
-from .formula import Formula
 from .learning import Settings, learn_schema
 from .schema import Schema
 

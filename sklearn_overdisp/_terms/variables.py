@@ -7,13 +7,13 @@ import numpy as np
 from .._data.columns import Table
 from .._data.labels import CLEAN, Labels, nearest_level, told_apart
 from .._data.series import Coded
+from .._formula.checker import from_plain, to_plain
+from .._formula.evaluation import checked, gap_in, gaps_by_column, labelled
+from .._formula.expressions import Expression
+from .._formula.transforms import TRANSFORMS
 from .._records import record
 from .._typing import Array, Indices, Mask
 from .._warnings import DataWarning, listing, warn
-from .checker import from_plain, to_plain
-from .evaluation import checked, gap_in, gaps_by_column, labelled
-from .expressions import Expression
-from .transforms import TRANSFORMS
 
 _LINES = "column", "center", "scale"
 

@@ -1,0 +1,1 @@
+"""The choice of terms for a formula's ``auto()``."""

@@ -1,0 +1,152 @@
+"""The fitted random effects, and what they add to new rows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.special import exprel
+
+from .._backends.design import Design, indicator
+from .._optimize.grouped import inverse_form
+from .._records import record
+from .._typing import Array, Indices, Sparse
+from .._warnings import DataWarning, warn
+
+
+@record
+class GroupEffects:
+    """The groups' effects, as a factor times a standard normal u that has a mode in each group.
+
+    An *effect* is one entry of a term's u. Lists by effect run through each term's in turn.
+    """
+
+    whitenings: list[Array]
+    factors: list[Array]
+    """For each term, the triangular Λ of its covariates times their whitening."""
+    modes: list[Array]
+    mode_sensitivity: list[Array]
+    """For each effect, how far each group's mode falls as each of the mean's parameters rises."""
+    covariances: list[list[Any]]
+    """Pairs of effects, each with their covariance given the data, by the first one's group."""
+    elimination: dict[str, Any] | None
+    """Their whole information, factored. A saved model may lack it."""
+
+    def loadings(self, k: int) -> Array:
+        """Return the matrix that turns a term's u into its coefficients."""
+        return self.whitenings[k] @ self.factors[k]
+
+    def effects_of(self, k: int) -> range:
+        """Return the effects of one term."""
+        start = sum(map(len, self.factors[:k]))
+        return range(start, start + len(self.factors[k]))
+
+    def by_effect(self, design: Design) -> tuple[list[Indices], list[Array]]:
+        """Return each effect's group, which is negative if it is new, and its value, by row."""
+        codes, values = [], []
+        for k, factor in enumerate(self.factors):
+            codes += [design.groups[k].codes] * len(factor)
+            values += list((design.groups[k].covariates @ self.loadings(k)).T)
+        return codes, values
+
+    def known(self, design: Design) -> Array:
+        """Return what the groups that the fit saw add to the log mean."""
+        rows = zip(*self.by_effect(design), self.modes, strict=True)
+        return np.sum(
+            [
+                (codes >= 0) * values * modes.take(codes, mode="clip")
+                for codes, values, modes in rows
+            ],
+            axis=0,
+        )
+
+    def variance(self, design: Design) -> Array:
+        """Return the variance that new groups add to the log mean."""
+        return np.sum(
+            [
+                (codes < 0) * values**2
+                for codes, values in zip(*self.by_effect(design), strict=True)
+            ],
+            axis=0,
+        )
+
+    def variance_gradient(self, design: Design, weights: Array) -> Array:
+        """Return the gradient of a weighted sum of `variance`, in the entries of every Λ."""
+        pieces = []
+        for k, factor in enumerate(self.factors):
+            covariates = design.groups[k].covariates @ self.whitenings[k]
+            moments = (covariates.T * weights * (design.groups[k].codes < 0)) @ covariates
+            pieces.append((2 * moments @ factor)[np.tril_indices(len(factor))])
+        return np.concatenate(pieces)
+
+    def draw_new(self, design: Design, n_samples: int, random_state: Any) -> Array:
+        """Draw what new groups add to each row's log mean. A group's rows share its effects."""
+        total = np.zeros((design.n_rows, n_samples))
+        for codes, values in zip(*self.by_effect(design), strict=True):
+            if (new := codes < 0).any():
+                effects = random_state.standard_normal((-codes.min(), n_samples))
+                total[new] += values[new, None] * effects[-1 - codes[new]]
+        return total
+
+    def _known_rows(self, design: Design) -> Sparse:
+        """Return the rows' entries for the known groups' effects, in the elimination's order."""
+        assert self.elimination is not None
+        codes, values = map(np.array, self.by_effect(design))
+        effects, rows = np.nonzero(codes >= 0)
+        columns = np.array(self.elimination["starts"])[effects] + codes[effects, rows]
+        shape = design.n_rows, sum(map(len, self.modes))
+        return sparse.csr_array((values[effects, rows], (rows, columns)), shape)
+
+    def _conditional_variance(self, design: Design) -> Array:
+        """Return the variance of what known groups add to the log mean, given the coefficients."""
+        if self.elimination is not None:
+            return inverse_form(self.elimination, self._known_rows(design))
+        codes, values = self.by_effect(design)
+        if len(self.covariances) < len(codes) * (len(codes) + 1) // 2:
+            warn(
+                "This model was saved without the covariance of its crossed groupings, so "
+                "intervals for known groups are too wide. Fit it again.",
+                DataWarning,
+            )
+        values = [own * (groups >= 0) for groups, own in zip(codes, values, strict=True)]
+        return np.sum(
+            [
+                (1 + (e != f)) * values[e] * values[f] * each.take(codes[e], mode="clip")
+                for e, f, each in self.covariances
+            ],
+            axis=0,
+        )
+
+    def error_variance(self, design: Design, columns: Any, covariance: Array) -> Array:
+        """Return what not knowing the known groups' effects adds to the log mean's variance.
+
+        ``columns`` are the rows of X, for the mean's parameters, which have ``covariance``.
+        """
+        falls = sum(
+            (own * (codes >= 0))[:, None] * each.take(codes, 0, mode="clip")
+            for codes, own, each in zip(*self.by_effect(design), self.mode_sensitivity, strict=True)
+        )
+        X = columns.toarray() if sparse.issparse(columns) else columns
+        through_coefficients = np.einsum("ij,ij->i", falls @ covariance, falls - 2 * X)
+        return self._conditional_variance(design) + through_coefficients
+
+    def variance_of_totals(self, design: Design, totals: Sparse) -> Array:
+        """Return the variance that the groups' effects give to weighted totals of the rows' means.
+
+        ``totals`` has a row for each total, which holds every row's weight times its mean.
+        """
+        # Lognormal means have the covariance exp(s) - 1, where their logarithms have s.
+        stretch = np.sqrt(exprel(self.variance(design)))
+        result = np.zeros(totals.shape[0])
+        for codes, values in zip(*self.by_effect(design), strict=True):
+            new = indicator(np.maximum(-codes, 0), max(-codes.min(), 0) + 1, values * stretch)
+            result += (totals @ new[:, 1:]).power(2).sum(axis=1)
+        if self.elimination is not None:
+            result += inverse_form(self.elimination, totals @ self._known_rows(design))
+        return result
+
+
+def in_new_groups(design: Design) -> Design:
+    """Return rows as members of groups that the fit did not see, which stand for the population."""
+    groups = tuple(each._replace(codes=np.full(design.n_rows, -1)) for each in design.groups)
+    return replace(design, groups=groups)

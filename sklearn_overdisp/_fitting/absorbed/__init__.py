@@ -1,0 +1,1 @@
+"""Fits in which fixed effects are eliminated."""

@@ -1,0 +1,1 @@
+"""Fits in which random effects and smooths are integrated out."""

@@ -1,0 +1,483 @@
+"""Fit a model with random effects or smooths: its starts, its boundaries and its covariance."""
+
+import math
+from dataclasses import replace
+from functools import cache
+from itertools import product
+from typing import Any
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from ..._backends.design import add
+from ..._backends.rows import Block, MemoryRows, Rows, Span
+from ..._families.family import CountFamily
+from ..._optimize.convergence import Control, Status
+from ..._optimize.directions import Step
+from ..._optimize.information import DenseInformation
+from ..._optimize.newton import Solution, solution_at
+from ..._optimize.objective import Objective
+from ..._records import record
+from ..._typing import Array, Mask
+from ..maximum import find_maximum, set_up
+from ..result import Fit, Integrated, Integration, describe
+from ..specification import Latent, Specification, WarmStart
+from ..support.separation import FAR
+from ..support.support import Support
+from ..theta.limits import ceiling, follow_theta
+from ..theta.profile import climb_from
+from ..two_part.peaks import evidence, peak_kind
+from .laplace import InnerInformation, Laplace, Mode
+from .outer import (
+    MANY_PENALTIES,
+    Outer,
+    OuterSolution,
+    approximate_information,
+    climb_outer,
+    deviations,
+    exact_information,
+    outer_point,
+    profiled_information,
+)
+from .quadrature import FIT_NODES, Quadrature, laplace_error, sparsest_effects
+from .smoothing_error import SmoothDf, smooth_df
+from .working_model import has_working_model, working_start
+
+# A standard deviation below this, on the scale of the linear predictor, may be a boundary.
+_NEGLIGIBLE = 0.01
+# Up to this many rows, a second start costs little, and a second peak is likeliest.
+_FEW_ROWS = 3_000
+# A climb that starts from a higher theta than this finds the profile too flat.
+_HIGHEST_START = 30.0
+# Quadrature corrects a log-likelihood that is off by this much, which is 1 in the AIC.
+_OFF = 0.5
+_MOST_ROUNDS = 8
+# XᵀWX is too dear for many outer steps if it takes this many multiplications.
+_DEAR_PRODUCTS = 100_000_000
+# A climb is given up if this many times the gain that it predicts would not be enough.
+_OPTIMISM = 10.0
+# A smooth's second start, for a peak at which it bends more than the first climb would find.
+_WIGGLY = 20.0
+
+
+def _set_up(specification: Specification, rows: Rows) -> tuple[Objective, Support, Objective]:
+    """Return the objective of the unpenalised terms, its support, and the one with every column."""
+    curves = specification.latent.curves
+    penalised = [slot for curve in curves for slot in curve.slots[curve.penalties.any(axis=0)]]
+    mean, *others = specification.terms
+    terms = mean[~np.isin(mean, penalised)], *others
+    fixed, support = set_up(replace(specification, terms=terms, latent=Latent()), rows)
+    basis, *other_bases = fixed.model.bases
+    basis = replace(basis, slots=np.append(basis.slots, np.array(penalised, np.intp)))
+    return fixed, support, replace(fixed, model=replace(fixed.model, bases=(basis, *other_bases)))
+
+
+def _fit_fixed(fixed: Objective, support: Support, control: Control) -> tuple[Solution, Array]:
+    """Fit the unpenalised terms roughly, and return parameters to start from."""
+    model = fixed.model
+    rough = replace(control, tol=1e-2, report=None, max_iter=100)
+    if model.n_linear > 1:
+        first = find_maximum(fixed, support.sample, replace(rough, tol=control.tol), None)
+    else:
+        some = replace(fixed, rows=support.sample or support.rows)
+        first = climb_from(some, some.origin, 1.0, rough)
+    if not model.constant_theta:
+        return first, first.coef
+    # The groups and curves will take up some of the dispersion.
+    return first, np.append(first.coef, math.log(np.clip(1.5 * first.theta, 0.1, _HIGHEST_START)))
+
+
+def _resume(laplace: Laplace, earlier: WarmStart, control: Control) -> OuterSolution | None:
+    """Climb from an earlier fit. A variance of 0 has no gradient, so it starts a little above."""
+    params, theta = earlier.restated(laplace.model)
+    if laplace.model.constant_theta:
+        params = np.append(params, min(math.log(theta), ceiling(laplace.objective)))
+    variances = []
+    for term, loadings in zip(laplace.terms, earlier.loadings, strict=True):
+        root = np.linalg.solve(term.whitening, loadings)
+        factor = np.linalg.qr(root.T).R.T
+        factor[np.diag_indices(len(factor))] += _NEGLIGIBLE * (abs(factor.diagonal()) < _NEGLIGIBLE)
+        variances.append(factor[term.entries])
+    smoothing = np.maximum(np.abs(earlier.smoothing), _NEGLIGIBLE)
+    outer = np.concatenate([params[laplace.n_inner_coef :], *variances, smoothing])
+    if (point := outer_point(laplace, outer, params)) is None:
+        return None
+    climb = _climb(laplace, point, np.ones(len(outer), bool), control)
+    return _off_saddles(climb, control) if climb.status is Status.CONVERGED else None
+
+
+def _first_outer(laplace: Laplace, params: Array, deviation: float) -> Array:
+    """Give each random term and each penalty one standard deviation, and no correlations."""
+    entries = [
+        deviation * (a == b) for term in laplace.terms for a, b in zip(*term.entries, strict=True)
+    ]
+    # A smooth's penalised columns are scaled so that a deviation of 1 bends it by about 1.
+    smoothing = np.full(len(laplace.penalties), deviation)
+    return np.concatenate([params[laplace.n_inner_coef :], entries, smoothing])
+
+
+@record
+class _OuterClimber:
+    """The climbs that `follow_theta` asks for. Log theta is the last of the model's parameters."""
+
+    laplace: Laplace
+    point: Outer
+    movable: Mask
+    control: Control
+
+    @property
+    def objective(self) -> Objective:
+        return self.laplace.objective
+
+    @property
+    def _at(self) -> int:
+        return self.laplace.n_fixed - 1
+
+    def _with_theta(self, limit: OuterSolution, log_theta: float) -> Outer | None:
+        mode = limit.point.mode
+        return outer_point(self.laplace, np.insert(mode.outer, self._at, log_theta), mode)
+
+    def free(
+        self, start: OuterSolution | None, log_theta: float, low: float, high: float
+    ) -> OuterSolution:
+        point = self.point if start is None else self._with_theta(start, log_theta) or self.point
+
+        def has_left(point: Outer, _: Step) -> bool:
+            return not low < point.mode.outer[self._at] < high
+
+        return climb_outer(self.laplace, point, self.movable, self.control, has_left)
+
+    def held(self, start: OuterSolution) -> OuterSolution:
+        movable = self.movable & (np.arange(len(self.movable)) != self._at)
+        return climb_outer(self.laplace, start.point, movable, self.control)
+
+    def at_infinity(self, start: OuterSolution | None) -> OuterSolution:
+        poisson = self.laplace.with_objective(self.objective.with_theta(np.inf))
+        mode = (start or self).point.mode
+        point = outer_point(poisson, np.delete(mode.outer, self._at), mode)
+        if point is None:  # The limit has no mode nearby, so it is no candidate.
+            return climb_outer(self.laplace, (start or self).point, self.movable, self.control)
+        rival = start.value if start is not None and start.status is Status.CONVERGED else -np.inf
+
+        def cannot_win(point: Outer, step: Step) -> bool:
+            return point.value + _OPTIMISM * (1 + step.decrement) < rival
+
+        movable = np.delete(self.movable, self._at)
+        return climb_outer(poisson, point, movable, self.control, cannot_win)
+
+    def slope(self, limit: OuterSolution, log_theta: float) -> float:
+        point = self._with_theta(limit, log_theta) if np.isinf(limit.theta) else None
+        return 0.0 if point is None else float(point.gradient[self._at])
+
+
+def _climb(laplace: Laplace, point: Outer, free: Mask, control: Control) -> OuterSolution:
+    """Climb, and follow a constant theta to either of its limits."""
+    if not laplace.model.constant_theta:
+        return climb_outer(laplace, point, free, control)
+    theta = laplace.model.theta_at(point.mode.params)
+    return follow_theta(_OuterClimber(laplace, point, free, control), theta)
+
+
+def _off_saddles(climb: OuterSolution, control: Control) -> OuterSolution:
+    """Put tiny variances at 0. Their gradient is 0 there in any case, so see that 0 is a peak."""
+    for _ in range(3):
+        laplace, point = climb.laplace, climb.point
+        variances = np.zeros(len(climb.free), bool)
+        variances[laplace.n_fixed : len(variances) - len(laplace.penalties)] = True
+        tiny = np.flatnonzero(variances & (np.abs(point.mode.outer) < _NEGLIGIBLE))
+        if not np.isin(tiny, deviations(laplace)).any() or climb.status is not Status.CONVERGED:
+            return climb
+        noise = 1e-7 + 1e-12 * abs(point.value)
+        for at in [tiny, *tiny] if len(tiny) > 1 else tiny:
+            outer = point.mode.outer.copy()
+            outer[at] = 0.0
+            if not np.array_equal(outer, point.mode.outer):
+                trial = outer_point(laplace, outer, point.mode)
+                point = trial if trial is not None and trial.value > point.value - noise else point
+        climb = climb._replace(point=point)
+        if laplace.rows.n_rows > _FEW_ROWS:
+            return climb
+        matrix = exact_information(laplace, point, climb.free & variances)[
+            np.ix_(variances, variances)
+        ]
+        values, vectors = np.linalg.eigh(matrix)
+        outer = point.mode.outer.copy()
+        outer[variances] += 0.1 * vectors[:, 0]
+        if values[0] > -1e-3 or (trial := outer_point(laplace, outer, point.mode)) is None:
+            return climb
+        again = climb_outer(laplace, trial, climb.free, control)
+        if not again.point.value > point.value + noise:
+            return climb
+        climb = again
+    return climb
+
+
+def _conditional(climb: OuterSolution) -> Solution:
+    """Return the estimates as a solution of the model whose offset has the groups' effects."""
+    laplace, mode = climb.laplace, climb.point.mode
+    objective, rows = laplace.objective, laplace.rows
+    if laplace.terms:
+        effects = laplace.pattern.dot(mode.values, mode.inner)
+        others_exposed = any(part.exposed for part in laplace.model.family.parts[1:])
+
+        def shifted(_: int, block: Block, span: slice) -> Block:
+            zero_offset = add(block.zero_offset, -effects[span] if others_exposed else None)
+            return replace(block, offset=block.offset + effects[span], zero_offset=zero_offset)
+
+        objective = replace(objective, rows=MemoryRows(rows.layout, laplace.each(shifted)))
+    return solution_at(objective, mode.params, climb.n_iter, climb.status)
+
+
+def _search(laplace: Laplace, params: Array, control: Control) -> OuterSolution:
+    """Climb from each start. A diverging zero part wins only by evidence far beyond chance."""
+    model = laplace.model
+    starts = [params]
+    held = [np.zeros(len(params), bool)]
+    if model.family.without_zero_part is not None and 0 in model.bases[1].slots:
+        zero, constant = model.spans[1], np.eye(1, len(model.bases[1]))[0]
+        starts, held = [params.copy() for _ in range(3)], [held[0].copy() for _ in range(3)]
+        starts[0][zero] = -2 * FAR * constant
+        starts[2][zero] = -1.5 * constant
+        held[0][zero] = True
+        if params[zero.start] < -FAR:
+            del starts[1], held[1]
+    climbs = []
+    first_deviations = [0.5]
+    if laplace.rows.n_rows <= (_FEW_ROWS if laplace.terms else 2 * _FEW_ROWS) and len(starts) == 1:
+        first_deviations.append(2.0 if laplace.terms else _WIGGLY)
+    for (start, fixed), deviation in product(zip(starts, held, strict=True), first_deviations):
+        if (
+            point := outer_point(laplace, _first_outer(laplace, start, deviation), start)
+        ) is not None:
+            free = np.ones(len(point.gradient), bool)
+            free[: laplace.n_fixed] = ~fixed[laplace.n_inner_coef :]
+            climbs.append(_climb(laplace, point, free, control))
+    if not climbs:
+        raise ValueError(
+            "The random effects have no mode at the start. Centre and scale the columns."
+        )
+    best, *others = climbs
+    for other in others:
+        needed = 1e-6
+        if len(starts) > 1 and peak_kind(solution := _conditional(other), control):
+            needed = evidence(solution.objective, control)[1]
+        best = other if other.point.value > best.point.value + needed else best
+    return _off_saddles(best, control)
+
+
+def _invert(matrix: Array, fit: Fit, n_params: int) -> Array:
+    """Invert an information whose first parameters are a model's, holding whatever diverges."""
+    kept = len(fit.params)
+    own = np.eye(kept) if fit.finite is None else fit.finite
+    theta = np.eye(n_params - kept)[:, : 0 if "theta zero" in fit.boundaries else None]
+    finite = block_diag(own, theta, np.eye(len(matrix) - n_params))
+    return np.asarray(finite @ DenseInformation(finite.T @ matrix @ finite).inverse() @ finite.T)
+
+
+def _working_information(laplace: Laplace, mode: Mode, fit: Fit) -> InnerInformation:
+    """Return H with the expected information, as mgcv does, where the model is a GLM."""
+    model = laplace.model
+    if laplace.n_inner_coef and isinstance(laplace, Quadrature):
+        return laplace.information(mode, laplace.held_weight) or mode.information
+    if not (
+        laplace.n_inner_coef and model.is_glm and isinstance(family := model.family, CountFamily)
+    ):
+        return mode.information
+    weights = laplace.each(
+        lambda k, b, _: b.counts.weigh(family.working_weight(mode.etas[k], np.exp(mode.etas[k][0])))
+    )
+    weight = np.concatenate(weights)
+    products = fit.sums.information, laplace.cross(mode.values, weight, 0)
+    return laplace.information(mode, weight, products) or mode.information
+
+
+def _covariance(climb: OuterSolution, fit: Fit, inner: InnerInformation, outer: Array) -> Array:
+    """Return the covariance of the model's parameters and the Λs, given the outer information."""
+    laplace, mode, n = climb.laplace, climb.point.mode, climb.laplace.n_inner_coef
+    n_params = len(mode.params)
+    if not n:
+        return _invert(outer, fit, n_params)
+    # Under REML the coefficients have their Bayesian covariance, given the variances.
+    matrix = profiled_information(laplace, mode)[:n_params, :n_params]
+    if laplace.model.is_glm:
+        matrix[:n], matrix[:, :n] = 0.0, 0.0
+        matrix[:n, :n] = inner.gram
+    scale = np.append(mode.scale, np.ones(n_params - n))
+    matrix = matrix * scale * scale[:, None] + np.diag(
+        np.append(laplace.prior, np.zeros(n_params - n))
+    )
+    covariance = _invert(matrix, fit, n_params) * scale * scale[:, None]
+    if not laplace.terms:
+        return covariance
+    entries = slice(laplace.n_fixed, len(climb.free) - len(laplace.penalties))
+    return np.asarray(block_diag(covariance, DenseInformation(outer).inverse()[entries, entries]))
+
+
+def _group_fields(climb: OuterSolution, inner: InnerInformation) -> dict[str, Any]:
+    laplace, mode, p = climb.laplace, climb.point.mode, climb.laplace.pattern
+    if not laplace.terms:
+        return {}
+    mode_sensitivity = (
+        inner.mode_sensitivity
+        if laplace.n_inner_coef
+        else inner.grouped.solve(laplace.cross(mode.values, mode.weight, 0))
+    )
+    # Under a free dispersion, the effects' variance is that times what the Λs state.
+    root = math.sqrt(laplace.dispersion(mode))
+    return {
+        "whitenings": [term.whitening for term in laplace.terms],
+        "factors": [root * each for each in mode.factors],
+        "modes": [mode.inner[span] / root for span in p.spans],
+        "mode_sensitivity": [mode_sensitivity[span] / root for span in p.spans],
+        "covariances": [[e, f, each] for (e, f), each in inner.grouped.covariances().items()],
+        "elimination": inner.grouped.elimination(),
+    }
+
+
+def _by_quadrature(
+    laplace: Laplace, n_nodes: int, params: Array, weight: Array, control: Control
+) -> OuterSolution:
+    """Search, and then climb on with renewed row weights until they no longer matter."""
+    control.say(f"adaptive quadrature, with {n_nodes} nodes")
+    quadrature = Quadrature(laplace, n_nodes, weight)
+    climb = _search(quadrature, params, control)
+    for _ in range(_MOST_ROUNDS if quadrature.has_rest else 0):
+        mode = climb.point.mode
+        renewed = Quadrature(climb.laplace, n_nodes, mode.integral.weight)
+        if (point := outer_point(renewed, mode.outer, mode)) is None:
+            break
+        climb = _climb(renewed, point, climb.free, control)
+        if climb.n_iter == 1:
+            break
+    return climb
+
+
+def _from_working_model(laplace: Laplace, params: Array, control: Control) -> OuterSolution | None:
+    """Climb from the working model's variances."""
+    with np.errstate(all="ignore"):
+        mode = working_start(laplace, _first_outer(laplace, params, 0.5), params)
+    if mode is None or (point := outer_point(laplace, mode.outer, mode)) is None:
+        return None
+    climb = _climb(laplace, point, np.ones(len(mode.outer), bool), control)
+    return _off_saddles(climb, control) if climb.status is Status.CONVERGED else None
+
+
+def _outer_information(climb: OuterSolution) -> Array:
+    if not climb.laplace.terms:
+        return np.empty((0, 0))
+    laplace = climb.laplace
+    if len(laplace.penalties) > MANY_PENALTIES:  # Each difference would cost a step of the climb.
+        return approximate_information(laplace, climb.point)
+    wanted = climb.free.copy()
+    if (
+        laplace.n_inner_coef and laplace.rows.n_rows > _FEW_ROWS
+    ):  # Only the groups' errors are used.
+        wanted[: laplace.n_fixed] = wanted[len(wanted) - len(laplace.penalties) :] = False
+    return exact_information(laplace, climb.point, wanted)
+
+
+def _error_of(climb: OuterSolution, information: Array) -> float | None:
+    """Return the error in the log-likelihood, or None if the estimates themselves are off."""
+    if climb.status is not Status.CONVERGED:
+        return None
+    covariance = np.zeros_like(information)
+    free = np.ix_(climb.free, climb.free)
+    covariance[free] = DenseInformation(information[free]).inverse()
+    return laplace_error(climb.laplace, climb.point.mode, covariance)
+
+
+def fit_latent(
+    specification: Specification, rows: Rows, control: Control, earlier: WarmStart | None
+) -> Fit:
+    """Fit a model that has random effects or smooths."""
+    fixed, support, objective = _set_up(specification, rows)
+    laplace = Laplace(objective, specification.latent, control.repeated)
+    n_nodes = specification.latent.n_nodes
+    n_effects = len(sparsest_effects(laplace))
+    if laplace.terms and not n_effects and n_nodes not in (None, 1):
+        raise ValueError(
+            "Quadrature needs a grouping with one or two effects in each group, and every one here "
+            "has more. Set quadrature=1."
+        )
+
+    @cache
+    def start() -> tuple[Laplace, Array]:
+        first, params = _fit_fixed(fixed, support, control)
+        n_fixed, n_coef = (len(each.model.bases[0]) for each in (fixed, objective))
+        shrunk = replace(objective, shrinkage=first.objective.shrinkage)
+        return laplace.with_objective(shrunk), np.insert(
+            params, n_fixed, np.zeros(n_coef - n_fixed)
+        )
+
+    climb = _resume(laplace, earlier, control) if earlier and support.rows is rows else None
+    is_dear = (
+        rows.n_rows > 2 * _FEW_ROWS
+        or rows.n_rows * laplace.n_inner_coef**2 > _DEAR_PRODUCTS
+        or len(laplace.penalties) > MANY_PENALTIES
+    )
+    if climb is None and is_dear and has_working_model(laplace):
+        climb = _from_working_model(*start(), control)
+    climb = climb or _search(*start(), control)
+    outer = _outer_information(climb)
+    error = np.nan
+    if n_effects and n_nodes != 1 and not laplace.model.family.has_free_dispersion:
+        if n_nodes is None and (found := _error_of(climb, outer)) is not None:
+            error = found
+        else:
+            (laplace, params) = start()
+            weight = climb.point.mode.weight
+            climb = _by_quadrature(
+                laplace, n_nodes or FIT_NODES[n_effects], params, weight, control
+            )
+            outer = _outer_information(climb)
+    return _described(specification, rows, support, climb, outer, error)
+
+
+def _described(
+    specification: Specification,
+    rows: Rows,
+    support: Support,
+    climb: OuterSolution,
+    outer: Array,
+    error: float,
+) -> Fit:
+    """Describe a climb's end, given its outer information and the error in its log-likelihood."""
+    laplace, mode = climb.laplace, climb.point.mode
+    fit = describe(specification, rows, support, _conditional(climb))
+    inner = _working_information(laplace, mode, fit)
+    covariance = _covariance(climb, fit, inner, outer)
+    kept = len(fit.params)
+    if climb.status is not Status.CONVERGED:
+        covariance = np.full_like(covariance, np.nan)
+    dropped = np.arange(kept, len(mode.params))  # A theta that the objective holds.
+    theta_error = float(np.sqrt(covariance[dropped, dropped].sum())) or np.nan
+    covariance = np.delete(np.delete(covariance, dropped, 0), dropped, 1)
+    df = SmoothDf(np.ones(len(fit.parts[0].params)), np.ones(len(fit.parts[0].params)), 0.0)
+    if len(laplace.penalties):
+        coef = mode.inner[laplace.pattern.size :]
+        df = smooth_df(
+            inner.complement.inverse(), laplace.shares(mode), coef, laplace.dispersion(mode)
+        )
+    groups = _group_fields(climb, inner)
+    smoothing = mode.outer[len(mode.outer) - len(laplace.penalties) :]
+    effects = mode.inner[: laplace.pattern.size]
+    group_edf = float((1 - inner.grouped.inverse_diagonal()).sum())
+    loglike = fit.sums.loglike - (effects @ effects + mode.information.grouped.logdet) / 2
+    loglike += mode.integral.correction if mode.integral else 0.0
+    if not laplace.n_inner_coef and not laplace.objective.shrinkage:
+        loglike = climb.point.value
+    integration = Integration(laplace.n_nodes, 0.0 if mode.integral else error)
+    if abs(error) > _OFF:
+        loglike = loglike + error
+        integration = Integration(1, 0.0)
+    # The conditional fit has the groups' effects in its offsets, but they belong to the rates.
+    spans = laplace.each(
+        lambda k, block, _: Span.of(laplace.model.family.log_mean(mode.etas[k]) - block.offset)
+    )
+    return replace(
+        fit,
+        sums=fit.sums._replace(log_rates=sum(spans, Span())),
+        integrated=Integrated(
+            loglike, covariance, theta_error, df, group_edf, groups, smoothing, integration
+        ),
+    )

@@ -1,0 +1,213 @@
+"""Integrate out the sparsest grouping by quadrature, and leave the rest to Laplace's approximation.
+
+The other inner values v go to the mode of the likelihood that the quadrature leaves::
+
+    L = Σ log ∫ (each group) - |v|² / 2 - log det(S) / 2
+
+S is what H leaves of v's block once that grouping's effects are eliminated. Its row weights are
+averages over those effects. They are held during a climb, and renewed between climbs.
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp
+
+from ..._families.response import Counts
+from ..._optimize.directions import Secants, Step
+from ..._optimize.line_search import line_search
+from ..._typing import Array
+from .integrals import GroupIntegrals, Integral
+from .laplace import UNWEIGHTED, InnerInformation, Laplace, Mode
+
+# By a group's number of effects: the nodes along each for a fit, and for judging Laplace's error.
+FIT_NODES = {1: 25, 2: 9}
+_TRIAL_NODES = {1: 7, 2: 4}
+# Errors come from differences of the gradient, so the mode is found more closely than they are.
+_MODE_TOL = 1e-11
+_MOST_STEPS = 60
+# A change in a standard deviation is judged against this, if it is smaller.
+_SMALL_DEVIATION = 0.1
+# Quadrature replaces Laplace's approximation if it would move a standard deviation by this share.
+_MATTERS = 0.03
+# Laplace's error in a group grows with the standard deviation by about this power.
+_POWER = 2.0
+
+
+def sparsest_effects(laplace: Laplace) -> list[int]:
+    """Return the effects of the grouping with the most groups, of those that have one or two."""
+    pattern = laplace.pattern
+    for e in sorted(range(len(pattern.sizes)), key=lambda e: -pattern.sizes[e]):
+        own = [
+            f for f, codes in enumerate(pattern.codes) if np.array_equal(codes, pattern.codes[e])
+        ]
+        if len(own) in FIT_NODES:
+            return own
+    return []
+
+
+def _newton_step(information: InnerInformation, gradient: Array) -> Step:
+    move = information.solve(gradient)
+    return Step(move, float(gradient @ move))
+
+
+class Quadrature(Laplace):
+    """The likelihood, as a function of the same outer parameters as Laplace's approximation."""
+
+    def __init__(self, laplace: Laplace, n_nodes: int, weight: Array) -> None:
+        vars(self).update(vars(laplace))
+        self.n_nodes = n_nodes
+        self.held_weight = np.maximum(weight, 0.0)
+        self.own = sparsest_effects(laplace)
+        blocks = [block.counts for block in self.rows.blocks]
+        weights = [each.weight for each in blocks if each.weight is not None]
+        y = np.concatenate([each.y for each in blocks])
+        self._counts = Counts(y, np.concatenate(weights) if weights else None)
+
+    @property
+    def has_rest(self) -> bool:
+        """Whether there are other groupings, or smooths."""
+        return bool(self.n_inner_coef) or len(self.own) < len(self.pattern.sizes)
+
+    def _loadings(self, mode: Mode) -> Array:
+        return np.column_stack(
+            [np.broadcast_to(mode.values[e], self.rows.n_rows) for e in self.own]
+        )
+
+    def groups_at(self, mode: Mode, **settings: float) -> GroupIntegrals:
+        """Return the grouping's integrals, given the other inner values."""
+        by_block = zip(*mode.etas, strict=True)
+        etas = [np.concatenate(each) if np.ndim(each[0]) else each[0] for each in by_block]
+        start = np.column_stack([mode.inner[self.pattern.spans[e]] for e in self.own])
+        codes = self.pattern.codes[self.own[0]]
+        return GroupIntegrals(
+            self.model, self._counts, codes, etas, self._loadings(mode), start, **settings
+        )
+
+    def _moved(self, mode: Mode, inner: Array, change: Any) -> Mode:
+        """Evaluate at other inner values, and then move the grouping's own to their modes."""
+        mode = super()._moved(mode, inner, change)
+        if not np.isfinite(mode.value + mode.weight.sum()):
+            return mode
+        groups = self.groups_at(mode)
+        inner = inner.copy()
+        for e, modes in zip(self.own, groups.modes.T, strict=True):
+            inner[self.pattern.spans[e]] = modes
+        mode = super()._moved(mode, inner, self.pattern.dot(mode.values, inner - mode.inner))
+        mode.integral = groups.integrate(self.n_nodes)
+        mode.value += mode.integral.correction - groups.logdet / 2
+        mode.weight = groups.weight
+        return mode
+
+    def find_mode(self, outer: Array, last: Mode | Array) -> Mode | None:
+        """Climb to the mode of the other inner values, by BFGS from S. None if that fails."""
+        mode: Mode | None = self.start(outer, last)
+        secants = Secants()
+        held = None
+        for _ in range(_MOST_STEPS):
+            if mode is None or mode.integral is None or not np.isfinite(mode.value):
+                return None
+            if not self.has_rest:
+                break
+            if (held := held or self.information(mode, self.held_weight)) is None:
+                return None
+            gradient = self._rest_gradient(mode)
+            step = secants.step(gradient, partial(_newton_step, held))
+            if step.decrement <= _MODE_TOL * self.rows.totals.unit:
+                break
+            along = partial(self._along, mode, step.move, self.inner_dot(mode, step.move))
+            before = mode.inner
+            mode = line_search(along, mode.value - self.noise(mode.value), step.decrement)
+            if mode is not None and mode.integral is not None:
+                secants.learn(mode.inner - before, gradient - self._rest_gradient(mode))
+        else:
+            return None
+        mode.information = self.information(mode, mode.weight)
+        return mode if mode.information is not None else None
+
+    def _rest_gradient(self, mode: Mode) -> Array:
+        gradient = self.inner_gradient(mode, mode.integral.scores[0])
+        for e in self.own:
+            gradient[self.pattern.spans[e]] = 0.0
+        return gradient
+
+    def _in_params(self, integral: Integral) -> Array:
+        """Return the gradient of the integrals in the model's parameters."""
+
+        def work(_: int, block: Any, span: slice) -> Array:
+            rows = [each[span] if np.ndim(each) else 0.0 for each in integral.scores]
+            return self.model.products(block.design.load(self.model.recipes), UNWEIGHTED, rows)
+
+        gradient: Array = np.sum(self.each(work), axis=0)
+        if not np.ndim(integral.scores[-1]):
+            gradient[-1] = integral.scores[-1]
+        return gradient
+
+    def own_gradient(self, integral: Integral) -> Array:
+        """Return the gradient of the integrals in the outer parameters, with v held."""
+        by_effect: list[Any] = [np.zeros(1)] * len(self.pattern.sizes)
+        for e, rows in zip(self.own, integral.in_loadings.T, strict=True):
+            by_effect[e] = rows
+        in_params = self._in_params(integral)[self.n_inner_coef :]
+        return np.concatenate(
+            [in_params, self.in_factors(by_effect), np.zeros(len(self.penalties))]
+        )
+
+    def value_and_gradient(self, mode: Mode) -> tuple[float, Array]:
+        """Return L and its gradient. At the mode, v's own movement adds nothing to that."""
+        pattern, integral = self.pattern, mode.integral
+        in_params = self._in_params(integral)
+        value = mode.value - self.objective.penalty.apply(self.model, mode.params, in_params, None)
+        by_effect = [
+            integral.scores[0] * mode.inner[span].take(codes)
+            for span, codes in zip(pattern.spans, pattern.codes, strict=True)
+        ]
+        for e, rows in zip(self.own, integral.in_loadings.T, strict=True):
+            by_effect[e] = rows
+        in_smoothing: Any = []
+        if self.has_rest and (held := self.information(mode, self.held_weight)):
+            own_logdet, own_entries = self._own_block(mode)
+            value -= (held.logdet - own_logdet) / 2
+            entries = self.leverages(mode, held)[1]
+            for e, rows in zip(self.own, own_entries.T, strict=True):
+                entries[e] = entries[e] - rows
+            by_effect = [a - self.held_weight * b for a, b in zip(by_effect, entries, strict=True)]
+            in_scales = in_params[: self.n_inner_coef] * mode.inner[pattern.size :]
+            in_smoothing = self.in_deviations(mode, held, in_scales)
+        gradient = in_params[self.n_inner_coef :], self.in_factors(by_effect), in_smoothing
+        return value, np.concatenate(gradient)
+
+    def _own_block(self, mode: Mode) -> tuple[float, Array]:
+        """Return the log determinant of the grouping's block of H, and its inverse times each a."""
+        loadings = self._loadings(mode)
+        codes = self.pattern.codes[self.own[0]]
+        blocks = np.tile(np.eye(len(self.own)), (self.pattern.sizes[self.own[0]], 1, 1))
+        np.add.at(blocks, codes, np.einsum("i,ia,ib->iab", self.held_weight, loadings, loadings))
+        entries = np.einsum("iab,ib->ia", np.linalg.inv(blocks)[codes], loadings)
+        return float(np.linalg.slogdet(blocks)[1].sum()), entries
+
+
+def laplace_error(laplace: Laplace, mode: Mode, covariance: Array) -> float | None:
+    """Return what quadrature would add to the log-likelihood; None if it would move the estimates.
+
+    That is predicted by one Newton step, from the ``covariance`` of the outer parameters.
+    """
+    quadrature = Quadrature(laplace, 1, mode.weight)
+    n_nodes = _TRIAL_NODES[len(quadrature.own)]
+
+    def deviations(outer: Array) -> Array:
+        return np.concatenate([np.linalg.norm(each, axis=1) for each in laplace.factors(outer)])
+
+    sizes = np.maximum(deviations(mode.outer), _SMALL_DEVIATION)
+    with np.errstate(all="ignore"):
+        groups_at = partial(quadrature.groups_at, mode, least_weight=-np.inf)  # As Laplace has it.
+        errors = logsumexp(groups_at(tol=1e-3).log_terms(n_nodes), axis=0)
+        variance = (deviations(covariance.diagonal() ** 0.5) / sizes)[quadrature.own].max() ** 2
+        if _POWER * np.abs(errors).sum() * variance < _MATTERS:
+            return float(errors.sum())
+        groups = groups_at()
+        exact, rough = (quadrature.own_gradient(groups.integrate(n)) for n in (n_nodes, 1))
+    move = covariance @ (exact - rough)
+    change = np.abs(deviations(mode.outer + move) - deviations(mode.outer)) / sizes
+    return float(errors.sum() + (exact - rough) @ move / 2) if change.max() <= _MATTERS else None

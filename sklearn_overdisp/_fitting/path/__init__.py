@@ -1,0 +1,1 @@
+"""Fits along a path of penalties."""

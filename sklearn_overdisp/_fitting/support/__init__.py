@@ -1,0 +1,1 @@
+"""Which rows and terms have finite estimates."""

@@ -1,0 +1,1 @@
+"""The search along theta, and its limits."""

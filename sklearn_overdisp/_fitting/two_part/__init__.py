@@ -1,0 +1,1 @@
+"""The search among the peaks of a likelihood with a zero part."""

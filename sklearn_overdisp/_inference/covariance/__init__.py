@@ -1,0 +1,1 @@
+"""The covariance of the estimates, of every kind."""

@@ -1,0 +1,60 @@
+"""Newey and West's covariance for rows in their order."""
+
+import math
+
+import numpy as np
+
+from ..._records import record
+from ..._typing import Array
+
+
+def choose_lags(n_rows: int, lags: int | None) -> tuple[int, float]:
+    """Return the number of lags, and the degrees of freedom of the t tests that go with it.
+
+    The default is the rule of Lazarus, Lewis, Stock and Watson (2018): a window of 1.3 √n rows,
+    with critical values that allow for the noise of so wide a window. Given lags have R's tests.
+    """
+    if lags is None:
+        window = min(math.ceil(1.3 * math.sqrt(n_rows)), max(n_rows // 2, 1))
+        # This t distribution matches Kiefer and Vogelsang's limit to within a few percent.
+        return window - 1, max(0.9 * n_rows / window, 1.0)
+    if lags >= n_rows:
+        raise ValueError(f"lags must be below the number of rows, {n_rows:,}, not {lags:,}.")
+    return lags, np.inf
+
+
+def _windows(rows: Array, lags: int) -> Array:
+    """Return the sum of ``(1 - |s - t| / (lags + 1)) rows[s] rows[t]ᵀ`` over pairs within the lags.
+
+    That is how often the two rows share a sliding window, so it is a sum of squares of windows.
+    """
+    sums = np.cumsum(np.pad(rows, ((lags + 1, lags), (0, 0))), axis=0)
+    windows = sums[lags + 1 :] - sums[: -lags - 1]
+    return np.asarray(windows.T @ windows / (lags + 1))
+
+
+@record
+class Lagged:
+    """Bartlett-weighted products of consecutive rows' scores. Adding two joins them, in order."""
+
+    total: Array
+    head: Array
+    """The first rows, as many as there are lags."""
+    tail: Array
+    lags: int
+
+    @staticmethod
+    def of(scores: Array, lags: int) -> "Lagged":
+        """Sum over some rows."""
+        return Lagged(
+            _windows(scores, lags), scores[:lags], scores[max(len(scores) - lags, 0) :], lags
+        )
+
+    def __add__(self, later: "Lagged") -> "Lagged":
+        lags = self.lags
+        seam = np.vstack([self.tail, later.head])
+        across = _windows(seam, lags) - _windows(self.tail, lags) - _windows(later.head, lags)
+        head, tail = np.vstack([self.head, later.head]), np.vstack([self.tail, later.tail])
+        return Lagged(
+            self.total + later.total + across, head[:lags], tail[max(len(tail) - lags, 0) :], lags
+        )

@@ -1,0 +1,193 @@
+"""Allow for a small sample, in which maximum likelihood understates every variance.
+
+Theta comes out too large, since the coefficients have taken up some of the spread. Cox and Reid's
+(1987) adjusted likelihood, ``loglike - log det(XᵀWX) / 2``, corrects that as REML does. Errors are
+taken at its theta, with t on the residual degrees of freedom. The variance between a few groups
+is too small for the same reason, by the share of them that the coefficients use.
+"""
+
+import math
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import ndtri, stdtrit
+
+from ..._fitting.result import Fit
+from ..._fitting.sums import final_sums
+from ..._optimize.convergence import Control
+from ..._optimize.information import DenseInformation
+from ..._optimize.model import Model
+from ..._optimize.newton import Solution, maximise
+from ..._optimize.objective import Objective
+from ..._typing import Array
+from ..tests.between import Between
+from .covariance import Covariance, Sampling
+
+# The textbook's intervals stand unless one of those that hold their level is this much wider.
+MATTERS = 1.05
+# The adjusted log theta is sought this far below the estimate, or below where counts look Poisson.
+_REACH = 8.0
+_LOOKS_POISSON = 100.0
+# Nor is it sought beyond this multiple of the most that a parabola would let it fall.
+_MARGIN = 3.0
+# Up to this many groups for each degree of freedom, t alone covers about 93% or more.
+_FEW_GROUPS = 1.3
+_ROUGHLY = Control(tol=1e-5, max_iter=30, reuse=False)
+
+
+class SmallSample(NamedTuple):
+    """What a fit keeps besides, if its covariance allows for a small sample."""
+
+    textbook: Array
+    """The large-sample covariance, which standard errors still come from."""
+    theta: float
+    """The adjusted theta, or the exponential of its intercept; NaN if it was not adjusted."""
+    n_obs: float
+    """The size of a normal sample whose variance would need the same correction."""
+
+
+def t_over_z(df: float) -> float:
+    """Return how much wider a 95% interval is by t than by the normal distribution."""
+    return float(stdtrit(df, 0.975) / ndtri(0.975)) if df < math.inf else 1.0
+
+
+def _most_fall(fit: Fit, n_coef: int) -> float:
+    """Bound the fall in log theta, so that a large fit need not work it out.
+
+    The adjustment's slope in log theta is at most half the number of coefficients, and a variance
+    rises by no more than theta falls.
+    """
+    model, totals = fit.objective.model, fit.objective.rows.totals
+    if np.isinf(fit.theta):  # Each count then bears on theta as the square of its mean.
+        return math.log1p(n_coef * totals.weight * (totals.counts.high / totals.events) ** 2)
+    information = fit.sums.theta_information
+    if model.free_theta:
+        span = model.spans[-1]
+        information = 1 / fit.information.inverse_diagonal()[span].min(initial=np.inf)
+    return n_coef / (2 * information) if information > 0 else math.inf
+
+
+def _adjusted_theta(fit: Fit, most_fall: float) -> tuple[float, Array] | None:
+    """Return Cox and Reid's theta, and what it adds to the covariance of the coefficients."""
+    model, family = fit.objective.model, fit.specification.family
+    rows = fit.objective.rows
+    n_mean = len(model.bases[0])
+    bases = model.bases[: len(family.parts) - 1]
+    n_coef = sum(map(len, bases))
+    coef = fit.params[:n_coef]
+    # What diverges is held, but a likelihood is flat there and would not move it anyway.
+    finite = np.eye(n_coef) if fit.finite is None else fit.finite[:n_coef]
+    finite = finite[:, finite.any(axis=0)]
+    in_mean = finite[:n_mean].any(axis=0)
+    has_terms = fit.specification.theta_has_terms and model.free_theta
+    if has_terms and 0 not in fit.parts[-1].terms:
+        return None
+
+    starts = {math.inf: coef}
+
+    @cache
+    def refit(log_theta: float) -> Solution:
+        held: Array | float = log_theta
+        if has_terms:
+            held = np.append(log_theta, fit.parts[-1].coef[1:])
+            held = np.append(held, np.zeros(sum(b.recipes.shape[1] for b in bases)))
+        start = starts[min(starts, key=lambda each: abs(each - log_theta))]
+        found = maximise(Objective(rows, Model(family, bases, (held,))), start, _ROUGHLY)
+        if found.converged:
+            starts[log_theta] = found.params
+        return found
+
+    def loss(log_theta: float) -> float:
+        found = refit(log_theta)
+        information = finite[:, in_mean].T @ found.information.matrix @ finite[:, in_mean]
+        return DenseInformation(information).logdet / 2 - found.value
+
+    def covariance(log_theta: float) -> Array:
+        found = refit(log_theta)
+        information = found.information.matrix
+        if family.is_glm:  # Its errors come from the expected information.
+            information = final_sums(found.objective, found.params, False).information
+        return np.asarray(
+            finite @ DenseInformation(finite.T @ information @ finite).inverse() @ finite.T
+        )
+
+    looks_poisson = math.log(_LOOKS_POISSON * rows.totals.counts.high)
+    estimate = math.log(fit.theta) if has_terms else min(math.log(fit.theta), looks_poisson)
+    reach = 1.5 * _REACH if estimate == looks_poisson else min(_REACH, _MARGIN * most_fall)
+    bounds = estimate - reach, estimate
+    with np.errstate(all="ignore"):
+        best = minimize_scalar(loss, bounds=bounds, options={"xatol": 0.01}).x
+        if not loss(best) < loss(estimate):
+            return None
+        values, vectors = np.linalg.eigh(covariance(best) - covariance(estimate))
+    return math.exp(best), (vectors * np.maximum(values, 0.0)) @ vectors.T
+
+
+def _for_theta(fit: Fit, covariance: Covariance, sampling: Sampling) -> tuple[Array, float, float]:
+    """Return the covariance at the adjusted theta, that theta, and the degrees of freedom."""
+    part = fit.parts[0]
+    df = sampling.df_resid
+    matrix, theta = covariance.matrix, np.nan
+    if fit.specification.family.has_zero_part:  # Only the positive counts bear on theta.
+        totals = fit.objective.rows.totals
+        df = max(totals.event_weight / totals.weight * sampling.n_obs - len(part.params), 1.0)
+    most_fall = _most_fall(fit, len(part.params))
+    may_matter = t_over_z(df) * math.exp(min(most_fall, 1.0) / 2) > MATTERS
+    if fit.integrated is None and may_matter and (found := _adjusted_theta(fit, most_fall)):
+        theta, more = found
+        matrix = matrix.copy()
+        matrix[: len(more), : len(more)] += more
+    return matrix, theta, df
+
+
+def _for_groups(fit: Fit, matrix: Array, between: Between) -> Array:
+    """Inflate the variance of the coefficients that only a few groups inform, given the others."""
+    part = fit.parts[0]
+    n_mean = len(fit.parts[0].params)
+    inflation = between.inflation[part.slots]
+    levels = np.unique(inflation[inflation > _FEW_GROUPS])
+    if not len(levels) or not np.isfinite(matrix).all():
+        return matrix
+    information = DenseInformation(matrix[:n_mean, :n_mean]).inverse()
+    result = matrix.copy()
+    for level, rise in zip(levels, np.diff(levels, prepend=1.0), strict=True):
+        slots = part.slots[inflation >= level]
+        own = np.column_stack([part.basis.reduce(np.eye(1, len(part.coef), s)[0]) for s in slots])
+        result[:n_mean, :n_mean] += (
+            rise * own @ DenseInformation(own.T @ information @ own).solve(own.T)
+        )
+    return result
+
+
+def allow_for_size(
+    fit: Fit, covariance: Covariance, sampling: Sampling, between: Between | None
+) -> tuple[Covariance, SmallSample | None]:
+    """Return the covariance that intervals and tests use, and what the textbook's would be."""
+    matrix, theta, df = covariance.matrix, np.nan, np.inf
+    is_regular = (
+        not any(part.regularised for part in fit.parts) and "theta zero" not in fit.boundaries
+    )
+    if fit.specification.estimates_theta and sampling.df_resid > 0 and is_regular:
+        matrix, theta, df = _for_theta(fit, covariance, sampling)
+    is_reml = fit.specification.latent.curves or fit.specification.family.has_free_dispersion
+    if between is not None and not is_reml:  # REML has allowed for those.
+        matrix = _for_groups(fit, matrix, between)
+    if matrix is covariance.matrix and t_over_z(df) <= MATTERS:
+        return covariance, None
+    part = fit.parts[0]
+    n_mean = len(fit.parts[0].params)
+    known = part.basis.expand(np.eye(n_mean))[part.terms[~part.undefined[part.terms]]]
+    old, new = (
+        ((known @ m[:n_mean, :n_mean]) * known).sum(axis=1) for m in (covariance.matrix, matrix)
+    )
+    inflation = float(np.fmax.reduce(new / old, initial=1.0))
+    if t_over_z(df) * inflation**0.5 <= MATTERS:
+        return covariance, None
+    # A normal sample of n has the inflation n / (n - p).
+    n_obs = df + n_mean
+    if inflation > 1 and not np.isnan(theta):
+        n_obs = min(n_obs, n_mean * inflation / (inflation - 1))
+    return replace(covariance, matrix=matrix, df=df), SmallSample(covariance.matrix, theta, n_obs)

@@ -1,0 +1,177 @@
+"""The delta method for means and their averages, and which of them the data determine."""
+
+from collections.abc import Sequence
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ..._backends.design import Design
+from ..._backends.rows import cut
+from ..._typing import Array, Indices, Mask, Sparse
+from ..covariance.covariance import known_errors
+from ..fitted import Fitted, NewRows
+
+# A part that moves the log of a row's mean by less than this has no bearing on it.
+_NO_SLOPE = 1e-3
+
+
+def _with_unseen(fitted: Fitted, k: int, by_slot: Array) -> Array:
+    """Fill in the rows for unseen levels, from the levels that they are the average of."""
+    shares = fitted.parts[k].level_shares
+    for span in fitted.schema.layout.factors if len(shares) else []:
+        by_slot[span.stop - 1] = shares[span] @ by_slot[span]
+    return by_slot
+
+
+def _by_column(fitted: Fitted, k: int, matrix: Array) -> Array:
+    """Restate rows that belong to a part's parameters for the columns of a loaded design."""
+    model = fitted.model
+    result = np.zeros((sum(model.recipes.shape), *matrix.shape[1:]))
+    result[model.indices[k]] = matrix[model.spans[k]]
+    return _with_unseen(fitted, k, result)
+
+
+def _load(fitted: Fitted, design: Design) -> Design:
+    recipes = [_with_unseen(fitted, k, part.recipes.copy()) for k, part in enumerate(fitted.parts)]
+    return design.load(np.hstack(recipes))
+
+
+def _open_directions(fitted: Fitted, k: int, aliases: bool = True) -> Sparse:
+    """Return columns of a part's coefficients along which the data fix nothing."""
+    part = fitted.parts[k]
+    directions = np.hstack(
+        [part.separating_directions, part.alias_directions[:, : None if aliases else 0]]
+    )
+    return sparse.csr_array(_with_unseen(fitted, k, directions))
+
+
+def _along(fitted: Fitted, rows: Sparse, directions: Sparse) -> Sparse:
+    """Return how far each row lies along each direction, with no entry for mere rounding."""
+    product = abs(rows @ directions)
+    noise = 1e-5 if fitted.schema.single else 1e-8
+    return product.multiply(product > noise * (abs(rows) @ abs(directions)))
+
+
+def diverging_rows(fitted: Fitted, design: Design, k: int, aliases: bool = False) -> Mask:
+    """Mark the rows for which a part depends on a term that is separated, or else dropped."""
+    if not fitted.parts[k].separating_directions.size and not (
+        aliases and fitted.parts[k].alias_directions.size
+    ):
+        return np.zeros(design.n_rows, bool)
+    along = _along(fitted, design.to_sparse(), _open_directions(fitted, k, aliases))
+    return np.asarray(along.sum(axis=1) > 0)
+
+
+def along_aliases(fitted: Fitted, design: Design, k: int) -> tuple[Indices, Sparse]:
+    """Return the rows that a part's dropped terms bear on, and how far each lies along each."""
+    aliases = _with_unseen(fitted, k, fitted.parts[k].alias_directions.copy())
+    # One product with a random mixture clears most rows, without making the design sparse.
+    probe = aliases @ np.random.default_rng(0).uniform(1, 2, aliases.shape[1])
+    moves = np.concatenate([design.take(span).load().dot(probe) for span in cut(design)])
+    rows = np.flatnonzero(np.abs(moves) > 1e-12 * np.abs(probe).sum())
+    if not len(rows):
+        return rows, None
+    along = _along(fitted, design.take(rows).load().to_sparse(), sparse.csr_array(aliases))
+    moved = along.sum(axis=1) > 0
+    along = sparse.csr_array(along)[moved]
+    along.eliminate_zeros()
+    return rows[moved], along
+
+
+def _undetermined(fitted: Fitted, design: Design, slopes: Sequence[Array]) -> Mask:
+    """Mark the rows whose mean moves with a term that is separated or dropped."""
+    if fitted.absorbed:  # Its slopes alone do not show that. See `FixedEffects.undetermined`.
+        return np.zeros(design.n_rows, bool)
+    marks = [
+        diverging_rows(fitted, design, k, True) & (abs(slopes[k]) > _NO_SLOPE)
+        for k in range(len(fitted.parts))
+    ]
+    is_truncated = fitted.specified.parts[0].events_only and not fitted.is_binary
+    if is_truncated and "theta zero" not in fitted.boundaries:
+        # A truncated mean that has sunk to 1 no longer moves with its terms, yet is far from sure.
+        marks.append(diverging_rows(fitted, design, 0))
+    return np.any(marks, axis=0)
+
+
+def is_determined(fitted: Fitted, design: Design) -> bool:
+    """Tell whether every row that rests on a separated term surely has a mean of 0."""
+    rows = design.to_sparse()
+    parts = zip(fitted.parts, fitted.specified.parts, strict=False)
+    vanishes = np.zeros(design.n_rows, bool)
+    rows.eliminate_zeros()
+    for part, role in parts:
+        vanishes |= role.zeros_go * (rows @ part.limits) == np.inf if role.zeros_go else False
+    is_open = np.any([diverging_rows(fitted, design, k, True) for k in range(len(fitted.parts))], 0)
+    return not (is_open & ~vanishes).any()
+
+
+def moved_beyond_the_data(fitted: Fitted, before: Design, after: NewRows) -> Mask:
+    """Mark the rows whose change of mean rests on a term that is separated or dropped."""
+    marked = np.zeros(before.n_rows, bool)
+    if not any(
+        part.separating_directions.size or part.alias_directions.size for part in fitted.parts
+    ):
+        return marked
+    old, new = before.load().to_sparse(), after.design.load().to_sparse()
+    slopes = fitted.outcome.log_mean_slopes(fitted.etas(after))
+    for k in range(len(fitted.parts)):
+        directions = _open_directions(fitted, k)
+        move = _along(fitted, new - old, directions)
+        # A row that is moved back among those with finite estimates is known again.
+        away = (abs(new @ directions).multiply(move > 0) > 1e-3 * move).sum(axis=1) > 0
+        away |= bool(fitted.absorbed) & (move.sum(axis=1) > 0)
+        marked |= away & (abs(slopes[k]) > _NO_SLOPE)
+    return marked
+
+
+def log_mean_error(fitted: Fitted, rows: NewRows) -> Array:
+    """Return the standard error of the log of each row's expected count."""
+    if not fitted.has_events:
+        return np.full(rows.design.n_rows, np.nan)
+    covariance = fitted.covariance
+    parts = range(len(fitted.parts))
+    halves = [_by_column(fitted, a, covariance.matrix).T for a in parts]
+    # A row moves with some unknown direction if it moves with a few random mixtures of them.
+    mixtures = np.random.default_rng(0).normal(size=(covariance.unknown.shape[1], 3))
+    probes = covariance.unknown @ mixtures[:, : len(mixtures)]
+
+    def errors(design: Design, etas: list[Any]) -> Array:
+        slopes = fitted.outcome.log_mean_slopes(etas)
+        wide = _load(fitted, design)
+        total = np.zeros(design.n_rows)
+        for a, b in combinations_with_replacement(parts, 2):
+            if slopes[a].any() and slopes[b].any():
+                form = _by_column(fitted, b, halves[a])
+                total += slopes[a] * slopes[b] * wide.quadratic(form if a == b else form + form.T)
+        if fitted.groups is not None:
+            own = fitted.part_covariance(0).matrix
+            columns = wide.columns(np.arange(sum(fitted.model.recipes.shape))) @ _by_column(
+                fitted, 0, np.eye(len(own))
+            )
+            total += slopes[0] ** 2 * fitted.groups.error_variance(design, columns, own)
+        moves = sum(slopes[a] * wide.dot(_by_column(fitted, a, probes)).T for a in parts)
+        known = known_errors(total, np.transpose(moves))
+        return np.where(_undetermined(fitted, design, slopes), np.nan, known)
+
+    return np.concatenate(fitted.by_block(rows, errors))
+
+
+def weighted_mean(fitted: Fitted, rows: NewRows, weights: Array) -> Array:
+    """Return the weighted sum of the expected counts, followed by its gradient."""
+    etas = fitted.etas(rows)
+    design = _load(fitted, rows.design)
+    mean = weights * np.exp(fitted.outcome.log_mean(etas))
+    slopes = fitted.outcome.log_mean_slopes(etas)
+    if abs(mean) @ _undetermined(fitted, rows.design.load(), slopes) > 1e-6 * abs(mean).sum():
+        return np.full(1 + len(fitted.covariance.matrix), np.nan)
+    pieces = [np.array([mean.sum()])]
+    for part, index, slope in zip(fitted.parts, fitted.model.indices, slopes, strict=False):
+        products = design.tdot(mean * slope)
+        for span in fitted.schema.layout.factors if len(part.level_shares) else []:
+            products[span] += products[span.stop - 1] * part.level_shares[span]
+        pieces.append(products[index])
+    if fitted.groups is not None:
+        pieces.append(fitted.groups.variance_gradient(design, mean * slopes[-1]))
+    return np.concatenate(pieces)

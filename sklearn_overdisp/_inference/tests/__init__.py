@@ -1,0 +1,1 @@
+"""Tests, and the distributions that they are referred to."""

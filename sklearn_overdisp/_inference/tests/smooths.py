@@ -1,0 +1,162 @@
+"""The degrees of freedom of each smooth, its test, and whether its basis is large enough."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from ..._backends.rows import Block, MemoryRows
+from ..._effects.random import GroupEffects
+from ..._fitting.result import Fit
+from ..._formula.evaluation import gap_in
+from ..._optimize.information import DenseInformation
+from ..._optimize.model import linear_predictors
+from ..._terms.smooth import SmoothTerm
+from ..._terms.term import Curve
+from ..._terms.training import Training
+from ..._terms.variables import Values
+from ..._typing import Array, Indices
+from ..covariance.covariance import Covariance
+
+# The residuals are summed in this many bands for each column of the basis.
+_BANDS = 3
+# A band's sum is too far from normal unless it has the information of this many events.
+_LEAST_INFORMATION = 2.0
+# A curve that takes this share of a full-sized basis is hardly penalised, whatever is left.
+_USED_UP = 0.98
+
+
+def _test(coef: Array, covariance: Array, moments: Array, rank: float) -> tuple[float, float]:
+    """Return Wood's (2013) statistic, Wald's for the fit's leading directions, and its rank.
+
+    A fraction of a rank weights the last two directions so that the statistic keeps the mean and
+    the variance of chi-squared. The sign between them is arbitrary, so both p-values are averaged.
+    """
+    root = DenseInformation(moments).factor
+    values, vectors = np.linalg.eigh(root.T @ covariance @ root)
+    kept = np.flatnonzero(values > 1e-14 * values.max(initial=0.0))[::-1]
+    z = coef @ root @ vectors[:, kept] / np.sqrt(values[kept])
+    rank = min(max(rank, 1.0), len(z))
+    whole = int(rank)
+    fraction = rank % 1
+    statistic = float(z[:whole] @ z[:whole])
+    if not fraction:
+        return statistic, rank
+    statistic += fraction * z[whole] ** 2
+    cross = math.sqrt(2 * fraction * (1 - fraction)) * z[whole - 1] * z[whole]
+    p_value = stats.chi2.sf([statistic + cross, statistic - cross], rank).mean()
+    return float(stats.chi2.isf(p_value, rank)) if 1e-300 < p_value < 1 else statistic, rank
+
+
+def _variance_test(coef: Array, covariance: Array, edf: Array) -> tuple[float, float]:
+    """Return the test of a curve that can shrink to nothing, such as a cycle, and its df.
+
+    Such a curve is a random effect, and this is Wood's (2013b) test of those. Wald's statistic is
+    a sum of chi-squares, weighted by the eigenvalues of the curve's influence matrix. Pearson's
+    approximation matches three moments of that sum.
+    """
+    errors = np.sqrt(covariance.diagonal())
+    correlation, z = covariance / np.outer(errors, errors), coef / errors
+    shrunk = np.sqrt(np.maximum(1 - edf, 0.0))
+    weights = 1 - np.linalg.eigvalsh(shrunk[:, None] * correlation * shrunk)
+    first, second, third = ((np.maximum(weights, 1e-14) ** power).sum() for power in (1, 2, 3))
+    df = second**3 / third**2
+    wald = z @ np.linalg.solve(correlation, z)
+    return max(float(df + (wald - first) * np.sqrt(df / second)), 0.0), float(df)
+
+
+def _bands(columns: list[Array], count: int) -> Indices:
+    """Return each row's cell, of about ``count`` that cut each column at its quantiles."""
+    each = max(round(count ** (1 / len(columns))), 2)
+    cells = np.zeros(len(columns[0]), np.intp)
+    for x in columns:
+        edges = np.unique(np.quantile(x[:: len(x) // 20_000 + 1], np.arange(1, each) / each))
+        cells = cells * each + np.searchsorted(edges, x)
+    return cells
+
+
+def _lack_of_fit(values: Values, smooth: Curve, rows: Array, edf: float) -> float:
+    """Return the p-value of any pattern that is left in the scores, along a smooth's columns.
+
+    ``rows`` has each row's score, and its variance under the model.
+    """
+    assert isinstance(smooth.term, SmoothTerm)
+    at = np.ones(values.table.n_rows, bool) if values.needed is None else values.needed
+    own = np.ones(len(at), bool)
+    if smooth.level is not None:
+        own = values.codes(smooth.term.factors[0]) == smooth.level
+    for variable in smooth.term.variables:
+        if (gap := gap_in(variable.expression, values.table)) is not None:
+            own &= ~gap
+    scores, variances = rows if own.all() else rows[:, own[at]]
+    for by in smooth.term.numbers[1:]:
+        scores, variances = scores * (z := values.numbers(by)[own & at, 0]), variances * z**2
+    if (count := min(_BANDS * len(smooth.slots), len(scores) // 5)) < 2:
+        return np.nan
+    bands = _bands([x[own & at] for x in smooth.term.abscissas(values)], count)
+    sums, squares, expected = (np.bincount(bands, each) for each in (scores, scores**2, variances))
+    counted = expected > _LEAST_INFORMATION
+    # The rows may vary more than the model says, or less.
+    dispersion = max(squares[counted].sum() / max(expected[counted].sum(), 1e-300), 1e-300)
+    spread = np.maximum(squares, dispersion * expected)
+    df = counted.sum() - edf - 1
+    statistic = (sums[counted] ** 2 / spread[counted]).sum()
+    return float(stats.chi2.sf(statistic, df)) if df >= 1 else np.nan
+
+
+def _scores(fit: Fit, training: Training) -> Array:
+    """Return each training row's score in the mean's predictor, and that score's variance."""
+    assert isinstance(training.rows, MemoryRows)
+    model = fit.objective.model
+    groups = (
+        GroupEffects(**fit.integrated.groups) if fit.integrated and fit.integrated.groups else None
+    )
+
+    def block_scores(block: Block) -> Array:
+        design = block.design.load()
+        coefs = [part.coef for part in fit.parts[: model.n_linear]]
+        etas = linear_predictors(
+            model.family, design, coefs, block.offset, block.zero_offset, fit.theta
+        )
+        if groups is not None:
+            etas[0] += groups.known(design)
+        with np.errstate(all="ignore"):
+            found = model.family.derivatives(block.counts, etas, False, False)
+            count = [etas[0], *etas[1 + model.family.has_zero_part :]]
+            variance = model.family.count.working_weight(count, np.exp(etas[0]))
+        return block.counts.weigh(np.nan_to_num([found.scores[0], variance]))
+
+    return np.hstack(training.rows.each(block_scores))
+
+
+def describe_smooths(fit: Fit, training: Training, covariance: Covariance) -> list[dict[str, Any]]:
+    """Return, for each smooth, its ``edf``, its ``statistic`` on ``df``, and ``k_too_small``."""
+    if fit.integrated is None or not (smooths := training.schema.curves):
+        return []
+    part = fit.parts[0]
+    found = []
+    values = Values(training.head.table, training.head.kept)
+    scores = _scores(fit, training)
+    for smooth in smooths:
+        at = np.flatnonzero(np.isin(part.slots, smooth.slots))
+        edf = fit.integrated.df.edf[at]
+        square = np.ix_(at, at)
+        row = {"edf": float(edf.sum()), "statistic": np.nan, "df": np.nan, "k_too_small": False}
+        if (
+            len(at)
+            and not part.limits[smooth.slots].any()
+            and np.isfinite(covariance.matrix[square]).all()
+        ):
+            coef, matrix = part.params[at], covariance.matrix[square]
+            if smooth.penalties.any(axis=0).all() and (matrix.diagonal() > 0).all():
+                statistic, df = _variance_test(coef, matrix, edf)
+            else:
+                rank = float(fit.integrated.df.ranks[at].sum())
+                statistic, df = _test(coef, matrix, fit.sums.information[square], rank)
+            p_value = _lack_of_fit(values, smooth, scores, edf.sum())
+            small = p_value < 0.001 or (p_value < 0.05 and edf.sum() > 0.8 * len(smooth.slots))
+            small |= edf.sum() > _USED_UP * len(smooth.slots) and len(smooth.slots) >= 9
+            row |= {"statistic": statistic, "df": max(df, 1), "k_too_small": bool(small)}
+        found.append(row)
+    return found
