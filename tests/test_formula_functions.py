@@ -60,6 +60,8 @@ SAME = {
     "I(day != '2020/03/01')": lambda d: d["g"] != 10,
     "I(zoned %in% c('2020-03-01', '2020-03-02'))": lambda d: d["g"].isin([10, 11]),
     "I(day %in% as.Date(c('2020-03-01', '2020-03-02')))": lambda d: d["g"].isin([10, 11]),
+    "floor(log(10^dose, 10))": lambda d: d["dose"],
+    "I(log(2^(g + 20), 2) == g + 20 & flag)": lambda d: d["flag"],
     "relevel(factor(dose + 1), ref=2)": lambda d: pd.Categorical(d["dose"], [1, 0, 2, 3]),
     "relevel(factor(dose), ref='2')": lambda d: pd.Categorical(d["dose"], [2, 0, 1, 3]),
 }

@@ -35,7 +35,9 @@ def _of_one(function: np.ufunc) -> Callable[[Array], Array]:
 
 
 def _log(x: Array, base: Array | None = None) -> Array:
-    return np.log(x) if base is None else np.log(x) / np.log(base)
+    if base is None:
+        return np.log(x)
+    return np.select([base == 10, base == 2], [np.log10(x), np.log2(x)], np.log(x) / np.log(base))
 
 
 def _round(x: Array, digits: Array | float = 0.0) -> Array:
