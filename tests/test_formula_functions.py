@@ -162,3 +162,11 @@ def test_an_event_study_compares_with_the_reference_period(study, effects, kind,
     ratios = model.irr_table()["irr"].filter(like="treated").dropna()
     want = sums[1] / sums[0] / (sums[1] / sums[0])[reference]
     assert_allclose(ratios, np.delete(want, reference), 1e-6)
+
+
+def test_rounding_gives_the_values_of_r():
+    x = np.array([0.15, 0.25, 0.35, 0.45, 0.55, 0.65, -0.15, 2.675, 25, 1.26])
+    d = pd.DataFrame({"x": x, "digits": [1] * 7 + [2, -1, 0.5], "y": 1})
+    model = fit("offset(round(x, digits))", d)
+    want = [0.1, 0.2, 0.3, 0.4, 0.6, 0.7, -0.1, 2.67, 20, 1.3]
+    assert_allclose(np.log(model.predict(d)) - model.intercept_, want)

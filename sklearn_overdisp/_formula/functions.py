@@ -41,9 +41,14 @@ def _log(x: Array, base: Array | None = None) -> Array:
 
 
 def _round(x: Array, digits: Array | float = 0.0) -> Array:
-    """Round halves to even, as R does."""
-    scale = 10.0 ** np.round(digits)
-    return np.round(x * scale) / scale
+    """As in R, take the nearer of the two candidates, or in a tie the even one."""
+    digits = np.floor(digits + 0.5)
+    scale = 10.0**digits
+    low, high = np.floor(x * scale), np.ceil(x * scale)
+    below, above = x - low / scale, high / scale - x
+    nearer = np.where((below < above) | ((below == above) & (low % 2 == 0)), low, high) / scale
+    has_no_more_digits = digits + (np.frexp(x)[1] - 0.5) * np.log10(2) > 15
+    return np.where(digits == 0, np.round(x), np.where(has_no_more_digits, x, nearer))
 
 
 def _pmin(x: Array, y: Array, *more: Array) -> Array:
