@@ -62,6 +62,9 @@ SAME = {
     "I(day %in% as.Date(c('2020-03-01', '2020-03-02')))": lambda d: d["g"].isin([10, 11]),
     "floor(log(10^dose, 10))": lambda d: d["dose"],
     "I(log(2^(g + 20), 2) == g + 20 & flag)": lambda d: d["flag"],
+    "I(g %in% seq(to=10, by=2, length.out=6))": lambda d: d["g"].isin([0, 2, 4, 6, 8, 10]),
+    "I(g %in% seq(to=10, length.out=3.5))": lambda d: d["g"].between(7, 10),
+    "I(g %in% seq(9))": lambda d: d["g"].between(1, 9),
     "relevel(factor(dose + 1), ref=2)": lambda d: pd.Categorical(d["dose"], [1, 0, 2, 3]),
     "relevel(factor(dose), ref='2')": lambda d: pd.Categorical(d["dose"], [2, 0, 1, 3]),
 }
@@ -107,6 +110,7 @@ def test_dates_as_knots(rows, knots):
         ("te(x, z, d=1)", "takes x, z, ..., k, period, by, bs:"),
         ("pmin(x)", "takes x, y, ...:"),
         ("factor(f, exclude='a')", "factor.. takes x, reference, levels, labels:"),
+        ("ns(x, knots=seq(c(4, 5)))", "one number"),
         ("ns(x, knots=seq(1, 0, 0.5))", "sequence rises"),
     ],
 )

@@ -170,10 +170,16 @@ class Checker:
     def _sequence(self, node: Node) -> list[float]:
         """Return the numbers of ``a:b``, or of R's ``seq``."""
         given = self._bound(node, _SEQUENCE, node.args, node.keywords).arguments
-        named = {key: float(np.ravel(self._constant(each))[0]) for key, each in given.items()}
+        named = {key: self._constant(each) for key, each in given.items()}
+        if any(isinstance(each, list) for each in named.values()):
+            raise self.error(node, "each argument of a sequence is one number.")
+        if named.keys() == {"from_"}:
+            named = {"to": named["from_"]}
         start, step = named.get("from_", 1.0), named.get("by", 1.0)
-        count = named.get("length_out", np.nan)
-        if {"to", "length_out"} <= named.keys() and "by" not in named:
+        count = np.ceil(named.get("length_out", np.nan))
+        if {"to", "length_out"} <= named.keys() and "from_" not in named:
+            start = named["to"] - (count - 1) * step
+        elif {"to", "length_out"} <= named.keys() and "by" not in named:
             step = (named["to"] - start) / max(count - 1, 1)
         elif "to" in named and step > 0:
             count = np.floor((named["to"] - start) / step + 1e-9) + 1
