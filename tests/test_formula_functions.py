@@ -65,6 +65,9 @@ SAME = {
     "I(g %in% seq(to=10, by=2, length.out=6))": lambda d: d["g"].isin([0, 2, 4, 6, 8, 10]),
     "I(g %in% seq(to=10, length.out=3.5))": lambda d: d["g"].between(7, 10),
     "I(g %in% seq(9))": lambda d: d["g"].between(1, 9),
+    "factor(factor(dose, labels=c('A', 'B', 'C', 'D')), levels=c('D', 'C', 'B', 'A'))": lambda d: (
+        pd.Categorical(d["dose"], [3, 2, 1, 0])
+    ),
     "relevel(factor(dose + 1), ref=2)": lambda d: pd.Categorical(d["dose"], [1, 0, 2, 3]),
     "relevel(factor(dose), ref='2')": lambda d: pd.Categorical(d["dose"], [2, 0, 1, 3]),
 }

@@ -51,6 +51,8 @@ def _factor(node: Node, error: Refusal) -> Node:
         elif (second.op, second.value) != ("name", "Treatment"):
             keywords["reference" if second.op in ("text", "number") else "levels"] = second
     if args and ((inner := respelt(args[0], error)).op, inner.value) == ("call", "C"):
+        if "labels" in inner.keywords and keywords.keys() & {"levels", "labels"}:
+            return replace(node, args=tuple(args), keywords=keywords)  # These name the labels.
         args = list(inner.args)
         if "reference" not in keywords and "reference" in inner.keywords:
             node = replace(node, spelling=inner.spelling)
