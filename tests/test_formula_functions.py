@@ -177,3 +177,8 @@ def test_rounding_gives_the_values_of_r():
     model = fit("offset(round(x, digits))", d)
     want = [0.1, 0.2, 0.3, 0.4, 0.6, 0.7, -0.1, 2.67, 20, 1.3]
     assert_allclose(np.log(model.predict(d)) - model.intercept_, want)
+
+
+def test_curves_beside_a_shared_one_lose_the_last_levels_line(rows):
+    with pytest.warns(RankWarning, match=r"f\[c\]' left out"):
+        fit("f + s(x, k=4) + s(x, by=f, k=4)", rows)

@@ -112,7 +112,7 @@ class Schema:
 
         With no other factor, ``a:b`` has a coefficient for each cell, and loses its last, as in R.
         """
-        if not any(term.in_full):
+        if term.is_smooth or not any(term.in_full):
             return False
         is_bare = all(term.in_full) and not any(each.reference for each in term.factors)
         is_alone = all(each.identity == term.identity for each in self.every_term if each.factors)
