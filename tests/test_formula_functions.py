@@ -114,6 +114,7 @@ def test_dates_as_knots(rows, knots):
         ("pmin(x)", "takes x, y, ...:"),
         ("factor(f, exclude='a')", "factor.. takes x, reference, levels, labels:"),
         ("ns(x, knots=seq(c(4, 5)))", "one number"),
+        ("s(log(z), bs='re')", "measurement"),
         ("ns(x, knots=seq(1, 0, 0.5))", "sequence rises"),
     ],
 )

@@ -65,6 +65,7 @@ class Expanded:
             smooths=[tuple(map(change, each)) for each in self.smooths],
             random=[(own.rewritten(change), list(map(change, g))) for own, g in self.random],
             absorbed=[list(map(change, each)) for each in self.absorbed],
+            as_smooths=list(map(change, self.as_smooths)),
         )
 
     def variables(self) -> list[Expression]:

@@ -15,9 +15,10 @@ from .._data.dates import NUMBERS, clock_of
 from .._data.headers import Header
 from .._data.missing import Missing
 from .._data.scan import MAX_COEFFICIENTS, Chunk, Scan
+from .._data.series import Coded
 from .._data.sources import Source
 from .._formula.algebra import Expanded
-from .._formula.evaluation import checked, gap_in, gaps_by_column, learning_from
+from .._formula.evaluation import checked, evaluate, gap_in, gaps_by_column, learning_from
 from .._formula.expressions import Expression
 from .._formula.formula import Formula
 from .._formula.indicators import indicator, with_indicators
@@ -106,7 +107,7 @@ def learn_schema(
         for covariates, columns in formula.parts["mean"].random
     ]
     _check_random(random)
-    _refuse_measurements(formula.parts["mean"].as_smooths, random, source, scan)
+    _refuse_measurements(formula.parts["mean"].as_smooths, source.head)
     absorbed = [
         AbsorbedTerm(Grouping.learn(own, source.head)) for own in formula.parts["mean"].absorbed
     ]
@@ -377,15 +378,11 @@ def _check_random(terms: list[RandomTerm]) -> None:
         )
 
 
-def _refuse_measurements(
-    groups: list[Expression], terms: list[RandomTerm], source: Source, scan: Scan
-) -> None:
+def _refuse_measurements(groups: list[Expression], chunk: Chunk) -> None:
     """Raise if ``s(x, bs="re")`` is over numbers with fractions, which mgcv gives one slope."""
-    columns = {each.value for each in groups if each.op == "column"}
-    for factor in (factor for term in terms for factor in term.grouping.factors):
-        name = factor.expression.value
-        is_number = name in columns and not (scan.levels or ())[source.head.table.positions[name]]
-        if is_number and any(isinstance(level, float) for level in factor.levels):
+    for each in groups:
+        name, values = each.text, evaluate(each, chunk.table)
+        if not isinstance(values, Coded) and (chunk.of_kept(values) % 1 > 0).any():
             raise ValueError(
                 f's({name}, bs="re") would make a group of each value of {name!r}, which looks '
                 f"like a measurement. For a slope, write {name}. For groups, write (1 | {name})."
