@@ -98,8 +98,8 @@ def test_dates_as_knots(rows, knots):
 @pytest.mark.parametrize(
     ("formula", "words"),
     [
-        ("relevel(factor(dose), ref=2)", "position"),
-        ("factor(relevel(f, 2))", "position"),
+        ("relevel(factor(dose), ref=2)", 'position.*ref="2"'),
+        ("factor(relevel(f, 2))", 'position.*ref="b"'),
         ("as.numeric(factor(dose))", "ambiguous"),
         ("as.numeric(f)", "must hold numbers"),
         ("I(f < 'b')", "no order"),
@@ -112,7 +112,7 @@ def test_dates_as_knots(rows, knots):
         ("s(x, constant=1)", "takes x, k, period, select, by, bs:"),
         ("te(x, z, d=1)", "takes x, z, ..., k, period, by, bs:"),
         ("pmin(x)", "takes x, y, ...:"),
-        ("factor(f, exclude='a')", "factor.. takes x, reference, levels, labels:"),
+        ("factor(f, exclude='a')", "factor.. takes x, levels, labels, reference:"),
         ("ns(x, knots=seq(c(4, 5)))", "one number"),
         ("s(log(z), bs='re')", "measurement"),
         ("ns(x, knots=seq(1, 0, 0.5))", "sequence rises"),

@@ -27,7 +27,7 @@ _CONSTANTS |= {"pi": np.pi, "np.pi": np.pi, "Inf": np.inf, "np.inf": np.inf}
 _CALLS: dict[str, Any] = {
     **FUNCTIONS,
     **dict.fromkeys(["I", "as.numeric", "as.Date", "offset"], lambda x: None),
-    "C": lambda x, *, reference=None, levels=None, labels=None: None,
+    "C": lambda x, *, levels=None, labels=None, reference=None: None,
     "ifelse": lambda test, yes, no: None,
     "interaction": lambda a, b, *more: None,
     "is.na": lambda x, *more: None,

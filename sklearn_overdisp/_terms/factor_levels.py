@@ -119,10 +119,11 @@ def _named_reference(expression: Expression, labels: Labels) -> int:
     if expression.value == "relevel":
         at_position = labels.known[int(reference) - 1 : int(reference)] if reference >= 1 else []
         if list(map(identity, at_position)) != [identity(reference)]:
+            same = [each for each in labels.known if identity(each) == identity(reference)]
             raise ValueError(
                 f"In the formula's {expression.text}, R takes {reference:g} as a position among "
                 f"the levels, which are {listing(labels.known)}. Put the level that you mean "
-                f'between quotes, as in ref="{labels.known[-1]}".'
+                f'between quotes, as in ref="{(same or at_position or labels.known)[0]}".'
             )
     return labels.find(reference, expression.text)
 
