@@ -20,6 +20,7 @@ county_split.csv holds the published 70/30 split.
 
 # sphinx_gallery_thumbnail_path = "figures/diabetes-ratios.png"
 import argparse
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -113,6 +114,8 @@ def main():
         "--output", type=Path, help="a folder for figures and a report (plot extra)"
     )
     options = parser.parse_args()
+    if options.output and not find_spec("matplotlib"):
+        parser.exit(1, "--output needs matplotlib. Install it with: pip install '.[plot]'\n")
     try:
         train, test = load(options.source)
     except (OSError, ValueError) as error:

@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import runpy
 import subprocess
 import sys
 
@@ -98,6 +99,14 @@ def test_diabetes_example(shared, tmp_path):
     assert deviance == pytest.approx(int(re.search(r"deviance is about (\d+)", page)[1]), abs=1)
     assert len(list((tmp_path / "out").iterdir())) == 3
     assert "Cannot use missing.csv" in run("diabetes.py", "missing.csv", folder=tmp_path).stderr
+
+
+def test_diabetes_example_asks_for_matplotlib_before_it_reads(monkeypatch, capsys, tmp_path):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    monkeypatch.setattr(sys, "argv", ["diabetes.py", "missing.csv", "--output", str(tmp_path)])
+    with pytest.raises(SystemExit):
+        runpy.run_path(str(ROOT / "examples" / "diabetes.py"), run_name="__main__")
+    assert "pip install '.[plot]'" in capsys.readouterr().err
 
 
 def imported_layers(path, depth):
