@@ -93,3 +93,10 @@ def test_rows_outside_a_subpopulation_may_have_gaps(policy):
     assert "incomplete" not in model.summary()
     assert np.isfinite(model.score(gaps, sample_weight="w"))
     assert analyze(model, gaps, sample_weight="w").residuals().count() == (gaps["w"] > 0).sum()
+
+
+def test_some_stratum_must_have_two_units():
+    is_first = SAMPLE["unit"] == 1
+    for data in (SAMPLE[is_first], SAMPLE.assign(w=SAMPLE["w"] * is_first)):
+        with pytest.raises(ValueError, match="No stratum has more than one sampling unit"):
+            fit("CR1", data=data)

@@ -42,7 +42,13 @@ class SampleDesign(NamedTuple):
         strata_of_units[units] = strata
         if len(strata_of_units) < 2:
             raise ValueError("A survey needs two sampling units to show its variance.")
-        return SampleDesign(units[is_kept], strata_of_units)
+        design = SampleDesign(units[is_kept], strata_of_units)
+        if design.n_units == design.n_strata:
+            raise ValueError(
+                "No stratum has more than one sampling unit with weight, which leaves no degrees "
+                "of freedom. Merge strata, or check that strata= is coarser than the units."
+            )
+        return design
 
     @property
     def n_units(self) -> int:
