@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from dateutil.tz import tzutc
 from numpy.testing import assert_allclose
 
 from sklearn_overdisp import QuasiPoissonRegressor, RankWarning, analyze
@@ -183,3 +184,12 @@ def test_rounding_gives_the_values_of_r():
 def test_curves_beside_a_shared_one_lose_the_last_levels_line(rows):
     with pytest.warns(RankWarning, match=r"f\[c\]' left out"):
         fit("f + s(x, k=4) + s(x, by=f, k=4)", rows)
+
+
+@pytest.mark.parametrize(
+    ("zone", "other"),
+    [("UTC", "Etc/UTC"), ("UTC", tzutc()), ("Asia/Tokyo", "dateutil/Asia/Tokyo")],
+)
+def test_a_zone_may_have_another_name(rows, zone, other):
+    before, after = (rows.assign(day=rows["day"].dt.tz_localize(each)) for each in (zone, other))
+    assert_allclose(fit("day", before).predict(after), fit("g", rows).predict(rows))

@@ -15,6 +15,7 @@ from .series import Coded, as_days
 NUMBERS = "numbers"
 _DATES = "dates"
 _ZONED = "dates in the time zone "
+_DATEUTIL_FILE = re.compile(r"tzfile\('(?:.*zoneinfo/)?(.*)'\)")
 # Without the year in front or the month's name, nothing tells the day from the month.
 _UNAMBIGUOUS = re.compile(r"\s*\d{4}|.*[A-Za-z]{3}.*\d{4}")
 
@@ -61,7 +62,11 @@ def clock_of(value: Any) -> str:
     if isinstance(value, datetime.timedelta):
         return "durations"
     zone = getattr(value, "tzinfo", None)
-    return _DATES if zone is None else f"{_ZONED}{zone}"
+    if zone is None:
+        return _DATES
+    if (fixed := zone.utcoffset(None)) is not None:  # UTC has many names.
+        zone = datetime.timezone(fixed)
+    return _ZONED + _DATEUTIL_FILE.sub(r"\1", str(zone))
 
 
 def check_clock(name: str, fitted: str, given: str) -> None:
