@@ -30,6 +30,7 @@ def rows(study):
         dose=study["g"] % 4,
         day=day,
         zoned=day.dt.tz_localize("Asia/Tokyo"),
+        utc=day.dt.tz_localize("UTC"),
         written=day.dt.strftime("%Y-%m-%d"),
         digits=study["g"].astype(str),
     )
@@ -116,6 +117,8 @@ def test_dates_as_knots(rows, knots):
         ("factor(f, exclude='a')", "factor.. takes x, levels, labels, reference:"),
         ("ns(x, knots=seq(c(4, 5)))", "one number"),
         ("s(log(z), bs='re')", "measurement"),
+        ("I(zoned + 1 >= utc)", "Asia/Tokyo and .* UTC.*tz_convert"),
+        ("I(zoned - utc)", "tz_convert"),
         ("ns(x, knots=seq(1, 0, 0.5))", "sequence rises"),
     ],
 )

@@ -83,6 +83,16 @@ def check_clock(name: str, fitted: str, given: str) -> None:
     raise ValueError(f"Column {name!r} holds {given}, but in fit it held {fitted}. {remedy}")
 
 
+def refuse_mixed_zones(columns: Iterable[Any], label: str) -> None:
+    """Raise if some columns' clocks differ, so that their days do not compare."""
+    clocks = {clock_of(each.levels[0]) for each in columns if holds_moments(each)} - {_DATES}
+    if len(clocks) > 1:
+        raise ValueError(
+            f"{label} there are {' and '.join(sorted(clocks))}. Give them one zone with "
+            ".dt.tz_convert, or use .dt.tz_localize(None) for each column's own clock."
+        )
+
+
 def check_clocks(table: Table, clocks: dict[str, str]) -> None:
     """Do as `check_clock` does, for the columns of some new rows."""
     for name in clocks.keys() & table.positions.keys():

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .._data.columns import Table
-from .._data.dates import holds_moments, read_dates, written_days
+from .._data.dates import holds_moments, read_dates, refuse_mixed_zones, written_days
 from .._data.labels import Labels, as_factor, identity
 from .._data.series import PLAIN_NUMBER, Coded, as_days, as_numbers
 from .._typing import Array, Mask
@@ -18,6 +18,8 @@ from .expressions import Expression
 from .functions import ARITHMETIC, FUNCTIONS, LOGIC
 from .syntax import COMPARISONS
 from .transforms import TRANSFORMS
+
+_JOINING_DATES = *COMPARISONS, "-", "pmin", "pmax", "ifelse"
 
 
 def evaluate(expression: Expression, table: Table) -> Any:
@@ -29,6 +31,9 @@ def evaluate(expression: Expression, table: Table) -> Any:
         return np.full(table.n_rows, expression.value)
     if op == "text":
         return Coded(np.zeros(table.n_rows, np.intp), [expression.value], "text")
+    if op in _JOINING_DATES and table.columns and not expression.is_literal:
+        columns = (table.column(table.positions[name]) for name in expression.columns)
+        refuse_mixed_zones(columns, f"In the formula's {expression.text},")
     if op in _OF_LABELS:
         return _OF_LABELS[op](expression, table)
     values = [numbers(each, table) for each in args]
