@@ -196,3 +196,11 @@ def test_curves_beside_a_shared_one_lose_the_last_levels_line(rows):
 def test_a_zone_may_have_another_name(rows, zone, other):
     before, after = (rows.assign(day=rows["day"].dt.tz_localize(each)) for each in (zone, other))
     assert_allclose(fit("day", before).predict(after), fit("g", rows).predict(rows))
+
+
+@pytest.mark.parametrize(("option", "first"), [("", 10), (", right=TRUE", 11)])
+def test_bands_of_dates_are_those_of_r(rows, option, first):
+    model = fit(f"cut(day, c('2019-12-01', '2020-03-01', '2021-01-01'){option})", rows)
+    assert model.coef_names_[0].endswith("[2020-03-01]")
+    want = rows.groupby(rows["g"] >= first)["y"].transform("mean")
+    assert_allclose(pickle.loads(pickle.dumps(model)).predict(rows), want)

@@ -42,6 +42,13 @@ def written_days(texts: Iterable[str], label: str, like: Coded | None = None) ->
     return as_days([m.tz_convert(zone) if m.tz and zone else m for m in moments], label)
 
 
+def day_as_text(days: float) -> str:
+    """Write some days since 1970 as a date, with its time of day if it has one."""
+    if np.isinf(days):
+        return str(days).replace("inf", "Inf")
+    return str(pd.to_datetime(days, unit="D").round("s")).removesuffix(" 00:00:00")
+
+
 def read_dates(column: Any, label: str) -> Coded:
     """Return the day of each moment by its own clock, or the day that each text names."""
     if not isinstance(column, Coded):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._data.columns import Table
-from .._data.dates import written_days
+from .._data.dates import day_as_text, written_days
 from .._data.labels import suggestion
 from .._data.scan import MAX_COEFFICIENTS
 from .._data.series import WRITTEN_DATE
@@ -143,6 +143,10 @@ class Checker:
             raise self.error(node, f"{node.value}() takes {listed}, and x is missing.")
         bound = self._bound(node, signature, node.args[n_columns:], node.keywords, listed)
         constants = {key: self._constant(v, key == "labels") for key, v in bound.arguments.items()}
+        if node.value == "cut" and _has_text(bound.arguments["breaks"]):
+            # R's bands of dates hold their first day, and are named after it.
+            starts = np.sort(np.ravel(constants["breaks"]))[:-1]
+            constants = {"right": 0.0, "labels": list(map(day_as_text, starts))} | constants
         may_hold_basis = node.value in ("center", "scale") and not depth
         inner = 0 if may_hold_basis else depth + 1
         parts = tuple(self.expression(each, inner) for each in node.args[:n_columns])
@@ -188,6 +192,10 @@ class Checker:
             raise self.error(node, problem)
         # Rounding leaves 0.3, and not 0.30000000000000004, as the edge of a band.
         return [float(f"{start + k * step:.15g}") for k in range(int(count))]
+
+
+def _has_text(node: Node) -> bool:
+    return node.op == "text" or any(map(_has_text, (*node.args, *node.keywords.values())))
 
 
 def _listed(signature: inspect.Signature) -> str:
