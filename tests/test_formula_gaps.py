@@ -2,7 +2,9 @@
 
 import pickle
 
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -90,3 +92,26 @@ def test_only_rows_with_no_weight_may_have_gaps(gaps):
     )
     with pytest.raises(ValueError, match="in 20 rows; the first is row 3"):
         model.fit(X, y, np.where(gaps["g"] >= 3, 1.0, 0.0))
+
+
+@pytest.mark.parametrize(
+    ("formula", "policy"),
+    [
+        ("ifelse(is.na(day), 0, day >= '2020-03-10')", "error"),
+        ("ifelse(is.na(day), 0, as.Date(day) >= '2020-03-10')", "drop"),
+        ("I(f == other)", "drop"),
+        ("I(f == other)", "indicate"),
+    ],
+)
+def test_a_batch_may_have_only_gaps_in_a_column(gaps, formula, policy):
+    d = gaps.sort_values("g", ignore_index=True)
+    d["day"] = (pd.Timestamp("2020-03-01") + pd.to_timedelta(d["g"], "D")).mask(d["g"] < 4)
+    d["other"] = np.where(d["flag"], "a", "b")
+    cells = d["g"] >= 9 if "day" in formula else (d["f"] == d["other"]) + 2 * (d["g"] < 4)
+    want = d.groupby(cells)["y"].transform("mean")
+    want = want.mask((d["g"] < 4) & (policy == "drop" and "day" not in formula))
+    partitions = dd.from_pandas(d, chunksize=80)  # The first has all the gaps.
+    for data in (d, partitions):
+        model = fit(formula, data, handle_missing=policy)
+        assert_allclose(model.predict(d[:80]), want[:80])
+        assert_allclose(model.predict(partitions).compute(), want)

@@ -40,6 +40,8 @@ class Table:
     """The columns that came in single precision."""
     gaps: dict[str, Mask] | None = None
     """Where a stand-in has replaced a missing value, if that bears on a term."""
+    blank: frozenset[str] = frozenset()
+    """The columns that have only gaps, so that their stand-ins may be of the wrong type."""
 
     @cached_property
     def positions(self) -> dict[str, int]:

@@ -49,7 +49,8 @@ def _filled(table: Table, rows: dict[str, Mask], gaps: dict[str, Mask] | None = 
     """Put stand-ins into some rows of each column: by default, into all its gaps."""
     columns = {name: table.column(table.positions[name]) for name in rows}
     values = {name: _stand_in(column, (gaps or rows)[name]) for name, column in columns.items()}
-    return replace(table, gaps=rows).filled(values)
+    blank = frozenset(name for name, gap in (gaps or rows).items() if gap.all())
+    return replace(table, gaps=rows, blank=blank).filled(values)
 
 
 class Missing(NamedTuple):

@@ -1,5 +1,6 @@
 """Evaluate an expression in some rows, and find the rows in which it is missing."""
 
+import datetime
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -76,9 +77,17 @@ def _has_text(column: Any) -> bool:
     return isinstance(column, Coded) and any(isinstance(each, str) for each in column.levels)
 
 
+def _is_blank(expression: Expression, table: Table) -> bool:
+    """Tell whether no row has a value, so that nothing shows of which type it would be."""
+    has_blank = not table.blank.isdisjoint(expression.columns)
+    return not table.n_rows or (has_blank and not expression.fills_gaps)
+
+
 def _comparison(expression: Expression, table: Table) -> Coded:
     """Compare numbers, dates or labels with others of their kind, or with some text."""
     op, args = expression.op, expression.args
+    if any(_is_blank(each, table) for each in args):
+        return Coded(np.zeros(table.n_rows, np.intp), [False, True], "boolean")
     sides = [evaluate(each, table) for each in args]
     label = f"In the formula's {expression.text},"
     if "text" in (args[0].op, args[1].op):
@@ -192,7 +201,10 @@ def _as_numeric(expression: Expression, table: Table) -> Array:
 
 
 def _as_date(expression: Expression, table: Table) -> Coded:
-    return read_dates(evaluate(expression.args[0], table), f"In the formula's {expression.text},")
+    argument = expression.args[0]
+    if _is_blank(argument, table):
+        return Coded(np.zeros(table.n_rows, np.intp), [datetime.date(1970, 1, 1)], "date")
+    return read_dates(evaluate(argument, table), f"In the formula's {expression.text},")
 
 
 _OF_LABELS: dict[str, Callable[[Expression, Table], Any]] = {
