@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -131,3 +132,72 @@ def test_a_factor_without_a_formula_matches_in_the_same_way():
         model.predict(frame(NUMBERS))
     with pytest.warns(DataWarning, match="not seen"):
         model.predict(frame(pd.Series([99])))
+
+
+RAW = pd.DataFrame(
+    {
+        "f": np.array(["a", "b", "c"])[CODES % 3],
+        "h": np.array(["a", "b", "c"])[CODES // 4],
+        "o": pd.Categorical.from_codes(CODES % 3, ["low", "mid", "high"], ordered=True),
+        "x": np.cos(np.arange(240)),
+    }
+)
+
+
+def mistyped(rows):
+    """Return the rows with other case and spaces in every second one."""
+    is_kept = rows.index % 2 == 1
+    texts = {name: rows[name].astype(str) for name in "fho"}
+    return rows.assign(**{k: v.where(is_kept, v.str.upper() + " ") for k, v in texts.items()})
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "f + x:I(f == 'a')",
+        "I(f == 'a')",
+        "ifelse(f == 'a', x, 0)",
+        "I(f %in% c('a', 'c'))",
+        "I(f == h)",
+        "factor(f, levels=c('c', 'b', 'a'))",
+        "factor(f, labels=c('one', 'two', 'three'))",
+        "I(o >= 'mid')",
+        "as.numeric(o)",
+        "interaction(f, h)",
+        "(1 | f:h) + I(f == 'a')",
+        "x + offset(ifelse(f == 'a', 1, 0))",
+    ],
+)
+def test_a_mistyped_label_is_the_known_one_in_every_term(formula):
+    model = pickle.loads(pickle.dumps(PoissonCountRegressor(formula=formula).fit(RAW, Y)))
+    with pytest.warns(DataWarning, match="are read as those") as caught:
+        assert_allclose(model.predict(mistyped(RAW)), model.predict(RAW))
+    assert len({str(each.message) for each in caught}) == len(caught)
+
+
+def test_a_mistyped_label_decides_whether_a_gap_counts():
+    rows = RAW.assign(x=RAW["x"].mask(RAW["f"] == "a"))
+    model = PoissonCountRegressor(formula="ifelse(f == 'a', 0, x)").fit(rows, Y)
+    with pytest.warns(DataWarning, match="are read as those"):
+        assert_allclose(model.predict(mistyped(rows)), model.predict(rows))
+
+
+def test_a_comparison_refuses_the_look_alikes_that_a_factor_does():
+    def model(rows=RAW, **settings):
+        return PoissonCountRegressor(formula="I(f == 'a')", **settings).fit(rows, Y)
+
+    others = Y[RAW["f"] != "a"].mean()
+    assert_allclose(model(handle_unknown="error").predict(RAW.assign(f="new")), others)
+    assert_allclose(model(handle_unknown="average").predict(RAW.assign(f="A ")), others)
+    with pytest.raises(ValueError, match="differs only by case"):
+        model(handle_unknown="error").predict(RAW.assign(f="A "))
+    both = model(RAW.replace({"f": {"b": "A"}}))
+    assert_allclose(both.predict(RAW.assign(f="A")), others)
+    with pytest.raises(ValueError, match="differs only by case"):
+        both.predict(RAW.assign(f="A "))
+
+
+def test_a_mistyped_label_is_quiet_in_a_row_without_exposure():
+    rows = RAW.assign(e=1.0 * (RAW.index % 2))
+    model = PoissonCountRegressor(formula="f", exposure="e").fit(rows.assign(e=1.0), Y)
+    assert_allclose(model.predict(mistyped(rows)), model.predict(rows))

@@ -42,6 +42,8 @@ class Table:
     """Where a stand-in has replaced a missing value, if that bears on a term."""
     blank: frozenset[str] = frozenset()
     """The columns that have only gaps, so that their stand-ins may be of the wrong type."""
+    as_typed: dict[str, Coded] | None = None
+    """The columns in which misspelt labels were replaced, as they came."""
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -75,7 +77,7 @@ class Table:
             each._replace(codes=each.codes[rows]) if isinstance(each, Coded) else each[rows]
             for each in self.columns
         ]
-        return replace(self, n_rows=len(rows), columns=columns, gaps=gaps)
+        return replace(self, n_rows=len(rows), columns=columns, gaps=gaps, as_typed=None)
 
     def gap_in(self, names: Iterable[str]) -> Mask | None:
         """Mark the rows in which any of some columns has a gap; None if there are none."""

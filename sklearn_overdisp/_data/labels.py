@@ -183,11 +183,11 @@ class Labels:
                 found[spelling(label)].append(k)
         return dict(found)
 
-    def misspelt(self, labels: Iterable[Any]) -> dict[str, int]:
-        """Return the position of each text that is just one known label, but for case or spaces."""
-        texts = (each for each in labels if isinstance(each, str))
+    def misspelt(self, labels: list[Any]) -> dict[str, str]:
+        """Return the known label for each new text that is just one, but for case or spaces."""
+        texts = (e for e in labels if isinstance(e, str) and self._position(e) == len(self))
         matches = {text: self._by_spelling.get(spelling(text), []) for text in texts}
-        return {text: found[0] for text, found in matches.items() if len(found) == 1}
+        return {text: self.known[found[0]] for text, found in matches.items() if len(found) == 1}
 
     def _look_alike(self, new: Any, trusts_text: bool) -> Any:
         """Return a known label that an unseen one may stand for, or None."""

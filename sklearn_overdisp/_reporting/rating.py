@@ -134,7 +134,8 @@ def rating_table(fitted: Fitted, values: Any, confidence: float) -> pd.DataFrame
     def encode(frame: pd.DataFrame) -> Design:
         held = {name: value for name, value in (mean_only | base).items() if name not in frame}
         frame = pd.concat([frame, pd.DataFrame(held, frame.index)], axis=1)
-        return schema.encode_new(schema.missing().mark(read_table(frame)), None).load()
+        table = schema.respelt(read_table(frame))
+        return schema.encode_new(schema.missing().mark(table), None).load()
 
     def with_groups_of(columns: list[str], design: Design, rows: Any) -> Design:
         groups = tuple(

@@ -16,9 +16,11 @@ from .._formula.evaluation import evaluate, labelled
 from .._formula.expressions import Expression
 from .._formula.formula import Formula
 from .._warnings import listing
-from .variables import Factor, Variable
+from .variables import Factor, Variable, own_column
 
 _ORDERINGS = "<", "<=", ">", ">="
+# These read text as a quantity, or do not read it at all.
+_NOT_OF_LABELS = "as.numeric", "as.Date", "is.na"
 
 
 def find_levels(
@@ -44,6 +46,33 @@ def find_levels(
 
     found |= zip(unknown, source.sum(count) if unknown else (), strict=True)
     return {key: levels for key, levels in found.items() if levels is not None}
+
+
+def find_inner_labels(formula: Formula, source: Source, scan: Scan) -> dict[str, list[Any]]:
+    """Return the labels of each column that expressions read, and that is no factor itself."""
+    expressions = [*formula.expressions, *formula.offsets.expressions]
+    parts = [part for each in expressions for part in each.walk() if part.op not in _NOT_OF_LABELS]
+    columns = {each.value: each for part in parts for each in part.args if each.op == "column"}
+    factors = {own_column(each) for each in formula.expressions}
+    seen = {name: _declared(e, source, scan) for name, e in columns.items() if name not in factors}
+    found = {name: own for name, own in seen.items() if own and own.kind != "date"}
+
+    def present(chunk: Chunk) -> tuple[list[Any], ...]:
+        """List every label that has rows, which the scan does not do for identifiers."""
+        coded = (labelled(columns[name], chunk.table, chunk.kept) for name in found)
+        return tuple([c.levels[k] for k in np.unique(chunk.of_kept(c.codes))] for c in coded)
+
+    sums = source.sum(present) if found else ()
+    return {name: _arranged(set(own), found[name]) for name, own in zip(found, sums, strict=True)}
+
+
+def _arranged(labels: set[Any], declared: Levels) -> list[Any]:
+    """Return some labels in their declared order, or else sorted."""
+    places = {level: k for k, level in enumerate(declared.rows) if declared.kind == "category"}
+    return sorted(
+        labels - {MISSING},
+        key=lambda level: (places.get(level, len(places)), isinstance(level, str), level),
+    )
 
 
 def _levels_of(expression: Expression, source: Source, scan: Scan) -> Levels:

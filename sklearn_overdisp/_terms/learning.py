@@ -26,7 +26,13 @@ from .._typing import Array
 from .._warnings import listing
 from .absorbed import AbsorbedTerm
 from .factor import FactorTerm
-from .factor_levels import find_levels, learn_factor, set_references, with_stated_levels
+from .factor_levels import (
+    find_inner_labels,
+    find_levels,
+    learn_factor,
+    set_references,
+    with_stated_levels,
+)
 from .interaction import InteractionTerm
 from .numeric import NumericTerm
 from .random import Grouping, RandomTerm
@@ -112,7 +118,8 @@ def learn_schema(
         AbsorbedTerm(Grouping.learn(own, source.head)) for own in formula.parts["mean"].absorbed
     ]
     clocks = _clocks(formula, source, scan) if formula.is_written else {}
-    return _checked_schema(formula, predictors, random, settings, single, absorbed, clocks)
+    labels = find_inner_labels(formula, source, scan)
+    return _checked_schema(formula, predictors, random, settings, single, absorbed, clocks, labels)
 
 
 @lru_cache(maxsize=8)
@@ -140,6 +147,7 @@ def _checked_schema(
     single: list[str],
     absorbed: Sequence[AbsorbedTerm] = (),
     clocks: dict[str, str] | None = None,
+    inner_labels: dict[str, list[Any]] | None = None,
 ) -> Schema:
     for part in parts.values():
         if not (part.intercept or absorbed or any(map(_size, part.terms))):
@@ -158,6 +166,7 @@ def _checked_schema(
         settings.handle_missing,
         absorbed,
         clocks or {},
+        inner_labels or {},
     )
     for name in parts:
         _refuse_repeats(schema.names_in(schema.slots(name).tolist()))

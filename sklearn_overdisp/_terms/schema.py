@@ -14,8 +14,9 @@ from .._backends.factored import Factored, Tensor
 from .._data.columns import Labelled, Table, read_table, with_more_columns
 from .._data.frames import as_columns, header_of, named_columns
 from .._data.headers import Header, check_header, find_column
-from .._data.labels import as_factor
+from .._data.labels import Labels, as_factor
 from .._data.missing import Missing
+from .._data.respelling import refuse_look_alikes, respelt, warn_of_respelling
 from .._data.scan import LABEL_ROLES
 from .._data.series import MISSING
 from .._formula.checker import from_plain, to_plain
@@ -75,6 +76,8 @@ class Schema:
     absorbed: Sequence[AbsorbedTerm] = ()
     clocks: dict[str, str] = field(default_factory=dict)
     """For each column that a formula reads as a quantity: numbers, or dates in which zone."""
+    inner_labels: dict[str, list[Any]] = field(default_factory=dict)
+    """The labels of each column that is read only within expressions, as in ``I(f == "a")``."""
 
     def __post_init__(self) -> None:
         """Give each term its slots: first those with numeric columns, and then those with codes."""
@@ -198,6 +201,13 @@ class Schema:
         return [each.expression for each in (*self.variables, *labels)]
 
     @cached_property
+    def known_labels(self) -> dict[str, Labels]:
+        """The labels that the fit saw, for each column of X that it read as labels."""
+        groups = [factor for term in self.grouped for factor in term.grouping.factors]
+        own = {f.column: f.labels for f in (*groups, *self.factors) if f.column is not None}
+        return own | {name: Labels(levels) for name, levels in self.inner_labels.items()}
+
+    @cached_property
     def predictors(self) -> list[str]:
         """The columns of X that have terms."""
         used = {name for each in self.expressions for name in each.columns}
@@ -294,14 +304,18 @@ class Schema:
         if not self.by_name:
             table = read_table(X)
             names = self._names_by_position(X, Header(table.names, table.named), estimator)
-            return table if names == table.names else replace(table, names=names)
+            return self.respelt(table if names == table.names else replace(table, names=names))
         X = as_columns(X)
         if (header := header_of(X)).is_positional:
             X = Labelled(X, self._names_by_position(X, header, estimator))
         table = read_table(named_columns(X, self._wanted(given)))
         if absent := [name for name in self.predictors if name not in table.positions]:
             raise ValueError(f"X lacks {listing(absent)}, which the formula uses.")
-        return table
+        return self.respelt(table)
+
+    def respelt(self, table: Table) -> Table:
+        """Read misspelt labels as the known ones, if ``handle_unknown`` allows that."""
+        return respelt(table, self.known_labels) if self.handle_unknown == "warn" else table
 
     def names_of(self, X: Data) -> list[str]:
         """Return the fit's name for each of X's columns."""
@@ -379,7 +393,12 @@ class Schema:
 
     def encode_new(self, table: Table, needed: Mask | None) -> Design:
         """Build the design, and report the levels and groups that the fit did not see."""
-        values = Values(table, needed, respells=self.handle_unknown == "warn")
+        if table.as_typed:
+            warn_of_respelling(table, self.known_labels, needed)
+        for name in self.inner_labels if self.handle_unknown != "average" else ():
+            if name in table.positions:  # A rate needs no offset.
+                refuse_look_alikes(table, name, self.known_labels[name], needed)
+        values = Values(table, needed)
         design = self.design(values)
         for factor in self.factors:
             values.check_levels(factor, self.handle_unknown)
@@ -430,6 +449,7 @@ class Schema:
             "handle_unknown": self.handle_unknown,
             "single": self.single,
             "clocks": self.clocks,
+            "inner_labels": self.inner_labels,
             "handle_missing": self.handle_missing,
             "absorbed": [term.grouping.plain() for term in self.absorbed],
         }

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._data.columns import Table
-from .._data.labels import CLEAN, Labels, nearest_level, told_apart
+from .._data.labels import Labels, nearest_level
 from .._data.series import Coded
 from .._formula.checker import from_plain, to_plain
 from .._formula.evaluation import checked, gap_in, gaps_by_column, labelled
@@ -16,6 +16,13 @@ from .._typing import Array, Indices, Mask
 from .._warnings import DataWarning, listing, warn
 
 _LINES = "column", "center", "scale"
+
+
+def own_column(expression: Expression) -> str | None:
+    """Return the column whose values an expression gives unchanged, if there is one."""
+    is_itself = expression.op == "C" and "labels" not in expression.options
+    inner = expression.args[0] if is_itself else expression
+    return inner.value if inner.op == "column" else None
 
 
 @record
@@ -56,9 +63,7 @@ class Factor:
     @property
     def column(self) -> str | None:
         """The column whose own values are the levels, as in ``site`` or ``C(year)``."""
-        is_itself = self.expression.op == "C" and "labels" not in self.expression.options
-        inner = self.expression.args[0] if is_itself else self.expression
-        return inner.value if inner.op == "column" else None
+        return own_column(self.expression)
 
     def plain(self) -> Any:
         """Return the saved form."""
@@ -99,30 +104,10 @@ def spans(large: Variable, small: Variable) -> bool:
     return (inner.op in _LINES or inner.op not in TRANSFORMS) and outer.op != "harmonic"
 
 
-def _respelt(factor: Factor, column: Coded, unseen: Mask) -> Coded:
-    """Replace misspelt labels by the known ones, with a warning."""
-    found = factor.labels.misspelt(column.levels[code] for code in np.unique(column.codes[unseen]))
-    if not found:
-        return column
-    known = {text: factor.levels[position] for text, position in found.items()}
-    examples = (" as ".join(told_apart(list(pair))) for pair in list(known.items())[:5])
-    warn(
-        f"Column {factor.expression.text!r} has labels that differ only by case, space or Unicode "
-        f"form from the fit's, and are read as those: {'; '.join(examples)}. If they mean the "
-        f"same, {CLEAN} If not, set handle_unknown='average'.",
-        DataWarning,
-    )
-    return column._replace(levels=[known.get(level, level) for level in column.levels])
-
-
 class Values:
-    """The variables of some rows, each evaluated once. Only the ``needed`` rows must be sound.
+    """The variables of some rows, each evaluated once. Only the ``needed`` rows must be sound."""
 
-    With ``respells``, text that is one known label but for case or spaces is read as that label.
-    """
-
-    def __init__(self, table: Table, needed: Mask | None = None, respells: bool = False) -> None:
-        self._respells = respells
+    def __init__(self, table: Table, needed: Mask | None = None) -> None:
         self.table = table
         self.needed = needed
         self._numbers: dict[str, Array] = {}
@@ -146,9 +131,6 @@ class Values:
         if key not in self._labels:
             column = labelled(factor.expression, self.table, self.needed)
             self._labels[key] = column, factor.labels.codes(column)
-            if self._respells and (unseen := self.is_unseen(factor)).any():
-                column = _respelt(factor, column, unseen)
-                self._labels[key] = column, factor.labels.codes(column)
         return self._labels[key]
 
     def codes(self, factor: Factor) -> Indices:
