@@ -283,3 +283,28 @@ def test_groups_reach_a_nested_search_and_dates_are_banded():
     )
     assert bands["n"].tolist() == [30] * 3
     assert bands.index[0] == "2020-01-01 to 2020-01-30"
+
+
+@pytest.mark.parametrize("exposure", [None, "e"])
+def test_cross_compare_allows_gaps_in_rows_with_no_weight(study, exposure):
+    is_used = (study.index >= 100) & (study["g"] != 3)  # The first fold has no weight at all.
+    X = study[["x", "f", "e", "g"]].apply(lambda column: column.where(is_used))
+    folds = list(KFold(4).split(X))
+    model = PoissonCountRegressor(formula="f", exposure="e")
+    table = cross_compare(
+        {"model": model, "with x": PoissonCountRegressor(formula="f + x", exposure="e")},
+        X,
+        study["y"].where(is_used),
+        cv=folds,
+        groups="g",
+        exposure=exposure,
+        sample_weight=1.0 * is_used,
+    )
+    errors = []
+    for train, test in folds[1:]:
+        seen, held = (study.iloc[rows][is_used[rows]] for rows in (train, test))
+        sums = seen.groupby("f")[["y", "e"]].sum()
+        errors += list(held["y"] - held["e"] * held["f"].map(sums["y"] / sums["e"]))
+    assert table.loc["model", "mae"] == pytest.approx(np.abs(errors).mean())
+    assert np.isfinite(table["deviance_diff_se"]).all()
+    assert "incomplete" not in str(table)

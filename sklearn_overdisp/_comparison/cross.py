@@ -13,12 +13,13 @@ from sklearn.model_selection import GroupKFold, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._data.frames import as_matrix, header_of, select, with_column
+from .._data.frames import as_matrix, column_of, header_of, select, with_column
+from .._data.headers import find_column
 from .._estimators.requests import routing_is_on
 from .._estimators.wrapping import missing_policy, nested, responses, unwrap
 from .._inference.prediction.scores import unit_deviances
 from .._inference.tests.results import noted
-from .._typing import Array, Data, Indices
+from .._typing import Array, Data, Indices, Mask
 from .._warnings import RankWarning, counted, listing
 from .held_out import (
     Forecaster,
@@ -47,6 +48,20 @@ def _splits_by_group(model: Any) -> bool:
     return any("Group" in type(getattr(each, "cv", None)).__name__ for each in last)
 
 
+def _some_rows(X: Data, rows: Indices) -> Data:
+    return X if len(rows) == X.shape[0] else select(X, rows)
+
+
+def _groups_of(X: Data, groups: Data, has_weight: Mask) -> Any:
+    """Return each row's group. A row with no weight may lack one, and then joins another's."""
+    if isinstance(groups, str):
+        groups = column_of(X, find_column(groups, *header_of(X), "groups"))
+    groups = np.array(groups)
+    if groups.shape == has_weight.shape:
+        groups[pd.isna(groups) & ~has_weight] = groups[has_weight.argmax()]
+    return read_groups(X, groups)
+
+
 def _one_fold(
     name: Any,
     model: Any,
@@ -57,8 +72,9 @@ def _one_fold(
     fold: tuple[Indices, Indices],
     groups: Any,
     hidden: list[str],
+    weighted: Indices,
 ) -> tuple[dict[str, Array], Array | None]:
-    """Return the held-out rows' results and, from the first fold, the model's exposure for all."""
+    """Return the held-out rows' results and, from the first fold, the weighted rows' exposure."""
     train, test = fold
     try:
         given = {} if weight is None else {_keyword(model, "sample_weight"): weight[train]}
@@ -78,7 +94,7 @@ def _one_fold(
         for key, values in predict_rows(Forecaster.of(model, X_test), mean, y[test][known]).items():
             rows[key] = np.full(len(test), np.nan)
             rows[key][known] = values
-        return rows, None if number else Forecaster.of(model, X).exposure()
+        return rows, None if number else Forecaster.of(model, _some_rows(X, weighted)).exposure()
     except Exception as error:
         error.add_note(f"This happened to the model {name!r}, in fold {number + 1}.")
         raise
@@ -145,7 +161,7 @@ def cross_compare(
     exposure : str or int, default=None
         The column for the baseline and for rates. By default, the one that the models use.
     sample_weight : array-like of shape (n_samples,), default=None
-        Weights for the fits and the scores.
+        Weights for the fits and the scores. A row whose weight is 0 may have gaps.
     n_jobs : int, default=None
         The number of fits to run at once.
     verbose : int, default=0
@@ -175,7 +191,10 @@ def cross_compare(
     X = as_matrix(X)
     policy = missing_policy(models)
     y, weight, usable = read_outcomes(X, y, sample_weight, policy)
-    sizes = None if exposure is None else named_exposure(X, exposure, policy)
+    # A row with no weight may have gaps, so it is passed to fit but never read here.
+    has_weight = weight > 0
+    weighted = np.flatnonzero(has_weight)
+    named = None if exposure is None else named_exposure(_some_rows(X, weighted), exposure, policy)
     # Where one model's formula names the column of the counts, no other may predict from it.
     left_sides = responses(models)
     for j, name in enumerate(header_of(X).names):
@@ -184,7 +203,7 @@ def cross_compare(
     repeated = any(getattr(each, "weight_kind", "") == "frequency" for each in nested(models))
     units: Any = None if repeated else np.arange(len(y))
     if groups is not None:
-        groups = read_groups(X, groups)
+        groups = _groups_of(X, groups, has_weight)
         units = pd.factorize(groups)[0]
     splitter = GroupKFold(cv) if groups is not None and isinstance(cv, Integral) else check_cv(cv)
     with warnings.catch_warnings():  # The standard errors use the groups even if the splits do not.
@@ -192,13 +211,16 @@ def cross_compare(
         folds = [
             (np.arange(len(y))[a], np.arange(len(y))[b]) for a, b in splitter.split(X, y, groups)
         ]
-    folds = [(train[usable[train]], test[usable[test]]) for train, test in folds]
+    scored = usable & has_weight
+    folds = [(a[usable[a]], b[scored[b]]) for a, b in folds if scored[b].any()]
     if not folds:
-        raise ValueError("cv has no splits.")
+        raise ValueError("cv has no splits, or none with a row to score.")
     tasks = [(name, number) for name in models for number in range(len(folds))]
     fitted_weight = None if sample_weight is None else weight
     results = Parallel(n_jobs, return_as="generator")(
-        delayed(_one_fold)(name, models[name], X, y, fitted_weight, k, folds[k], groups, left_sides)
+        delayed(_one_fold)(
+            name, models[name], X, y, fitted_weight, k, folds[k], groups, left_sides, weighted
+        )
         for name, k in tasks
     )
     pieces: dict[Any, list[dict[str, Array]]] = {name: [] for name in models}
@@ -208,7 +230,8 @@ def cross_compare(
         exposures.setdefault(name, own)
         if verbose:
             print(f"[cross_compare] {name}: fold {number + 1} of {len(folds)}", flush=True)
-    sizes = _shared_exposure(exposures, len(y)) if sizes is None else sizes
+    sizes = np.ones(len(y))
+    sizes[weighted] = _shared_exposure(exposures, len(weighted)) if named is None else named
     held = np.concatenate([test for _, test in folds])
     pooled = {
         name: {key: np.concatenate([p[key] for p in each]) for key in each[0]}
@@ -237,8 +260,10 @@ def cross_compare(
         _paired(gap, weight[held][kept], None if units is None else units[held][kept])
         for gap in gaps
     ]
-    notes = [] if np.ptp(sizes) else ["There is no exposure, so the pooled rate is the mean of y."]
-    if n_left_out := int((~usable).sum() + unscored.sum()):
+    notes = []
+    if not np.ptp(sizes[weighted]):
+        notes.append("There is no exposure, so the pooled rate is the mean of y.")
+    if n_left_out := int((has_weight & ~usable).sum() + unscored.sum()):
         notes.append(
             f"Every model's score leaves out the same {counted(n_left_out, 'incomplete row')}."
         )
