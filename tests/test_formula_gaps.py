@@ -103,6 +103,7 @@ def test_only_rows_with_no_weight_may_have_gaps(gaps):
         ("I(f == other)", "indicate"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The prediction is NaN")
 def test_a_batch_may_have_only_gaps_in_a_column(gaps, formula, policy):
     d = gaps.sort_values("g", ignore_index=True)
     d["day"] = (pd.Timestamp("2020-03-01") + pd.to_timedelta(d["g"], "D")).mask(d["g"] < 4)
