@@ -2,6 +2,7 @@
 
 import pickle
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -204,3 +205,51 @@ def test_bands_of_dates_are_those_of_r(rows, option, first):
     assert model.coef_names_[0].endswith("[2020-03-01]")
     want = rows.groupby(rows["g"] >= first)["y"].transform("mean")
     assert_allclose(pickle.loads(pickle.dumps(model)).predict(rows), want)
+
+
+# R's results for q <- ordered(c(1, 2, 3), levels=c(3, 1, 2)) and k <- c(3, 1, 1).
+IN_ORDER = {
+    "q >= 2": [False, True, False],
+    "q > 1": [False, True, False],
+    "1 >= q": [True, False, True],
+    "q >= '1'": [True, True, False],
+    "q >= k": [True, True, False],
+    "factor(q) >= 1": [True, True, False],
+    "I(q) >= 1": [True, True, False],
+    "grade >= 'mid'": [False, True, True],
+    "factor(grade) >= 'mid'": [False, True, True],
+    "as.numeric(grade) > 1": [False, True, True],
+}
+
+
+@pytest.mark.parametrize("term", ["I({})", "offset(log(1 + ({})))", "ifelse({}, w, 0)"])
+@pytest.mark.parametrize("test", IN_ORDER)
+def test_a_comparison_follows_the_stated_order(rows, test, term):
+    at = rows.index % 3
+    v = np.array(IN_ORDER[test])[at]
+    d = rows.assign(
+        q=pd.Categorical(at + 1, [3, 1, 2], ordered=True),
+        k=np.array([3, 1, 1])[at],
+        v=v,
+        w=rows["x"].where(v),
+    )
+    want = fit(term.format("v"), d, exposure="e")
+    model = pickle.loads(pickle.dumps(fit(term.format(test), d, exposure="e")))
+    assert_same_fit(model, want)
+    backwards = {n: d[n].cat.reorder_categories(d[n].cat.categories[::-1]) for n in ("q", "grade")}
+    for new in (d.astype({"q": int, "grade": str}), d.assign(**backwards)):
+        assert_allclose(model.predict(new), want.predict(d))
+    lazy = fit(term.format(test), dd.from_pandas(d, 2), exposure="e")
+    assert_allclose(lazy.predict(d), want.predict(d))
+
+
+def test_numbers_in_rising_order_compare_with_any_number(rows):
+    d = rows.assign(q=pd.Categorical(rows["dose"], ordered=True))
+    assert_same_fit(fit("I(q > 1.5)", d), fit("I(dose > 1)", d))
+    with pytest.raises(ValueError, match=r"level 1\.5"):
+        fit("I(q > 1.5)", d.assign(q=d["q"].cat.reorder_categories([3, 2, 1, 0])))
+
+
+def test_an_offset_does_not_ignore_labels(rows):
+    with pytest.raises(ValueError, match="labels= needs levels="):
+        fit("offset(factor(f, labels=c('b', 'a', 'c')) == 'a')", rows)

@@ -17,6 +17,7 @@ from .._typing import Array, Mask
 from .._warnings import counted
 from .expressions import Expression
 from .functions import ARITHMETIC, FUNCTIONS, LOGIC
+from .orders import ORDERINGS, are_rising_numbers, unwrapped
 from .syntax import COMPARISONS
 from .transforms import TRANSFORMS
 
@@ -99,9 +100,18 @@ def _comparison(expression: Expression, table: Table) -> Coded:
         if getattr(column, "kind", "") == "date":
             read = as_days if expression.is_literal else partial(written_days, like=column)
             sides[at] = np.full(table.n_rows, read([text], label)[0])
-    if all(map(_has_text, sides)):
-        return _logic(op, _places(op, sides, label))
+    if all(map(_has_text, sides)) or _goes_by_order(expression, sides):
+        return _logic(op, _places(op, list(map(as_factor, sides)), label))
     return _logic(op, [_as_numbers(side, each) for side, each in zip(sides, args, strict=True)])
+
+
+def _goes_by_order(comparison: Expression, sides: list[Any]) -> bool:
+    """Tell whether the formula gives one side's levels an order that their values do not have."""
+    if comparison.op not in ORDERINGS or comparison.is_literal:
+        return False
+    pairs = zip(comparison.args, sides, strict=True)
+    orders = (side.levels for each, side in pairs if "levels" in unwrapped(each).options)
+    return not all(map(are_rising_numbers, orders))
 
 
 def _places(op: str, sides: list[Coded], label: str) -> list[Array]:

@@ -36,9 +36,10 @@ class Expression:
     learnt: Learnt | None = None
     """What a transform took from the training rows, such as a spline's knots."""
     is_literal: bool = False
-    """Whether any gap in a column is a gap in it, and ``==`` compares a date as text.
+    """Whether it means what it did in a model of format 3 or before.
 
-    That is what it means in a model of format 3 or before.
+    There any gap in a column is a gap in it, ``==`` compares a date as text, and ``<`` compares
+    numbers by value whatever their stated order.
     """
 
     @staticmethod

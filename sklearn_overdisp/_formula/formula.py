@@ -1,6 +1,7 @@
 """What a model's parameters ask for, as formulas or as the plain columns of X."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from .._data.headers import Header, find_column, find_roles
@@ -12,6 +13,7 @@ from .checker import Checker
 from .expressions import Expression
 from .indicators import missing_under
 from .offsets import Offsets
+from .orders import in_order_of
 from .syntax import Node, chain, parse
 
 
@@ -54,9 +56,11 @@ class Amendment:
         """Mark the gaps, in every column that was read, and add a formula's offsets."""
         names = chunk.table.names
         roles = [Expression.of_column(names[j]) for j in chunk.roles.values()]
-        required = [*self.offsets.expressions, *roles]
-        missing = missing_under(self.handle_missing, names, self.terms, required)
-        return self.offsets.add_to(missing.apply(chunk))
+        ordered = partial(in_order_of, chunk.table)
+        offsets = self.offsets.rewritten(ordered)
+        terms = [ordered(each) if each.fills_gaps else each for each in self.terms]
+        missing = missing_under(self.handle_missing, names, terms, [*offsets.expressions, *roles])
+        return offsets.add_to(missing.apply(chunk))
 
 
 def _main_effects(names: Sequence[str], intercept: bool) -> Expanded:
@@ -126,6 +130,7 @@ def read_formula(
     elif family.has_zero_part:  # It has the mean's ordinary terms.
         zero = expand(right, checker, dot, True)
         parts["zero"] = Expanded(zero.intercept, zero.products)
+    _refuse_unplaced_labels(offsets)
     if theta is not None:
         parts["theta"] = _theta_part(theta, header, dot)
     formula = Formula(
@@ -183,6 +188,13 @@ def _refuse_latent(part: Expanded, name: str) -> Expanded:
             "part. For a curve there, use ns()."
         )
     return part
+
+
+def _refuse_unplaced_labels(offsets: Offsets) -> None:
+    """Raise for labels without levels in an offset, which is read before any level is learnt."""
+    for part in (part for each in offsets.expressions for part in each.walk()):
+        if part.op == "C" and "labels" in part.options and "levels" not in part.options:
+            raise ValueError(f"In an offset's {part.text}, labels= needs levels= too.")
 
 
 def _refuse_response(formula: Formula) -> None:

@@ -1,6 +1,6 @@
 """The offsets that a formula states."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from .._data.sources import Source
 from .._typing import Array
 from .evaluation import numbers
 from .expressions import Expression
+from .orders import in_order_of
 
 
 class Offsets(NamedTuple):
@@ -34,6 +35,10 @@ class Offsets(NamedTuple):
     def sources(self) -> list[str]:
         """The columns of X that they use."""
         return [name for each in self.expressions for name in each.columns]
+
+    def rewritten(self, change: Callable[[Expression], Expression]) -> "Offsets":
+        """Return a copy in which each expression is changed."""
+        return Offsets(*(list(map(change, part)) for part in self))
 
     def add_to(self, chunk: Chunk) -> Chunk:
         """Return some rows with these offsets among their vectors."""
@@ -75,7 +80,7 @@ class Offsets(NamedTuple):
             for expression, role in pairs:
                 given = chunk.of_kept(chunk.vectors[role])
                 logged = given if role == "offset" else np.log(given)
-                own = chunk.of_kept(numbers(expression, chunk.table))
+                own = chunk.of_kept(numbers(in_order_of(chunk.table, expression), chunk.table))
                 found.append((Span.of(logged), Span.of(own - logged)))
             return tuple(found)
 

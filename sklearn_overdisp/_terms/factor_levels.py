@@ -15,10 +15,10 @@ from .._data.sources import Source
 from .._formula.evaluation import evaluate, labelled
 from .._formula.expressions import Expression
 from .._formula.formula import Formula
+from .._formula.orders import ORDERINGS, in_order, stated, unwrapped
 from .._warnings import listing
 from .variables import Factor, Variable, own_column
 
-_ORDERINGS = "<", "<=", ">", ">="
 # These read text as a quantity, or do not read it at all.
 _NOT_OF_LABELS = "as.numeric", "as.Date", "is.na"
 
@@ -95,7 +95,7 @@ def with_stated_levels(expression: Expression, source: Source, scan: Scan) -> Ex
         options = options | {"levels": [each for each in levels if each != MISSING]}
     elif expression.op == "as.numeric":
         args = [_numbered(args[0], source, scan)]
-    elif expression.op in _ORDERINGS:
+    elif expression.op in ORDERINGS:
         args = [_in_order(each, source, scan) for each in args]
     return replace(expression, args=tuple(args), options=options)
 
@@ -106,16 +106,11 @@ def _declared(expression: Expression, source: Source, scan: Scan) -> Levels | No
     return (scan.levels or ())[source.head.table.positions[expression.value]]
 
 
-def _stated(expression: Expression, levels: list[Any]) -> Expression:
-    options = {"levels": [each for each in levels if each != MISSING]}
-    return Expression("C", expression.text, args=(expression,), options=options)
-
-
 def _in_order(expression: Expression, source: Source, scan: Scan) -> Expression:
-    found = _declared(expression, source, scan)
-    if found is None or not found.is_ordered or not isinstance(next(iter(found.rows)), str):
+    found = _declared(unwrapped(expression), source, scan)
+    if found is None or not found.is_ordered:
         return expression
-    return _stated(expression, list(found.rows))
+    return in_order(expression, list(found.rows))
 
 
 def _numbered(expression: Expression, source: Source, scan: Scan) -> Expression:
@@ -139,7 +134,7 @@ def _numbered(expression: Expression, source: Source, scan: Scan) -> Expression:
             f"their positions, but these are the numbers {listing(levels, 3)}. For the values, "
             "make the column numeric. For the positions, write as.numeric(factor(x, levels=...))."
         )
-    return _stated(expression, levels)
+    return stated(expression, levels)
 
 
 def _named_reference(expression: Expression, labels: Labels) -> int:

@@ -72,7 +72,8 @@ def learn_schema(
         return _numeric_schema(tuple(names), named, roles, intercept, settings[1:], tuple(single))
     if formula.is_written:
         state = partial(with_stated_levels, source=source, scan=scan)
-        formula = formula._replace(parts={k: p.rewritten(state) for k, p in formula.parts.items()})
+        parts = {k: p.rewritten(state) for k, p in formula.parts.items()}
+        formula = formula._replace(parts=parts, offsets=formula.offsets.rewritten(state))
     written = [each for part in formula.parts.values() for each in part.variables()]
     # Where one variable is spelt in two ways, the first spelling names it.
     expressions = {each.identity: each for each in reversed(written)}
