@@ -250,6 +250,11 @@ def test_numbers_in_rising_order_compare_with_any_number(rows):
         fit("I(q > 1.5)", d.assign(q=d["q"].cat.reorder_categories([3, 2, 1, 0])))
 
 
+def test_a_labelled_boolean_can_be_saved(rows):
+    model = pickle.loads(pickle.dumps(fit("factor(flag, labels=c('no', 'yes'))", rows)))
+    assert_allclose(model.predict(rows), rows.groupby("flag")["y"].transform("mean"))
+
+
 def test_an_offset_does_not_ignore_labels(rows):
     with pytest.raises(ValueError, match="labels= needs levels="):
         fit("offset(factor(f, labels=c('b', 'a', 'c')) == 'a')", rows)

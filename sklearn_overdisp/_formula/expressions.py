@@ -123,4 +123,6 @@ def _written(constant: Any) -> str:
         return f"c({', '.join(map(_written, constant))})"
     if isinstance(constant, str):
         return _quoted(constant, "'" if '"' in constant else '"')
+    if isinstance(constant, bool):  # A saved formula would read True as the name of a column.
+        return repr(float(constant))
     return repr(constant).replace("inf", "1e999")
