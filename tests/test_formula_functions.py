@@ -258,3 +258,67 @@ def test_a_labelled_boolean_can_be_saved(rows):
 def test_an_offset_does_not_ignore_labels(rows):
     with pytest.raises(ValueError, match="labels= needs levels="):
         fit("offset(factor(f, labels=c('b', 'a', 'c')) == 'a')", rows)
+
+
+@pytest.mark.parametrize(
+    ("formula", "column"),
+    [
+        ("day", "day"),
+        ("zoned", "zoned"),
+        ("wait", "wait"),
+        ("as.Date(zoned)", "zoned"),
+        ("pmax(day - as.Date('2020-03-01'), 0)", "day"),
+        ("I(day >= '2020-03-01')", "day"),
+        ("I(day == '2020-03-01')", "day"),
+        ("I(zoned >= '2020-02-29T20:00Z')", "zoned"),
+        ("(1 | zoned) + zoned", "zoned"),
+        ("as.numeric(grade)", "grade"),
+        ("I(grade >= 'mid')", "grade"),
+        ("I(f == 'a')", "f"),
+        ("I(!flag)", "flag"),
+        ("as.numeric(factor(g^2 > 9))", "g"),
+        ("as.numeric(factor(far, levels=c(0, 1, 16, 81)))", "far"),
+        ("is.na(gappy) + I(!is.na(gappy) & gappy == 'a')", "gappy"),
+    ],
+)
+def test_a_rating_table_has_each_rows_rate_under_its_own_value(rows, formula, column):
+    d = rows.assign(wait=rows["day"] - START, far=rows["dose"] ** 4)
+    d["gappy"] = d["f"].mask(d["f"] == "c")
+    model = pickle.loads(pickle.dumps(fit(formula, d)))
+    table = model.rating_table()["relativity"]
+    rates = (table[column] * table.iloc[0]).to_dict()
+    values = d[column].fillna("(missing)") if column == "gappy" else d[column]
+    values = values.astype(str) if "|" in formula else values  # A group's label is text.
+    assert_allclose([rates[value] for value in values], model.predict(d))
+
+
+def test_a_rating_table_reads_the_gap_level_as_a_gap_in_every_term(rows):
+    d = rows.assign(f=rows["f"].mask(rows["g"] < 4))
+    model = fit("f + x:I(f == 'a')", d, handle_missing="indicate")
+    table = model.rating_table({"x": [1.0]})["relativity"]
+    rate = table.iloc[0] * table["f:x"].to_dict()["(missing)", 1.0]
+    assert_allclose(rate, model.predict(d[:1].assign(x=1.0)))
+
+
+def test_a_rating_table_has_a_label_that_is_only_named_like_a_gap(rows):
+    d = rows.replace({"f": {"c": "(missing)"}})
+    table = fit("f", d).rating_table()["relativity"]
+    assert table.iloc[0] * table["f"]["(missing)"] == pytest.approx(d["y"][rows["f"] == "c"].mean())
+
+
+def test_a_rating_table_takes_dates_where_the_fit_did(rows):
+    model = fit("I(zoned >= '2020-03-01')", rows)
+    means = rows.groupby(rows["g"] >= 10)["y"].mean()
+    texts = ["2020-02-29", "2020-03-01"]
+    days = pd.to_datetime(texts)
+    for values in (texts, days, days.date, days.as_unit("ns").values, rows["zoned"][9:11]):
+        table = model.rating_table({"zoned": values})
+        assert_allclose(table["relativity"][1:], means / means[False])
+    with pytest.raises(ValueError, match="holds numbers, but in fit it held dates"):
+        model.rating_table({"zoned": [2020, 2021]})
+    with pytest.raises(ValueError, match="tz_convert"):
+        model.rating_table({"zoned": rows["utc"][:2]})
+    with pytest.raises(ValueError, match="holds dates, but in fit it held numbers"):
+        fit("g", rows).rating_table({"g": days})
+    table = fit("I(as.Date(written) >= '2020-03-01')", rows).rating_table({"written": texts})
+    assert_allclose(table["relativity"][1:], means / means[False])

@@ -1,5 +1,6 @@
 """Dates that are written as text, and the clock by which a column's times are read."""
 
+import contextlib
 import datetime
 import re
 from collections.abc import Iterable
@@ -13,8 +14,10 @@ from .columns import Table
 from .series import Coded, as_days
 
 NUMBERS = "numbers"
+_DURATIONS = "durations"
 _DATES = "dates"
 _ZONED = "dates in the time zone "
+_SECONDS_IN_A_DAY = 86_400
 _DATEUTIL_FILE = re.compile(r"tzfile\('(?:.*zoneinfo/)?(.*)'\)")
 # Without the year in front or the month's name, nothing tells the day from the month.
 _UNAMBIGUOUS = re.compile(r"\s*\d{4}|.*[A-Za-z]{3}.*\d{4}")
@@ -67,13 +70,37 @@ def read_dates(column: Any, label: str) -> Coded:
 def clock_of(value: Any) -> str:
     """Say what kind of time a value is, in words that differ wherever its days would."""
     if isinstance(value, datetime.timedelta):
-        return "durations"
+        return _DURATIONS
     zone = getattr(value, "tzinfo", None)
     if zone is None:
         return _DATES
     if (fixed := zone.utcoffset(None)) is not None:  # UTC has many names.
         zone = datetime.timezone(fixed)
     return _ZONED + _DATEUTIL_FILE.sub(r"\1", str(zone))
+
+
+def _in_zone(moment: pd.Timestamp, clock: str) -> pd.Timestamp:
+    """Put a moment on a fit's clock. One without a zone keeps its time of day."""
+    zone = clock.removeprefix(_ZONED)
+    if zone != clock:
+        with contextlib.suppress(KeyError, ValueError):  # Not every zone can be found by its name.
+            if moment.tz:
+                return moment.tz_convert(zone)
+            return moment.tz_localize(zone, ambiguous=False, nonexistent="shift_forward")
+    return moment
+
+
+def from_days(days: float, clock: str) -> pd.Timestamp | pd.Timedelta:
+    """Return the moment, or the duration, that a fit read as a number of days."""
+    duration = pd.Timedelta(np.timedelta64(round(days * _SECONDS_IN_A_DAY), "s"))
+    if clock == _DURATIONS:
+        return duration
+    return _in_zone(pd.Timestamp(0).as_unit("s") + duration, clock)
+
+
+def from_text(text: str, clock: str, label: str) -> pd.Timestamp | pd.Timedelta:
+    """Return the moment, or the duration, that some text names."""
+    return pd.Timedelta(text) if clock == _DURATIONS else _in_zone(_moment(text, label), clock)
 
 
 def check_clock(name: str, fitted: str, given: str) -> None:

@@ -11,7 +11,8 @@ from scipy import sparse
 
 from .._backends.design import Design
 from .._data.columns import read_table
-from .._data.series import as_numbers
+from .._data.dates import NUMBERS, check_clocks, from_days, from_text
+from .._data.series import MISSING, as_numbers
 from .._inference.covariance.absorbed import NO_LEVEL
 from .._inference.fitted import Fitted, NewRows
 from .._inference.prediction.delta import log_mean_error
@@ -53,17 +54,37 @@ def _round_values(low: float, high: float, bends: bool) -> list[float]:
 
 
 def _known_values(fitted: Fitted, name: str) -> list[Any]:
-    labels = (factor for term in fitted.schema.grouped for factor in term.grouping.factors)
-    factor = fitted.schema.factor_of(name) or next((f for f in labels if f.column == name), None)
-    if factor is not None:
-        return factor.levels
+    if name in fitted.schema.known_labels:
+        return fitted.schema.known_labels[name].known
     if labelled := fitted.schema.labelled_values(name):
         return labelled
     if name not in fitted.ranges:
         raise ValueError(f"The model does not know the values of {name!r}. List them in values=.")
     numbers = (each for term in fitted.schema.terms() for each in term.numbers)
     bends = any(name in n.expression.columns and n.expression.op != "column" for n in numbers)
-    return _round_values(*fitted.ranges[name], bends) + [np.nan] * (name in fitted.schema.gapped)
+    values: list[Any] = _round_values(*fitted.ranges[name], bends)
+    if (clock := fitted.schema.clocks.get(name, NUMBERS)) != NUMBERS:
+        values = [from_days(days, clock) for days in values]
+    return values + [np.nan] * (name in fitted.schema.gapped)
+
+
+def _as_data(schema: Schema, frame: pd.DataFrame) -> pd.DataFrame:
+    """Replace text by what it stands for: the level for gaps by a gap, and a date by that date."""
+    parts = (part for each in schema.expressions for part in each.walk())
+    tested = {name for part in parts if part.op == "is.na" for name in part.columns}
+
+    def read(name: str, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        if value == MISSING and (schema.handle_missing == "indicate" or name in tested):
+            return None
+        clock = schema.clocks.get(name, NUMBERS)
+        return value if clock == NUMBERS else from_text(value, clock, f"In the values of {name!r},")
+
+    frame = frame.copy()
+    for name in frame.select_dtypes(exclude=["number", "bool"]).columns:
+        frame[name] = [read(name, value) for value in frame[name].tolist()]
+    return frame
 
 
 def _base_value(fitted: Fitted, name: str, values: list[Any]) -> Any:
@@ -72,9 +93,8 @@ def _base_value(fitted: Fitted, name: str, values: list[Any]) -> Any:
         return factor.levels[factor.reference]
     if name not in fitted.schema.quantities or name not in fitted.ranges:
         return values[0]
-    numbers = as_numbers(
-        read_table(pd.DataFrame({name: values})).column(0), f"values for {name!r}", True
-    )
+    column = read_table(_as_data(fitted.schema, pd.DataFrame({name: values}))).column(0)
+    numbers = as_numbers(column, f"values for {name!r}", True)
     return values[int(np.argsort(np.abs(numbers - np.mean(fitted.ranges[name])))[0])]
 
 
@@ -134,7 +154,8 @@ def rating_table(fitted: Fitted, values: Any, confidence: float) -> pd.DataFrame
     def encode(frame: pd.DataFrame) -> Design:
         held = {name: value for name, value in (mean_only | base).items() if name not in frame}
         frame = pd.concat([frame, pd.DataFrame(held, frame.index)], axis=1)
-        table = schema.respelt(read_table(frame))
+        table = schema.respelt(read_table(_as_data(schema, frame)))
+        check_clocks(table, schema.clocks)
         return schema.encode_new(schema.missing().mark(table), None).load()
 
     def with_groups_of(columns: list[str], design: Design, rows: Any) -> Design:

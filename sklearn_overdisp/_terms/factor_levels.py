@@ -67,11 +67,11 @@ def find_inner_labels(formula: Formula, source: Source, scan: Scan) -> dict[str,
 
 
 def _arranged(labels: set[Any], declared: Levels) -> list[Any]:
-    """Return some labels in their declared order, or else sorted."""
+    """Return some labels in their declared order, or else sorted, with any gap last."""
     places = {level: k for k, level in enumerate(declared.rows) if declared.kind == "category"}
     return sorted(
-        labels - {MISSING},
-        key=lambda level: (places.get(level, len(places)), isinstance(level, str), level),
+        labels,
+        key=lambda each: (each == MISSING, places.get(each, np.inf), isinstance(each, str), each),
     )
 
 

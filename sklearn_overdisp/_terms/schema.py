@@ -262,9 +262,9 @@ class Schema:
         return next((each for each in self.factors if each.column == column), None)
 
     def labelled_values(self, column: str) -> list[Any]:
-        """Return the values of a column to which ``factor(labels=)`` gives names."""
-        for each in (factor.expression for factor in self.factors):
-            if each.op == "C" and "labels" in each.options and each.args[0].value == column:
+        """Return the values of a column whose levels the formula lists, to name or number them."""
+        for each in (part for own in self.variables for part in own.expression.walk()):
+            if each.op == "C" and "levels" in each.options and each.args[0].value == column:
                 return as_factor(np.array(each.options["levels"], object, ndmin=1)).levels
         return []
 
