@@ -116,3 +116,19 @@ def test_a_batch_may_have_only_gaps_in_a_column(gaps, formula, policy):
         model = fit(formula, data, handle_missing=policy)
         assert_allclose(model.predict(d[:80]), want[:80])
         assert_allclose(model.predict(partitions).compute(), want)
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("kind", ["str", "category"])
+@pytest.mark.parametrize("formula", ["is.na(f)", "ifelse(is.na(f), 'none', f)"])
+def test_a_gap_that_the_formula_fills_is_a_level_with_an_effect(gaps, formula, kind, policy):
+    d = gaps.assign(f=gaps["f"].astype(kind).where(gaps["f"].notna()))
+    effects = analyze(fit(formula, d, handle_missing=policy), d).marginal_effects()
+    is_base = d["f"].notna() if formula == "is.na(f)" else d["f"] == "a"
+    want = d["y"][d["f"].isna()].mean() - d["y"][is_base].mean()
+    assert effects.loc["f[(missing)]"].iloc[0] == pytest.approx(want)
+
+
+def test_a_gap_that_only_some_rows_may_have_is_no_level(gaps):
+    effects = analyze(fit("ifelse(g < 4, 0, f == 'a')", gaps), gaps).marginal_effects("f")
+    assert list(effects.index) == ["f[b]", "f[c]"]

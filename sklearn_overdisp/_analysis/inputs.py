@@ -80,7 +80,19 @@ class Inputs:
         if column.kind == "date" and name in schema.quantities and not schema.factor_of(name):
             self._dates.add(j)
             return as_numbers(column, name, dates=True)
-        return column.with_gaps(column.codes < 0) if schema.handle_missing == "indicate" else column
+        gap = column.codes < 0
+        return column.with_gaps(gap) if self._gap_is_a_level(j, gap) else column
+
+    def _gap_is_a_level(self, j: int, gap: Mask) -> bool:
+        """Tell whether every row could have a gap in a column, and still have a prediction."""
+        study, name = self.study, self.names[j]
+        schema = study.fitted.schema
+        if schema.handle_missing == "indicate":
+            return True
+        if not gap.any() or name not in schema.missing().needs:
+            return False
+        table = study.table(with_rows_of(study.X, j, np.full(len(gap), gap.argmax())))
+        return table.gaps is not None and name in table.gaps and bool(table.gaps[name].all())
 
     @cached_property
     def slots(self) -> dict[int, list[int]]:
@@ -255,7 +267,7 @@ class Inputs:
         own = self._known_levels(j)
         if not isinstance(column, Coded):
             codes, values = pd.factorize(column, sort=True)
-            if (codes < 0).any() and self.study.fitted.schema.handle_missing == "indicate":
+            if (codes < 0).any() and self._gap_is_a_level(j, codes < 0):
                 codes = np.where(codes < 0, len(values), codes)
                 values = np.array([*values, MISSING], object)
             if len(values) > max(_MOST_VALUES, len(own)):
