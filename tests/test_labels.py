@@ -201,3 +201,25 @@ def test_a_mistyped_label_is_quiet_in_a_row_without_exposure():
     rows = RAW.assign(e=1.0 * (RAW.index % 2))
     model = PoissonCountRegressor(formula="f", exposure="e").fit(rows.assign(e=1.0), Y)
     assert_allclose(model.predict(mistyped(rows)), model.predict(rows))
+
+
+@pytest.mark.parametrize(
+    ("known", "typed"),
+    [
+        ("id7", "ID 7"),
+        ("Jos\u00e9", "JOSE\u0301\u200b"),
+        ("\u03bf\u03b4\u03cc\u03c2", "\u039f\u0394\u038c\u03a3"),
+        ("12", " 12"),
+        ("(0.0, 1.0]", "(0,1]"),
+        ("nul\0l", "NUL\0L"),
+    ],
+)
+def test_look_alikes_are_found_among_many_identifiers(known, typed):
+    ids = pd.Series([known, *(f"unit{k}" for k in range(11_999))], dtype=object).repeat(2)
+    X, y = pd.DataFrame({"g": ids}), 1 + np.arange(len(ids)) % 5
+    model = PoissonCountRegressor(formula="absorb(g)").fit(X, y)
+    with pytest.warns(DataWarning, match="are read as those"):
+        assert_allclose(model.predict(pd.DataFrame({"g": [typed, "UNIT0"]})), [1.5, 3.5])
+    X.iloc[0, 0] = typed
+    with pytest.warns(DataWarning, match="fitted as separate groups"):
+        model.fit(X, y)

@@ -7,9 +7,10 @@ only looks like a known one, such as 7 beside "07", is an error, since nothing s
 import contextlib
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ _BAND = re.compile(r"([(\[])([^,]+), ([^,]+)([)\]])")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::[\d.]+)?(?P<zone>Z|[-+]\d\d:?\d\d)?)?")
 _PERIOD = re.compile(r"\d{4}(?:-(?:0[1-9]|1[0-2])|Q[1-4]|-\d\d-\d\d/\d{4}-\d\d-\d\d)")
 _DURATION = re.compile(r"(?:-?\d+ days?,? \+?)?\d+:\d\d:\d\d(?:\.\d+)?")
+# Text that has none of these is no band, time or whole number that could be written another way.
+_MAY_VARY = re.compile(r"[)\]]|:\d\d|\.0")
 # Single precision holds every whole number up to this one.
 _EXACT_IN_SINGLE = 2**24
 
@@ -59,6 +62,8 @@ def identity(label: Any) -> str:
         # Single precision turns 0.1 into 0.10000000149, which it still writes as 0.1.
         return str(np.float32(label) if _in_single(label) == label else label)
     text = str(label)
+    if not _MAY_VARY.search(text):
+        return text
     if band := _BAND.fullmatch(text):  # pandas.cut writes (0, 1] or (0.0, 1.0], as its edges came.
         return f"{band[1]}{band[2].removesuffix('.0')}, {band[3].removesuffix('.0')}{band[4]}"
     if _ISO_DATE.fullmatch(text):
@@ -70,13 +75,26 @@ def identity(label: Any) -> str:
     return text.removesuffix(".0") if text.removesuffix(".0").lstrip("-").isdigit() else text
 
 
-def spelling(label: Any) -> str:
-    """Return what is left of a label without its case, spaces and Unicode form."""
-    text = identity(label)
+def _folded(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFKC", unicodedata.normalize("NFKD", text).casefold())
-        text = "".join(letter for letter in text if unicodedata.category(letter) != "Cf")
+        for invisible in [each for each in set(text) if unicodedata.category(each) == "Cf"]:
+            text = text.replace(invisible, "")
     return "".join(text.lower().split())
+
+
+def spelling(label: Any) -> str:
+    """Return what is left of a label without its case, spaces and Unicode form."""
+    return _folded(identity(label))
+
+
+def spellings(labels: list[Any]) -> list[str]:
+    """Return each label's `spelling`. Identifiers can be many, so they are folded as one text."""
+    is_text = set(map(type, labels)) == {str}
+    if not is_text or _MAY_VARY.search(joined := "\0".join(labels)):
+        joined = "\0".join(map(identity, labels))
+    found = _folded(joined).split("\0")
+    return found if len(found) == len(labels) else list(map(spelling, labels))
 
 
 def told_apart(labels: list[Any]) -> list[str]:
@@ -172,22 +190,33 @@ class Labels:
         """Return each row's position among the known labels. An unseen label comes after them."""
         if column.levels == self.known:
             return column.codes
-        recode = np.array(list(map(self._position, column.levels)), np.min_scalar_type(len(self)))
+        positions = list(map(self._exact.get, column.levels))
+        if None in positions:
+            pairs = zip(positions, column.levels, strict=True)
+            positions = [
+                self._same.get(identity(e), len(self.known)) if k is None else k for k, e in pairs
+            ]
+        recode = np.array(positions, np.min_scalar_type(len(self)))
         return np.asarray(recode.take(column.codes))
 
     @cached_property
-    def _by_spelling(self) -> dict[str, list[int]]:
-        found = defaultdict(list)
-        for k, label in enumerate(self.known):
-            if isinstance(label, str):
-                found[spelling(label)].append(k)
-        return dict(found)
+    def _by_spelling(self) -> dict[str, str]:
+        """The known texts that have a spelling to themselves."""
+        texts = [each for each in self.known if isinstance(each, str)]
+        keys = spellings(texts)
+        found = dict(zip(keys, texts, strict=True))
+        if len(found) == len(keys):
+            return found
+        return {key: found[key] for key, count in Counter(keys).items() if count == 1}
 
     def misspelt(self, labels: list[Any]) -> dict[str, str]:
         """Return the known label for each new text that is just one, but for case or spaces."""
-        texts = (e for e in labels if isinstance(e, str) and self._position(e) == len(self))
-        matches = {text: self._by_spelling.get(spelling(text), []) for text in texts}
-        return {text: self.known[found[0]] for text, found in matches.items() if len(found) == 1}
+        texts = [e for e in filterfalse(self._exact.__contains__, labels) if isinstance(e, str)]
+        return {
+            text: self._by_spelling[key]
+            for text, key in zip(texts, spellings(texts), strict=True)
+            if key in self._by_spelling and self._position(text) == len(self)
+        }
 
     def _look_alike(self, new: Any, trusts_text: bool) -> Any:
         """Return a known label that an unseen one may stand for, or None."""

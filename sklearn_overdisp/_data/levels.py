@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._warnings import DataWarning, listing, warn
-from .labels import CLEAN, spelling, told_apart
+from .labels import CLEAN, spellings, told_apart
 from .scan import Levels
 from .series import MISSING, WRITTEN_DATE, WRITTEN_NUMBER, conversion, date_error
 
@@ -32,10 +32,13 @@ def warn_of_look_alikes(labels: Iterable[Any], name: str, what: str) -> None:
     labels = list(labels)
     if not any(isinstance(each, str) for each in labels):
         return
-    spellings = defaultdict(list)
-    for level in labels:
-        spellings[spelling(level).rstrip(".,;:!?\u3001\u3002") or level].append(level)
-    alike = [" and ".join(told_apart(sorted(s, key=str))) for s in spellings.values() if len(s) > 1]
+    keys = [each.rstrip(".,;:!?\u3001\u3002") for each in spellings(labels)]
+    if len(set(keys)) == len(keys):
+        return
+    groups = defaultdict(list)
+    for key, label in zip(keys, labels, strict=True):
+        groups[key or label].append(label)
+    alike = [" and ".join(told_apart(sorted(s, key=str))) for s in groups.values() if len(s) > 1]
     if alike:
         warn(
             f"Column {name!r} has {what} that differ only by case, space, Unicode form or a last "

@@ -298,7 +298,9 @@ class Scan:
             found["log_exposure"] = Span.of(np.log(kept["exposure"]))
             found["offset_less_exposure"] = Span.of(offset - np.log(kept["exposure"]))
         if "cluster" in chunk.roles:
-            found["clusters"] = tuple(frozenset(each.unique()) for each in chunk.cluster_labels())
+            found["clusters"] = tuple(
+                frozenset(each.unique().tolist()) for each in chunk.cluster_labels()
+            )
         return Scan(faults, len(y), tuple(levels), **found)
 
     def __add__(self, later: "Scan") -> "Scan":

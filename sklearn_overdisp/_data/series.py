@@ -156,6 +156,8 @@ def _read_objects(codes: Indices, values: list[Any], label: str) -> Any:
         return _exact(numbers, lambda: [values[code] for code in codes])
     if any(issubclass(kind, list | dict | np.ndarray) for kind in kinds):
         raise _type_error(label)
+    if kinds == {str} and all(map(str.strip, values)):  # There is nothing to merge or to blank.
+        return Coded(codes.astype(np.min_scalar_type(-len(values) - 1)), values, "text")
     texts = [value.decode() if isinstance(value, bytes) else str(value) for value in values]
     # A blank cell is a missing value; the number 1 and the text "1" are one level.
     recode, levels = pd.factorize(np.array([t if t.strip() else None for t in texts], object))

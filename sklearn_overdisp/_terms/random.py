@@ -36,7 +36,8 @@ class Grouping:
             column = labelled(expression, chunk.table, chunk.kept)
             present = np.flatnonzero(np.bincount(chunk.of_kept(column.codes)))
             levels = [column.levels[code] for code in present]
-            if column.kind != "category" and set(map(type, levels)) == {int}:
+            is_uniform = set(map(type, levels)) in ({int}, {str}) and MISSING not in levels
+            if column.kind != "category" and is_uniform:
                 levels.sort()  # Identifiers can be many, and a key takes five times as long.
             elif column.kind != "category":
                 levels.sort(key=lambda level: (level == MISSING, isinstance(level, str), level))
