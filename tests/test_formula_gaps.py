@@ -132,3 +132,12 @@ def test_a_gap_that_the_formula_fills_is_a_level_with_an_effect(gaps, formula, k
 def test_a_gap_that_only_some_rows_may_have_is_no_level(gaps):
     effects = analyze(fit("ifelse(g < 4, 0, f == 'a')", gaps), gaps).marginal_effects("f")
     assert list(effects.index) == ["f[b]", "f[c]"]
+
+
+def test_dates_with_gaps_get_an_indicator_as_numbers_do(study):
+    d = study.assign(days=study["g"].mask(study["flag"]))
+    d["day"] = pd.Timestamp("1970-01-01") + pd.to_timedelta(d["days"], "D")
+    model, want = (fit(name, d, handle_missing="indicate") for name in ("day", "days"))
+    assert_same_fit(model, want)
+    assert_allclose(model.predict(d), want.predict(d))
+    assert_allclose(model.rating_table(), want.rating_table())

@@ -93,7 +93,10 @@ class Table:
         if self.columns is not None:
             columns = list(self.columns)
             for j, (gap, value) in fills.items():
-                if isinstance(own := columns[j], Coded):
+                own = columns[j]
+                if isinstance(value, float):  # It is a mean, which for dates is in days.
+                    own = as_numbers(own, f"Column {self.names[j]!r}", dates=True)
+                if isinstance(own, Coded):
                     codes = np.where(gap, value, own.codes)
                     columns[j] = own._replace(codes=codes, levels=own.levels or [MISSING])
                 else:
