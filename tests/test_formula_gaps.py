@@ -141,3 +141,11 @@ def test_dates_with_gaps_get_an_indicator_as_numbers_do(study):
     assert_same_fit(model, want)
     assert_allclose(model.predict(d), want.predict(d))
     assert_allclose(model.rating_table(), want.rating_table())
+
+
+def test_gaps_in_only_some_partitions_keep_the_order_of_levels():
+    grade = pd.Categorical.from_codes([0, 1, 2] * 4 + [-1, -1], ["low", "mid", "high"], True)
+    data = pd.DataFrame({"grade": grade, "y": [0, 1, 3, 2, 3, 5] * 2 + [0, 2]})
+    formula = "y ~ ifelse(is.na(grade), 1, as.numeric(grade))"
+    model = QuasiPoissonRegressor(formula=formula, handle_missing="drop")
+    assert_allclose(model.fit(dd.from_pandas(data, 2)).coef_, [np.log(2)])

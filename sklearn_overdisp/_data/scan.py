@@ -16,7 +16,7 @@ from .._typing import Array, Data, Mask
 from .columns import Labelled, Table, read_vector
 from .faults import SCALER, Faults
 from .ranges import Ranges
-from .series import Coded, as_numbers
+from .series import MISSING, Coded, as_numbers
 from .weights import WeightClues
 
 MAX_COEFFICIENTS = 10_000
@@ -207,7 +207,8 @@ class Levels:
             (self.exposures, other.exposures),
         )
         rows, weights, exposures = ({k: a.get(k, 0) + b.get(k, 0) for k in a | b} for a, b in pairs)
-        agree = self.kind == other.kind and list(self.rows) == list(other.rows)
+        mine, theirs = ([k for k in each.rows if k != MISSING] for each in (self, other))
+        agree = self.kind == other.kind and mine == theirs
         # Partitions that declare different categories give them no common order.
         unordered = "unordered" in (self.kind, other.kind) or (
             self.kind == "category" and not agree
