@@ -322,3 +322,30 @@ def test_a_score_refuses_counts_that_drift_from_their_rows():
     model = NegBinRegressor().fit(frame[["age"]].to_numpy(), frame["y"])
     with pytest.raises(ValueError, match="rows changed"):
         model.score(X[columns[:1]].to_dask_array(), y["y"].to_dask_array())
+
+
+@pytest.mark.parametrize("first", [["high", "mid", "low"], ["low", "high"]])
+@pytest.mark.parametrize(
+    "term",
+    [
+        'I({} >= "high")',
+        'offset(0.5 * ({} >= "high"))',
+        "as.numeric(factor({}))",
+        'factor({}, labels=c("a", "b", "c"))',
+    ],
+)
+def test_an_order_on_which_partitions_differ_must_be_stated(term, first):
+    parts = [
+        pd.DataFrame({"g": pd.Categorical(order * 4, order, ordered=True)})
+        for order in (first, ["low", "mid", "high"])
+    ]
+    parts = [part.assign(y=np.arange(len(part)) % 5) for part in parts]
+    lazy = dd.from_map(lambda part: part, parts, meta=parts[0].iloc[:0], enforce_metadata=False)
+    with pytest.raises(ValueError, match="partitions declare different categories for 'g'"):
+        PoissonCountRegressor(formula="y ~ " + term.format("g")).fit(lazy)
+    local = pd.concat([part.astype({"g": str}) for part in parts]).astype(parts[1].dtypes)
+    stated = term.format('factor(g, levels=c("low", "mid", "high"))')
+    assert_allclose(
+        PoissonCountRegressor(formula="y ~ " + stated).fit(lazy).predict(local),
+        PoissonCountRegressor(formula="y ~ " + term.format("g")).fit(local).predict(local),
+    )

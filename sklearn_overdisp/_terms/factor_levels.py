@@ -91,6 +91,7 @@ def with_stated_levels(expression: Expression, source: Source, scan: Scan) -> Ex
     if expression.op == "C" and "labels" in options and "levels" not in options:
         if expression.transforms:
             raise ValueError(f"In the formula's {expression.text}, labels= needs levels= too.")
+        _refuse_rival_orders(args[0], source, scan)
         levels = choose_levels(_levels_of(args[0], source, scan), expression.text)
         options = options | {"levels": [each for each in levels if each != MISSING]}
     elif expression.op == "as.numeric":
@@ -106,7 +107,20 @@ def _declared(expression: Expression, source: Source, scan: Scan) -> Levels | No
     return (scan.levels or ())[source.head.table.positions[expression.value]]
 
 
+def _refuse_rival_orders(expression: Expression, source: Source, scan: Scan) -> None:
+    """Raise if an expression is an ordered column on whose levels the partitions disagree."""
+    column = unwrapped(expression)
+    found = _declared(column, source, scan)
+    if found is not None and found.is_ordered and found.kind == "unordered":
+        raise ValueError(
+            f"The partitions declare different categories for {column.value!r}, whose order the "
+            "formula needs. Give them one pandas.CategoricalDtype, or state the order, as in "
+            f'factor({column.text}, levels=c("low", "high")).'
+        )
+
+
 def _in_order(expression: Expression, source: Source, scan: Scan) -> Expression:
+    _refuse_rival_orders(expression, source, scan)
     found = _declared(unwrapped(expression), source, scan)
     if found is None or not found.is_ordered:
         return expression
@@ -115,6 +129,7 @@ def _in_order(expression: Expression, source: Source, scan: Scan) -> Expression:
 
 def _numbered(expression: Expression, source: Source, scan: Scan) -> Expression:
     """Return the argument of ``as.numeric``, which gives a factor's levels their positions."""
+    _refuse_rival_orders(expression, source, scan)
     found = _declared(expression, source, scan)
     if expression.op == "C" and "levels" not in expression.options and not expression.transforms:
         levels = choose_levels(_levels_of(expression.args[0], source, scan), expression.text)
