@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
-from sklearn_overdisp import DataWarning, PoissonCountRegressor
+from sklearn_overdisp import DataWarning, PoissonCountRegressor, analyze
 
 CODES = np.arange(240) % 12
 Y = np.random.default_rng(0).poisson(np.exp(1 + np.sin(CODES)))
@@ -223,3 +223,14 @@ def test_look_alikes_are_found_among_many_identifiers(known, typed):
     X.iloc[0, 0] = typed
     with pytest.warns(DataWarning, match="fitted as separate groups"):
         model.fit(X, y)
+
+
+@pytest.mark.parametrize("formula", [None, "g"])
+def test_effects_take_a_mistyped_label_as_the_known_one(formula):
+    X = pd.DataFrame({"g": np.array(["a", "b", "c"])[CODES % 3]})
+    model = PoissonCountRegressor(formula=formula, reference={"g": "b"}).fit(X, Y)
+    means = pd.Series(Y).groupby(X["g"]).mean()
+    X.loc[:2, "g"] = ["A", "b ", "C"]
+    effects = analyze(model, X, Y).marginal_effects()["effect"]
+    assert list(effects.index) == ["g[a]", "g[c]"]
+    assert_allclose(effects, means[["a", "c"]] - means["b"])

@@ -80,6 +80,9 @@ class Inputs:
         if column.kind == "date" and name in schema.quantities and not schema.factor_of(name):
             self._dates.add(j)
             return as_numbers(column, name, dates=True)
+        if not self.study.wrapping.transforms:
+            alone = Table([name], True, len(column.codes), columns=[column])
+            column = schema.respelt(alone).column(0)
         gap = column.codes < 0
         return column.with_gaps(gap) if self._gap_is_a_level(j, gap) else column
 
