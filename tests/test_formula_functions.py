@@ -322,3 +322,8 @@ def test_a_rating_table_takes_dates_where_the_fit_did(rows):
         fit("g", rows).rating_table({"g": days})
     table = fit("I(as.Date(written) >= '2020-03-01')", rows).rating_table({"written": texts})
     assert_allclose(table["relativity"][1:], means / means[False])
+
+
+def test_a_comparison_with_no_level_names_the_ordered_column(rows):
+    with pytest.raises(ValueError, match=r"^Column 'grade' has no rows with the level 'top'"):
+        fit('I("top" > grade)', rows)

@@ -101,7 +101,7 @@ def _comparison(expression: Expression, table: Table) -> Coded:
             read = as_days if expression.is_literal else partial(written_days, like=column)
             sides[at] = np.full(table.n_rows, read([text], label)[0])
     if all(map(_has_text, sides)) or _goes_by_order(expression, sides):
-        return _logic(op, _places(op, list(map(as_factor, sides)), label))
+        return _logic(op, _places(expression, list(map(as_factor, sides)), label))
     return _logic(op, [_as_numbers(side, each) for side, each in zip(sides, args, strict=True)])
 
 
@@ -114,10 +114,10 @@ def _goes_by_order(comparison: Expression, sides: list[Any]) -> bool:
     return not all(map(are_rising_numbers, orders))
 
 
-def _places(op: str, sides: list[Coded], label: str) -> list[Array]:
+def _places(comparison: Expression, sides: list[Coded], label: str) -> list[Array]:
     """Give the labels of two columns the same codes: in order, if the comparison needs one."""
     levels = [level for side in sides for level in side.levels]
-    if op not in ("==", "!="):
+    if comparison.op in ORDERINGS:
         orders = [side.levels for side in sides if side.is_ordered]
         if not orders or orders[0] != orders[-1]:
             raise ValueError(
@@ -126,7 +126,8 @@ def _places(op: str, sides: list[Coded], label: str) -> list[Array]:
             )
         levels = orders[0]
     known = Labels(list(dict.fromkeys(levels)))
-    places = [[known.find(level, label.strip(",")) for level in side.levels] for side in sides]
+    name = comparison.args[not sides[0].is_ordered].text
+    places = [[known.find(level, name) for level in side.levels] for side in sides]
     return [np.append(own, np.nan)[side.codes] for own, side in zip(places, sides, strict=True)]
 
 
