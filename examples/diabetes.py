@@ -73,6 +73,8 @@ def load(source):
         )
     data = data.merge(split)
     data.index = data["County"].map(str) + ", " + data["State"].map(str)
+    if not data.index.is_unique:
+        raise ValueError("County and State must name each county once.")
     data["Diabetes_int"] = np.trunc(data["Diabetes_per"])
     return data[data["train"] == 1], data[data["train"] == 0]
 
