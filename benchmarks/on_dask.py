@@ -32,10 +32,12 @@ def _partition(seed):
 
 @contextlib.contextmanager
 def _client(n_workers, memory_limit):
+    from dask import config
     from distributed import Client, LocalCluster
 
     settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
+        config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26}),
         LocalCluster(
             n_workers=n_workers, memory_limit=memory_limit, silence_logs=40, **settings
         ) as cluster,

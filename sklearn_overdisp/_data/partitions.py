@@ -1,7 +1,6 @@
 """Read Dask collections, partition by partition."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from itertools import count
 from typing import Any
@@ -19,9 +18,6 @@ from .scan import Chunk
 from .sources import Amend, Encode
 
 _BLOCK_ROWS = 16_000
-# The C allocator keeps arrays of under 128 kB on its heap. So many of those hold a block's work.
-_HEAP_ARRAY = 120_000
-_N_HEAP_ARRAYS = 100
 _ALIGN = "Keep it as a column of the same Dask DataFrame, or give it the same partitions as X."
 CHANGED = (
     "The rows changed between two passes. Dask computes them again for each pass, and "
@@ -172,17 +168,5 @@ class DaskSource:
 
 
 def _signed(encoder: Encode, then: Callable[[MemoryRows], Any], chunk: Chunk) -> tuple[Any, Any]:
-    with _room_on_the_heap():
-        rows = encoder(chunk, _BLOCK_ROWS)
-        return then(rows), rows.sum(Signature.of)
-
-
-@contextmanager
-def _room_on_the_heap() -> Iterator[object]:
-    """Keep some freed memory in the process, for temporary arrays to use again.
-
-    Dask's workers have the allocator return free memory at once, so each new array would pay for
-    its pages, which doubles the time. It cannot return what lies below an array that is in use.
-    """
-    highest = [np.empty(_HEAP_ARRAY, np.uint8) for _ in range(_N_HEAP_ARRAYS)][-1]
-    yield highest
+    rows = encoder(chunk, _BLOCK_ROWS)
+    return then(rows), rows.sum(Signature.of)
