@@ -200,7 +200,7 @@ class Design:
         if not isinstance(self.numeric, Factored):
             yield slice(None), self.numeric
             return
-        for rows in _stretches(self.n_rows or 1, self.layout.n_numeric, _WRITTEN_ITEMS):
+        for rows in stretches(self.n_rows or 1, self.layout.n_numeric, _WRITTEN_ITEMS):
             yield rows, self.numeric[rows].toarray()
 
     @property
@@ -347,12 +347,12 @@ class Design:
         numeric, n = self.layout.numeric, self.layout.n_slots
         if self.mixture is not None:
             whole = self.to_sparse()
-            parts = (whole[rows] for rows in _stretches(self.n_rows, len(matrix)))
+            parts = (whole[rows] for rows in stretches(self.n_rows, len(matrix)))
             return np.concatenate([part.multiply(part @ matrix).sum(axis=1) for part in parts])
         result = 2 * self.dot(matrix[0]) - matrix[0, 0]
         n_items = _WRITTEN_ITEMS if isinstance(self.numeric, Factored) else _CACHE_ITEMS
         width = self.layout.n_numeric
-        for rows in _stretches(self.n_rows, width, n_items) if width else ():
+        for rows in stretches(self.n_rows, width, n_items) if width else ():
             X = _written(self.numeric[rows])
             product = X @ matrix[numeric, numeric]
             for k, slots in enumerate(self.layout.factors):
@@ -453,7 +453,7 @@ def indicator(codes: Indices, size: int, values: Array) -> Sparse:
     return sparse.csr_array((values, codes, np.arange(len(codes) + 1)), shape=(len(codes), size))
 
 
-def _stretches(n_rows: int, width: int, n_items: int = _CACHE_ITEMS) -> Iterator[slice]:
+def stretches(n_rows: int, width: int, n_items: int = _CACHE_ITEMS) -> Iterator[slice]:
     """Cut rows into runs that fit the processor's cache, yet are long enough for BLAS."""
     length = max(n_items // max(width, 1), 1024)
     return (slice(start, start + length) for start in range(0, n_rows, length))
@@ -493,7 +493,7 @@ def _dense_gram(X: Array, weight: Array) -> tuple[Array, Array]:
     sums, gram = np.zeros(X.shape[1]), np.zeros((X.shape[1],) * 2)
     # A matrix times its own transpose costs BLAS half as much, but needs a real square root.
     root = np.sqrt(weight) if X.size > 10_000 and weight.min() >= 0 else None
-    for rows in _stretches(*X.shape):
+    for rows in stretches(*X.shape):
         part = X[rows].T
         scaled = part * (weight if root is None else root)[rows]
         sums += scaled.dot(np.ones(part.shape[1]) if root is None else root[rows])

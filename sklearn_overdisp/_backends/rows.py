@@ -223,6 +223,10 @@ class MemoryRows(Rows):
         """Return all the rows' part in the k-th random term."""
         return Groups.join(block.design.groups[k] for block in self.blocks)
 
+    def whole(self) -> Block:
+        """Return the rows as one block."""
+        return gather([(block, slice(None)) for block in self.blocks])
+
     def each(self, function: Callable[[Block], Any]) -> list[Any]:
         """Apply a function to every block, and list the results."""
         return for_each(function, self.blocks)

@@ -115,3 +115,7 @@ class _Tally:
         value = above.dot(logs) - net.dot(at * logs) + self.events
         slope = above.dot(share) - theta * net.dot(logs)
         return value, slope, slope - above.dot(share * share) - theta * net.dot(share)
+
+
+UNWEIGHTED = Counts(np.empty(0))
+"""For sums of values that have their weights in them already."""

@@ -9,22 +9,45 @@ from itertools import accumulate
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import pinvh
 from scipy.sparse.csgraph import connected_components
 
 from .._families.special import TINY
 from .._records import cached_property
-from .._typing import Array, Indices, Sparse
+from .._typing import Array, Indices, Mask, Sparse
+from .cholesky import ordered_cholesky
+from .elimination import MOST_CROSSED, Elimination
 from .information import DenseInformation
 
 # Beyond this many levels outside the largest factor, conjugate gradients are the faster.
 _FEW_LEVELS = 400
+# Up to this many, ties among three factors or more are counted.
+_MOST_COUNTED = 1_000
 _MOST_ITERATIONS = 10_000
 # The effects of two factors are redundant, and this share of the diagonal picks one solution.
 _RIDGE = 1e-12
-# Leverages need the dense inverse, and a matrix of the largest factor's levels by the others'.
-_MOST_INVERTED = 2_000
-_MOST_CELLS = 50_000_000
+# A level is redundant if the earlier ones leave this share of its number of rows.
+_REDUNDANT = 1e-9
+
+
+def _count_effects(codes: Sequence[Indices]) -> int:
+    """Count the levels of some factors, less those that pairs of them make redundant.
+
+    A factor shares with an earlier one an effect for each set of levels that rows connect. Those
+    sets are factors over its own levels, so their rank is found in the same way.
+    """
+    total = 0
+    for k, own in enumerate(codes):
+        present = np.flatnonzero(np.bincount(own))
+        shared = []
+        for earlier in codes[:k]:
+            start = present[-1] + 1
+            size = start + earlier.max() + 1
+            links = sparse.coo_array(
+                (np.ones(len(own), bool), (own, start + earlier)), (size, size)
+            )
+            shared.append(connected_components(links, directed=False)[1][present])
+        total += len(present) - _count_effects(shared)
+    return total
 
 
 class Dummies:
@@ -37,47 +60,61 @@ class Dummies:
             slice(starts[order.index(k)], starts[order.index(k) + 1]) for k in range(len(sizes))
         ]
         """Where each factor's effects are, in the order in which the factors were given."""
-        self.codes = [codes[k] for k in order]
-        self.sizes = [sizes[k] for k in order]
+        self.codes = codes
+        self.sizes = sizes
         self.n_rows = len(codes[0])
-        self.n_effects = starts[-1]
+        self.size = starts[-1]
         self.n_largest = starts[1]
         columns = np.empty((self.n_rows, len(order)), np.int32)
-        for k, own in enumerate(self.codes):
-            columns[:, k] = own + starts[k]
+        for place, k in enumerate(order):
+            columns[:, place] = codes[k] + starts[place]
         self.columns = columns
-        """Each row's effects."""
+        """Each row's effects, from the largest factor's on."""
 
     @cached_property
     def matrix(self) -> Sparse:
         """D itself."""
         ends = np.arange(self.n_rows + 1, dtype=np.int32) * len(self.sizes)
         entries = np.ones(self.columns.size), self.columns.ravel(), ends
-        return sparse.csr_array(entries, (self.n_rows, self.n_effects))
+        return sparse.csr_array(entries, (self.n_rows, self.size))
 
+    @cached_property
+    def redundant(self) -> Mask:
+        """Which effects have no rows, or are determined by earlier ones."""
+        if self.size - self.n_largest > MOST_CROSSED:
+            raise ValueError(
+                f"The absorbed factors have {self.size - self.n_largest:,} effects outside the "
+                f"largest. Smooths, leverages and the jackknife take up to {MOST_CROSSED:,}. Use "
+                "ns() for a curve, and cov_type='CR1' or 'HC1' for robust errors."
+            )
+        information = AbsorbedInformation(self, np.ones(self.n_rows), 0.0)
+        marks: Mask = information.diagonal < 1
+        floor = _REDUNDANT * np.maximum(information.diagonal[self.n_largest :], 1.0)
+        marks[self.n_largest :] = (
+            ordered_cholesky(information.complement(), floor)[0].diagonal() == 0
+        )
+        return marks
+
+    @cached_property
     def rank(self) -> int:
-        """Count the effects that are not redundant: exactly for two factors, and else at most.
+        """The number of effects that are not redundant.
 
-        Two factors have one redundant effect for each set of levels that rows connect.
+        Three factors may also be tied in a way that no pair is, as age, period and cohort are.
+        That is counted only where they have few levels.
         """
-        present = [np.count_nonzero(np.bincount(own)) for own in self.codes]
-        rank = sum(present)
-        for k in range(1, len(self.codes)):
-            sets = []
-            for j in range(k):
-                ends = self.columns[:, j], self.columns[:, k]
-                links = sparse.coo_array((np.ones(self.n_rows, bool), ends), (self.n_effects,) * 2)
-                unlinked = self.n_effects - present[j] - present[k]
-                sets.append(connected_components(links, directed=False)[0] - unlinked)
-            rank -= max(sets)
-        return int(rank)
+        if len(self.sizes) > 2 and self.size - self.n_largest <= _MOST_COUNTED:
+            return int((~self.redundant).sum())
+        return _count_effects(self.codes)
 
 
 class AbsorbedInformation:
     """DᵀWD. It is singular, and `solve` returns one of the solutions, which all fit alike."""
 
+    added = 0.0
+    """The precision of the prior, which is flat."""
+
     def __init__(self, dummies: Dummies, weight: Array, tolerance: float) -> None:
-        self.dummies = dummies
+        self.pattern = dummies
         self.weight = weight
         self.tolerance = tolerance
         """The relative error at which conjugate gradients stop."""
@@ -90,26 +127,28 @@ class AbsorbedInformation:
     @cached_property
     def _crossed(self) -> Array | Sparse:
         """The block of the largest factor's levels by all the others."""
-        dummies = self.dummies
+        dummies = self.pattern
         shape = dummies.n_largest, len(self._rest)
-        rows = dummies.codes[0]
+        if not len(self._rest):
+            return np.zeros(shape)
+        rows = dummies.columns[:, 0]
         others = dummies.columns[:, 1:] - dummies.n_largest
         if shape[0] * shape[1] <= 4 * dummies.n_rows:
             cells = (rows * np.intp(shape[1]) + own for own in others.T)
             sums = sum(np.bincount(own, self.weight, shape[0] * shape[1]) for own in cells)
             return np.reshape(sums, shape)
-        ends = np.repeat(rows.astype(np.int32), others.shape[1]), others.ravel()
+        ends = np.repeat(rows, others.shape[1]), others.ravel()
         return sparse.coo_array((np.repeat(self.weight, others.shape[1]), ends), shape)
 
     @cached_property
     def _among_others(self) -> Sparse:
         """The block of the other factors, above its diagonal."""
-        others = self.dummies.columns[:, 1:] - self.dummies.n_largest
+        others = self.pattern.columns[:, 1:] - self.pattern.n_largest
         first, second = np.triu_indices(others.shape[1], 1)
         ends = others[:, first].ravel(), others[:, second].ravel()
         return sparse.coo_array((np.repeat(self.weight, len(first)), ends), (len(self._rest),) * 2)
 
-    def _complement(self) -> Array:
+    def complement(self) -> Array:
         """Write out what is left of that block once the largest factor is eliminated."""
         scaled = self._crossed * self._pivots**-0.5
         upper = self._among_others.toarray()
@@ -117,7 +156,7 @@ class AbsorbedInformation:
 
     @cached_property
     def _factored(self) -> DenseInformation:
-        return DenseInformation(self._complement() + _RIDGE * np.diag(self._rest))
+        return DenseInformation(self.complement() + _RIDGE * np.diag(self._rest))
 
     def _conjugate_gradients(self, right: Array, lengths: Array) -> Array:
         """Solve for all the columns side by side, with the diagonal as the preconditioner."""
@@ -147,7 +186,7 @@ class AbsorbedInformation:
 
     def solve(self, right: Array) -> Array:
         """Multiply a matrix by a generalised inverse."""
-        first, last = np.split(right, [self.dummies.n_largest])
+        first, last = np.split(right, [self.pattern.n_largest])
         first = first / self._pivots
         if not len(last):
             return first
@@ -160,31 +199,28 @@ class AbsorbedInformation:
 
     def regress(self, columns: Array) -> Array:
         """Regress some columns on D, by weighted least squares."""
-        return self.solve(self.dummies.matrix.T @ (columns * self.weight[:, None]))
+        return self.solve(self.pattern.matrix.T @ (columns * self.weight[:, None]))
 
     def take_out(self, columns: Array) -> tuple[Array, Array]:
         """Return the result of `regress`, and what those effects leave of the columns."""
         means = self.regress(columns)
-        left = self.dummies.matrix @ -means
+        left = self.pattern.matrix @ -means
         left += columns
         return means, left
 
-    def variances(self) -> Array | None:
-        """Return ``dᵀ(DᵀWD)⁻¹d`` for each row d of D, or None if that takes too much memory."""
-        dummies = self.dummies
-        n_rest = len(self._rest)
-        if n_rest > _MOST_INVERTED or n_rest * dummies.n_largest > _MOST_CELLS:
-            return None
-        rows = dummies.codes[0]
-        others = (dummies.columns[:, 1:] - dummies.n_largest).T
-        result: Array = 1 / self._pivots[rows, 0]
-        if not n_rest:
-            return result
-        scale = np.outer(self._rest**-0.5, self._rest**-0.5)
-        inverse = pinvh(self._complement() * scale, atol=1e-10) * scale
-        means = self._crossed * (1 / self._pivots)
-        carried = means @ inverse
-        result += (means * carried).sum(axis=1)[rows]
-        for own in others:
-            result += sum(inverse[own, other] for other in others) - 2 * carried[rows, own]
-        return result
+    @property
+    def edf(self) -> float:
+        """The degrees of freedom that the effects use."""
+        return self.pattern.rank
+
+    def elimination(self) -> Elimination:
+        """Return the factors, with the redundant effects held at 0."""
+        n_largest = self.pattern.n_largest
+        free = np.flatnonzero(~self.pattern.redundant[n_largest:])
+        inverse = np.zeros((len(self._rest),) * 2)
+        square = np.ix_(free, free)
+        inverse[square] = DenseInformation(self.complement()[square]).inverse()
+        means = sparse.coo_array(self._crossed * (1 / self._pivots))
+        starts = [span.start for span in self.pattern.spans]
+        entries = means.row, n_largest + means.col, means.data
+        return Elimination(starts, self._pivots[:, 0], *entries, inverse)

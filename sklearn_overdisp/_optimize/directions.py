@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._typing import Array
-from .information import Constrained, DenseInformation
+from .information import Constrained, DenseInformation, Information
 from .lasso import lasso_step
 from .objective import Point
 
@@ -23,6 +23,12 @@ class Step(NamedTuple):
     """Whether theta's profile is concave here, and its move was not cut short."""
     theta_slope: float = 0.0
     """The slope in log theta, once the coefficients have moved."""
+
+
+def newton_step(information: Information, gradient: Array) -> Step:
+    """Return Newton's step."""
+    move = information.solve(gradient)
+    return Step(move, float(gradient @ move))
 
 
 class Secants:

@@ -17,15 +17,15 @@ from scipy import sparse
 from .._backends.design import sum_by
 from .._records import cached_property
 from .._typing import Array, Indices, Sparse
+from .elimination import MOST_CROSSED, Elimination
 from .information import DenseInformation, Information
 
-MOST_CROSSED = 5_000
 _BATCH_ITEMS = 2_000_000
 # A matrix product gives this many entries in the time that it takes to gather the factors of one.
 _CELLS_A_ROW = 20
 
 
-def _parents(fine: Indices, size: int, coarse: Indices) -> Indices | None:
+def parents_of(fine: Indices, size: int, coarse: Indices) -> Indices | None:
     """Return the coarse group of each fine one, or None unless the fine are nested in them."""
     parents = np.zeros(size, np.intp)
     parents[fine] = coarse
@@ -52,7 +52,7 @@ class Pattern:
         self.crossed = list[int]()
         for e in sorted(range(len(codes)), key=lambda e: -sizes[e]):
             last = self.chain[-1] if self.chain else e
-            nested = last == e or _parents(codes[last], sizes[last], codes[e]) is not None
+            nested = last == e or parents_of(codes[last], sizes[last], codes[e]) is not None
             (self.chain if nested else self.crossed).append(e)
         self.n_crossed = sum(sizes[e] for e in self.crossed)
         if self.n_crossed > MOST_CROSSED:
@@ -67,7 +67,7 @@ class Pattern:
         self.size = edges[-1]
         self.rest = slice(self.size - self.n_crossed, self.size)
         self.parents: dict[tuple[int, int], Any] = {
-            (e, f): _parents(codes[e], sizes[e], codes[f])
+            (e, f): parents_of(codes[e], sizes[e], codes[f])
             for e, f in combinations_with_replacement(self.chain, 2)
         }
         self.columns = [codes[c] + spans[c].start - self.rest.start for c in self.crossed]
@@ -136,7 +136,7 @@ class GroupedInformation(Information):
     def __init__(self, pattern: Pattern, values: list[Any], weight: Array, added: Any) -> None:
         self.pattern = p = pattern
         self.values = values
-        added = np.broadcast_to(added, p.size)
+        self.added = added = np.broadcast_to(added, p.size)
         entries = {
             (e, f): p.sums(p.codes[e], p.sizes[e], weight, values[e] * values[f])
             for e, f in p.parents
@@ -274,8 +274,13 @@ class GroupedInformation(Information):
             add_pair(a, b, rest[first, second])
         return result
 
-    def elimination(self) -> dict[str, Any]:
-        """Return the factors as plain arrays, from which `inverse_form` works for any rows."""
+    @property
+    def edf(self) -> float:
+        """The degrees of freedom that the effects use, with all else held."""
+        return float((1 - self.added * self.inverse_diagonal()).sum())
+
+    def elimination(self) -> Elimination:
+        """Return the factors."""
         p, n_chained = self.pattern, self.pattern.rest.start
         rows: list[Indices] = []
         columns, values = [], []
@@ -287,14 +292,14 @@ class GroupedInformation(Information):
             rows.append(p.spans[e].start + p.cells[e].groups)
             columns.append(n_chained + p.cells[e].columns)
             values.append(each.data)
-        return {
-            "starts": [span.start for span in p.spans],
-            "pivots": np.concatenate([self.pivots[e] for e in p.chain]),
-            "rows": np.concatenate([np.empty(0, np.int32), *rows], dtype=np.int32),
-            "columns": np.concatenate([np.empty(0, np.int32), *columns], dtype=np.int32),
-            "values": np.concatenate([np.empty(0), *values]),
-            "crossed": self._inverse[2],
-        }
+        return Elimination(
+            [span.start for span in p.spans],
+            np.concatenate([self.pivots[e] for e in p.chain]),
+            np.concatenate([np.empty(0, np.int32), *rows], dtype=np.int32),
+            np.concatenate([np.empty(0, np.int32), *columns], dtype=np.int32),
+            np.concatenate([np.empty(0), *values]),
+            self._inverse[2],
+        )
 
     def covariances(self) -> dict[tuple[int, int], Array]:
         """Return the inverse's entries for pairs of effects that are nested or share a grouping.
@@ -304,7 +309,7 @@ class GroupedInformation(Information):
         (within, _, rest), p = self._inverse, self.pattern
         found = dict(within)
         for a, b in combinations_with_replacement(p.crossed, 2):
-            if (parents := _parents(p.codes[a], p.sizes[a], p.codes[b])) is not None:
+            if (parents := parents_of(p.codes[a], p.sizes[a], p.codes[b])) is not None:
                 rows = np.arange(p.spans[a].start, p.spans[a].stop) - p.rest.start
                 found[a, b] = rest[rows, parents + p.spans[b].start - p.rest.start]
         return found
@@ -319,32 +324,3 @@ def _product_at(lower: Sparse, dense: Array, cells: Cells) -> Array:
         at = slice(lower.indptr[start], lower.indptr[stop])
         pieces.append((lower[start:stop] @ dense)[cells.groups[at] - start, cells.columns[at]])
     return np.concatenate(pieces)
-
-
-def inverse_form(elimination: dict[str, Any], rows: Sparse) -> Array:
-    """Return ``aᵀH⁻¹a`` for each row a, from the result of `GroupedInformation.elimination`.
-
-    With ``H = L D Lᵀ`` and ``z = L⁻¹a``, that is ``Σ z² / D`` over the chain, plus a dense form in
-    what is left of a among the crossed effects.
-    """
-    pivots, crossed = elimination["pivots"], elimination["crossed"]
-    n_chained = len(pivots)
-    entries = elimination["values"], (elimination["rows"], elimination["columns"])
-    lower = sparse.csr_array(entries, (n_chained, rows.shape[1]))
-    to_chain, to_crossed = lower[:, :n_chained], lower[:, n_chained:]
-    # Each pass hands an effect's share on to the coarser groups, until none is coarser.
-    solved = handed_on = rows[:, :n_chained]
-    while (handed_on := -(handed_on @ to_chain)).nnz:
-        solved = solved + handed_on
-    total: Array = solved.power(2) @ (1 / pivots)
-    if not len(crossed):
-        return total
-    # Rows of one group share most of the work, so they go into the same batch.
-    order = np.argsort(solved.astype(bool) @ np.arange(n_chained), kind="stable")
-    for batch in np.array_split(order, len(order) * len(crossed) // _BATCH_ITEMS + 1):
-        own, chained = rows[batch][:, n_chained:], solved[batch]
-        groups = np.unique(chained.indices)
-        chained, carried = chained[:, groups], to_crossed[groups]
-        left = own - chained @ carried
-        total[batch] += left.multiply(own @ crossed - chained @ (carried @ crossed)).sum(axis=1)
-    return total
