@@ -8,18 +8,24 @@ from scipy import sparse
 from scipy.special import exprel
 
 from .._backends.design import Design, indicator
-from .._optimize.grouped import inverse_form
+from .._families.family import Family
+from .._families.lognormal import Lognormal
+from .._optimize.elimination import Elimination, effect_columns
+from .._optimize.grouped import GroupedInformation, Pattern
 from .._records import record
 from .._typing import Array, Indices, Sparse
 from .._warnings import DataWarning, warn
+from .effects import Effects
 
 
 @record
-class GroupEffects:
+class GroupEffects(Effects):
     """The groups' effects, as a factor times a standard normal u that has a mode in each group.
 
     An *effect* is one entry of a term's u. Lists by effect run through each term's in turn.
     """
+
+    kind = "random"
 
     whitenings: list[Array]
     factors: list[Array]
@@ -30,7 +36,14 @@ class GroupEffects:
     covariances: list[list[Any]]
     """Pairs of effects, each with their covariance given the data, by the first one's group."""
     elimination: dict[str, Any] | None
-    """Their whole information, factored. A saved model may lack it."""
+    """The fields of their `Elimination`. A saved model may lack it."""
+    dispersion: float = 1.0
+    """A quasi-likelihood's, by which the rows' weights are divided."""
+
+    @property
+    def n_params(self) -> int:
+        """The number of variances and correlations."""
+        return sum(len(each) * (len(each) + 1) // 2 for each in self.factors)
 
     def loadings(self, k: int) -> Array:
         """Return the matrix that turns a term's u into its coefficients."""
@@ -48,6 +61,29 @@ class GroupEffects:
             codes += [design.groups[k].codes] * len(factor)
             values += list((design.groups[k].covariates @ self.loadings(k)).T)
         return codes, values
+
+    def information(
+        self, codes: list[Indices], values: list[Array], weight: Array
+    ) -> GroupedInformation:
+        """Return the information about u. Weights that would make it indefinite are left out."""
+        pattern = Pattern([each.astype(np.intp) for each in codes], list(map(len, self.modes)))
+        information = GroupedInformation(pattern, values, weight, self.dispersion)
+        if information.is_definite:
+            return information
+        return GroupedInformation(pattern, values, weight.clip(0), self.dispersion)
+
+    def outcome(self, family: Family) -> Lognormal:
+        """Return the family, averaged over new groups."""
+        return Lognormal(family)
+
+    def spreads(self, design: Design) -> list[Array]:
+        """Return `variance`."""
+        return [self.variance(design)]
+
+    def in_population(self, design: Design) -> Design:
+        """Return the rows as members of groups that the fit did not see."""
+        groups = tuple(each._replace(codes=np.full(design.n_rows, -1)) for each in design.groups)
+        return replace(design, groups=groups)
 
     def known(self, design: Design) -> Array:
         """Return what the groups that the fit saw add to the log mean."""
@@ -70,7 +106,7 @@ class GroupEffects:
             axis=0,
         )
 
-    def variance_gradient(self, design: Design, weights: Array) -> Array:
+    def spread_gradient(self, design: Design, weights: Array) -> Array:
         """Return the gradient of a weighted sum of `variance`, in the entries of every Λ."""
         pieces = []
         for k, factor in enumerate(self.factors):
@@ -91,16 +127,13 @@ class GroupEffects:
     def _known_rows(self, design: Design) -> Sparse:
         """Return the rows' entries for the known groups' effects, in the elimination's order."""
         assert self.elimination is not None
-        codes, values = map(np.array, self.by_effect(design))
-        effects, rows = np.nonzero(codes >= 0)
-        columns = np.array(self.elimination["starts"])[effects] + codes[effects, rows]
-        shape = design.n_rows, sum(map(len, self.modes))
-        return sparse.csr_array((values[effects, rows], (rows, columns)), shape)
+        size = sum(map(len, self.modes))
+        return effect_columns(*self.by_effect(design), self.elimination["starts"], size)
 
     def _conditional_variance(self, design: Design) -> Array:
         """Return the variance of what known groups add to the log mean, given the coefficients."""
         if self.elimination is not None:
-            return inverse_form(self.elimination, self._known_rows(design))
+            return Elimination(**self.elimination).variances(self._known_rows(design))
         codes, values = self.by_effect(design)
         if len(self.covariances) < len(codes) * (len(codes) + 1) // 2:
             warn(
@@ -142,11 +175,5 @@ class GroupEffects:
             new = indicator(np.maximum(-codes, 0), max(-codes.min(), 0) + 1, values * stretch)
             result += (totals @ new[:, 1:]).power(2).sum(axis=1)
         if self.elimination is not None:
-            result += inverse_form(self.elimination, totals @ self._known_rows(design))
+            result += Elimination(**self.elimination).variances(totals @ self._known_rows(design))
         return result
-
-
-def in_new_groups(design: Design) -> Design:
-    """Return rows as members of groups that the fit did not see, which stand for the population."""
-    groups = tuple(each._replace(codes=np.full(design.n_rows, -1)) for each in design.groups)
-    return replace(design, groups=groups)

@@ -6,17 +6,17 @@ from functools import partial
 import numpy as np
 
 from .._backends.rows import Block, Rows
-from .._families.family import CountFamily
 from .._optimize.cholesky import has_weak_pivot
 from .._optimize.convergence import Control, prediction_held
 from .._optimize.model import Model
 from .._optimize.newton import Solution, maximise
 from .._typing import Array
 from .absorbed.fit import fit_absorbed
-from .marginal.fit import fit_latent
+from .marginal.fit import fit_marginal
 from .maximum import find_maximum, set_up
 from .path.working_set import fit_working_sets, is_wide
 from .result import Fit, describe
+from .row_terms import RowTerms
 from .specification import Specification, WarmStart
 from .support.rank import judge_rank
 
@@ -28,10 +28,10 @@ def fit_model(
     specification: Specification, rows: Rows, control: Control, earlier: WarmStart | None = None
 ) -> Fit:
     """Fit a model, from an earlier fit if there is one."""
-    if specification.latent.n_levels:
+    if specification.effects.n_levels:
         return fit_absorbed(specification, rows, control)
-    if specification.latent:
-        return fit_latent(specification, rows, control, earlier)
+    if specification.effects.has_variances:
+        return fit_marginal(specification, rows, control, earlier)
     if is_wide(specification, rows):
         return fit_working_sets(specification, rows, control, earlier).described(
             specification, rows
@@ -45,10 +45,8 @@ def fit_model(
     return fit
 
 
-def _information_weights(model: Model, params: Array, block: Block) -> Array:
-    assert isinstance(model.family, CountFamily)
-    etas = model.load(block, params)[1]
-    return block.counts.weigh(model.family.working_weight(etas, np.exp(etas[0])))
+def _working_weights(model: Model, params: Array, block: Block) -> Array:
+    return RowTerms.of(model, params, block).working_weights()
 
 
 def _if_inexact(fit: Fit, solution: Solution, control: Control) -> Solution | None:
@@ -68,7 +66,7 @@ def _if_inexact(fit: Fit, solution: Solution, control: Control) -> Solution | No
         # The weights or the means are so uneven that the basis is ill-conditioned after all.
         coef = basis.expand(params[: len(basis)])
         ridge = fit.specification.penalty.ridge * rows.totals.weight * (np.arange(len(coef)) > 0)
-        weights = partial(_information_weights, model, params)
+        weights = partial(_working_weights, model, params)
         basis = judge_rank(rows, basis.slots, weights, ridge).basis
         objective = replace(objective, model=replace(model, bases=(basis, *model.bases[1:])))
         params = np.append(basis.reduce(coef), params[len(basis) :])

@@ -4,6 +4,7 @@ from dataclasses import field, replace
 
 import numpy as np
 
+from .._effects.effects import NO_EFFECTS, Effects
 from .._optimize.basis import Basis
 from .._records import cached_property, record
 from .._typing import Array, Indices, Mask
@@ -35,6 +36,7 @@ class Estimates:
     """If unseen levels are averaged: each level's share of that average, by slot."""
     regularised: bool = False
     """Whether a weak penalty was added, because the data do not determine these terms."""
+    effects: Effects = NO_EFFECTS
 
     @staticmethod
     def of(basis: Basis, params: Array, terms: Indices, dropped: Rank | None) -> "Estimates":

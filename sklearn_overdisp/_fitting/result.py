@@ -1,25 +1,25 @@
 """Describe a solution: its boundaries, its estimates, and the sums that inference needs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from .._backends.rows import Rows
-from .._effects.absorbed import FixedEffects
-from .._optimize.absorbed import AbsorbedInformation
+from .._effects.eliminated import Eliminated
 from .._optimize.convergence import Status
 from .._optimize.information import DenseInformation
 from .._optimize.newton import Solution
 from .._optimize.objective import Objective
 from .._optimize.penalties import Regularisation
 from .._records import record
-from .._typing import Array, Mask
+from .._typing import Array
 from .estimates import Estimates
 from .marginal.smoothing_error import SmoothDf
+from .row_terms import Position
 from .specification import Specification
 from .sums import Sums, final_sums
 from .support.boundaries import Divergence, count_part_size, find_divergence
@@ -49,8 +49,8 @@ class Integration(NamedTuple):
         )
 
 
-class Integrated(NamedTuple):
-    """What a fit with random effects or smooths has besides."""
+class Marginal(NamedTuple):
+    """What a fit has besides, if random effects or smooths were integrated out."""
 
     loglike: float
     """Marginal over the groups, and less that of the saturated Poisson model."""
@@ -59,23 +59,11 @@ class Integrated(NamedTuple):
     theta_error: float
     """Of log theta, where the objective holds that."""
     df: SmoothDf
-    group_edf: float
-    groups: dict[str, Any]
-    """The fields of a `GroupEffects`; none without random terms."""
     smoothing: Array
     """The standard deviation that goes with each penalty of each curve."""
     integration: Integration
-
-
-class Absorbed(NamedTuple):
-    """What a fit with absorbed effects has besides."""
-
-    effects: FixedEffects
-    rank: int
-    """The number of effects that the rows of the objective determine."""
-    kept: Mask
-    """Which of the training rows those are."""
-    information: AbsorbedInformation
+    scores: Callable[[list[Array]], list[Array]]
+    """Turns the rows' scores, given the effects, into their shares of the marginal score."""
 
 
 @record
@@ -93,7 +81,7 @@ class Fit:
     theta: float
     sums: Sums
     information: DenseInformation
-    """With the quadratic penalty."""
+    """With the quadratic penalty and the smooths' priors, less what the effects take."""
     finite: Array | None
     """Columns of parameters that span the directions which do not diverge, if any others do."""
     boundaries: list[str]
@@ -101,8 +89,25 @@ class Fit:
     status: Status
     last_step: list[Array]
     """How each part's coefficients moved after the sums were taken."""
-    integrated: Integrated | None = None
-    absorbed: Absorbed | None = None
+    precision: Array | float = 0.0
+    """What the smooths' priors add to the information about each of the mean's parameters."""
+    eliminated: Eliminated | None = None
+    marginal: Marginal | None = None
+
+    @property
+    def loglike(self) -> float:
+        """The log-likelihood, less that of the saturated Poisson model."""
+        return (self.marginal or self.sums).loglike
+
+    @property
+    def n_shrunk(self) -> float:
+        """The degrees of freedom that the smooths' priors take from their coefficients."""
+        return float((1 - self.marginal.df.edf).sum()) if self.marginal else 0.0
+
+    @property
+    def integration(self) -> Integration:
+        """How any random effects were integrated out."""
+        return self.marginal.integration if self.marginal else Integration()
 
     @property
     def params(self) -> Array:
@@ -110,9 +115,30 @@ class Fit:
         return np.concatenate([part.params for part in self.parts])
 
     @property
+    def position(self) -> Position:
+        """The estimates, for any training rows."""
+        model = self.objective.model
+        coefs = [part.coef for part in self.parts[: model.n_linear]]
+        return Position(model, coefs, self.theta, self.parts[0].effects)
+
+    @property
     def rank(self) -> int:
         """See `count_estimable`."""
         return count_estimable(self.parts[: self.objective.model.n_linear], self.boundaries)
+
+    def with_effects(self, eliminated: Eliminated | None, precision: Array | float) -> "Fit":
+        """Allow for effects, which the objective has in its offset, and for smooths' priors."""
+        matrix = self.information.matrix - (eliminated.taken if eliminated else 0.0)
+        mean = np.arange(len(self.parts[0].params))
+        matrix[mean, mean] += precision
+        first = replace(self.parts[0], effects=eliminated.effects) if eliminated else self.parts[0]
+        return replace(
+            self,
+            parts=(first, *self.parts[1:]),
+            information=DenseInformation(matrix),
+            precision=precision,
+            eliminated=eliminated,
+        )
 
     def bread(self) -> Array:
         """Return the inverse of the information, with whatever diverges held."""

@@ -20,34 +20,43 @@ INTERCEPT_ONLY: Indices = np.zeros(1, np.intp)
 _NO_PENALTY = ElasticNet()
 _MOST_ROBUST = 8_000
 _MOST_LATENT = 5_000
-# With random effects, a fit holds several matrices of groups by coefficients.
+# A fit holds several matrices of groups by coefficients.
 _MOST_GROUP_ENTRIES = 50_000_000
+_MOST_ABSORBED_ENTRIES = 200_000_000
 
 
-class Latent(NamedTuple):
-    """The mean's coefficients that are integrated or absorbed. It is true if any are integrated."""
+class EffectTerms(NamedTuple):
+    """The terms of a part whose coefficients are integrated out or eliminated."""
 
     n_groups: tuple[int, ...] = ()
     """For each random term."""
     curves: Sequence[Curve] = ()
-    n_nodes: int | None = None
-    """For quadrature. With None, Laplace's approximation is used unless its error matters."""
     n_levels: tuple[int, ...] = ()
     """For each absorbed term."""
+    n_nodes: int | None = None
+    """For quadrature. With None, Laplace's approximation is used unless its error matters."""
 
     @staticmethod
-    def of(schema: Schema, quadrature: int | str) -> "Latent":
+    def of(schema: Schema, quadrature: int | str) -> "EffectTerms":
         """Return those of a schema."""
         n_groups = tuple(len(term.grouping) for term in schema.random)
         n_nodes = None if isinstance(quadrature, str) else quadrature
         n_levels = tuple(len(term.grouping) for term in schema.absorbed)
-        return Latent(n_groups, schema.curves, n_nodes, n_levels)
+        return EffectTerms(n_groups, schema.curves, n_levels, n_nodes)
 
-    def __bool__(self) -> bool:
+    @property
+    def has_variances(self) -> bool:
+        """Whether any prior has parameters to estimate."""
         return bool(self.n_groups or self.curves)
 
+    @property
+    def penalised(self) -> Indices:
+        """The slots of the coefficients that a smooth's penalty holds."""
+        slots = [slot for each in self.curves for slot in each.slots[each.penalties.any(axis=0)]]
+        return np.array(slots, np.intp)
 
-_NO_LATENT = Latent()
+
+NO_TERMS = EffectTerms()
 
 
 @record
@@ -60,7 +69,7 @@ class Specification:
     theta: float | None = None
     """The value of theta, if it is given."""
     penalty: ElasticNet = _NO_PENALTY
-    latent: Latent = _NO_LATENT
+    effects: EffectTerms = NO_TERMS
 
     @staticmethod
     def of(
@@ -68,13 +77,13 @@ class Specification:
         *terms: Indices,
         theta: float | None = None,
         penalty: ElasticNet = _NO_PENALTY,
-        latent: Latent = _NO_LATENT,
+        effects: EffectTerms = NO_TERMS,
     ) -> "Specification":
         """Specify a model whose theta, unless it is given or has terms, is a constant."""
         if theta == np.inf:
             family, theta = family.limit, None
         wanted = len(family.parts) - (theta is not None)
-        return Specification(family, (*terms, INTERCEPT_ONLY)[:wanted], theta, penalty, latent)
+        return Specification(family, (*terms, INTERCEPT_ONLY)[:wanted], theta, penalty, effects)
 
     @property
     def estimates_theta(self) -> bool:
@@ -97,9 +106,13 @@ class Specification:
         limit, which = MAX_COEFFICIENTS, " in all the parts together"
         if robust:
             limit, which = _MOST_ROBUST, " with a robust covariance"
-        if self.latent:
-            limit = min(_MOST_LATENT, _MOST_GROUP_ENTRIES // max(sum(self.latent.n_groups), 1))
+        if self.effects.has_variances:
+            n_groups = sum(self.effects.n_groups + self.effects.n_levels)
+            limit = min(_MOST_LATENT, _MOST_GROUP_ENTRIES // max(n_groups, 1))
             which = " with smooths or this many groups"
+        elif sum(self.effects.n_levels) * limit > _MOST_ABSORBED_ENTRIES:
+            limit = _MOST_ABSORBED_ENTRIES // sum(self.effects.n_levels)
+            which = " beside this many absorbed effects"
         if sum(sizes) > limit:
             raise ValueError(
                 f"The limit is {limit:,} coefficients{which}, and this model has {sum(sizes):,}. "

@@ -1,0 +1,108 @@
+"""The priors of effects. Each owns its parameters, and the precision that they give."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backends.design import Groups
+from .._terms.term import Curve
+from .._typing import Array, Indices, Mask
+
+_LEAST_DEVIATION = 1e-30
+
+
+class GroupPrior(NamedTuple):
+    """A random term's: its effects are Λ times a standard normal u, and Λ is triangular.
+
+    The covariates are made orthonormal, so that their units do not matter.
+    """
+
+    codes: Indices
+    n_groups: int
+    covariates: Array | None
+    """None for an intercept alone."""
+    whitening: Array
+    """What the user's covariates were multiplied by."""
+
+    @staticmethod
+    def of(groups: Groups, n_groups: int) -> "GroupPrior":
+        """Return the prior of a term, from its part in the training rows."""
+        codes, covariates = groups.codes.astype(np.intp), groups.covariates
+        if covariates.shape[1] == 1 and (covariates == 1).all():
+            return GroupPrior(codes, n_groups, None, np.eye(1))
+        triangle = np.linalg.qr(covariates, mode="r") / np.sqrt(len(codes))
+        if (
+            len(triangle) < triangle.shape[1]
+            or (np.abs(triangle.diagonal()) <= 1e-9 * np.linalg.norm(triangle, axis=0)).any()
+        ):
+            raise ValueError(
+                "A random term has a covariate that its others determine, or that is always 0."
+            )
+        whitening = np.linalg.inv(triangle)
+        return GroupPrior(codes, n_groups, np.asfortranarray(covariates @ whitening), whitening)
+
+    @property
+    def entries(self) -> tuple[Indices, Indices]:
+        """The rows and columns of Λ's parameters."""
+        rows, columns = np.tril_indices(len(self.whitening))
+        return rows, columns
+
+    def column(self, k: int) -> Any:
+        """Return one covariate."""
+        return 1.0 if self.covariates is None else self.covariates[:, k]
+
+    def values(self, factor: Array) -> list[Any]:
+        """Return each effect's entry of ZΛ in every row."""
+        return [factor[0, 0]] if self.covariates is None else list(factor.T @ self.covariates.T)
+
+
+class Penalties:
+    """The smooths': each penalty S adds ``S / deviation²`` to its coefficients' precision.
+
+    A coefficient is its *scale* times a standard normal one. One with no penalty has a flat prior,
+    and a scale of 1.
+    """
+
+    def __init__(self, curves: Sequence[Curve], slots: Indices, n_slots: int) -> None:
+        self.diagonals = np.zeros((0, len(slots)))
+        """The diagonal of each S, over the coefficients in the slots."""
+        for curve in curves:
+            by_slot = np.zeros((len(curve.penalties), n_slots))
+            by_slot[:, curve.slots] = curve.penalties
+            self.diagonals = np.vstack([self.diagonals, by_slot[:, slots]])
+        self.is_penalised = self.diagonals.any(axis=0).astype(float)
+
+    def __len__(self) -> int:
+        return len(self.diagonals)
+
+    def deviations(self, parameters: Array) -> Array:
+        """Return the last of some parameters, which are the deviations. None is quite 0."""
+        own = parameters[len(parameters) - len(self) :]
+        return np.where(np.abs(own) < _LEAST_DEVIATION, _LEAST_DEVIATION, own)
+
+    def precision(self, parameters: Array) -> Array:
+        """Return each coefficient's precision."""
+        return np.asarray(self.deviations(parameters) ** -2 @ self.diagonals)
+
+    def scale(self, parameters: Array) -> Array:
+        """Return each coefficient's scale."""
+        return np.asarray(np.where(self.is_penalised, self.precision(parameters), 1.0) ** -0.5)
+
+    def shares(self, parameters: Array) -> Array:
+        """Return each penalty's share of each coefficient's precision."""
+        ratios = self.scale(parameters) / self.deviations(parameters)[:, None]
+        return np.asarray(self.diagonals * np.where(self.diagonals, ratios, 0.0) ** 2)
+
+    def scale_slopes(self, parameters: Array) -> Array:
+        """Return the derivative of each coefficient's scale in each deviation."""
+        ratios = self.scale(parameters) / self.deviations(parameters)[:, None]
+        return np.asarray(self.shares(parameters) * ratios)
+
+
+class FlatPrior(NamedTuple):
+    """Absorbed factors': it has no parameters, and no precision but to hold redundant effects."""
+
+    codes: Sequence[Indices] = ()
+    redundant: Sequence[Mask] = ()
+    """For each factor, the levels whose effects are redundant."""
