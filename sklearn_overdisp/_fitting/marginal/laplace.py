@@ -7,6 +7,8 @@ their mode::
 
     L = loglike(mode) - |mode|² / 2 - log det(H) / 2
 
+Absorbed effects join u, with a flat prior and a Λ of 1.
+
 Without smooths they are u alone, which is maximum likelihood as in glmmTMB. With smooths or a free
 dispersion they take in all of b, with a flat prior where it has no other, which is REML as in mgcv.
 The *outer* parameters are the model's others, then the entries of each Λ, then each penalty's
@@ -24,27 +26,26 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ..._backends.design import Design, add, sum_by
+from ..._backends.design import Design, add
 from ..._backends.factored import Factored
 from ..._backends.rows import Block, MemoryRows, for_each
 from ..._backends.tabulated import TabulatedDesign
+from ..._effects.eliminated import cross
+from ..._effects.priors import FlatPrior, GroupPrior, Penalties
 from ..._families.family import Derivatives
-from ..._families.response import Counts
+from ..._families.response import UNWEIGHTED
+from ..._optimize.convergence import Status
 from ..._optimize.grouped import GroupedInformation, Pattern
 from ..._optimize.information import BorderedInformation
-from ..._optimize.line_search import line_search
+from ..._optimize.mode import Move, advance, find_mode
 from ..._optimize.model import Model
 from ..._optimize.objective import Objective
-from ..._typing import Array, Indices
-from ..specification import Latent
+from ..._typing import Array
+from ..specification import EffectTerms
 from .integrals import NUDGE
 
 # The decrement at which a mode is found. What is left of the step is allowed for to first order.
 _MODE_TOL = 1e-7
-_LEAST_DEVIATION = 1e-30
-_MOST_STEPS = 100
-UNWEIGHTED = Counts(np.empty(0))
-_LONGEST_STEP = 5.0
 # A zero that may be an excess one can cancel the normal's curvature of 1. The approximation rises
 # without bound as that happens, and the likelihood does not, so a mode this flat is refused.
 _LEAST_CURVATURE = 0.15
@@ -54,46 +55,7 @@ _KEEP_LOADED = 12_000_000
 _KEEP_WRITTEN = 2_000_000
 # From this many rows, XᵀWX is dear enough to serve for several steps.
 _MANY_ROWS = 20_000
-
-
-class WhitenedTerm(NamedTuple):
-    """One term's groups, and its covariates made orthonormal so that their units do not matter."""
-
-    codes: Indices
-    n_groups: int
-    covariates: Array | None
-    """None for an intercept alone."""
-    whitening: Array
-    """What the user's covariates were multiplied by."""
-
-    @property
-    def entries(self) -> tuple[Indices, Indices]:
-        """The rows and columns of Λ's parameters."""
-        rows, columns = np.tril_indices(len(self.whitening))
-        return rows, columns
-
-    def column(self, k: int) -> Any:
-        """Return one covariate."""
-        return 1.0 if self.covariates is None else self.covariates[:, k]
-
-
-def _whitened(rows: MemoryRows, k: int, n_groups: int) -> WhitenedTerm:
-    """Gather the k-th random term from the blocks."""
-    codes, covariates = rows.groups(k)
-    if covariates.shape[1] == 1 and (covariates == 1).all():
-        return WhitenedTerm(codes.astype(np.intp), n_groups, None, np.eye(1))
-    triangle = np.linalg.qr(covariates, mode="r") / np.sqrt(len(codes))
-    if (
-        len(triangle) < triangle.shape[1]
-        or (np.abs(triangle.diagonal()) <= 1e-9 * np.linalg.norm(triangle, axis=0)).any()
-    ):
-        raise ValueError(
-            "A random term has a covariate that its others determine, or that is always 0."
-        )
-    whitening = np.linalg.inv(triangle)
-    return WhitenedTerm(
-        codes.astype(np.intp), n_groups, np.asfortranarray(covariates @ whitening), whitening
-    )
+_NONE = FlatPrior()
 
 
 def _loaded(by_row: bool, is_small: bool, block: Block) -> Block:
@@ -124,6 +86,11 @@ class InnerInformation(BorderedInformation):
         """(I + AᵀWA)⁻¹AᵀWX, where A = ZΛ: how far the modes fall as each coefficient rises."""
         self.gram = gram
         """XᵀWX, less what the random effects take up."""
+        self.prior = prior
+
+    def rescaled(self, scale: Array) -> "InnerInformation":
+        """Return H under other deviations of the smooths."""
+        return InnerInformation(self.grouped, self.mode_sensitivity, self.gram, scale, self.prior)
 
 
 @dataclass
@@ -152,39 +119,56 @@ class Mode:
     """Under quadrature, its `Integral`. The value then includes that."""
 
 
+class _Determinant(NamedTuple):
+    """The derivatives of ``-log det(H) / 2``, and what was found on the way."""
+
+    found: list[Derivatives]
+    """Each block's derivatives of the log-likelihood."""
+    slopes: list[Array]
+    """In each predictor, by row."""
+    entries: list[Array]
+    """For each effect, each row's own entry of H⁻¹a."""
+    adjoint: Array
+    in_last_step: float
+    """What the Newton step that is left would add."""
+
+
 class Laplace:
     """The approximation, as a function of the outer parameters."""
 
     n_nodes = 1
 
-    def __init__(self, objective: Objective, latent: Latent, repeated: bool) -> None:
+    def __init__(
+        self, objective: Objective, terms: EffectTerms, repeated: bool, flat: FlatPrior = _NONE
+    ) -> None:
         rows, model = objective.rows, objective.model
         assert isinstance(rows, MemoryRows)
         is_factored = isinstance(rows.blocks[0].design.numeric, Factored)
         n_entries = rows.n_rows * rows.layout.n_numeric
         if is_factored or n_entries < _KEEP_LOADED:
-            load = partial(_loaded, len(latent.n_groups) > 1, n_entries < _KEEP_WRITTEN)
+            load = partial(_loaded, len(terms.n_groups) > 1, n_entries < _KEEP_WRITTEN)
             rows = rows.map(load, rows.layout)
             rows.totals = objective.rows.totals
         self.rows = rows
         self.objective = replace(objective, rows=rows)
         self.spans = rows.spans
-        self.terms = [_whitened(rows, k, size) for k, size in enumerate(latent.n_groups)]
+        self.terms = [GroupPrior.of(rows.groups(k), size) for k, size in enumerate(terms.n_groups)]
+        self.flat = flat
         owners = [term for term in self.terms for _ in term.whitening]
-        self.pattern = Pattern([term.codes for term in owners], [term.n_groups for term in owners])
+        self.pattern = Pattern(
+            [term.codes for term in owners] + list(flat.codes),
+            [term.n_groups for term in owners] + list(map(len, flat.redundant)),
+        )
         edges = list(accumulate((len(term.whitening) for term in self.terms), initial=0))
         self.effects = list(map(range, edges, edges[1:]))
         """The effects of each random term."""
         slots = model.bases[0].slots
-        self.n_inner_coef = len(slots) if latent.curves or model.family.has_free_dispersion else 0
-        self.penalties = np.zeros((0, self.n_inner_coef))
-        """The diagonal of each penalty matrix, over the mean's parameters."""
-        for curve in latent.curves:
-            by_slot = np.zeros((len(curve.penalties), rows.layout.n_slots))
-            by_slot[:, curve.slots] = curve.penalties
-            self.penalties = np.vstack([self.penalties, by_slot[:, slots]])
-        self.prior = self.penalties.any(axis=0).astype(float)
-        """The precision of each inner coefficient: 1 if it is penalised, and else 0."""
+        self.n_inner_coef = len(slots) if terms.curves or model.family.has_free_dispersion else 0
+        self.penalties = Penalties(terms.curves, slots[: self.n_inner_coef], rows.layout.n_slots)
+        self.prior = np.append(np.ones(self.pattern.size), self.penalties.is_penalised)
+        """The precision of each inner value: 1 if it is standard normal, and 0 if it is flat."""
+        for span, redundant in zip(self.pattern.spans[len(owners) :], flat.redundant, strict=True):
+            self.prior[span] = redundant
         self.n_obs = rows.totals.weight if repeated else rows.n_rows
 
     @property
@@ -225,27 +209,10 @@ class Laplace:
     def unpack(self, outer: Array) -> tuple[list[Array], list[Any], Array]:
         """Return the ``factors``, ``values`` and ``scale`` of a `Mode`."""
         factors = self.factors(outer)
-        values: list[Any] = []
-        for term, factor in zip(self.terms, factors, strict=True):
-            values += (
-                [factor[0, 0]] if term.covariates is None else list(factor.T @ term.covariates.T)
-            )
-        precision = self._deviations(outer) ** -2 @ self.penalties
-        return factors, values, np.where(self.prior, precision, 1.0) ** -0.5
-
-    def _deviations(self, outer: Array) -> Array:
-        """Return the penalties' standard deviations, of which none is quite 0."""
-        own = outer[len(outer) - len(self.penalties) :]
-        return np.where(np.abs(own) < _LEAST_DEVIATION, _LEAST_DEVIATION, own)
-
-    def shares(self, mode: Mode) -> Array:
-        """Return each penalty's share of each inner coefficient's precision."""
-        ratios = mode.scale / self._deviations(mode.outer)[:, None]
-        return np.asarray(self.penalties * np.where(self.penalties, ratios, 0.0) ** 2)
-
-    def scale_slopes(self, mode: Mode) -> Array:
-        """Return the derivative of each coefficient's scale in each penalty's deviation."""
-        return np.asarray(self.shares(mode) * mode.scale / self._deviations(mode.outer)[:, None])
+        values = [
+            v for t, factor in zip(self.terms, factors, strict=True) for v in t.values(factor)
+        ]
+        return factors, values + [1.0] * len(self.flat.codes), self.penalties.scale(outer)
 
     def mean_dot(self, coef: Array) -> Array:
         """Return X times some values of the mean's parameters."""
@@ -274,23 +241,7 @@ class Laplace:
 
     def cross(self, values: list[Any], weight: Array, k: int) -> Array:
         """Return AᵀWX for the k-th predictor's columns."""
-        model, p = self.model, self.pattern
-        result = np.zeros((p.size, len(model.bases[k])))
-
-        def sums(e: int, _: int, block: Block, span: slice) -> Array:
-            rows = weight[span] * (values[e][span] if np.ndim(values[e]) else values[e])
-            if k == model.n_linear:  # A constant theta.
-                return sum_by(p.codes[e][span], p.sizes[e], rows)[:, None]
-            design = block.design.load(model.recipes)
-            return design.sums_by(p.codes[e][span], p.sizes[e], rows)[:, model.indices[k]]
-
-        for e, span in enumerate(p.spans):
-            if p.sizes[e] * len(self.spans) < self.rows.n_rows:
-                result[span] = np.sum(self.each(partial(sums, e)), axis=0)
-                continue
-            for number, block in enumerate(self.rows.blocks):  # The blocks' sums would not all fit.
-                result[span] += sums(e, number, block, self.spans[number])
-        return result
+        return cross(self.rows, self.model, self.pattern, values, weight, k)
 
     def products(self, values: list[Any], weight: Array) -> tuple[Array, Array]:
         """Return XᵀWX and AᵀWX, for the inner coefficients."""
@@ -307,13 +258,14 @@ class Laplace:
         self, mode: Mode, weight: Array, products: tuple[Array, Array] | None = None
     ) -> InnerInformation | None:
         """Return H for some row weights, or None if it is not positive definite."""
-        grouped = GroupedInformation(self.pattern, mode.values, weight, added=1.0)
+        of_effects, of_coef = np.split(self.prior, [self.pattern.size])
+        grouped = GroupedInformation(self.pattern, mode.values, weight, of_effects)
         if not grouped.is_definite:
             return None
-        gram, cross = products or self.products(mode.values, weight)
-        sensitivity = grouped.solve(cross) if cross.size else cross
-        gram = gram - cross.T @ sensitivity
-        result = InnerInformation(grouped, sensitivity, gram, mode.scale, self.prior)
+        gram, mixed = products or self.products(mode.values, weight)
+        sensitivity = grouped.solve(mixed) if mixed.size else mixed
+        gram = gram - mixed.T @ sensitivity
+        result = InnerInformation(grouped, sensitivity, gram, mode.scale, of_coef)
         return result if result.is_definite else None
 
     def _moved(self, mode: Mode, inner: Array, change: Any) -> Mode:
@@ -332,9 +284,8 @@ class Laplace:
             return found.loglike, etas
 
         loglikes, etas = zip(*self.each(work), strict=True)
-        effects, coef = np.split(inner, [self.pattern.size])
-        penalised = float(sum(loglikes) - (effects @ effects + self.prior @ coef**2) / 2)
-        params = np.append(mode.scale * coef, mode.outer[: self.n_fixed])
+        penalised = float(sum(loglikes) - self.prior @ inner**2 / 2)
+        params = np.append(mode.scale * inner[self.pattern.size :], mode.outer[: self.n_fixed])
         return Mode(
             mode.outer,
             mode.factors,
@@ -348,8 +299,11 @@ class Laplace:
             weight,
         )
 
-    def _along(self, mode: Mode, step: Array, change: Array, share: float) -> Mode:
-        return self._moved(mode, mode.inner + share * step, share * change)
+    def _along(self, move: Move, share: float) -> Mode:
+        return self._moved(move.point, move.point.inner + share * move.step, share * move.change)
+
+    def _move(self, mode: Mode, step: Array, decrement: float) -> Move:
+        return Move(mode, step, self.inner_dot(mode, step), decrement, self.noise(mode.value))
 
     def _carried(self, last: Mode, factors: list[Array], scale: Array) -> Array:
         """Restate the last mode for new variances, so that the predictor changes little."""
@@ -380,64 +334,65 @@ class Laplace:
         mode = Mode(outer, factors, values, scale, inner, params, etas, np.nan, inner, inner)
         return self._moved(mode, inner, self.pattern.dot(values, inner))
 
+    def _inner_tdot(self, mode: Mode, rows: Array) -> Array:
+        return np.append(self.pattern.tdot(mode.values, rows), mode.scale * self.mean_tdot(rows))
+
     def inner_gradient(self, mode: Mode, score: Array) -> Array:
         """Return the gradient in the inner values, given each row's in the mean's predictor."""
-        rows = np.append(self.pattern.tdot(mode.values, score), mode.scale * self.mean_tdot(score))
-        return rows - np.append(np.ones(self.pattern.size), self.prior) * mode.inner
+        return self._inner_tdot(mode, score) - self.prior * mode.inner
 
-    def find_mode(self, outer: Array, last: Mode | Array) -> Mode | None:
+    def _n_reused(self, mode: Mode, last: Mode | Array) -> int:
+        """Return how many steps may use the last mode's XᵀWX, which is dear to form."""
+        if not (isinstance(last, Mode) and self.n_inner_coef):
+            return 0
+        pairs = zip(mode.factors, last.factors, strict=True)
+        if not all(np.allclose(new, old, rtol=0.1, atol=0) for new, old in pairs):
+            return 0
+        return 3 if self.rows.n_rows > _MANY_ROWS else 1
+
+    def find_mode(self, outer: Array, last: Any) -> Mode | None:
         """Climb to the mode from the last, or from the mean's parameters. None if that fails."""
-        mode = self.start(outer, last)
-        unit = self.rows.totals.unit
-        n_reused = (
-            0  # The first steps can use the last XᵀWX, if that is dear and has hardly changed.
-        )
-        if isinstance(last, Mode) and self.n_inner_coef:
-            pairs = zip(mode.factors, last.factors, strict=True)
-            is_near = all(np.allclose(new, old, rtol=0.1, atol=0) for new, old in pairs)
-            n_reused = is_near * (1 + 2 * (self.rows.n_rows > _MANY_ROWS))
-        for number in range(_MOST_STEPS):
+        start = self.start(outer, last)
+        tol = _MODE_TOL * self.rows.totals.unit
+        n_reused = self._n_reused(start, last)
+
+        def newton(mode: Mode, number: int) -> Move | None:
+            nonlocal n_reused
             if not np.isfinite(mode.value + mode.weight.sum()):
                 return None
-            if number < n_reused and isinstance(last, Mode):
-                exact, old = None, last.information
-                information = InnerInformation(
-                    old.grouped, old.mode_sensitivity, old.gram, mode.scale, self.prior
-                )
-            else:
-                exact = self.information(mode, mode.weight)
-                information = exact or self.information(mode, np.abs(mode.weight))  # type: ignore[assignment]
-            if information is None:
+            exact = None if number < n_reused else self.information(mode, mode.weight)
+            if number < n_reused:
+                information = last.information.rescaled(mode.scale)
+            elif not (information := exact or self.information(mode, np.abs(mode.weight))):
                 return None
             gradient = self.inner_gradient(mode, mode.score)
             step = information.solve(gradient)
             decrement = float(gradient @ step)
-            noise = self.noise(mode.value)
-            if exact and decrement <= max(_MODE_TOL * unit * (1 if number else 1e-6), 1e-3 * noise):
-                if exact.grouped.least_pivot < _LEAST_CURVATURE:
-                    return None
-                mode.information, mode.step = exact, step
-                mode.value += decrement / 2
-                return mode
-            if decrement < _MODE_TOL * unit / 100:
+            enough = max(tol if number else 1e-6 * tol, 1e-3 * self.noise(mode.value))
+            if exact and decrement <= enough:
+                found = replace(
+                    mode, information=exact, step=step, value=mode.value + decrement / 2
+                )
+                return Move(found, step, None, decrement, end=Status.CONVERGED)
+            if decrement < tol / 100:
                 n_reused = 0
-            if (trial := self.advance(mode, step, decrement)) is None:
-                return None
-            mode = trial
-        return None
+            return self._move(mode, step, decrement)
+
+        mode, status = find_mode(start, newton, self._along)
+        if status is not Status.CONVERGED:
+            return None
+        is_flat = self.terms and mode.information.grouped.least_pivot < _LEAST_CURVATURE
+        return None if is_flat else mode
 
     def advance(self, mode: Mode, step: Array, decrement: float) -> Mode | None:
         """Take as much of a step in the inner values as gains."""
-        change = self.inner_dot(mode, step)
-        share = min(1.0, _LONGEST_STEP / (np.abs(change).max() + 1e-300))
-        least = mode.value - self.noise(mode.value)
-        return line_search(partial(self._along, mode, step, change), least, decrement, share)
+        return advance(self._move(mode, step, decrement), self._along)
 
     def restated(self, mode: Mode, outer: Array) -> Mode:
         """Evaluate the same predictor under other outer parameters, if each Λ is one number."""
         factors, values, scale = self.unpack(outer)
         inner = mode.inner.copy()
-        for span, old, new in zip(self.pattern.spans, mode.factors, factors, strict=True):
+        for span, old, new in zip(self.pattern.spans, mode.factors, factors, strict=False):
             inner[span] *= old.item() / new.item()
         inner[self.pattern.size :] *= mode.scale / scale
         etas = [[own[0], *(outer[: self.n_fixed].tolist() or own[1:])] for own in mode.etas]
@@ -458,7 +413,7 @@ class Laplace:
 
     @property
     def _n_contrasts(self) -> float:
-        return max(self.n_obs - self.n_inner_coef + self.prior.sum(), 1.0)
+        return max(self.n_obs - (1 - self.prior).sum(), 1.0)
 
     def curvatures(self, mode: Mode, shift: float = 0.0) -> tuple[list[Derivatives], list[Array]]:
         """Return each block's derivatives, and the rows' curvatures in the mean and each predictor.
@@ -541,30 +496,46 @@ class Laplace:
     def in_deviations(self, mode: Mode, information: InnerInformation, in_scales: Array) -> Array:
         """Return a gradient in the penalties' deviations, with that of ``-log det(H) / 2``."""
         traces = (information.complement.inverse() * mode.scale * information.gram).sum(axis=1)
-        return np.asarray(self.scale_slopes(mode) @ (in_scales - traces))
+        return np.asarray(self.penalties.scale_slopes(mode.outer) @ (in_scales - traces))
+
+    def _determinant(self, mode: Mode) -> _Determinant:
+        """Return how ``-log det(H) / 2`` moves with the rows' predictors.
+
+        A predictor moves it directly, by ``-aᵀH⁻¹a (dW / d eta) / 2``. It also moves the mode, and
+        so every other row's W. One solve with H, the adjoint, gives that part for all rows at once.
+        """
+        found, curvatures = self.curvatures(mode)
+        leverage, entries = self.leverages(mode, mode.information)
+        nudged = self.curvatures(mode, NUDGE)[1]
+        slopes = [
+            (c - n) * (leverage / (2 * NUDGE)) for c, n in zip(curvatures, nudged, strict=True)
+        ]
+        in_inner = self._inner_tdot(mode, slopes[0])
+        adjoint = mode.information.solve(in_inner) + mode.step / self.dispersion(mode)
+        moved = self.inner_dot(mode, adjoint)
+        for own, curvature in zip(slopes, curvatures, strict=True):
+            own -= curvature * moved
+        return _Determinant(found, slopes, entries, adjoint, float(in_inner @ mode.step))
+
+    def marginal_scores(self, mode: Mode, scores: list[Array]) -> list[Array]:
+        """Add the determinant's slopes to the rows' scores, for the parameters that are outer."""
+        with np.errstate(all="ignore"):
+            slopes = self._determinant(mode).slopes
+        total: list[Array] = [score + slope for score, slope in zip(scores, slopes, strict=False)]
+        return [scores[0], *total[1:]] if self.n_inner_coef else total
 
     def value_and_gradient(self, mode: Mode) -> tuple[float, Array]:
         """Return L and its gradient.
 
-        The determinant moves with each row's predictors, through W, and so also with the mode. One
-        solve with H, the adjoint, gives that second part for all the parameters at once.
+        With s for a row's score and d for the determinant's slope, the gradient in a parameter of
+        the model is ``Σ (s + d) x``. That in a row's entry of ZΛ is ``(s + d) u + s v - W H⁻¹a``,
+        where v is the adjoint.
         """
         model = self.model
         information = mode.information
         p = self.pattern
         dispersion = self.dispersion(mode)
-        found, curvatures = self.curvatures(mode)
-        leverage, entries = self.leverages(mode, information)
-        # What each predictor does to -log det(H) / 2, by row: -leverage * (dW / d eta) / 2.
-        pulls = [
-            (c - n) * (leverage / (2 * NUDGE))
-            for c, n in zip(curvatures, self.curvatures(mode, NUDGE)[1], strict=True)
-        ]
-        pull = np.append(p.tdot(mode.values, pulls[0]), mode.scale * self.mean_tdot(pulls[0]))
-        adjoint = mode.information.solve(pull) + mode.step / dispersion
-        moved = self.inner_dot(mode, adjoint)
-        for own, curvature in zip(pulls, curvatures, strict=True):
-            own -= curvature * moved
+        found, pulls, entries, adjoint, in_last_step = self._determinant(mode)
 
         def work(k: int, block: Block, span: slice) -> Array:
             design = block.design.load(model.recipes)
@@ -576,7 +547,7 @@ class Laplace:
         assert isinstance(in_params, np.ndarray)
         penalty = self.objective.penalty.apply(model, mode.params, in_params, None)
         total = pulls[0] + mode.score / dispersion
-        by_effect = [
+        by_effect: list[Array] = [
             total * mode.inner[span].take(codes)
             + mode.score * adjoint[span].take(codes)
             - mode.weight * own
@@ -592,4 +563,4 @@ class Laplace:
         fit = mode.value
         if self.model.family.has_free_dispersion:
             fit = -self._n_contrasts * math.log(dispersion) / 2
-        return fit - information.logdet / 2 + pull @ mode.step - penalty, np.concatenate(gradient)
+        return fit - information.logdet / 2 + in_last_step - penalty, np.concatenate(gradient)

@@ -12,7 +12,7 @@ from ..._backends.design import add, sum_by
 from ..._backends.rows import Block
 from ..._families.response import Counts
 from ..._optimize.convergence import Control, Status
-from ..._optimize.directions import Secants, Step
+from ..._optimize.directions import Secants, Step, newton_step
 from ..._optimize.information import DenseInformation
 from ..._optimize.line_search import line_search
 from ..._typing import Array, Indices, Mask
@@ -29,8 +29,9 @@ _DIFFERENCE = 0.005
 _LONGEST = 2.0
 # Quasi-Newton steps get this many tries before the exact information is formed again.
 _PATIENCE = 12
-# With more penalties than this, a climb ends at the second figure as its decrement.
+# With more penalties than this, exact information is too dear.
 MANY_PENALTIES = 8
+# A climb then ends at this decrement, which is a seventh of a standard error from the peak.
 _ROUGH = 0.02
 # Above this decrement the approximate information is formed afresh, not updated.
 _FAR = 30.0
@@ -96,7 +97,7 @@ def profiled_information(laplace: Laplace, mode: Mode) -> Array:
     matrix = np.block([[own, mixed.T], [mixed, among]])
     if n:
         matrix[:n, :n] += known.gram
-    if p.size:
+    if p.size and len(matrix) > n:
         cross = [
             laplace.cross(mode.values, each, k) for k, each in enumerate(curvatures) if k or not n
         ]
@@ -115,7 +116,9 @@ def approximate_information(laplace: Laplace, point: Outer) -> Array:
     matrix = profiled_information(laplace, mode)
     if n:  # A smooth's standard deviation multiplies its own columns, and b is profiled out.
         directions = np.zeros((len(matrix), len(laplace.penalties)))
-        directions[:n] = (laplace.scale_slopes(mode) * mode.inner[laplace.pattern.size :]).T
+        directions[:n] = (
+            laplace.penalties.scale_slopes(mode.outer) * mode.inner[laplace.pattern.size :]
+        ).T
         directions = np.hstack([np.eye(len(matrix))[:, n:], directions])
         cross = mode.scale[:, None] * (matrix[:n] @ directions)
         matrix = directions.T @ matrix @ directions - cross.T @ mode.information.complement.solve(
@@ -262,11 +265,6 @@ def _along(laplace: Laplace, point: Outer, move: Array, share: float) -> Outer |
     return outer_point(laplace, point.mode.outer + share * move, point.mode)
 
 
-def _newton_step(information: DenseInformation, gradient: Array) -> Step:
-    move = information.solve(gradient)
-    return Step(move, float(gradient @ move))
-
-
 def climb_outer(
     laplace: Laplace,
     point: Outer,
@@ -295,7 +293,7 @@ def climb_outer(
             secants = Secants()
             age = 0
             matrix = None
-        step = secants.step(point.gradient[free], partial(_newton_step, information))
+        step = secants.step(point.gradient[free], partial(newton_step, information))
         control.say(
             f"outer step {n_iter}: loss {-point.value:.10g}, decrement {step.decrement:.2g}"
         )

@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from ..._families.response import Counts
-from ..._optimize.directions import Secants, Step
-from ..._optimize.line_search import line_search
+from ..._families.response import UNWEIGHTED, Counts
+from ..._optimize.convergence import Status
+from ..._optimize.directions import Secants, newton_step
+from ..._optimize.mode import Move, find_mode
 from ..._typing import Array
 from .integrals import GroupIntegrals, Integral
-from .laplace import UNWEIGHTED, InnerInformation, Laplace, Mode
+from .laplace import InnerInformation, Laplace, Mode
 
 # By a group's number of effects: the nodes along each for a fit, and for judging Laplace's error.
 FIT_NODES = {1: 25, 2: 9}
@@ -38,7 +39,9 @@ _POWER = 2.0
 def sparsest_effects(laplace: Laplace) -> list[int]:
     """Return the effects of the grouping with the most groups, of those that have one or two."""
     pattern = laplace.pattern
-    for e in sorted(range(len(pattern.sizes)), key=lambda e: -pattern.sizes[e]):
+    for e in sorted(
+        range(len(pattern.sizes) - len(laplace.flat.codes)), key=lambda e: -pattern.sizes[e]
+    ):
         own = [
             f for f, codes in enumerate(pattern.codes) if np.array_equal(codes, pattern.codes[e])
         ]
@@ -47,15 +50,11 @@ def sparsest_effects(laplace: Laplace) -> list[int]:
     return []
 
 
-def _newton_step(information: InnerInformation, gradient: Array) -> Step:
-    move = information.solve(gradient)
-    return Step(move, float(gradient @ move))
-
-
 class Quadrature(Laplace):
     """The likelihood, as a function of the same outer parameters as Laplace's approximation."""
 
     def __init__(self, laplace: Laplace, n_nodes: int, weight: Array) -> None:
+        """Share the approximation's rows and priors, which are dear to set up."""
         vars(self).update(vars(laplace))
         self.n_nodes = n_nodes
         self.held_weight = np.maximum(weight, 0.0)
@@ -102,29 +101,35 @@ class Quadrature(Laplace):
 
     def find_mode(self, outer: Array, last: Mode | Array) -> Mode | None:
         """Climb to the mode of the other inner values, by BFGS from S. None if that fails."""
-        mode: Mode | None = self.start(outer, last)
         secants = Secants()
-        held = None
-        for _ in range(_MOST_STEPS):
-            if mode is None or mode.integral is None or not np.isfinite(mode.value):
+        held: InnerInformation | None = None
+        before: tuple[Array, Array] | None = None
+
+        def newton(mode: Mode, _: int) -> Move | None:
+            nonlocal held, before
+            if mode.integral is None or not np.isfinite(mode.value):
                 return None
-            if not self.has_rest:
-                break
-            if (held := held or self.information(mode, self.held_weight)) is None:
-                return None
-            gradient = self._rest_gradient(mode)
-            step = secants.step(gradient, partial(_newton_step, held))
-            if step.decrement <= _MODE_TOL * self.rows.totals.unit:
-                break
-            along = partial(self._along, mode, step.move, self.inner_dot(mode, step.move))
-            before = mode.inner
-            mode = line_search(along, mode.value - self.noise(mode.value), step.decrement)
-            if mode is not None and mode.integral is not None:
-                secants.learn(mode.inner - before, gradient - self._rest_gradient(mode))
-        else:
-            return None
-        mode.information = self.information(mode, mode.weight)
+            if self.has_rest:
+                if (held := held or self.information(mode, self.held_weight)) is None:
+                    return None
+                gradient = self._rest_gradient(mode)
+                if before is not None:
+                    secants.learn(mode.inner - before[0], before[1] - gradient)
+                before = mode.inner, gradient
+                step = secants.step(gradient, partial(newton_step, held))
+                if step.decrement > _MODE_TOL * self.rows.totals.unit:
+                    return self._move(mode, step.move, step.decrement)
+            return Move(mode, mode.inner, None, 0.0, end=Status.CONVERGED)
+
+        mode, status = find_mode(self.start(outer, last), newton, self._along, _MOST_STEPS)
+        if status is Status.CONVERGED:
+            mode.information = self.information(mode, mode.weight)
         return mode if mode.information is not None else None
+
+    def marginal_scores(self, mode: Mode, scores: list[Array]) -> list[Array]:
+        """Return the rows' scores, averaged over their groups' effects."""
+        pairs = zip(mode.integral.scores, scores, strict=False)
+        return [averaged if np.ndim(averaged) else given for averaged, given in pairs]
 
     def _rest_gradient(self, mode: Mode) -> Array:
         gradient = self.inner_gradient(mode, mode.integral.scores[0])

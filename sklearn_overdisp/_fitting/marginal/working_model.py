@@ -15,6 +15,7 @@ import numpy as np
 
 from ..._optimize.model import total_of
 from ..._typing import Array
+from ..theta.limits import ceiling
 from .laplace import InnerInformation, Laplace, Mode
 
 _MOST_ROUNDS = 12
@@ -33,8 +34,6 @@ _MOST_BOOST = 30.0
 _BOOST_GROWTH = 3.0
 # A deviation of 0 has no gradient, so none goes below this.
 _LEAST_DEVIATION = 1e-4
-# Beyond this, the climb finds theta's profile too flat.
-_HIGHEST_LOG_THETA = 7.0
 
 
 def has_working_model(laplace: Laplace) -> bool:
@@ -55,14 +54,14 @@ class _WorkingModel(NamedTuple):
     @staticmethod
     def at(laplace: Laplace, mode: Mode) -> "_WorkingModel":
         weight = np.abs(mode.weight)
-        units = [term.column(0) for term in laplace.terms]
+        units = [term.column(0) for term in laplace.terms] + [1.0] * len(laplace.flat.codes)
         return _WorkingModel(laplace, weight, units, *laplace.products(units, weight))
 
     def _sizes(self, mode: Mode) -> Array:
         """Return what each inner value is multiplied by."""
         p = self.laplace.pattern
-        sizes = np.append(np.empty(p.size), mode.scale)
-        for span, factor in zip(p.spans, mode.factors, strict=True):
+        sizes = np.append(np.ones(p.size), mode.scale)
+        for span, factor in zip(p.spans, mode.factors, strict=False):
             sizes[span] = factor.item()
         return sizes
 
@@ -87,8 +86,8 @@ class _WorkingModel(NamedTuple):
                 return None
             inner = information.solve(self._sizes(mode) * right)
             parts = np.array([inner**2 / dispersion, 1 - information.inverse_diagonal()])
-            by_term = [parts[:, span].sum(axis=1) for span in p.spans]
-            by_penalty = laplace.shares(mode) @ parts[:, p.size :].T
+            by_term = [parts[:, span].sum(axis=1) for span in p.spans[: len(laplace.terms)]]
+            by_penalty = laplace.penalties.shares(outer) @ parts[:, p.size :].T
             squares, edf = np.maximum(np.vstack([*by_term, by_penalty]), 1e-12).T
             update = np.log(squares / edf) / 2
             if ((squares - edf) ** 2 / edf).max() < _SMALL_GAIN and update.max() < _SLOW_GROWTH:
@@ -117,7 +116,7 @@ def _theta_step(laplace: Laplace, mode: Mode) -> tuple[float, float]:
         score += total_of(block.counts, found.scores[-1])
         curvature += total_of(block.counts, found.curvatures[1, 1])
     step = float(np.clip(score / max(curvature, 1e-300), -_LONGEST, _LONGEST))
-    step = min(step, _HIGHEST_LOG_THETA - mode.outer[0])
+    step = min(step, ceiling(laplace.objective) - mode.outer[0])
     return step, abs(step * score)
 
 

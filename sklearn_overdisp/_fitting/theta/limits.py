@@ -38,6 +38,16 @@ def ceiling(objective: Objective) -> float:
     return math.log(_CEILING * max(totals.counts.high, 1.0) / size)
 
 
+def steep_below(objective: Objective) -> float:
+    """Return the log theta above which the profile is so flat that a climb may end by mistake."""
+    return ceiling(objective) - math.log(_CEILING)
+
+
+def looks_poisson(objective: Objective, theta: float) -> bool:
+    """Tell whether a theta is too large to be told from infinity, if it is still rising."""
+    return math.log(theta) > ceiling(objective) + _BEYOND
+
+
 class Peak(Protocol):
     """Where a climb ended."""
 
@@ -86,8 +96,7 @@ def follow_theta(climber: Climber[P], theta: float) -> P:
         finite = climber.free(None, math.log(theta), floor, top)
         if math.log(finite.theta) <= floor:
             return climber.held(finite)
-        # Close to the ceiling the profile is so flat that a climb may end there by mistake.
-        is_low = math.log(finite.theta * _CEILING) < top
+        is_low = math.log(finite.theta) < steep_below(climber.objective)
         if is_low or finite.status not in (Status.CONVERGED, Status.STOPPED):
             return finite
     limit = climber.at_infinity(finite)
