@@ -1,33 +1,30 @@
-"""Fit a model with random effects or smooths: its starts, its boundaries and its covariance."""
+"""Fit a model with random effects or smooths: its starts, and the boundaries of its variances."""
 
 import math
 from dataclasses import replace
 from functools import cache
 from itertools import product
-from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag
 
-from ..._backends.design import add
-from ..._backends.rows import Block, MemoryRows, Rows, Span
-from ..._families.family import CountFamily
+from ..._backends.rows import Rows
 from ..._optimize.convergence import Control, Status
 from ..._optimize.directions import Step
 from ..._optimize.information import DenseInformation
-from ..._optimize.newton import Solution, solution_at
+from ..._optimize.newton import Solution
 from ..._optimize.objective import Objective
 from ..._records import record
 from ..._typing import Array, Mask
 from ..maximum import find_maximum, set_up
-from ..result import Fit, Integrated, Integration, describe
-from ..specification import Latent, Specification, WarmStart
+from ..result import Fit
+from ..specification import NO_TERMS, Specification, WarmStart
 from ..support.separation import FAR
 from ..support.support import Support
-from ..theta.limits import ceiling, follow_theta
+from ..theta.limits import ceiling, follow_theta, steep_below
 from ..theta.profile import climb_from
 from ..two_part.peaks import evidence, peak_kind
-from .laplace import InnerInformation, Laplace, Mode
+from .describe import conditional, describe_climb
+from .laplace import Laplace
 from .outer import (
     MANY_PENALTIES,
     Outer,
@@ -37,20 +34,14 @@ from .outer import (
     deviations,
     exact_information,
     outer_point,
-    profiled_information,
 )
 from .quadrature import FIT_NODES, Quadrature, laplace_error, sparsest_effects
-from .smoothing_error import SmoothDf, smooth_df
 from .working_model import has_working_model, working_start
 
 # A standard deviation below this, on the scale of the linear predictor, may be a boundary.
 _NEGLIGIBLE = 0.01
 # Up to this many rows, a second start costs little, and a second peak is likeliest.
 _FEW_ROWS = 3_000
-# A climb that starts from a higher theta than this finds the profile too flat.
-_HIGHEST_START = 30.0
-# Quadrature corrects a log-likelihood that is off by this much, which is 1 in the AIC.
-_OFF = 0.5
 _MOST_ROUNDS = 8
 # XᵀWX is too dear for many outer steps if it takes this many multiplications.
 _DEAR_PRODUCTS = 100_000_000
@@ -62,14 +53,18 @@ _WIGGLY = 20.0
 
 def _set_up(specification: Specification, rows: Rows) -> tuple[Objective, Support, Objective]:
     """Return the objective of the unpenalised terms, its support, and the one with every column."""
-    curves = specification.latent.curves
-    penalised = [slot for curve in curves for slot in curve.slots[curve.penalties.any(axis=0)]]
+    penalised = specification.effects.penalised
     mean, *others = specification.terms
     terms = mean[~np.isin(mean, penalised)], *others
-    fixed, support = set_up(replace(specification, terms=terms, latent=Latent()), rows)
+    fixed, support = set_up(replace(specification, terms=terms, effects=NO_TERMS), rows)
     basis, *other_bases = fixed.model.bases
-    basis = replace(basis, slots=np.append(basis.slots, np.array(penalised, np.intp)))
+    basis = replace(basis, slots=np.append(basis.slots, penalised))
     return fixed, support, replace(fixed, model=replace(fixed.model, bases=(basis, *other_bases)))
+
+
+def first_log_theta(objective: Objective, theta: float) -> float:
+    """Return a start, from a fit without the groups and curves, which take up some dispersion."""
+    return min(math.log(max(1.5 * theta, 0.1)), steep_below(objective))
 
 
 def _fit_fixed(fixed: Objective, support: Support, control: Control) -> tuple[Solution, Array]:
@@ -83,8 +78,7 @@ def _fit_fixed(fixed: Objective, support: Support, control: Control) -> tuple[So
         first = climb_from(some, some.origin, 1.0, rough)
     if not model.constant_theta:
         return first, first.coef
-    # The groups and curves will take up some of the dispersion.
-    return first, np.append(first.coef, math.log(np.clip(1.5 * first.theta, 0.1, _HIGHEST_START)))
+    return first, np.append(first.coef, first_log_theta(fixed, first.theta))
 
 
 def _resume(laplace: Laplace, earlier: WarmStart, control: Control) -> OuterSolution | None:
@@ -212,22 +206,6 @@ def _off_saddles(climb: OuterSolution, control: Control) -> OuterSolution:
     return climb
 
 
-def _conditional(climb: OuterSolution) -> Solution:
-    """Return the estimates as a solution of the model whose offset has the groups' effects."""
-    laplace, mode = climb.laplace, climb.point.mode
-    objective, rows = laplace.objective, laplace.rows
-    if laplace.terms:
-        effects = laplace.pattern.dot(mode.values, mode.inner)
-        others_exposed = any(part.exposed for part in laplace.model.family.parts[1:])
-
-        def shifted(_: int, block: Block, span: slice) -> Block:
-            zero_offset = add(block.zero_offset, -effects[span] if others_exposed else None)
-            return replace(block, offset=block.offset + effects[span], zero_offset=zero_offset)
-
-        objective = replace(objective, rows=MemoryRows(rows.layout, laplace.each(shifted)))
-    return solution_at(objective, mode.params, climb.n_iter, climb.status)
-
-
 def _search(laplace: Laplace, params: Array, control: Control) -> OuterSolution:
     """Climb from each start. A diverging zero part wins only by evidence far beyond chance."""
     model = laplace.model
@@ -259,79 +237,10 @@ def _search(laplace: Laplace, params: Array, control: Control) -> OuterSolution:
     best, *others = climbs
     for other in others:
         needed = 1e-6
-        if len(starts) > 1 and peak_kind(solution := _conditional(other), control):
+        if len(starts) > 1 and peak_kind(solution := conditional(other), control):
             needed = evidence(solution.objective, control)[1]
         best = other if other.point.value > best.point.value + needed else best
     return _off_saddles(best, control)
-
-
-def _invert(matrix: Array, fit: Fit, n_params: int) -> Array:
-    """Invert an information whose first parameters are a model's, holding whatever diverges."""
-    kept = len(fit.params)
-    own = np.eye(kept) if fit.finite is None else fit.finite
-    theta = np.eye(n_params - kept)[:, : 0 if "theta zero" in fit.boundaries else None]
-    finite = block_diag(own, theta, np.eye(len(matrix) - n_params))
-    return np.asarray(finite @ DenseInformation(finite.T @ matrix @ finite).inverse() @ finite.T)
-
-
-def _working_information(laplace: Laplace, mode: Mode, fit: Fit) -> InnerInformation:
-    """Return H with the expected information, as mgcv does, where the model is a GLM."""
-    model = laplace.model
-    if laplace.n_inner_coef and isinstance(laplace, Quadrature):
-        return laplace.information(mode, laplace.held_weight) or mode.information
-    if not (
-        laplace.n_inner_coef and model.is_glm and isinstance(family := model.family, CountFamily)
-    ):
-        return mode.information
-    weights = laplace.each(
-        lambda k, b, _: b.counts.weigh(family.working_weight(mode.etas[k], np.exp(mode.etas[k][0])))
-    )
-    weight = np.concatenate(weights)
-    products = fit.sums.information, laplace.cross(mode.values, weight, 0)
-    return laplace.information(mode, weight, products) or mode.information
-
-
-def _covariance(climb: OuterSolution, fit: Fit, inner: InnerInformation, outer: Array) -> Array:
-    """Return the covariance of the model's parameters and the Λs, given the outer information."""
-    laplace, mode, n = climb.laplace, climb.point.mode, climb.laplace.n_inner_coef
-    n_params = len(mode.params)
-    if not n:
-        return _invert(outer, fit, n_params)
-    # Under REML the coefficients have their Bayesian covariance, given the variances.
-    matrix = profiled_information(laplace, mode)[:n_params, :n_params]
-    if laplace.model.is_glm:
-        matrix[:n], matrix[:, :n] = 0.0, 0.0
-        matrix[:n, :n] = inner.gram
-    scale = np.append(mode.scale, np.ones(n_params - n))
-    matrix = matrix * scale * scale[:, None] + np.diag(
-        np.append(laplace.prior, np.zeros(n_params - n))
-    )
-    covariance = _invert(matrix, fit, n_params) * scale * scale[:, None]
-    if not laplace.terms:
-        return covariance
-    entries = slice(laplace.n_fixed, len(climb.free) - len(laplace.penalties))
-    return np.asarray(block_diag(covariance, DenseInformation(outer).inverse()[entries, entries]))
-
-
-def _group_fields(climb: OuterSolution, inner: InnerInformation) -> dict[str, Any]:
-    laplace, mode, p = climb.laplace, climb.point.mode, climb.laplace.pattern
-    if not laplace.terms:
-        return {}
-    mode_sensitivity = (
-        inner.mode_sensitivity
-        if laplace.n_inner_coef
-        else inner.grouped.solve(laplace.cross(mode.values, mode.weight, 0))
-    )
-    # Under a free dispersion, the effects' variance is that times what the Λs state.
-    root = math.sqrt(laplace.dispersion(mode))
-    return {
-        "whitenings": [term.whitening for term in laplace.terms],
-        "factors": [root * each for each in mode.factors],
-        "modes": [mode.inner[span] / root for span in p.spans],
-        "mode_sensitivity": [mode_sensitivity[span] / root for span in p.spans],
-        "covariances": [[e, f, each] for (e, f), each in inner.grouped.covariances().items()],
-        "elimination": inner.grouped.elimination(),
-    }
 
 
 def _by_quadrature(
@@ -362,6 +271,20 @@ def _from_working_model(laplace: Laplace, params: Array, control: Control) -> Ou
     return _off_saddles(climb, control) if climb.status is Status.CONVERGED else None
 
 
+def find_variances(laplace: Laplace, params: Array, control: Control) -> OuterSolution:
+    """Maximise the approximation, from the model's parameters in a fit that has no priors."""
+    n_rows = laplace.rows.n_rows
+    is_dear = (
+        n_rows > 2 * _FEW_ROWS
+        or n_rows * laplace.n_inner_coef**2 > _DEAR_PRODUCTS
+        or len(laplace.penalties) > MANY_PENALTIES
+    )
+    climb = None
+    if is_dear and has_working_model(laplace):
+        climb = _from_working_model(laplace, params, control)
+    return climb or _search(laplace, params, control)
+
+
 def _outer_information(climb: OuterSolution) -> Array:
     if not climb.laplace.terms:
         return np.empty((0, 0))
@@ -386,13 +309,13 @@ def _error_of(climb: OuterSolution, information: Array) -> float | None:
     return laplace_error(climb.laplace, climb.point.mode, covariance)
 
 
-def fit_latent(
+def fit_marginal(
     specification: Specification, rows: Rows, control: Control, earlier: WarmStart | None
 ) -> Fit:
     """Fit a model that has random effects or smooths."""
     fixed, support, objective = _set_up(specification, rows)
-    laplace = Laplace(objective, specification.latent, control.repeated)
-    n_nodes = specification.latent.n_nodes
+    laplace = Laplace(objective, specification.effects, control.repeated)
+    n_nodes = specification.effects.n_nodes
     n_effects = len(sparsest_effects(laplace))
     if laplace.terms and not n_effects and n_nodes not in (None, 1):
         raise ValueError(
@@ -410,14 +333,7 @@ def fit_latent(
         )
 
     climb = _resume(laplace, earlier, control) if earlier and support.rows is rows else None
-    is_dear = (
-        rows.n_rows > 2 * _FEW_ROWS
-        or rows.n_rows * laplace.n_inner_coef**2 > _DEAR_PRODUCTS
-        or len(laplace.penalties) > MANY_PENALTIES
-    )
-    if climb is None and is_dear and has_working_model(laplace):
-        climb = _from_working_model(*start(), control)
-    climb = climb or _search(*start(), control)
+    climb = climb or find_variances(*start(), control)
     outer = _outer_information(climb)
     error = np.nan
     if n_effects and n_nodes != 1 and not laplace.model.family.has_free_dispersion:
@@ -430,54 +346,4 @@ def fit_latent(
                 laplace, n_nodes or FIT_NODES[n_effects], params, weight, control
             )
             outer = _outer_information(climb)
-    return _described(specification, rows, support, climb, outer, error)
-
-
-def _described(
-    specification: Specification,
-    rows: Rows,
-    support: Support,
-    climb: OuterSolution,
-    outer: Array,
-    error: float,
-) -> Fit:
-    """Describe a climb's end, given its outer information and the error in its log-likelihood."""
-    laplace, mode = climb.laplace, climb.point.mode
-    fit = describe(specification, rows, support, _conditional(climb))
-    inner = _working_information(laplace, mode, fit)
-    covariance = _covariance(climb, fit, inner, outer)
-    kept = len(fit.params)
-    if climb.status is not Status.CONVERGED:
-        covariance = np.full_like(covariance, np.nan)
-    dropped = np.arange(kept, len(mode.params))  # A theta that the objective holds.
-    theta_error = float(np.sqrt(covariance[dropped, dropped].sum())) or np.nan
-    covariance = np.delete(np.delete(covariance, dropped, 0), dropped, 1)
-    df = SmoothDf(np.ones(len(fit.parts[0].params)), np.ones(len(fit.parts[0].params)), 0.0)
-    if len(laplace.penalties):
-        coef = mode.inner[laplace.pattern.size :]
-        df = smooth_df(
-            inner.complement.inverse(), laplace.shares(mode), coef, laplace.dispersion(mode)
-        )
-    groups = _group_fields(climb, inner)
-    smoothing = mode.outer[len(mode.outer) - len(laplace.penalties) :]
-    effects = mode.inner[: laplace.pattern.size]
-    group_edf = float((1 - inner.grouped.inverse_diagonal()).sum())
-    loglike = fit.sums.loglike - (effects @ effects + mode.information.grouped.logdet) / 2
-    loglike += mode.integral.correction if mode.integral else 0.0
-    if not laplace.n_inner_coef and not laplace.objective.shrinkage:
-        loglike = climb.point.value
-    integration = Integration(laplace.n_nodes, 0.0 if mode.integral else error)
-    if abs(error) > _OFF:
-        loglike = loglike + error
-        integration = Integration(1, 0.0)
-    # The conditional fit has the groups' effects in its offsets, but they belong to the rates.
-    spans = laplace.each(
-        lambda k, block, _: Span.of(laplace.model.family.log_mean(mode.etas[k]) - block.offset)
-    )
-    return replace(
-        fit,
-        sums=fit.sums._replace(log_rates=sum(spans, Span())),
-        integrated=Integrated(
-            loglike, covariance, theta_error, df, group_edf, groups, smoothing, integration
-        ),
-    )
+    return describe_climb(specification, rows, support, climb, outer, error)
