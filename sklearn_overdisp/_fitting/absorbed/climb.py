@@ -5,14 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._backends.rows import Block
 from ..._families.family import CountFamily, Derivatives
-from ..._families.response import Counts
+from ..._families.poisson import Poisson
 from ..._families.special import TINY
-from ..._optimize.absorbed import AbsorbedInformation, Dummies
+from ..._optimize.absorbed import AbsorbedInformation
 from ..._optimize.convergence import Control, Status
 from ..._optimize.information import DenseInformation
-from ..._optimize.line_search import line_search
+from ..._optimize.mode import Move, find_mode
+from ..._optimize.objective import Objective
 from ..._typing import Array, Mask
+from ..theta.limits import looks_poisson
+from .within import Within, level_sums
 
 # The first steps are solved roughly. A climb that takes longer may be separated, which needs
 # digits.
@@ -21,14 +25,15 @@ _FINE = 1e-10
 _ROUGH_STEPS = 6
 # A step shows separation if it lowers some zeros, and moves nothing else by more than this share.
 _STILL = 1e-6
-# The longest steps in a log mean, and in log theta.
-_MEAN_STEP = 8.0
+# The longest step in log theta.
 _THETA_STEP = 1.5
-# Counts are Poisson if theta exceeds every mean by this factor, and still rises.
-_LOOKS_POISSON = 1e3
+# Poisson steps give the negative binomial its start, once no log mean moves by more than this.
+_NEAR = 1.0
 
 
 class _Point(NamedTuple):
+    vector: Array
+    """For the columns within the levels."""
     eta: Array
     found: Derivatives
 
@@ -38,137 +43,142 @@ class _Point(NamedTuple):
 
 
 class Climb:
-    """The state of a climb in ``eta = X @ coef + D @ effects + offset``."""
+    """A climb in ``eta = X @ coef + D @ effects + offset``."""
 
-    def __init__(self, X: Array, dummies: Dummies, counts: Counts, offset: Array) -> None:
-        self.X = X
-        self.dummies = dummies
-        self.counts = counts
-        self.coef = np.zeros(X.shape[1])
-        self.effects = np.zeros(dummies.n_effects)
-        self.eta = offset - offset.max()
-        self.effects[: dummies.n_largest] = -offset.max()
+    def __init__(
+        self, within: Within, block: Block, objective: Objective, control: Control
+    ) -> None:
+        """Take the rows, and the objective whose family and theta are wanted."""
+        self.within = within
+        self.counts = block.counts
+        self.objective = objective
+        self.control = control
+        self.family: CountFamily = Poisson()
         self.log_theta = math.inf
         self.theta_information = 0.0
         self.n_iter = 0
         self.separated: Mask | None = None
         """The rows that the last step shows to have a mean of 0, if any."""
-        self.step: list[Array] = [self.coef, self.effects]
-        self._match_totals()
+        self.step: Array = np.empty(0)
+        self.point = self._first_point(block.offset)
 
-    def _match_totals(self) -> None:
-        """Start by scaling each factor's levels in turn to their events, as in raking."""
-        dummies, counts = self.dummies, self.counts
+    def _first_point(self, offset: Array) -> _Point:
+        """Scale each factor's levels in turn to their events, as in raking."""
+        dummies, counts = self.within.dummies, self.counts
+        eta = offset - offset.max()
+        effects = np.zeros(dummies.size)
+        effects[: dummies.n_largest] = -offset.max()
         for columns in dummies.columns.T[::-1]:
             events, means = (
-                np.maximum(np.bincount(columns, each, dummies.n_effects), TINY)
-                for each in (counts.weighted, counts.weigh(np.exp(self.eta)))
+                np.maximum(np.bincount(columns, each, dummies.size), TINY)
+                for each in (counts.weighted, counts.weigh(np.exp(eta)))
             )
-            self.effects += (move := np.log(events / means))
-            self.eta += move.take(columns)
+            effects += (move := np.log(events / means))
+            eta += move.take(columns)
+        return self._at(np.append(np.zeros(self.within.design.layout.n_slots), effects), eta)
 
-    def _at(self, family: CountFamily, eta: Array, in_theta: bool = False) -> _Point:
-        etas = [eta, np.float64(self.log_theta)] if family.has_theta else [eta]
-        return _Point(eta, family.derivatives(self.counts, etas, in_theta, True))
+    def _at(self, vector: Array, eta: Array, in_theta: bool = False) -> _Point:
+        etas = [eta, np.float64(self.log_theta)] if self.family.has_theta else [eta]
+        return _Point(vector, eta, self.family.derivatives(self.counts, etas, in_theta, True))
 
-    def _newton_step(self, point: _Point) -> tuple[Array, Array, bool]:
-        """Return the moves of the slopes and of the effects, and whether they are accurate."""
-        X, D = self.X, self.dummies.matrix
-        score = self.counts.weigh(point.found.scores[0])
-        weight = self.counts.weigh(point.found.curvatures[0, 0])
-        weighted = X * weight[:, None]
-        right = np.column_stack([D.T @ weighted, score @ D])
+    def _along(self, move: Move, share: float) -> _Point:
+        return self._at(move.point.vector + share * move.step, move.point.eta + share * move.change)
+
+    def _newton_step(self, score: Array, weight: Array) -> tuple[Array, bool]:
+        """Return the step as a vector, and whether it is accurate."""
+        design, dummies = self.within.design, self.within.dummies
+        slots = self.within.slots[self.within.free]
         tolerance = _ROUGH if self.n_iter <= _ROUGH_STEPS else _FINE
-        information = AbsorbedInformation(self.dummies, weight, tolerance)
-        solved = information.solve(right)
-        mixed, sensitivity = right[:, :-1], solved[:, :-1]
-        complement = DenseInformation(X.T @ weighted - mixed.T @ sensitivity)
-        slopes = complement.solve(score @ X - right[:, -1] @ sensitivity)
-        return slopes, solved[:, -1] - sensitivity @ slopes, information.is_accurate
+        of_effects = AbsorbedInformation(dummies, weight, tolerance)
+        mixed = level_sums(design, dummies, weight, slots)
+        solved = of_effects.solve(np.column_stack([mixed, score @ dummies.matrix]))
+        sensitivity, effects = solved[:, :-1], solved[:, -1]
+        gram = design.layout.assemble(design.gram(weight))[np.ix_(slots, slots)]
+        complement = DenseInformation(gram - mixed.T @ sensitivity)
+        coef = np.zeros(design.layout.n_slots)
+        coef[slots] = complement.solve(
+            design.tdot(score)[slots] - score @ dummies.matrix @ sensitivity
+        )
+        return np.append(coef, effects - sensitivity @ coef[slots]), of_effects.is_accurate
 
-    def _move_theta(self, family: CountFamily, n_coef: int) -> float:
+    def _move_theta(self, point: _Point) -> float:
         """Take a step up ``loglike - log det(information) / 2``, and return its length.
 
         The determinant's slope is the sum of each row's leverage times the slope of its log weight.
         A row's leverage is taken to follow its shares of its levels' weights, which is exact for
         one factor, and the leverages add up to the number of coefficients.
         """
-        dummies, counts = self.dummies, self.counts
-        found = self._at(family, self.eta, True).found
+        dummies, counts = self.within.dummies, self.counts
+        found = self._at(point.vector, point.eta, True).found
         share = found.mean / (found.mean + math.exp(self.log_theta))
         weight = counts.weigh(share)
-        totals = np.maximum(weight @ dummies.matrix, TINY)
-        leverage = weight * (dummies.matrix @ (1 / totals))
-        adjustment = n_coef / 2 * (leverage @ share) / leverage.sum()
-        slope = found.scores[1] - adjustment
+        leverage = weight * (dummies.matrix @ (1 / np.maximum(weight @ dummies.matrix, TINY)))
+        leverage *= (dummies.rank + self.within.free.sum()) / leverage.sum()
+        # The bias that this removes is in the unit of the row's weight, unless that repeats it.
+        if counts.weight is not None:
+            leverage *= np.minimum(counts.weight, 1.0) if self.control.repeated else counts.weight
+        slope = found.scores[1] - leverage @ share / 2
         # The largest factor's effects follow theta, which flattens its profile.
         mixed, own = (
-            np.bincount(dummies.codes[0], counts.weigh(found.curvatures[0, k])) for k in (1, 0)
+            np.bincount(dummies.columns[:, 0], counts.weigh(found.curvatures[0, k])) for k in (1, 0)
         )
         curvature = found.curvatures[1, 1] - mixed @ (mixed / np.maximum(own, TINY))
-        curvature -= n_coef / 2 * (leverage @ (share * (1 - share))) / leverage.sum()
+        curvature -= leverage @ (share * (1 - share)) / 2
         self.theta_information = float(curvature)
         is_regular = abs(slope) < _THETA_STEP * curvature
         move = slope / curvature if is_regular else math.copysign(_THETA_STEP, slope)
         self.log_theta += move
-        if move > 0 and self.log_theta > math.log(_LOOKS_POISSON * found.mean.max()):
-            self.log_theta = math.inf
-        return abs(move)
+        if move > 0 and looks_poisson(self.objective, math.exp(self.log_theta)):
+            self.family, self.log_theta, self.theta_information = Poisson(), math.inf, 0.0
+        return float(abs(move))
 
-    def _shows_separation(self, move: Array) -> bool:
+    def _shows_separation(self, change: Array) -> bool:
         """Tell whether a step proves that some zeros can fall without end, and mark them."""
-        fall = -move.min()
-        if fall < 0.5 or move.max() > _STILL * fall:
+        fall = -change.min()
+        if fall < 0.5 or change.max() > _STILL * fall:
             return False
-        if move[self.counts.at_events].min() < -_STILL * fall:
+        if change[self.counts.at_events].min() < -_STILL * fall:
             return False
-        self.separated = move < -1e-3 * fall
+        self.separated = change < -1e-3 * fall
         return True
 
-    def run(self, family: CountFamily, control: Control, enough: float, n_coef: int = 0) -> Status:
-        """Climb until no log mean moves by more than ``enough``.
+    def _run(self, enough: float) -> Status:
+        """Climb until no log mean moves by more than ``enough``."""
+        counts = self.counts
+        size = counts.weighted.sum() + abs(counts.y_log_y)
 
-        With ``n_coef``, the number of slopes and effects, theta is estimated too.
-        """
-        point, theta_move = None, 0.0
-        while self.n_iter < control.max_iter:
+        def newton(point: _Point, _: int) -> Move:
             self.n_iter += 1
-            if n_coef:
-                point = None
-                theta_move = self._move_theta(family, n_coef)
-                if self.log_theta == math.inf:
-                    return self.run(family.limit.count, control, enough)
-            point = point or self._at(family, self.eta)
-            *self.step, is_accurate = self._newton_step(point)
-            move = self.X @ self.step[0] + self.dummies.matrix @ self.step[1]
-            longest = max(move.max(), -move.min())
-            control.say(f"step {self.n_iter}: loss {-point.value:.10g}, longest move {longest:.2g}")
-            if self._shows_separation(move):
-                return Status.STOPPED
-            if max(longest, 10 * theta_move) <= enough:
-                self._take(1.0, self.eta + move)
-                return Status.CONVERGED if is_accurate else Status.STALLED
-            if (point := self._search(family, point, move)) is None:
-                return Status.STALLED
-        return Status.OUT_OF_STEPS
+            theta_move = 0.0
+            if self.family.has_theta and self.objective.model.free_theta:
+                theta_move = self._move_theta(point)
+                point = self._at(point.vector, point.eta)
+            score = counts.weigh(point.found.scores[0])
+            weight = counts.weigh(point.found.curvatures[0, 0])
+            self.step, is_accurate = self._newton_step(score, weight)
+            change = self.within.times(self.step, self.within.design)
+            longest = max(change.max(), -change.min())
+            progress = f"loss {-point.value:.10g}, longest move {longest:.2g}"
+            self.control.say(f"step {self.n_iter}: {progress}")
+            end = Status.STOPPED if self._shows_separation(change) else None
+            if end is None and max(longest, 10 * theta_move) <= enough:
+                point = point._replace(vector=point.vector + self.step, eta=point.eta + change)
+                end = Status.CONVERGED if is_accurate else Status.STALLED
+            noise = 1e-12 * (abs(point.value) + size)
+            return Move(point, self.step, change, float(score @ change), noise, end)
 
-    def _search(self, family: CountFamily, point: _Point, move: Array) -> _Point | None:
-        """Go as far along a step as gains."""
-        shares = []
+        most_steps = self.control.max_iter - self.n_iter
+        self.point, status = find_mode(self.point, newton, self._along, most_steps)
+        return status
 
-        def evaluate(share: float) -> _Point:
-            shares.append(share)
-            return self._at(family, self.eta + share * move)
-
-        noise = 1e-12 * (abs(point.value) + self.counts.weighted.sum() + abs(self.counts.y_log_y))
-        decrement = self.counts.total(point.found.scores[0] * move)
-        first = min(1.0, _MEAN_STEP / max(move.max(), TINY))
-        found = line_search(evaluate, point.value - noise, decrement, first)
-        if found is not None:
-            self._take(shares[-1], found.eta)
-        return found
-
-    def _take(self, share: float, eta: Array) -> None:
-        self.coef = self.coef + share * self.step[0]
-        self.effects = self.effects + share * self.step[1]
-        self.eta = eta
+    def run(self) -> Status:
+        """Climb to the maximum, or until a step shows that some rows are separated."""
+        model = self.objective.model
+        enough = max(self.control.tol, 1e-14) ** 0.5
+        status = self._run(_NEAR if model.family.has_theta else enough)
+        if not model.family.has_theta or status is Status.STOPPED:
+            return status
+        self.family = model.family.count
+        self.log_theta = model.held[0] if model.held else math.log(2.0)
+        self.point = self._at(self.point.vector, self.point.eta)
+        return self._run(enough)

@@ -1,283 +1,245 @@
-"""Fit a model with absorbed fixed effects.
+"""Fit a model with absorbed effects.
 
-At the estimates, the columns are replaced by what the effects leave of them, and the effects join
-the offset. An ordinary fit of those *within* rows has the same slopes, information and scores.
+Its objective has the effects in its offset, and the dense columns replaced by what the effects
+leave of them. Smooths join once the other terms are fitted, and the effects are then one more block
+of Laplace's approximation.
 """
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy.special import logsumexp
 
-from ..._backends.design import Design, Layout
-from ..._backends.rows import Block, MemoryRows, Rows, Span, cut, gather
-from ..._effects.absorbed import FixedEffects
-from ..._families.poisson import Poisson
+from ..._backends.rows import Block, MemoryRows, Rows, Span, cut
+from ..._effects.absorbed import TOLERANCE, FixedEffects
+from ..._effects.eliminated import Eliminated
+from ..._effects.priors import FlatPrior
 from ..._families.special import TINY
-from ..._optimize.absorbed import AbsorbedInformation, Dummies
+from ..._optimize.absorbed import AbsorbedInformation
 from ..._optimize.basis import Basis
-from ..._optimize.cholesky import ordered_cholesky, regress_on_earlier
 from ..._optimize.convergence import Control, Status
 from ..._optimize.information import DenseInformation
 from ..._optimize.model import Model
 from ..._optimize.objective import Objective
 from ..._typing import Array, Indices, Mask
 from ..estimates import Estimates
-from ..result import Absorbed, Fit
-from ..specification import Specification
+from ..marginal.describe import describe_climb
+from ..marginal.fit import find_variances, first_log_theta
+from ..marginal.laplace import Laplace
+from ..result import Fit
+from ..row_terms import RowTerms
+from ..specification import EffectTerms, Specification
 from ..sums import final_sums
 from ..support.separation import FAR
+from ..support.support import PartSupport, Support
 from .climb import Climb
-
-_TOLERANCE = 1e-9
-# A column is determined if this share of its squared length is left: of its length within the
-# levels, where other columns take part, and of its length about its mean.
-_LEFT_WITHIN = 1e-11
-_LEFT_IN_ALL = 1e-14
-# Poisson steps give the negative binomial its start, once no log mean moves by more than this.
-_NEAR = 1.0
+from .within import Within, level_sums
 
 
-class _Panel(NamedTuple):
-    """Rows with dense, centred columns. A vector lists the slopes, and then the effects."""
+class _Unpenalised(NamedTuple):
+    """The fit of the effects and of the terms that have no penalty."""
 
-    X: Array
-    dummies: Dummies
+    first: Within
+    """For all the rows."""
     block: Block
-
-    def take(self, kept: Mask) -> "_Panel":
-        rows = np.flatnonzero(kept)
-        block = self.block.take(rows)
-        sizes = [span.stop - span.start for span in self.dummies.spans]
-        dummies = Dummies([each.codes for each in block.design.groups], sizes)
-        return _Panel(self.X.take(rows, axis=0), dummies, block)
-
-    def times(self, vector: Array) -> Array:
-        slopes, effects = np.split(vector, [self.X.shape[1]])
-        return np.asarray(self.X @ slopes + self.dummies.matrix @ effects)
-
-
-class _Within:
-    """What the effects leave of the columns, and the columns that this determines."""
-
-    def __init__(self, panel: _Panel) -> None:
-        self.panel = panel
-        self.information = AbsorbedInformation(panel.dummies, np.ones(len(panel.X)), _TOLERANCE)
-        self.means, left = self.information.take_out(panel.X)
-        gram = left.T @ left
-        lengths = np.einsum("ij,ij->j", panel.X, panel.X)
-        floor = np.maximum(_LEFT_WITHIN * gram.diagonal(), _LEFT_IN_ALL * lengths)
-        self.factor = ordered_cholesky(gram, floor)[0]
-        self.free: Mask = self.factor.diagonal() > 0
-        self.X = left if self.free.all() else left[:, self.free]
-        self._lengths = np.sqrt(lengths)
-
-    def vector(self, coef: Array, effects: Array) -> Array:
-        """Restate slopes of the free within columns, and effects, for the panel's columns."""
-        slopes = np.zeros(len(self.free))
-        slopes[self.free] = coef
-        return np.concatenate([slopes, effects - self.means @ slopes])
-
-    def null_slopes(self) -> Array:
-        """Return a column for each determined term: slopes that the effects can make up for."""
-        dropped = np.flatnonzero(~self.free)
-        null = -regress_on_earlier(self.factor, dropped)
-        null[np.abs(null) * self._lengths[:, None] <= 1e-7 * self._lengths[dropped]] = 0.0
-        null[dropped, np.arange(len(dropped))] = 1.0
-        return null
-
-    def null_part(self, vector: Array) -> Array:
-        """Take from a vector whatever changes any of these rows."""
-        values = self.panel.times(vector)
-        coef = DenseInformation(self.X.T @ self.X).solve(values @ self.X)
-        return vector - self.vector(coef, self.information.regress(values[:, None])[:, 0])
-
-
-def _by_level(rows: MemoryRows, sizes: tuple[int, ...], values: Array) -> list[Any]:
-    """Sum some values within each level of each factor."""
-    return [np.bincount(rows.groups(k).codes, values, size) for k, size in enumerate(sizes)]
-
-
-def _panel(rows: MemoryRows, slots: Indices, is_empty: list[Mask]) -> tuple[_Panel, Array, Mask]:
-    """Gather the rows outside the empty levels. Return their columns' means, and a mask of them."""
-    picks, masks = [], []
-    for block in rows.blocks:
-        groups = block.design.groups
-        masks.append(~np.any([e.take(g.codes) for e, g in zip(is_empty, groups, strict=True)], 0))
-        no_columns = np.empty((block.design.n_rows, 0))
-        groups = tuple(each._replace(covariates=no_columns) for each in groups)
-        design = Design(Layout(0), len(no_columns), no_columns, groups=groups)
-        picks.append((replace(block, design=design), np.flatnonzero(masks[-1])))
-    joined = gather(picks)
-    X, start = np.empty((joined.design.n_rows, len(slots))), 0
-    for block, (_, at) in zip(rows.blocks, picks, strict=True):
-        own = block.design.load().columns(slots)[at]
-        X[start : start + len(at)] = own.toarray() if sparse.issparse(own) else own
-        start += len(at)
-    centres = np.ones(len(X)) @ X / len(X)
-    X -= centres
-    dummies = Dummies([each.codes for each in joined.design.groups], list(map(len, is_empty)))
-    return _Panel(X, dummies, joined), centres, np.concatenate(masks)
+    """The rows that are not separated."""
+    climb: Climb
+    status: Status
+    falls: list[tuple[Mask, Array]]
+    """Each set of separated rows, with a vector along which their means fall."""
 
 
 def _climb(
-    within: _Within, specification: Specification, control: Control, rank: int
-) -> tuple[Climb, Status]:
-    family, block = specification.family.count, within.panel.block
-    climb = Climb(within.X, within.panel.dummies, block.counts, block.offset)
-    enough = max(control.tol, 1e-14) ** 0.5
-    status = climb.run(Poisson(), control, _NEAR if family.has_theta else enough)
-    if family.has_theta and status is not Status.STOPPED:
-        n_coef = rank + within.X.shape[1]
-        climb.log_theta = math.log(specification.theta or 2.0)
-        status = climb.run(family, control, enough, n_coef * specification.estimates_theta)
-    return climb, status
-
-
-def _within_rows(
-    climb: Climb, block: Block, information: AbsorbedInformation, slots: Indices, n_slots: int
-) -> MemoryRows:
-    """Return the rows whose columns are orthogonal to the effects under the final weights."""
-    columns = information.take_out(climb.X)[1]
-    offset = climb.eta - columns @ climb.coef
-    layout = Layout(n_slots - 1)
-    if slots.tolist() != list(range(1, n_slots)):  # The slots keep their numbers.
-        columns, own = np.zeros((len(offset), n_slots - 1)), columns
-        columns[:, slots - 1] = own
-    design = Design(layout, len(offset), columns, groups=block.design.groups)
-    whole = replace(block, design=design, offset=offset)
-    return MemoryRows(layout, [whole.take(span) for span in cut(design)])  # type: ignore[arg-type]
-
-
-def _to_their_limits(whole: _Panel, vector: Array, falls: list[tuple[Mask, Array]]) -> Array:
-    """Go along each separating direction until its rows have means of 1e-12 at most.
-
-    A later direction may raise the rows of an earlier one, so the earliest comes last.
-    """
-    for rows, direction in reversed(falls):
-        height = (whole.times(vector) + np.maximum(whole.block.offset, 0.0))[rows]
-        slope = np.maximum(-whole.times(direction)[rows], TINY)
-        vector = vector + (np.maximum(height + FAR, 0.0) / slope).max() * direction
-    return vector
-
-
-def _sink_empty_levels(
-    rows: MemoryRows, coef: Array, effects: list[Array], is_empty: list[Mask]
-) -> None:
-    """Lower the effects of the levels with no events until their means are 1e-12 at most."""
-
-    def heights(block: Block) -> Span:
-        design = block.design.load()
-        added = sum(own.take(each.codes) for own, each in zip(effects, design.groups, strict=True))
-        return Span.of(design.dot(coef) + added + np.maximum(block.offset, 0.0))
-
-    depth = FAR + max(rows.sum(heights).high, 0.0)
-    for own, empty in zip(effects, is_empty, strict=True):
-        own[empty] -= depth
-
-
-def _probe(within: _Within) -> Array:
-    """Return a random direction that no row moves with. New rows are determined if they do not."""
-    panel = within.panel
-    lengths = np.sqrt(np.einsum("ij,ij->j", panel.X, panel.X) / len(panel.X))
-    scales = np.append(
-        1 / np.where(lengths > 1e-12, lengths, 1.0), np.ones(panel.dummies.n_effects)
-    )
-    return within.null_part(scales * np.random.default_rng(0).uniform(1, 2, len(scales)))
-
-
-def _by_slot(values: Array, slots: Indices, n_slots: int) -> Array:
-    result = np.zeros((n_slots, *values.shape[1:]))
-    result[slots] = values
-    return result
-
-
-def fit_absorbed(specification: Specification, rows: Rows, control: Control) -> Fit:
-    """Fit the model. Rows whose mean tends to 0 are set aside as they are found."""
-    assert isinstance(rows, MemoryRows)
-    slots = rows.layout.by_precedence(specification.terms[0])
-    n_slots = rows.layout.n_slots
-    sizes = specification.latent.n_levels
-    is_empty = [
-        own == 0
-        for own in _by_level(rows, sizes, np.concatenate([b.counts.y for b in rows.blocks]))
-    ]
-    whole, centres, is_kept = _panel(rows, slots, is_empty)
-    kept = np.ones(len(whole.X), bool)
-    first = within = _Within(whole)
+    whole: Block, objective: Objective, terms: EffectTerms, slots: Indices, control: Control
+) -> _Unpenalised:
+    """Climb, and start again without any rows whose mean tends to 0."""
+    block, kept = whole, np.ones(len(whole.offset), bool)
+    first = within = Within(whole.design, terms, slots)
     falls: list[tuple[Mask, Array]] = []
     while True:
-        rank = within.panel.dummies.rank()
         with np.errstate(all="ignore"):
-            climb, status = _climb(within, specification, control, rank)
+            climb = Climb(within, block, objective, control)
+            status = climb.run()
         if climb.separated is None:
-            break
+            falls = [(rows, within.null_part(direction)) for rows, direction in falls]
+            return _Unpenalised(first, block, climb, status, falls)
         separated = np.zeros(len(kept), bool)
         separated[kept] = climb.separated
-        falls.append((separated, within.vector(*climb.step)))
+        falls.append((separated, within.restated(climb.step)))
         kept = kept & ~separated
-        within = _Within(whole.take(kept))
-    falls = [(own, within.null_part(direction)) for own, direction in falls]
-    vector = _to_their_limits(whole, within.vector(climb.coef, climb.effects), falls)
-    probe = _probe(within)
-    slopes = vector[: len(slots)]
-    coef, probe_slopes = (_by_slot(each[: len(slots)], slots, n_slots) for each in (vector, probe))
-    for each in (coef, probe_slopes):
-        each[0] = -centres @ each[slots]
-    effects, probe_effects = (
-        [each[len(slots) :][span] for span in whole.dummies.spans] for each in (vector, probe)
-    )
-    _sink_empty_levels(rows, coef, effects, is_empty)
-    largest = rows.totals.offsets.high
-    exposure = np.concatenate([b.counts.weigh(np.exp(b.offset - largest)) for b in rows.blocks])
-    found, level = FixedEffects.of(
-        probe_slopes, effects, is_empty, probe_effects, _by_level(rows, sizes, exposure)
-    )
-    coef[0] += level
-    is_kept[is_kept] = kept
+        block = whole.take(np.flatnonzero(kept))
+        within = Within(block.design, terms, slots)
 
+
+def _objective(specification: Specification, found: _Unpenalised) -> tuple[Objective, Array]:
+    """Return the objective with theta held, and its parameters."""
+    climb, within = found.climb, found.climb.within
+    layout = within.design.layout
+    coef, effects = np.split(climb.point.vector, [layout.n_slots])
+    offset = found.block.offset + within.dummies.matrix @ effects
+    whole = replace(found.block, design=within.design, offset=offset)
+    rows = MemoryRows(layout, [whole.take(span) for span in cut(within.design)])  # type: ignore[arg-type]
+    slots = np.append(within.slots[within.free], specification.effects.penalised)
+    bases = (Basis.plain(slots, layout.n_slots),)
     theta = specification.theta or math.exp(climb.log_theta)
-    basis = Basis.plain(slots[within.free], n_slots)
-    model = Model.holding(specification.family, (basis,), theta)
-    block = within.panel.block
-    weight = block.counts.weigh(1 / (np.exp(-climb.eta) + 1 / theta))
-    information = AbsorbedInformation(climb.dummies, weight, _TOLERANCE)
-    objective = Objective(_within_rows(climb, block, information, basis.slots, n_slots), model)
-    sums = final_sums(objective, climb.coef, False)._replace(
-        theta_information=climb.theta_information * math.isfinite(theta),
-        log_rates=Span.of(climb.eta - block.offset),
-        event_moments=rows.sum(lambda b: b.design.numeric_tdot(b.counts.weighted)),
-    )
-    estimates = replace(
-        Estimates.of(basis, climb.coef, specification.terms[0], None),
-        coef=coef,
-        aliased=slots[~first.free],
-        alias_directions=_by_slot(first.null_slopes(), slots, n_slots),
-    )
-    if falls:
-        open_slopes = within.null_slopes()[:, first.free[~within.free]]
-        # The steps give one way out of many, so only a single one shows the signs of the limits.
-        signs = np.sign(slopes) * open_slopes.any(axis=1) * (open_slopes.shape[1] == 1)
-        limits = np.where(signs == 0, 0.0, np.copysign(np.inf, signs))
-        estimates = estimates.diverging(
-            _by_slot(open_slopes, slots, n_slots),
-            _by_slot(limits, slots, n_slots),
-            sum(int(own.sum()) for own, _ in falls),
-        )
-    absorbed = Absorbed(found, rank, is_kept, information)
-    return Fit(
+    return Objective(rows, Model.holding(specification.family, bases, theta)), coef[slots]
+
+
+def _as_it_is(specification: Specification, found: _Unpenalised) -> tuple[Fit, Array]:
+    """Describe a fit that has no smooths, and return its vector too."""
+    objective, params = _objective(specification, found)
+    climb, basis = found.climb, objective.model.bases[0]
+    sums = final_sums(objective, params, False)._replace(theta_information=climb.theta_information)
+    fit = Fit(
         specification,
-        (estimates,),
+        (Estimates.of(basis, params, specification.terms[0], None),),
         objective,
-        theta,
+        specification.theta or math.exp(climb.log_theta),
         sums,
         DenseInformation(sums.information),
         None,
         [],
         climb.n_iter,
-        status,
-        [np.zeros(n_slots)],
-        absorbed=absorbed,
+        found.status,
+        [np.zeros(len(basis.recipes))],
+    )
+    return fit, climb.point.vector
+
+
+def _with_smooths(
+    specification: Specification, found: _Unpenalised, control: Control
+) -> tuple[Fit, Array]:
+    """Fit the smooths, with the effects as further inner values. Return the vector too."""
+    held, params = _objective(specification, found)
+    objective = replace(held, model=specification.model(held.model.bases))
+    if specification.estimates_theta:
+        params = np.append(params, first_log_theta(objective, math.exp(found.climb.log_theta)))
+    dummies = found.climb.within.dummies
+    codes = [each.astype(np.intp) for each in dummies.codes]
+    flat = FlatPrior(codes, [dummies.redundant[span] for span in dummies.spans])
+    laplace = Laplace(objective, specification.effects, control.repeated, flat)
+    climb = find_variances(laplace, params, control)
+    support = Support(objective.rows, [PartSupport(objective.model.bases[0])])
+    fit = describe_climb(specification, objective.rows, support, climb, np.empty((0, 0)), np.nan)
+    effects = found.climb.point.vector[-dummies.size :].copy()
+    for own, span in zip(dummies.spans, laplace.pattern.spans, strict=True):
+        effects[own] += climb.point.mode.inner[span]
+    return fit, np.append(fit.parts[0].coef, effects)
+
+
+def _to_their_limits(found: _Unpenalised, offset: Array, vector: Array) -> Array:
+    """Go along each separating direction until its rows have means of 1e-12 at most.
+
+    A later direction may raise the rows of an earlier one, so the earliest comes last.
+    """
+    for rows, direction in reversed(found.falls):
+        height = (found.first.times(vector) + np.maximum(offset, 0.0))[rows]
+        slope = np.maximum(-found.first.times(direction)[rows], TINY)
+        vector = vector + (np.maximum(height + FAR, 0.0) / slope).max() * direction
+    return vector
+
+
+def _probe(within: Within) -> Array:
+    """Return a random direction that no row moves with. New rows are determined if they do not."""
+    lengths = np.sqrt(within.lengths / within.design.n_rows)
+    scales = np.append(np.zeros(within.design.layout.n_slots), np.ones(within.dummies.size))
+    scales[within.slots] = 1 / np.where(lengths > 1e-12, lengths, 1.0)
+    return within.null_part(scales * np.random.default_rng(0).uniform(1, 2, len(scales)))
+
+
+def _log_means(codes: Indices, size: int, values: Array, exposure: Array) -> Array:
+    """Return the log of the mean of ``exp(values)`` over the exposure: by level, and in all."""
+    top = values.max()
+    sums = np.bincount(codes, exposure * np.exp(values - top), size)
+    totals = np.bincount(codes, exposure, size)
+    ratios = np.append(sums, sums.sum()) / np.maximum(np.append(totals, totals.sum()), TINY)
+    return np.asarray(top + np.log(np.maximum(ratios, TINY)))
+
+
+def _fixed_effects(
+    whole: Block, within: Within, vector: Array, is_empty: list[Mask]
+) -> tuple[Array, FixedEffects]:
+    """Return the coefficients, whose constant has the effects' means, and the effects."""
+    design, spans = whole.design, within.dummies.spans
+    coef, every_effect = np.split(vector, [design.layout.n_slots])
+    codes = [each.codes for each in design.groups]
+    effects = [every_effect[span] for span in spans]
+    added = sum(own.take(at) for own, at in zip(effects, codes, strict=True))
+    # A level with no events sinks until its means are 1e-12 at most.
+    depth = FAR + max((design.dot(coef) + added + np.maximum(whole.offset, 0.0)).max(), 0.0)
+    exposure = whole.counts.weigh(np.exp(whole.offset - whole.offset.max()))
+    centred = []
+    for own, empty, at in zip(effects, is_empty, codes, strict=True):
+        coef[0] += (mean := own[~empty].mean())
+        own = own - mean - depth * empty
+        shares = np.bincount(at, exposure, len(own)) / exposure.sum()
+        centred.append(np.append(own, logsumexp(own, b=shares)))
+    averages = []
+    if len(codes) > 1:
+        total = np.sum([own.take(at) for own, at in zip(centred, codes, strict=True)], axis=0)
+        averages = [
+            _log_means(at, len(e), total, exposure) for at, e in zip(codes, effects, strict=True)
+        ]
+    slopes, probe = np.split(_probe(within), [len(coef)])
+    probes = [probe[span] for span in spans]
+    return coef, FixedEffects(centred, is_empty, slopes, probes, averages, within.dummies.rank)
+
+
+def _estimates(part: Estimates, found: _Unpenalised, coef: Array) -> Estimates:
+    """Add to the estimates the terms that were dropped, and those that diverge."""
+    first, within = found.first, found.climb.within
+    aliased = first.slots[~first.free]
+    part = replace(part, coef=coef, aliased=aliased, alias_directions=first.null_slopes())
+    if not found.falls:
+        return part
+    open_slopes = within.null_slopes()[:, first.free[~within.free]]
+    # The steps give one way out of many, so only a single one shows the signs of the limits.
+    signs = np.sign(coef) * open_slopes.any(axis=1) * (open_slopes.shape[1] == 1)
+    limits = np.where(signs == 0, 0.0, np.copysign(np.inf, signs))
+    return part.diverging(open_slopes, limits, sum(int(rows.sum()) for rows, _ in found.falls))
+
+
+def _eliminated(fit: Fit, within: Within, effects: FixedEffects) -> Eliminated:
+    """Eliminate the effects under the final weights."""
+    rows, model = fit.objective.rows, fit.objective.model
+    assert isinstance(rows, MemoryRows)
+    weight = np.concatenate(
+        rows.each(lambda b: RowTerms.of(model, fit.params, b).working_weights())
+    )
+    information = AbsorbedInformation(within.dummies, weight, TOLERANCE)
+    mixed = level_sums(within.design, within.dummies, weight, model.bases[0].slots)
+    return Eliminated.given(effects, information, mixed)
+
+
+def fit_absorbed(specification: Specification, rows: Rows, control: Control) -> Fit:
+    """Fit the model. Levels with no events, and other separated rows, are set aside."""
+    assert isinstance(rows, MemoryRows)
+    terms, sizes = specification.effects, specification.effects.n_levels
+    slots = rows.layout.by_precedence(specification.terms[0])
+    slots = slots[~np.isin(slots, terms.penalised)]
+    whole = rows.whole()
+    codes = [each.codes for each in whole.design.groups]
+    is_empty = [np.bincount(at, whole.counts.y, n) == 0 for at, n in zip(codes, sizes, strict=True)]
+    is_out = np.any([empty.take(at) for empty, at in zip(is_empty, codes, strict=True)], axis=0)
+    block = whole.take(np.flatnonzero(~is_out)) if is_out.any() else whole
+
+    wanted = Objective(rows, specification.model([Basis.plain(slots, rows.layout.n_slots)]))
+    found = _climb(block, wanted, terms, slots, control)
+    within = found.climb.within
+    if terms.curves:
+        fit, vector = _with_smooths(specification, found, control)
+    else:
+        fit, vector = _as_it_is(specification, found)
+    sums = fit.sums._replace(
+        log_rates=Span.of(within.times(vector, within.design)),
+        event_moments=whole.design.numeric_tdot(whole.counts.weighted),
+    )
+    vector = _to_their_limits(found, block.offset, within.restated(vector))
+    coef, effects = _fixed_effects(whole, within, vector, is_empty)
+    fit = replace(fit, parts=(_estimates(fit.parts[0], found, coef),), sums=sums)
+    # The smooths' priors are in the information already.
+    return replace(
+        fit.with_effects(_eliminated(fit, within, effects), 0.0), precision=fit.precision
     )
