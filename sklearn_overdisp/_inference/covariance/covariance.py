@@ -16,6 +16,8 @@ COV_TYPES = ("model", "asymptotic", "HC0", "HC1", "HC2", "HC3", *CLUSTERED, "HAC
 FULL_LEVERAGE = 1 - 1e-9
 # A share of a variance that is too small to be anything but rounding.
 ROUNDING = 1e-10
+# An error of a log rate so large that no share of it passes for negligible.
+_VAST_ERROR = 100.0
 
 
 @record
@@ -40,7 +42,21 @@ class Covariance:
     n_lonely: int = 0
     """The strata with one sampling unit."""
     slot_df: Array | None = None
-    """Each slot's own degrees of freedom. A `Fitted` takes them over."""
+    """Each slot's own degrees of freedom, where they differ: with groups, or under HAC."""
+    lacks_constant: bool = False
+    """Whether the first parameter is a constant that has no error, as beside absorbed effects."""
+
+    def with_constant(self) -> "Covariance":
+        """Put such a constant before the parameters."""
+        matrix, unknown = np.pad(self.matrix, (1, 0)), np.pad(self.unknown, ((1, 0), (0, 0)))
+        return replace(self, matrix=matrix, unknown=unknown, lacks_constant=True)
+
+    @property
+    def open_directions(self) -> Array:
+        """The unknown directions, and that of a constant with no error."""
+        if not self.lacks_constant:
+            return self.unknown
+        return np.hstack([_VAST_ERROR * np.eye(len(self.matrix), 1), self.unknown])
 
     def part(self, span: slice) -> "Covariance":
         """Return the covariance of some of the parameters."""
@@ -52,7 +68,7 @@ class Covariance:
         """Return the errors of linear functions, one a row; NaN where over ``share`` is unknown."""
         with np.errstate(over="ignore", invalid="ignore"):
             variances = ((gradients @ self.matrix) * gradients).sum(axis=1)
-            return known_errors(variances, gradients @ self.unknown, share)
+            return known_errors(variances, gradients @ self.open_directions, share)
 
 
 def known_errors(variances: Array, unknown: Array, share: float = ROUNDING) -> Array:
@@ -74,6 +90,11 @@ class Sampling(NamedTuple):
     ways: int = 1
     lags: int | None = None
     design: SampleDesign | None = None
+
+    @property
+    def needs_hat(self) -> bool:
+        """Whether the covariance allows for each row's leverage."""
+        return self.cov_type in ("HC2", "HC3")
 
     @property
     def dispersion(self) -> float:

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._optimize.cholesky import square_root
-from ..._typing import Array, Indices, Sparse
+from ..._typing import Array, Indices, Mask, Sparse
 
 # An eigenvalue of H⁻¹ H_g this near to 1 means that the other clusters say nothing.
 SOLE = 1e-7
+# A direction with less than this share of its squared length in the wanted parameters has none.
+_NOISE = 1e-12
 _BATCH_ITEMS = 1_000_000
 
 
@@ -32,40 +34,61 @@ class ClusterSums(NamedTuple):
     """The number of clusters without which the information is not positive semidefinite."""
 
 
-def cluster_sums(
-    bread: Array, design: Sparse, weighted: Sparse, scores: Array, clusters: Indices
-) -> tuple[Any, ...]:
-    """Return the `ClusterSums` of some whole clusters, but for their number.
+class ClusterRows(NamedTuple):
+    """Some whole clusters, with a row for each predictor of each observation.
 
-    The design has a row for each predictor of each observation. A cluster's information is
-    ``design.T @ weighted`` and its score ``design.T @ scores``, over its rows.
+    A cluster's information is ``design.T @ weighted`` and its score ``design.T @ scores``.
     """
-    order = np.argsort(clusters, kind="stable")
-    _, starts, sizes = np.unique(clusters[order], return_index=True, return_counts=True)
-    plain, corrected = np.zeros((2, *bread.shape))
+
+    design: Sparse
+    weighted: Sparse
+    scores: Array
+    clusters: Indices
+    counts: Mask
+    """The rows that could have a residual. A cluster with no more of them than it has parameters
+    to itself is fitted exactly, and does not count."""
+
+
+def cluster_sums(bread: Array, rows: ClusterRows, n_wanted: int | None = None) -> tuple[Any, ...]:
+    """Return the fields of `ClusterSums`, for the first parameters if the rest are orthogonal."""
+    n_wanted = len(bread) if n_wanted is None else n_wanted
+    order = np.argsort(rows.clusters, kind="stable")
+    _, starts, sizes = np.unique(rows.clusters[order], return_index=True, return_counts=True)
+    plain, corrected = np.zeros((2, n_wanted, n_wanted))
     sole = []
-    n_indefinite = 0
+    n_clusters = n_indefinite = 0
     for size in np.unique(sizes):  # Clusters of one size are worked through as one array.
-        rows = order[starts[sizes == size, None] + np.arange(size)]
+        members = order[starts[sizes == size, None] + np.arange(size)]
         step = max(_BATCH_ITEMS // (size * max(len(bread), 1)), 1)
-        for batch in (rows[k : k + step] for k in range(0, len(rows), step)):
-            left, right = design[batch.ravel()], weighted[batch.ravel()]
+        for batch in (members[k : k + step] for k in range(0, len(members), step)):
+            left, right = rows.design[batch.ravel()], rows.weighted[batch.ravel()]
             touched = np.flatnonzero(np.bincount(np.append(left.indices, right.indices)))
-            square = np.ix_(touched, touched)
-            score, extra, found, n_bad = _leave_out(
-                square_root(bread[square]), left[:, touched], right[:, touched], scores[batch]
-            )
-            plain[square] += score.T @ score
-            corrected[square] += (score + extra).T @ (score + extra)
-            sole += list(found @ bread[touched]) if len(found) else []
-            n_indefinite += n_bad
-    return plain, corrected, sole, n_indefinite
+            root = square_root(bread[np.ix_(touched, touched)])
+            found = _leave_out(root, left[:, touched], right[:, touched], rows.scores[batch])
+            wanted = touched[touched < n_wanted]
+            for total, scores in ((plain, found.score), (corrected, found.corrected)):
+                own = scores[:, : len(wanted)]
+                total[np.ix_(wanted, wanted)] += own.T @ own
+            pulls = found.sole[:, : len(wanted)]
+            moves = pulls @ bread[wanted, :n_wanted]
+            sole += list(moves[(moves[:, wanted] * pulls).sum(axis=1) > _NOISE])
+            n_clusters += int((rows.counts[batch].sum(axis=1) > found.n_sole).sum())
+            n_indefinite += found.n_indefinite
+    return n_clusters, plain, corrected, sole, n_indefinite
 
 
-def _leave_out(
-    root: Array, design: Sparse, weighted: Sparse, scores: Array
-) -> tuple[Array, Array, Array, int]:
-    """Return each cluster's score s and its correction H_g d; then H times each sole direction.
+class _LeftOut(NamedTuple):
+    score: Array
+    corrected: Array
+    sole: Array
+    """H times each direction that a cluster alone determines."""
+    n_sole: Indices
+    """How many each cluster has."""
+    n_indefinite: int
+
+
+def _leave_out(root: Array, design: Sparse, weighted: Sparse, scores: Array) -> _LeftOut:
+    """Leave out each of some clusters of one size. The corrected score is ``s + H_g d``.
 
     ``root @ root.T`` is H⁻¹. In the coordinates that it gives, H is the identity.
     """
@@ -95,8 +118,11 @@ def _leave_out(
     alone = np.abs(values - 1) < SOLE
     gains = 1 / np.where(alone, np.inf, 1 - values)
     move[near] = vectors @ (gains[..., None] * (_transposed(vectors) @ pushed[near]))
-    found = _transposed(pull[near] @ vectors)[alone]
-    return score, (pull @ move)[..., 0], found, int((values > 1 + SOLE).any(axis=1).sum())
+    sole = _transposed(pull[near] @ vectors)[alone]
+    n_sole = np.zeros(count, np.intp)
+    n_sole[near] = alone.sum(axis=1)
+    n_indefinite = int((values > 1 + SOLE).any(axis=1).sum())
+    return _LeftOut(score, score + (pull @ move)[..., 0], sole, n_sole, n_indefinite)
 
 
 def _transposed(stack: Array) -> Array:
