@@ -1,108 +1,172 @@
-"""The errors of a fit with absorbed effects."""
+"""A fit with absorbed effects, as a sandwich sees it. Its errors are those of dummy variables.
 
-from dataclasses import replace
+The slopes act through the columns within the levels, which are orthogonal to the effects. So the
+effects matter only where rows are left out, since they are then estimated again.
+"""
+
+from functools import partial
+from typing import Any
 
 import numpy as np
+from scipy import sparse
+from scipy.linalg import block_diag
 
-from ..._backends.design import Design, Layout
-from ..._backends.rows import Block, MemoryRows
-from ..._fitting.estimates import Estimates
+from ..._backends.design import Design, indicator
+from ..._backends.rows import Block, MemoryRows, Rows
+from ..._fitting.absorbed.within import Within
 from ..._fitting.result import Fit
-from ..._fitting.sums import final_sums
-from ..._fitting.support.rank import judge_rank
-from ..._optimize.basis import Basis
-from ..._optimize.information import DenseInformation
-from ..._typing import Array
-from .covariance import FULL_LEVERAGE, Covariance, Sampling
-from .sandwich import estimate_covariance
+from ..._fitting.row_terms import RowTerms
+from ..._optimize.cholesky import square_root
+from ..._optimize.grouped import parents_of
+from ..._records import cached_property
+from ..._typing import Array, Indices, Mask
+from .covariance import ROUNDING, Sampling
+from .hat import Hat
+from .jackknife import ClusterRows, ClusterSums, cluster_sums
+from .linearised import Linearised, score_products
 
-# Up to this many effects, the jackknife estimates them again without each cluster.
-_FEW_EFFECTS = 500
-NO_LEVEL = (
-    "The absorbed effects have no covariance, so means, rates and their differences have no "
-    "intervals. Ratios do, as from marginal_effects(ratio=True)."
-)
+# This many rows usually determine every slope, which spares a look at the others.
+_FEW_ROWS = 10_000
+# Some rows leave a slope open if they have no more than this share of its column's squared length.
+_NOTHING_LEFT = 1e-12
+# The jackknife's own search for sole directions serves CR1 too, unless the factors beside the
+# largest have more than this many effects for each slope.
+_EFFECTS_A_SLOPE = 1.0
+# Not a seed that simulated data is likely to have, since a probe must differ from every column.
+_SEED = 738_219_461
 
 
-def _columns(fit: Fit) -> Array:
-    rows = fit.objective.rows
-    assert isinstance(rows, MemoryRows)
-    return np.vstack(rows.each(lambda block: block.design.columns(fit.parts[0].slots)))
+class Absorbed(Linearised):
+    """The slopes of such a fit."""
 
+    rows: MemoryRows
 
-def leverages(fit: Fit) -> Array:
-    """Return the leverage of each row that was not set aside, effects included."""
-    assert fit.absorbed is not None
-    information = fit.absorbed.information
-    X = _columns(fit)
-    if (variances := information.variances()) is None:
-        raise ValueError(
-            "Leverages cannot be found where several absorbed factors are this large. HC2, HC3, "
-            "influence and dispersion_test need them; HC1 and clustered errors do not."
+    def __init__(self, fit: Fit, scale: float) -> None:
+        super().__init__(fit, scale)
+        assert fit.eliminated is not None
+        self.eliminated = fit.eliminated
+        self.dummies = fit.eliminated.information.pattern
+        self.weight = fit.eliminated.information.weight
+
+    def row_meat(self, sampling: Sampling) -> Array:
+        """Return the meat of the HC kinds."""
+        hat = (
+            Hat(self.model, self.params, self.bread, self.eliminated)
+            if sampling.needs_hat
+            else None
         )
-    return np.asarray(information.weight * (variances + np.einsum("ij,ij->i", X @ fit.bread(), X)))
 
+        def meat(block: Block) -> Array:
+            terms = RowTerms.of(self.model, self.params, block)
+            squares = score_products(terms, block, sampling, hat)[0, 0]
+            return self.eliminated.gram(block.design, self.model, squares)
 
-def _with_leverages(fit: Fit, sampling: Sampling) -> Array:
-    """Return the matrix of HC2 or HC3."""
-    rows, model = fit.objective.rows, fit.objective.model
-    assert isinstance(rows, MemoryRows)
+        return np.asarray(self.rows.sum(meat))
 
-    def weights_and_scores(block: Block) -> Array:
-        found = model.family.derivatives(
-            block.counts, model.load(block, fit.params)[1], False, False
+    @cached_property
+    def _design(self) -> Design:
+        return self.rows.whole().design
+
+    @cached_property
+    def _floor(self) -> Array:
+        squares = self._design.squared().tdot(np.ones(self._design.n_rows))
+        return _NOTHING_LEFT * squares
+
+    def _open_slopes(self, rows: Mask) -> list[Array]:
+        """Return the directions, each one error long, that some rows and the priors leave open."""
+        slots = self.model.bases[0].slots
+        flat = slots[np.broadcast_to(self.fit.precision, len(slots)) == 0]
+        levels = self.dummies.columns[:, 0]
+        few = rows & (levels < self.dummies.n_largest * _FEW_ROWS / max(rows.sum(), 1))
+        null: Array = np.eye(self._design.layout.n_slots)[:, flat]
+        for some in (few, rows) if few.sum() < rows.sum() else (rows,):
+            if some.any() and null.size:
+                design = self._design.take(np.flatnonzero(some))
+                null = Within(
+                    design, self.fit.specification.effects, flat, self._floor[flat]
+                ).null_slopes()
+        null = null[slots]
+        inverse = np.linalg.pinv(null.T @ self.fit.information.matrix @ null, 0.0, hermitian=True)
+        return list((null @ square_root(inverse)).T)
+
+    def without_residuals(self, meat: Array) -> Array:
+        """Return the directions that only rows which are fitted exactly determine."""
+        scores = self.rows.each(lambda b: RowTerms.of(self.model, self.params, b).scores()[0])
+        squares = np.concatenate(scores) ** 2 / self.weight
+        has_residual = squares > ROUNDING * max(squares.mean(), 1e-4 * self.rows.totals.unit)
+        found = [] if has_residual.all() else self._open_slopes(has_residual)
+        return np.reshape(found, (len(found), len(self.bread))).T
+
+    def _sole(self, clusters: Indices, suspects: Indices) -> list[Array]:
+        """Find the directions that one of some clusters alone determines, by halving them."""
+        found = []
+        for half in filter(len, np.array_split(suspects, 2)):
+            if directions := self._open_slopes(~np.isin(clusters, half)):
+                found += directions if len(half) == 1 else self._sole(clusters, half)
+        return found
+
+    def _is_exact(self) -> Mask:
+        """Mark the rows that would be fitted exactly whatever their counts, as singletons are."""
+        probe = np.random.default_rng(_SEED).normal(size=(len(self.weight), 1))
+        left = self.eliminated.information.take_out(probe)[1][:, 0]
+        pairs = list(zip(self.rows.blocks, self.rows.spans, strict=True))
+        slots = self.model.bases[0].slots
+        products = sum(block.design.tdot((self.weight * left)[span]) for block, span in pairs)
+        slopes = self.bread @ np.asarray(products)[slots]
+        coef = self.model.bases[0].expand(slopes)
+        left -= np.concatenate([block.design.dot(coef) for block in self.rows.blocks])
+        left += self.dummies.matrix @ (self.eliminated.sensitivity @ slopes)
+        return np.asarray(np.abs(left) < 1e-6)
+
+    def _by_cluster(
+        self, bread: Array, refits: bool, corrects: bool, block: Block
+    ) -> tuple[Any, ...]:
+        """Sum over some clusters. Effects that are estimated again get columns too.
+
+        Those of the largest factor are eliminated instead. Where a cluster has the part t of a
+        level's weight T, each of its rows there gains 1 / (T - t) times the sum over those rows.
+        """
+        assert block.clusters is not None
+        terms = RowTerms.of(self.model, self.params, block)
+        scores, weight = terms.scores()[0], terms.working_weights()
+        within = [X for _, X in self.eliminated.within(block.design, self.model)]
+        X = sparse.csr_array(np.vstack(within))
+        W = sparse.diags_array(weight)
+        moved = X
+        if refits:
+            elimination = self.eliminated.elimination
+            largest, others = elimination.split(self.eliminated.columns(block.design))
+            X = sparse.hstack([X, others], "csr")
+            labels = np.unique(block.clusters, return_inverse=True)[1]
+            keys, cell = np.unique(labels * largest.shape[1] + largest.indices, return_inverse=True)
+            whole = elimination.pivots[keys % largest.shape[1]]
+            outside = whole - np.bincount(cell, weight)
+            gains = 1 / np.where(outside > ROUNDING * whole, outside, np.inf)
+            cells, spread = (
+                indicator(cell, len(keys), each) for each in (np.ones(len(cell)), gains[cell])
+            )
+            moved = X + spread @ (cells.T @ (W @ X))
+            scores = scores + corrects * weight * (spread @ (scores @ cells))
+        rows = ClusterRows(X, W @ moved, scores, block.clusters, np.ones(len(scores), bool))
+        return cluster_sums(bread, rows, len(self.bread))
+
+    def cluster_sums(self, rows: Rows, kind: str) -> ClusterSums:
+        """Sum over the clusters. A singleton is none."""
+        assert isinstance(rows, MemoryRows)
+        clusters = np.concatenate(rows.each(lambda block: block.clusters))
+        dummies, is_jackknife = self.dummies, kind == "cluster"
+        factors = zip(dummies.codes, dummies.sizes, strict=True)
+        is_nested = all(parents_of(codes, size, clusters) is not None for codes, size in factors)
+        is_cheap = dummies.size - dummies.n_largest <= _EFFECTS_A_SLOPE * len(self.bread)
+        refits = not is_nested and (is_jackknife or is_cheap)
+        bread = (
+            block_diag(self.bread, self.eliminated.elimination.crossed) if refits else self.bread
         )
-        return block.counts.weigh(np.array([np.ones(len(block.offset)), found.scores[0]]))
-
-    weights, scores = np.hstack(rows.each(weights_and_scores))
-    repeats = weights if sampling.repeated else 1.0
-    leverage = leverages(fit) / repeats
-    rest = np.where(leverage > FULL_LEVERAGE, np.inf, 1 - leverage)
-    shares = scores**2 / repeats / rest ** (1 if sampling.cov_type == "HC2" else 2)
-    influences = _columns(fit) @ fit.bread()
-    return np.asarray((influences.T * shares) @ influences)
-
-
-def _with_dummies(fit: Fit) -> Fit:
-    """Restate a fit with a parameter for each effect, after the slopes."""
-    rows = fit.objective.rows
-    part = fit.parts[0]
-    layout = Layout(rows.layout.n_numeric, fit.specification.latent.n_levels)
-
-    def with_codes(block: Block) -> Block:
-        codes = tuple(each.codes.astype(np.intp) for each in block.design.groups)
-        return replace(block, design=Design(layout, len(block.offset), block.design.numeric, codes))
-
-    rows = rows.map(with_codes, layout)
-    levels = judge_rank(rows, np.arange(layout.numeric.stop, layout.n_slots)).basis.slots
-    basis = Basis.plain(np.append(part.slots, levels), layout.n_slots)
-    params = np.append(part.params, np.zeros(len(levels)))
-    objective = replace(
-        fit.objective, rows=rows, model=replace(fit.objective.model, bases=(basis,))
-    )
-    sums = final_sums(objective, params, False)
-    parts = (Estimates.of(basis, params, basis.slots, None),)
-    information = DenseInformation(sums.information)
-    return replace(fit, parts=parts, objective=objective, sums=sums, information=information)
-
-
-def absorbed_covariance(fit: Fit, sampling: Sampling, scale: float) -> Covariance:
-    """Return the covariance of the constant, which is unknown, and then of the slopes."""
-    n_slopes = len(fit.params)
-    needs_leverage = sampling.cov_type in ("HC2", "HC3")
-    has_few = sum(fit.specification.latent.n_levels) <= _FEW_EFFECTS
-    whole = _with_dummies(fit) if sampling.cov_type == "cluster" and has_few else fit
-    plain = sampling._replace(cov_type="HC0") if needs_leverage else sampling
-    found = estimate_covariance(whole, whole.objective.rows, plain, scale).part(slice(0, n_slopes))
-    matrix = _with_leverages(fit, sampling) if needs_leverage else found.matrix
-    unknown = found.unknown[:, (1e-12 * matrix.diagonal() < found.unknown.T**2).any(axis=1)]
-    unknown = np.pad(unknown, ((1, 0), (1, 0)))
-    unknown[0, 0] = 100.0  # So long that no share of it passes for negligible.
-    return replace(found, matrix=np.pad(matrix, (1, 0)), unknown=unknown, kind=sampling.cov_type)
-
-
-def with_constant(part: Estimates) -> Estimates:
-    """Make the constant a parameter, as `absorbed_covariance` has it, though it is no term."""
-    return replace(
-        part, slots=np.append(0, part.slots), params=np.append(part.coef[0], part.params)
-    )
+        found = ClusterSums(
+            *rows.sum_by_cluster(partial(self._by_cluster, bread, refits, is_jackknife))
+        )
+        labels = np.unique(clusters[~self._is_exact()])
+        sole = found.sole
+        if not (is_nested or refits):
+            sole = self._sole(clusters, np.random.default_rng(0).permutation(np.unique(clusters)))
+        return found._replace(n_clusters=len(labels), sole=sole, n_indefinite=0)

@@ -1,317 +1,171 @@
 """Estimate the covariance: the model's own, or a sandwich. The HC kinds and CR1 are R's."""
 
 from dataclasses import replace
-from functools import partial, reduce
-from itertools import combinations_with_replacement
-from typing import Any, NamedTuple
+from functools import partial
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import block_diag
 
-from ..._backends.design import Design, add
-from ..._backends.rows import Block, MemoryRows, Rows, gather
-from ..._families.family import CountFamily, Derivatives, Etas
-from ..._families.response import Counts
+from ..._backends.rows import Block, MemoryRows, Rows
 from ..._fitting.result import Fit
-from ..._fitting.support.separation import FAR
-from ..._optimize.cholesky import cholesky, square_root
-from ..._optimize.information import DenseInformation
-from ..._optimize.model import Model, linear_predictors
-from ..._optimize.objective import Objective
-from ..._typing import Array, Sparse
-from .covariance import CLUSTERED, FULL_LEVERAGE, ROUNDING, Covariance, Sampling
-from .jackknife import ClusterSums, cluster_sums
-from .serial import Lagged, choose_lags
+from ..._optimize.cholesky import cholesky
+from ..._typing import Array
+from .absorbed import Absorbed
+from .covariance import CLUSTERED, ROUNDING, Covariance, Sampling
+from .linearised import Linearised, Mixed
+from .serial import choose_lags, lagged_meat
 from .serial_bias import serial_correction
 from .survey import linearised_meat, stratified_jackknife
 
 # A prime beyond any number of clusters, so that a pair of codes makes one.
 _PAIRING = 2**31 - 1
-# Rows times lags times coefficients. The correction of a HAC covariance takes about a second here.
-_MOST_SERIAL_WORK = 5e7
-
-
-def _by_row(model: Model, params: Array, block: Block, second: bool) -> tuple[Any, ...]:
-    """Return the design, the predictors and the derivatives, with none summed over the rows."""
-    design, etas = model.load(block, params)
-    if model.constant_theta:
-        etas[-1] = np.full(design.n_rows, etas[-1])
-    return design, etas, model.family.derivatives(block.counts, etas, model.free_theta, second)
-
-
-class _Estimates(NamedTuple):
-    """As much of a fit as has to travel to the rows."""
-
-    coefs: list[Array]
-    theta: float
-
-    @staticmethod
-    def of(fit: Fit) -> "_Estimates":
-        return _Estimates([p.coef for p in fit.parts[: fit.objective.model.n_linear]], fit.theta)
-
-
-def _in_order(model: Model, at: _Estimates, block: Block, second: bool) -> tuple[Any, ...]:
-    """Do as `_by_row` does, for any training rows. Those that are separated have no score."""
-    etas = linear_predictors(
-        model.family, block.design.load(), at.coefs, block.offset, block.zero_offset, at.theta
-    )
-    etas = [np.broadcast_to(eta, len(block.offset)) for eta in etas]
-    found = model.family.derivatives(block.counts, etas, model.free_theta, second)
-    return block.design.load(model.recipes), etas, found
-
-
-def _block_scores(model: Model, at: _Estimates, block: Block) -> Sparse:
-    design, _, found = _in_order(model, at, block, False)
-    matrix = design.to_sparse()
-    pairs = zip(found.scores, model.indices, strict=True)
-    return sparse.hstack(
-        [sparse.diags_array(block.counts.weigh(s)) @ matrix[:, own] for s, own in pairs], "csr"
-    )
-
-
-def row_scores(model: Model, fit: Fit, rows: Rows) -> Sparse:
-    """Return each training row's weighted score, in a model's parameters."""
-    return sparse.vstack(
-        rows.sum(lambda block: [_block_scores(model, _Estimates.of(fit), block)]), "csr"
-    )
-
-
-def _working_weights(model: Model, etas: Etas) -> Array:
-    assert isinstance(model.family, CountFamily)
-    return model.family.working_weight(etas, np.exp(etas[0]))
-
-
-def hat_form(objective: Objective, params: Array) -> Array:
-    """Return the matrix M for which a row's leverage is xᵀMx times its working weight."""
-    model = objective.model
-    size = len(objective.model.bases[0])
-
-    def gram(block: Block) -> tuple[Any, ...]:
-        design, etas = model.load(block, params)
-        return model.grams(design, block.counts, {(0, 0): _working_weights(model, etas)})
-
-    matrix = model.matrix(objective.rows.layout, objective.rows.sum(gram))[:size, :size]
-    matrix += objective.penalty.quadratics.get(0, 0.0)
-    at = objective.penalty.active(params)
-    at = at[at < size]
-    form = np.zeros((sum(model.recipes.shape),) * 2)
-    columns = model.indices[0][at]
-    form[np.ix_(columns, columns)] = DenseInformation(matrix[np.ix_(at, at)]).inverse()
-    return form
-
-
-def _row_meat(
-    model: Model, params: Array, sampling: Sampling, form: Array | None, block: Block
-) -> tuple[Any, ...]:
-    design, etas, found = _by_row(model, params, block, False)
-    scale = (
-        np.ones(design.n_rows) if sampling.repeated else block.counts.weigh(np.ones(design.n_rows))
-    )
-    if form is not None:
-        leverage = design.quadratic(form) * _working_weights(model, etas) * scale
-        power = 1 if sampling.cov_type == "HC2" else 2
-        scale = np.where(leverage > FULL_LEVERAGE, 0.0, scale / (1 - leverage) ** power)
-    pairs = combinations_with_replacement(range(len(model.bases)), 2)
-    products = {(a, b): scale * found.scores[a] * found.scores[b] for a, b in pairs}
-    return model.grams(design, block.counts, products)
-
-
-def _stacked(
-    model: Model, counts: Counts, design: Design, etas: Etas, found: Derivatives
-) -> tuple[Sparse, Sparse]:
-    """Return X and WX, with a row for each predictor of each observation."""
-    size = len(model.bases)
-    matrix = design.to_sparse()
-    curvatures = {(0, 0): _working_weights(model, etas)} if model.is_glm else found.curvatures
-    weights = np.zeros((size, size, design.n_rows))
-    for (a, b), each in curvatures.items():
-        weights[a, b] = weights[b, a] = counts.weigh(each)
-    stacked = sparse.csr_array(sparse.block_diag([matrix[:, at] for at in model.indices], "csr"))
-    diagonals = [[sparse.diags_array(each) for each in row] for row in weights]
-    return stacked, sparse.block_array(diagonals, format="csr") @ stacked
-
-
-def _by_cluster(model: Model, params: Array, bread: Array, block: Block) -> tuple[Any, ...]:
-    design, etas, found = _by_row(model, params, block, not model.is_glm)
-    counts = block.counts
-    size = len(model.bases)
-    stacked, weighted = _stacked(model, counts, design, etas, found)
-    scores = np.concatenate([counts.weigh(each) for each in found.scores])
-    assert block.clusters is not None
-    # A cluster counts unless the fit is certain that all its rows are zeros.
-    alive = (counts.y > 0) | (model.family.log_mean(etas) > -0.75 * FAR)
-    sums = cluster_sums(bread, stacked, weighted, scores, np.tile(block.clusters, size))
-    return len(np.unique(block.clusters[alive])), *sums
+_BY_EFFECTS = {"none": Linearised, "random": Mixed, "absorbed": Absorbed}
 
 
 def _one_way(columns: list[int], block: Block) -> Block:
     """Cluster rows by one column of labels, or by the pairs in two."""
     assert block.clusters is not None
     codes = block.clusters[:, columns[0]]
-    return replace(
-        block, clusters=codes if len(columns) == 1 else codes * _PAIRING + block.clusters[:, 1]
-    )
+    if len(columns) == 2:
+        codes = codes * _PAIRING + block.clusters[:, 1]
+    return replace(block, clusters=codes)
 
 
-def _clustered(fit: Fit, bread: Array, kind: str, ways: int) -> Covariance:
+def _as_columns(directions: list[Array], size: int) -> Array:
+    return np.reshape(directions, (len(directions), size)).T
+
+
+def _clustered(linearised: Linearised, kind: str, ways: int) -> Covariance:
     """Cluster one way, or two by inclusion and exclusion (Cameron, Gelbach and Miller, 2011)."""
-    rows = fit.objective.rows
-    task = partial(_by_cluster, fit.objective.model, fit.params, bread)
+    rows, bread = linearised.rows, linearised.bread
     found = [
-        ClusterSums(*rows.map(partial(_one_way, columns), rows.layout).sum_by_cluster(task))
+        linearised.cluster_sums(rows.map(partial(_one_way, columns), rows.layout), kind)
         for columns in ([[0]] if ways == 1 else [[0], [1], [0, 1]])
     ]
+    sizes = [max(sums.n_clusters, 1) for sums in found]
     fell_back = kind == "cluster" and any(sums.n_indefinite for sums in found)
     if kind == "CR1" or fell_back:
-        meats = [sums.plain * sums.n_clusters / max(sums.n_clusters - 1, 1) for sums in found]
+        meats = [sums.plain * n / max(n - 1, 1) for sums, n in zip(found, sizes, strict=True)]
     else:
-        meats = [sums.corrected * (sums.n_clusters - 1) / sums.n_clusters for sums in found]
-    sole = [direction for sums in found[:2] for direction in sums.sole]
-    unknown = np.reshape(sole, (len(sole), len(bread))).T
-    n_clusters = min(s.n_clusters for s in found)
-    df = n_clusters - 1 if kind == "cluster" else np.inf
-    result = Covariance(
-        _between(bread, meats[0]), unknown, kind, n_clusters, fell_back, ways, df=df
-    )
+        meats = [sums.corrected * (n - 1) / n for sums, n in zip(found, sizes, strict=True)]
+    unknown = _as_columns([each for sums in found[:2] for each in sums.sole], len(bread))
+    df = min(sizes) - 1 if kind == "cluster" else np.inf
+    matrices = [linearised.between(meat) for meat in meats[:2]]
+    result = Covariance(matrices[0], unknown, kind, min(sizes), fell_back, ways, df=df)
     if ways == 1:
         return result
-    both = replace(result, matrix=bread @ (meats[0] + meats[1] - meats[2]) @ bread)
-    to_terms = block_diag(
-        *(part.basis.expand(np.eye(len(part.params)))[part.slots] for part in fit.parts)
+    both = replace(result, matrix=linearised.between(meats[0] + meats[1] - meats[2]))
+    return _without_negatives(linearised, both, matrices)
+
+
+def _without_negatives(
+    linearised: Linearised, both: Covariance, each_way: list[Array]
+) -> Covariance:
+    """Give each term whose two-way variance is negative the larger of its one-way variances."""
+    parts = linearised.fit.parts
+    to_terms = block_diag(*(p.basis.expand(np.eye(len(p.params)))[p.slots] for p in parts))
+    modelled, found, *one_way = (
+        ((to_terms @ matrix) * to_terms).sum(axis=1)
+        for matrix in (linearised.bread, both.matrix, *each_way)
     )
-
-    def variances(matrix: Array) -> Array:
-        return np.asarray(((to_terms @ matrix) * to_terms).sum(axis=1))
-
-    known = ((to_terms @ unknown) ** 2).sum(axis=1) <= ROUNDING * variances(bread)
-    if (variances(both.matrix)[known] >= 0).all():
+    is_known = ((to_terms @ both.unknown) ** 2).sum(axis=1) <= ROUNDING * modelled
+    if not (is_negative := is_known & (found < 0)).any():
         return both
-    each = [_between(bread, meat) for meat in meats[:2]]
-    larger = max(each, key=lambda matrix: (variances(matrix) / variances(bread))[known].sum())
-    return replace(result, matrix=larger, one_way_stands_in=True)
+    rises = (np.max(one_way, axis=0) - found) * is_negative
+    to_params = np.linalg.inv(to_terms)
+    matrix = both.matrix + (to_params * rises) @ to_params.T
+    return replace(both, matrix=matrix, one_way_stands_in=True)
 
 
-def _lagged_scores(model: Model, at: _Estimates, lags: int, block: Block) -> Lagged:
-    rows = _block_scores(model, at, block)
-    step = max(2_000_000 // rows.shape[1], lags)
-    starts = range(0, rows.shape[0], step)
-    return reduce(add, (Lagged.of(rows[k : k + step].toarray(), lags) for k in starts))
-
-
-def _weighted_rows(model: Model, at: _Estimates, block: Block) -> list[Array]:
-    """Return the mean's columns times the roots of their weights, then Pearson's residuals."""
-    design, etas, found = _in_order(model, at, block, False)
-    root = np.sqrt(block.counts.weigh(_working_weights(model, etas)))
-    columns = design.to_sparse()[:, model.indices[0]].toarray() * root[:, None]
-    return [np.column_stack([columns, block.counts.weigh(found.scores[0]) / (root + 1e-150)])]
-
-
-def _corrected_for_fit(fit: Fit, rows: Rows, covariance: Covariance) -> Covariance:
-    """Apply `serial_correction`, unless the series is so long that it hardly matters."""
-    model = fit.objective.model
-    part = fit.parts[0]
-    if rows.totals.n_rows * covariance.lags * len(part.params) > _MOST_SERIAL_WORK or not len(
-        part.params
-    ):
-        return covariance
-    weighted = np.vstack(rows.sum(partial(_weighted_rows, model, _Estimates.of(fit))))
-    wanted = part.basis.expand(np.eye(len(part.params)))[part.slots]
-    change = np.eye(len(covariance.matrix))
-    slot_df = np.full(rows.layout.n_slots, np.inf)
-    change[model.spans[0], model.spans[0]], slot_df[part.slots] = serial_correction(
-        weighted[:, :-1], weighted[:, -1], covariance.lags, wanted
-    )
-    matrix = change @ covariance.matrix @ change.T
-    df = float(np.median(slot_df[part.slots]))
-    return replace(covariance, matrix=matrix, df=df, slot_df=slot_df)
-
-
-def _design_based(fit: Fit, rows: Rows, bread: Array, sampling: Sampling) -> Covariance:
+def _design_based(linearised: Linearised, rows: Rows, sampling: Sampling) -> Covariance:
     """Return a survey's covariance: the jackknife's, or else by linearisation."""
-    model, design = fit.objective.model, sampling.design
+    design, kind = sampling.design, sampling.cov_type
     assert design is not None
     assert isinstance(rows, MemoryRows)
-    scores = row_scores(model, fit, rows)
-    meat = linearised_meat(design, scores)
-    matrix = _between(bread, meat)
-    if sampling.cov_type == "cluster":
-        block = gather([(block, slice(None)) for block in rows.blocks])
-        stacked = _stacked(model, block.counts, *_in_order(model, _Estimates.of(fit), block, True))
-        matrix = stratified_jackknife(design, scores, *stacked, bread)
-    if sampling.cov_type in CLUSTERED:
-        blocks = zip(rows.blocks, rows.spans, strict=True)
-        units = [replace(block, clusters=design.units[span, None]) for block, span in blocks]
-        in_units = replace(fit.objective, rows=MemoryRows(rows.layout, units))
-        unknown = _clustered(replace(fit, objective=in_units), bread, "CR1", 1).unknown
+    terms = linearised.fit.position.terms(rows.whole())
+    scores = terms.score_matrix()
+    if kind == "cluster":
+        X, W = terms.stacked()
+        matrix = stratified_jackknife(design, scores, X, W @ X, linearised.bread)
+        matrix += linearised.between(np.zeros_like(matrix))
     else:
-        unknown = _without_residuals(bread, (scores.T @ scores).toarray(), rows.totals.unit)
-    n_units, n_strata = design.n_units, design.n_strata
+        matrix = linearised.between(linearised_meat(design, scores))
+    if kind in CLUSTERED:
+        blocks = zip(rows.blocks, rows.spans, strict=True)
+        units = [replace(block, clusters=design.units[span]) for block, span in blocks]
+        sole = linearised.cluster_sums(MemoryRows(rows.layout, units), "CR1").sole
+        unknown = _as_columns(sole, len(matrix))
+    else:
+        unknown = linearised.without_residuals((scores.T @ scores).toarray())
+    df = max(design.n_units - design.n_strata, 1)
     return Covariance(
         matrix,
         unknown,
-        sampling.cov_type,
-        n_units,
-        df=max(n_units - n_strata, 1),
-        n_strata=n_strata,
+        kind,
+        design.n_units,
+        df=df,
+        n_strata=design.n_strata,
         n_lonely=design.n_lonely,
     )
 
 
-def sandwich(fit: Fit, rows: Rows, bread: Array, sampling: Sampling) -> Covariance:
-    """Return a robust covariance. ``rows`` are all the training rows, separated ones too."""
-    objective, kind, unit = fit.objective, sampling.cov_type, fit.objective.rows.totals.unit
-    model = objective.model
-    if sampling.design is not None and kind in ("survey", *CLUSTERED):
-        result = _design_based(fit, rows, bread, sampling)
-    elif kind in CLUSTERED:
-        result = _clustered(fit, bread, kind, sampling.ways)
+def _by_row(linearised: Linearised, rows: Rows, sampling: Sampling) -> Covariance:
+    """Return one of the HC kinds, or HAC."""
+    kind, fit = sampling.cov_type, linearised.fit
+    lags, df, change, slot_df = 0, np.inf, None, None
+    if kind == "HAC":
+        lags, df = choose_lags(rows.totals.n_rows, sampling.lags)
+        meat = lagged_meat(rows, fit.position, lags)
     else:
-        lags, df = 0, np.inf
-        if kind == "HAC":
-            lags, df = choose_lags(rows.totals.n_rows, sampling.lags)
-            meat = rows.sum(partial(_lagged_scores, model, _Estimates.of(fit), lags)).total
-        else:
-            form = hat_form(objective, fit.params) if kind in ("HC2", "HC3") else None
-            pieces = objective.rows.sum(partial(_row_meat, model, fit.params, sampling, form))
-            meat = model.matrix(rows.layout, pieces)
-        unknown = bread[:, :0] if objective.shrinkage else _without_residuals(bread, meat, unit)
-        meat *= sampling.n_obs / (sampling.df_resid or np.nan) if kind == "HC1" else 1.0
-        result = Covariance(_between(bread, meat), unknown, kind, lags=lags, df=df)
-        if (
-            kind == "HAC"
-            and sampling.lags is None
-            and sampling.df_resid > 1
-            and not objective.shrinkage
-        ):
-            result = _corrected_for_fit(fit, rows, result)
+        meat = linearised.row_meat(sampling)
+    is_shrunk = bool(fit.objective.shrinkage)
+    unknown = meat[:, :0] if is_shrunk else linearised.without_residuals(meat)
+    if kind == "HC1":
+        meat *= sampling.n_obs / (sampling.df_resid or np.nan)
+    is_corrected = kind == "HAC" and sampling.lags is None and sampling.df_resid > 1
+    if is_corrected and not is_shrunk and len(fit.parts[0].params):
+        change, slot_df = serial_correction(fit, rows, lags)
+        df = float(np.median(slot_df[fit.parts[0].slots]))
+    return Covariance(
+        linearised.between(meat, change), unknown, kind, lags=lags, df=df, slot_df=slot_df
+    )
+
+
+def _with_variances(found: Covariance, modelled: Array) -> Covariance:
+    """Add the groups' variances to a sandwich, which held them. Their errors are the model's."""
+    n = len(found.matrix)
+    matrix = modelled.copy()
+    if np.isfinite(modelled).all():
+        mixed = modelled[:n, n:]
+        matrix[:n, :n] = found.matrix + mixed @ np.linalg.pinv(modelled[n:, n:]) @ mixed.T
+    return replace(
+        found, matrix=matrix, unknown=np.pad(found.unknown, ((0, len(matrix) - n), (0, 0)))
+    )
+
+
+def _sandwich(fit: Fit, rows: Rows, sampling: Sampling, scale: float) -> Covariance:
+    """Return a robust covariance. ``rows`` are all the training rows, separated ones too."""
+    kind = sampling.cov_type
+    linearised = _BY_EFFECTS[fit.parts[0].effects.kind](fit, scale)
+    if sampling.design is not None and kind in ("survey", *CLUSTERED):
+        found = _design_based(linearised, rows, sampling)
+    elif kind in CLUSTERED:
+        found = _clustered(linearised, kind, sampling.ways)
+    else:
+        found = _by_row(linearised, rows, sampling)
     if sampling.df_resid <= 0:
-        return replace(result, matrix=result.matrix * np.nan)
-    if np.isfinite(sampling.dispersion):
-        return replace(
-            result, unknown=result.unknown * np.sqrt(max(sampling.dispersion, ROUNDING * unit))
-        )
-    return result
+        found = replace(found, matrix=found.matrix * np.nan)
+    elif np.isfinite(sampling.dispersion):
+        least = ROUNDING * fit.objective.rows.totals.unit
+        found = replace(found, unknown=found.unknown * np.sqrt(max(sampling.dispersion, least)))
+    _clip_variances(found.matrix)
+    return _with_variances(found, scale * fit.marginal.covariance) if fit.marginal else found
 
 
-def _without_residuals(bread: Array, meat: Array, unit: float) -> Array:
-    """Return the directions that move only rows which are fitted exactly, as a level's only row is.
-
-    The sandwich's variance along them is zero by construction, whatever the truth.
-    """
-    root = square_root(bread)
-    ratios = root.T @ meat @ root
-    floor = ROUNDING * max(np.trace(ratios) / max(len(ratios), 1), 1e-4 * unit)
-    if not np.isfinite(floor) or cholesky(ratios - floor * np.eye(len(ratios))) is not None:
-        return root[:, :0]
-    values, vectors = np.linalg.eigh(ratios)
-    return root @ vectors[:, values <= floor]
-
-
-def _between(bread: Array, meat: Array) -> Array:
-    result = bread @ meat @ bread
-    np.fill_diagonal(result, np.maximum(result.diagonal(), 0.0))  # A zero may round below zero.
-    return result
+def _clip_variances(matrix: Array) -> Array:
+    """Restore, in place, any variance of zero that was rounded below it."""
+    np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), 0.0))
+    return matrix
 
 
 def _is_indefinite(covariance: Array, sizes: Array) -> bool:
@@ -321,38 +175,19 @@ def _is_indefinite(covariance: Array, sizes: Array) -> bool:
     return cholesky(lifted) is None
 
 
-def effective_parameters(fit: Fit) -> float:
-    """Return the number of coefficients, each counted by how little the penalty holds it."""
-    n_coef, penalty = fit.objective.model.n_coef, fit.objective.penalty
-    if not fit.specification.penalty:
-        return n_coef
-    at = penalty.active(fit.params[:n_coef])
-    if not penalty.quadratics:
-        return len(at)
-    information = fit.information
-    square = np.ix_(at, at)
-    if len(at) < len(information.matrix):
-        information = DenseInformation(information.matrix[square])
-    return float(np.trace(information.solve(fit.sums.information[square])))
-
-
 def estimate_covariance(fit: Fit, rows: Rows, sampling: Sampling, scale: float) -> Covariance:
     """Return the covariance in the fit's bases. ``scale`` applies to the model's own."""
     information, penalty = fit.sums.information, fit.specification.penalty
-    if fit.integrated is not None:
-        matrix = fit.integrated.covariance
-        return Covariance(scale * matrix, matrix[:, :0])
     if penalty.lasso:
         return Covariance(np.full_like(information, np.nan), information[:, :0], sampling.cov_type)
-    bread = fit.bread()
     if sampling.cov_type != "model":
-        return sandwich(fit, rows, bread, sampling)
+        return _sandwich(fit, rows, sampling, scale)
+    matrix = bread = fit.marginal.covariance.copy() if fit.marginal else fit.bread()
     if penalty:
-        shrunk = _between(bread, information)
+        matrix = _clip_variances(bread @ information @ bread)
         # Away from its own peak, a likelihood that is not a GLM's may curve the wrong way. Its
         # information is then no variance of the scores, and the rows' own scores stand in.
-        if not fit.objective.model.is_glm and _is_indefinite(shrunk, bread.diagonal()):
-            return sandwich(fit, rows, bread, sampling._replace(cov_type="HC0"))
-        bread = shrunk
-    bread *= scale
-    return Covariance(bread, np.empty((len(bread), 0)))
+        if not fit.objective.model.is_glm and _is_indefinite(matrix, bread.diagonal()):
+            return _sandwich(fit, rows, sampling._replace(cov_type="HC0"), scale)
+    matrix *= scale
+    return Covariance(matrix, np.empty((len(matrix), 0)))
