@@ -1,9 +1,13 @@
 """Newey and West's covariance for rows in their order."""
 
 import math
+from functools import partial, reduce
 
 import numpy as np
 
+from ..._backends.design import add
+from ..._backends.rows import Block, Rows
+from ..._fitting.row_terms import Position
 from ..._records import record
 from ..._typing import Array
 
@@ -23,13 +27,18 @@ def choose_lags(n_rows: int, lags: int | None) -> tuple[int, float]:
     return lags, np.inf
 
 
+def window_sums(rows: Array, lags: int) -> Array:
+    """Return the sum within each place of a sliding window of ``lags + 1`` rows."""
+    sums = np.cumsum(np.pad(rows, ((lags + 1, lags), (0, 0))), axis=0)
+    return np.asarray(sums[lags + 1 :] - sums[: -lags - 1])
+
+
 def _windows(rows: Array, lags: int) -> Array:
     """Return the sum of ``(1 - |s - t| / (lags + 1)) rows[s] rows[t]ᵀ`` over pairs within the lags.
 
     That is how often the two rows share a sliding window, so it is a sum of squares of windows.
     """
-    sums = np.cumsum(np.pad(rows, ((lags + 1, lags), (0, 0))), axis=0)
-    windows = sums[lags + 1 :] - sums[: -lags - 1]
+    windows = window_sums(rows, lags)
     return np.asarray(windows.T @ windows / (lags + 1))
 
 
@@ -58,3 +67,15 @@ class Lagged:
         return Lagged(
             self.total + later.total + across, head[:lags], tail[max(len(tail) - lags, 0) :], lags
         )
+
+
+def _lagged_scores(position: Position, lags: int, block: Block) -> Lagged:
+    rows = position.terms(block).score_matrix()
+    step = max(2_000_000 // max(rows.shape[1], 1), lags)
+    starts = range(0, rows.shape[0], step)
+    return reduce(add, (Lagged.of(rows[k : k + step].toarray(), lags) for k in starts))
+
+
+def lagged_meat(rows: Rows, position: Position, lags: int) -> Array:
+    """Return the meat of all the training rows."""
+    return np.asarray(rows.sum(partial(_lagged_scores, position, lags)).total)

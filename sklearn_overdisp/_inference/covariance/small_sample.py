@@ -17,6 +17,7 @@ from scipy.special import ndtri, stdtrit
 
 from ..._fitting.result import Fit
 from ..._fitting.sums import final_sums
+from ..._fitting.theta.limits import ceiling
 from ..._optimize.convergence import Control
 from ..._optimize.information import DenseInformation
 from ..._optimize.model import Model
@@ -28,9 +29,8 @@ from .covariance import Covariance, Sampling
 
 # The textbook's intervals stand unless one of those that hold their level is this much wider.
 MATTERS = 1.05
-# The adjusted log theta is sought this far below the estimate, or below where counts look Poisson.
+# The adjusted log theta is sought this far below the estimate, or below theta's ceiling.
 _REACH = 8.0
-_LOOKS_POISSON = 100.0
 # Nor is it sought beyond this multiple of the most that a parabola would let it fall.
 _MARGIN = 3.0
 # Up to this many groups for each degree of freedom, t alone covers about 93% or more.
@@ -114,9 +114,9 @@ def _adjusted_theta(fit: Fit, most_fall: float) -> tuple[float, Array] | None:
             finite @ DenseInformation(finite.T @ information @ finite).inverse() @ finite.T
         )
 
-    looks_poisson = math.log(_LOOKS_POISSON * rows.totals.counts.high)
-    estimate = math.log(fit.theta) if has_terms else min(math.log(fit.theta), looks_poisson)
-    reach = 1.5 * _REACH if estimate == looks_poisson else min(_REACH, _MARGIN * most_fall)
+    top = ceiling(Objective(rows, Model(family, bases, (0.0,))))
+    estimate = math.log(fit.theta) if has_terms else min(math.log(fit.theta), top)
+    reach = 1.5 * _REACH if estimate == top else min(_REACH, _MARGIN * most_fall)
     bounds = estimate - reach, estimate
     with np.errstate(all="ignore"):
         best = minimize_scalar(loss, bounds=bounds, options={"xatol": 0.01}).x
@@ -136,7 +136,7 @@ def _for_theta(fit: Fit, covariance: Covariance, sampling: Sampling) -> tuple[Ar
         df = max(totals.event_weight / totals.weight * sampling.n_obs - len(part.params), 1.0)
     most_fall = _most_fall(fit, len(part.params))
     may_matter = t_over_z(df) * math.exp(min(most_fall, 1.0) / 2) > MATTERS
-    if fit.integrated is None and may_matter and (found := _adjusted_theta(fit, most_fall)):
+    if fit.marginal is None and may_matter and (found := _adjusted_theta(fit, most_fall)):
         theta, more = found
         matrix = matrix.copy()
         matrix[: len(more), : len(more)] += more
@@ -172,7 +172,7 @@ def allow_for_size(
     )
     if fit.specification.estimates_theta and sampling.df_resid > 0 and is_regular:
         matrix, theta, df = _for_theta(fit, covariance, sampling)
-    is_reml = fit.specification.latent.curves or fit.specification.family.has_free_dispersion
+    is_reml = fit.specification.effects.curves or fit.specification.family.has_free_dispersion
     if between is not None and not is_reml:  # REML has allowed for those.
         matrix = _for_groups(fit, matrix, between)
     if matrix is covariance.matrix and t_over_z(df) <= MATTERS:
