@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
-from .._inference.covariance.absorbed import NO_LEVEL
 from .._inference.fitted import Fitted
-from .._inference.tests.results import check_at, check_choice, chi2_or_f, critical_value, noted
+from .._inference.tests.reference import Reference, criticals, t_tests
+from .._inference.tests.results import check_at, check_choice, critical_value, noted
 from .._reporting.explain import cautions
 from .._typing import Array
 from .averages import Averager, BalancedAverager, RowAverager
@@ -55,7 +54,7 @@ class Averaging(NamedTuple):
             notes.append(_BALANCED + " They are for a typical group." * bool(fitted.groups))
         elif fitted.groups is not None:
             notes.append(_POPULATION)
-        notes.append(NO_LEVEL * bool(fitted.absorbed))
+        notes.append(fitted.effects.note)
         if self.per != 1:
             notes.append(f"Rates are per {self.per:,.10g} units of exposure.")
         return [*notes, _NOT_DETERMINED * bool(np.isnan(results).any()), *cautions(fitted)]
@@ -150,20 +149,16 @@ def _slope(average: Averager, changes: Changes, j: int) -> Array:
         ) from error
 
 
-def _interaction_p_value(fitted: Fitted, log_ratios: Array, df: float) -> float:
+def _interaction_p_value(fitted: Fitted, log_ratios: Array, reference: Reference) -> float:
     """Return the p-value of Wald's test that some subgroups' ratios are all the same."""
     differences = log_ratios[1:] - log_ratios[0]
-    if (
-        fitted.penalty
-        or not np.isfinite(_errors(fitted, differences)[0]).all()
-        or not len(differences)
-    ):
+    if reference.no_test or not len(differences) or np.isnan(_errors(fitted, differences)[0]).any():
         return np.nan
     gradients = differences[:, 1:]
     values, vectors = np.linalg.eigh(gradients @ fitted.covariance.matrix @ gradients.T)
     kept = values > 1e-9 * values.max()
     statistic = ((differences[:, 0] @ vectors[:, kept]) ** 2 / values[kept]).sum()
-    return chi2_or_f(statistic, int(kept.sum()), df, "Wald").p_value if kept.any() else np.nan
+    return reference.wald_test(statistic, int(kept.sum())).p_value if kept.any() else np.nan
 
 
 class _Effect(NamedTuple):
@@ -227,11 +222,8 @@ def _subgroup_columns(
     for effect in effects:
         shared = np.intersect1d(inputs.slots[effect.column], inputs.slots.get(by, [])).astype(int)
         if len(shared) and effect.column != by:
-            df = average.fitted.df_of(shared)
-            p_values.append(
-                _interaction_p_value(average.fitted, effect.results, df)
-                + average.fitted.untested(shared)
-            )
+            reference = average.fitted.reference(shared)
+            p_values.append(_interaction_p_value(average.fitted, effect.results, reference))
             continue
         p_values.append(np.nan)
         if effect.column != by:
@@ -262,9 +254,9 @@ def marginal_effects(
     effects = [each for own in found.values() for each in own]
     results = np.vstack([each.results for each in effects]) * (1.0 if ratio else averaging.per)
     # A difference scales with the overall level, which only the groups inform.
-    dfs = [fitted.df_of(inputs.slots[each.column] + [0] * (not ratio)) for each in effects]
-    df = np.repeat(dfs, len(average.members))
-    reach = stats.t.isf((1 - averaging.confidence) / 2, df) + fitted.penalty.blank
+    used = [inputs.slots[each.column] + [0] * (not ratio) for each in effects]
+    references = [each for each in map(fitted.reference, used) for _ in average.members]
+    reach = criticals(references, averaging.confidence)
     effect = results[:, 0]
     (error, textbook) = _errors(fitted, results)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
@@ -274,11 +266,8 @@ def marginal_effects(
             "ci_lower": back(effect - reach * error),
             "ci_upper": back(effect + reach * error),
             "std_err": textbook * np.exp(effect) if ratio else textbook,
-            "statistic": effect / textbook + fitted.penalty.blank,
-            "p_value": 2 * stats.t.sf(np.abs(effect / error + fitted.penalty.blank), df),
         }
-    untested = [fitted.untested(inputs.slots[each.column]) for each in effects]
-    table["p_value"] += np.repeat(untested, len(average.members))
+    table |= t_tests(references, effect, (error, textbook))
     if ratio and by is not None:
         more, remarks = _subgroup_columns(average, effects)
         table |= more
@@ -349,7 +338,7 @@ def adjusted_predictions(
     results = np.vstack(blocks) * averaging.per
     mean = results[:, 0]
     (error, textbook) = _errors(fitted, results)
-    reach = critical_value(averaging.confidence, fitted.df_of(slice(None))) + fitted.penalty.blank
+    reach = fitted.reference(slice(None)).critical(averaging.confidence)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         factor = np.exp(reach * error / mean)
     table = {

@@ -188,11 +188,10 @@ def _without(study: Study, slots: list[list[int]], holds_theta: bool = True) -> 
     fitted, full = study.fitted, study.specification
     terms = [each[~np.isin(each, gone)] for each, gone in zip(full.terms, slots, strict=False)]
     theta = fitted.theta if holds_theta and _holds_theta(fitted) else full.theta
-    smaller = replace(Specification.of(full.family, *terms, theta=theta), latent=full.latent)
+    smaller = replace(Specification.of(full.family, *terms, theta=theta), effects=full.effects)
     fit = fit_model(smaller, study.rows, study.control)
-    rise = 2 * (fitted.loglike - study.rows.totals.saturated - (fit.integrated or fit.sums).loglike)
-    if fit.integrated is not None:
-        rise += 2 * fitted.integration.gap_to(fit.integrated.integration)
+    rise = 2 * (fitted.loglike - study.rows.totals.saturated - fit.loglike)
+    rise += 2 * fitted.integration.gap_to(fit.integration)
     return max(rise, 0.0), count_estimable(fitted.linear_parts, fitted.boundaries) - fit.rank
 
 
@@ -263,7 +262,7 @@ def drop1(study: Study, groups: dict[str, list[list[int]]]) -> pd.DataFrame:
                 reasons.append(f"{name} has no test. Other columns determine it.")
         except ValueError as error:
             reasons.append(f"{name} has no test. {error}")
-        p_value += fitted.untested(slots[0])
+        p_value = np.nan if fitted.reference(slots[0]).no_test else p_value
         aic = criteria(fitted)[1] + rise - 2 * df
         deviance = np.nan if fitted.is_latent else fitted.deviance + rise
         results[name] = df, deviance, aic, statistic, p_value

@@ -10,7 +10,7 @@ import numpy as np
 from .._backends.rows import MemoryRows
 from .._families.poisson import QuasiPoisson
 from .._fitting.driver import fit_model
-from .._fitting.specification import Latent, Specification
+from .._fitting.specification import EffectTerms, Specification
 from .._formula.formula import with_terms
 from .._inference.conclude import conclude
 from .._inference.fitted import Fitted, NewRows
@@ -81,7 +81,7 @@ class Selection:
         """Fit quasi-Poisson, so that the terms do not depend on the family."""
         schema = training.schema
         specification = Specification.of(
-            QuasiPoisson(), schema.slots(), latent=Latent.of(schema, 1)
+            QuasiPoisson(), schema.slots(), effects=EffectTerms.of(schema, 1)
         )
         rough = replace(self._control, tol=1e-3, report=None)
         return conclude(
@@ -262,15 +262,7 @@ class Selection:
         """Record in the final fit what was chosen."""
         slots = [slot for term in self._chosen(fitted) for slot in term.slots]
         own = np.setdiff1d(fitted.parts[0].terms, [0, *slots])
-        withheld = self._is_screened and bool(len(own))
-        if withheld:  # A confounder may be among the columns that were screened out.
-            slot_df = (
-                np.full(fitted.schema.layout.n_slots, np.inf)
-                if fitted.slot_df is None
-                else fitted.slot_df.copy()
-            )
-            slot_df[own] = np.nan
-            fitted, slots = replace(fitted, slot_df=slot_df), slots + own.tolist()
-        return replace(
-            fitted, selected={"slots": slots, "left_out": self.left_out, "withheld": withheld}
-        )
+        # A confounder may be among the columns that were screened out.
+        withheld = own.tolist() if self._is_screened else []
+        selected = {"slots": slots + withheld, "left_out": self.left_out, "withheld": withheld}
+        return replace(fitted, selected=selected)

@@ -11,6 +11,7 @@ from .._backends.factored import Factored
 from .._backends.rows import cut, for_each
 from .._backends.threads import all_cores
 from .._effects.absorbed import FixedEffects
+from .._effects.effects import Effects
 from .._effects.random import GroupEffects
 from .._families.family import Family
 from .._families.lognormal import Lognormal
@@ -25,6 +26,8 @@ from .._terms.schema import Schema
 from .._typing import Array, Indices, Mask
 from .covariance.covariance import Covariance
 from .covariance.small_sample import SmallSample
+from .tests.reference import WITHHELD, Reference
+from .tests.results import SELECTED
 
 
 class NewRows(NamedTuple):
@@ -90,15 +93,11 @@ class Fitted:
     """The least and the greatest value of each numeric predictor."""
     left_out: tuple[int, dict[str, int]]
     """The number of rows that were left out as incomplete, in all and by column."""
-    groups: GroupEffects | None = None
-    absorbed: FixedEffects | None = None
     formula: str | None = None
     """As it was fitted, with any dot and ``auto()`` written out."""
     selected: dict[str, Any] | None = None
     """The ``slots`` that ``auto()`` leaves untested, its reason for each column that it
-    ``left_out``, and whether the intervals of the user's own terms are ``withheld``."""
-    slot_df: Array | None = None
-    """The degrees of freedom of each slot's test, where they differ: with groups, or under HAC."""
+    ``left_out``, and the slots of the user's own terms whose intervals are ``withheld``."""
     is_asymptotic: bool = False
     """Whether the textbook's large-sample intervals and tests were asked for."""
     small_sample: SmallSample | None = None
@@ -107,6 +106,21 @@ class Fitted:
     integration: Integration = Integration()
     smoothing: Sequence[float] = ()
     """The standard deviation that goes with each penalty of each curve, if it was kept."""
+
+    @property
+    def effects(self) -> Effects:
+        """What the mean has besides its slots."""
+        return self.parts[0].effects
+
+    @property
+    def groups(self) -> GroupEffects | None:
+        """Those, if they are random."""
+        return self.effects if isinstance(self.effects, GroupEffects) else None
+
+    @property
+    def absorbed(self) -> FixedEffects | None:
+        """Those, if they are absorbed."""
+        return self.effects if isinstance(self.effects, FixedEffects) else None
 
     @property
     def is_latent(self) -> bool:
@@ -141,7 +155,7 @@ class Fitted:
     @property
     def outcome(self) -> Family | Lognormal:
         """What turns the result of `etas` into predictions."""
-        return self.family if self.groups is None else Lognormal(self.family)
+        return self.effects.outcome(self.family)
 
     def shown(self, k: int = 0) -> Indices:
         """Return the slots of a part that its table shows: all but those of smooths."""
@@ -150,19 +164,28 @@ class Fitted:
             return terms
         return terms[~np.isin(terms, np.concatenate([each.slots for each in self.schema.curves]))]
 
-    def untested(self, slots: Any, k: int = 0) -> float:
-        """Return what to add to a p-value: NaN if ``auto()`` chose any of the slots, or 0."""
-        if self.selected is None or k:
-            return 0.0
-        slots = np.arange(self.schema.layout.n_slots)[slots]
-        return np.nan if np.isin(slots, self.selected["slots"]).any() else 0.0
+    def reference(self, slots: Any = None, k: int = 0) -> Reference:
+        """Return the reference for a function of some of a part's coefficients."""
+        covariance, df = self.covariance, self.test_df
+        no_interval = no_test = self.penalty.refusal
+        slots = [] if k or slots is None else slots
+        if covariance.slot_df is not None:
+            least = float(covariance.slot_df[slots].min(initial=np.inf))
+            df = least if self.cov_type == "HAC" and least < np.inf else min(least, df)
+        if self.selected is not None:
+            used = np.arange(self.schema.layout.n_slots)[slots]
+            no_test = SELECTED * bool(np.isin(used, self.selected["slots"]).any())
+            no_interval = WITHHELD * bool(np.isin(used, self.selected["withheld"]).any())
+        is_hotelling = bool(covariance.n_strata) or self.cov_type == "HAC"
+        return Reference(df, no_interval, no_test, is_hotelling)
 
-    def df_of(self, slots: Any, k: int = 0) -> float:
-        """Return the degrees of freedom for a function of some of a part's coefficients."""
-        if self.slot_df is None or k:
-            return self.test_df
-        df = float(self.slot_df[slots].min(initial=np.inf))
-        return df if self.cov_type == "HAC" and df < np.inf else min(df, self.test_df)
+    def smooth_reference(self, slots: Any) -> Reference:
+        """Return that for a smooth's test, in which most of its coefficients count for little."""
+        df = self.test_df
+        if self.cov_type == "HAC" and self.covariance.slot_df is not None:
+            df = float(np.median(self.covariance.slot_df[slots]))
+        is_hotelling = self.cov_type != "model" and bool(np.isfinite(self.covariance.df))
+        return self.reference(slots)._replace(df=df, is_hotelling=is_hotelling)
 
     @cached_property
     def textbook(self) -> "Fitted":
@@ -235,8 +258,7 @@ class Fitted:
         )
         if not is_alike or any(part.separating_directions.size for part in parts):
             return None
-        groups = self.groups
-        loadings = [] if groups is None else list(map(groups.loadings, range(len(schema.random))))
+        loadings = list(map(self.groups.loadings, range(len(schema.random)))) if self.groups else []
         return WarmStart([part.coef for part in parts], self.theta, loadings, self.smoothing)
 
     def part_covariance(self, k: int) -> Covariance:
@@ -249,15 +271,14 @@ class Fitted:
         """Return the linear predictors on a loaded design."""
         coefs = [part.coef for part in self.linear_parts]
         etas = linear_predictors(self.family, design, coefs, offset, zero_offset, self.theta)
-        if self.groups is not None:
-            etas[0] += self.groups.known(design)
-        if self.absorbed is not None:
-            etas[0] += self.absorbed.known(design)
+        for eta, part in zip(etas, self.linear_parts, strict=False):
+            if part.effects:
+                eta += part.effects.known(design)
         return etas
 
     def with_variance(self, design: Design, etas: list[Any]) -> list[Any]:
         """Add to the linear predictors what `outcome` needs besides: the variance of new groups."""
-        return etas if self.groups is None else [*etas, self.groups.variance(design)]
+        return [*etas, *self.effects.spreads(design)]
 
     def by_block(self, rows: NewRows, function: Callable[[Design, list[Any]], Any]) -> list[Any]:
         """Apply a function to the loaded design and the linear predictors of each block."""

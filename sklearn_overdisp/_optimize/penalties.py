@@ -42,11 +42,6 @@ class ElasticNet:
         """Why the fit has no intervals or tests; empty if it has them."""
         return BIASED if self else ""
 
-    @property
-    def blank(self) -> float:
-        """What to add to an interval or a statistic: NaN if the penalty rules it out, else 0."""
-        return np.nan if self else 0.0
-
     def on(self, model: Model, weight: float) -> "Penalty":
         """State the penalty for a model's parameters, and rows of some total weight."""
         bases = model.bases[: len(model.bases) - model.free_theta]

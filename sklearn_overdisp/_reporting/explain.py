@@ -5,6 +5,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .._inference.covariance.covariance import CLUSTERED
 from .._inference.fitted import Fitted
+from .._inference.tests.reference import WITHHELD
 from .._inference.tests.results import SELECTED
 from .._optimize.convergence import Status
 from .._terms.term import INTERCEPT
@@ -206,13 +207,10 @@ def cautions(fitted: Fitted) -> list[str]:
     if fitted.selected is not None:
         found.append(SELECTED)
     if fitted.selected and fitted.selected["withheld"]:
-        found.append(
-            "Your own terms have no intervals either: auto() left out columns of weak effect, "
-            "which may confound them. Give it at most 20 columns."
-        )
+        found.append(WITHHELD)
     if fitted.small_sample:
         found.append(SMALL_SAMPLE)
-    if covariance.unknown.shape[1] > bool(fitted.absorbed) and covariance.unknown.size:
+    if covariance.unknown.size:
         source = "one row, or from rows that are fitted exactly"
         if fitted.cov_type in CLUSTERED:
             source = "one cluster, as an effect of the cluster itself does"
@@ -226,8 +224,8 @@ def cautions(fitted: Fitted) -> list[str]:
         )
     if covariance.one_way_stands_in:
         found.append(
-            "Two-way clustering gave a negative variance, so the larger one-way covariance "
-            "stands in."
+            "Two-way clustering gave some terms a negative variance. For those, the larger "
+            "one-way covariance stands in."
         )
     if covariance.fell_back:
         found.append(
@@ -248,9 +246,9 @@ def _only_in_count_part(fitted: Fitted) -> list[str]:
 def _wrong_variance(fitted: Fitted) -> str:
     dispersion = rounded(fitted.dispersion, 3)
     start = f"The Pearson dispersion is {dispersion}, not the 1 that is assumed, so"
-    latent = fitted.is_latent  # These have no robust errors.
+    is_mixed = bool(fitted.schema.random)  # These have no errors that are robust row by row.
     if fitted.dispersion < 1:
-        remedy = "QuasiPoissonRegressor" if latent else "cov_type='HC1'"
+        remedy = "QuasiPoissonRegressor" if is_mixed else "cov_type='HC1'"
         return f"{start} the intervals are too wide. For errors that fit, use {remedy}."
     other = "NegBinRegressor, QuasiPoissonRegressor"
     if fitted.theta_estimated or np.isfinite(fitted.theta):
@@ -260,6 +258,5 @@ def _wrong_variance(fitted: Fitted) -> str:
     look = "influence(top=5)" if fitted.family.has_deviance else "residuals()"
     return (
         f"{start} the intervals are too narrow and the p-values too small. Look for impossible "
-        f"rows with analyze(...).{look}. If there are none, try {other}"
-        + ("." if latent else " or a robust cov_type.")
+        f"rows with analyze(...).{look}. If there are none, try {other} or a robust cov_type."
     )

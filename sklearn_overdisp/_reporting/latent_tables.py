@@ -8,7 +8,7 @@ from scipy import stats
 
 from .._effects.random import GroupEffects
 from .._inference.fitted import Fitted
-from .._inference.tests.results import SELECTED, chi2_or_f, critical_value, noted
+from .._inference.tests.results import SELECTED, critical_value, noted
 from .._terms.random import Grouping
 from .._typing import Array, Mask
 from .._warnings import listing
@@ -65,8 +65,9 @@ def _few_groups(fitted: Fitted, n_groups: int, errors: Array, confidence: float)
     The groups' estimated effects vary by the variance plus their own noise. That total has a
     chi-squared interval, from which the noise is taken away again (Williams, 1962).
     """
-    assert fitted.slot_df is not None
-    df = fitted.slot_df[fitted.slot_df < n_groups].max(initial=0.0) or n_groups - 1
+    slot_df = fitted.covariance.slot_df
+    assert slot_df is not None
+    df = slot_df[slot_df < n_groups].max(initial=0.0) or n_groups - 1
     total = np.maximum(errors * np.sqrt(2 * n_groups), 1.0)
     used = df if fitted.is_reml else n_groups  # What the estimate divided its sum of squares by.
     quantiles = stats.chi2.ppf([[(1 + confidence) / 2], [(1 - confidence) / 2]], df)
@@ -177,13 +178,13 @@ def smooth_table(fitted: Fitted) -> pd.DataFrame:
         list(fitted.smooths), pd.Index([each.label for each in smooths], name="term")
     )
     tests = [
-        chi2_or_f(s, df, fitted.test_df, "Wald")
-        for s, df in zip(found["statistic"], found["df"], strict=True)
+        fitted.smooth_reference(curve.slots).wald_test(row["statistic"], row["df"])
+        for curve, row in zip(smooths, fitted.smooths, strict=True)
     ]
     table = found.assign(
         max_edf=[len(each.slots) for each in smooths],
         statistic=[test.statistic for test in tests],
-        p_value=[t.p_value + fitted.untested(c.slots) for t, c in zip(tests, smooths, strict=True)],
+        p_value=[test.p_value for test in tests],
     )
     small = list(table.index[table["k_too_small"]])
     return noted(

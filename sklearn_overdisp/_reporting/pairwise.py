@@ -11,7 +11,7 @@ from scipy import stats
 from .._data.columns import read_table
 from .._inference.covariance.covariance import combine, known_errors
 from .._inference.fitted import Fitted
-from .._inference.tests.results import check_at, check_choice, critical_value, noted
+from .._inference.tests.results import check_at, check_choice, noted
 from .._inference.tests.tukey import range_tail
 from .._terms.variables import Values
 from .._typing import Array, Indices
@@ -109,7 +109,7 @@ def pairwise_table(
         )
     name, levels, rows = _level_rows(fitted, column, {key: values[0] for key, values in at.items()})
     used = (rows != rows[0]).any(axis=0) & np.isin(np.arange(rows.shape[1]), fitted.parts[0].terms)
-    df = fitted.df_of(used)
+    reference = fitted.reference(used)
     first, second = np.triu_indices(len(levels), 1)
     coef, error = _differences(fitted, rows, first, second)
     textbook = (
@@ -120,11 +120,11 @@ def pairwise_table(
         open_ = ~np.isclose(aliases[first], aliases[second], atol=1e-8).all(axis=1)
         coef[open_] = error[open_] = textbook[open_] = np.nan
     n_tests = max(int(np.isfinite(error).sum()), 1)
-    reach = critical_value(confidence, df)
-    if adjust == "tukey":
-        reach = stats.studentized_range.ppf(confidence, len(levels), df) / np.sqrt(2)
+    reach = reference.critical(confidence)
+    if adjust == "tukey" and not reference.no_interval:
+        reach = stats.studentized_range.ppf(confidence, len(levels), reference.df) / np.sqrt(2)
     elif adjust in ("bonferroni", "holm"):
-        reach = critical_value(1 - (1 - confidence) / n_tests, df)
+        reach = reference.critical(1 - (1 - confidence) / n_tests)
     index = pd.Index(
         [
             f"{levels[b]} / {levels[a]}"
@@ -132,14 +132,13 @@ def pairwise_table(
         ],
         name=name,
     )
-    table = ratio_frame(fitted, index, coef, (error, textbook), reach, df)
-    if adjust == "tukey":
+    table = ratio_frame(index, coef, (error, textbook), reach, [reference])
+    if adjust == "tukey" and not reference.no_test:
         with np.errstate(all="ignore"):
-            ranges = np.sqrt(2) * np.abs(coef / error + fitted.penalty.blank)
-        table["p_value"] = range_tail(ranges, len(levels), df)
-    elif adjust is not None:
+            ranges = np.sqrt(2) * np.abs(coef / error)
+        table["p_value"] = range_tail(ranges, len(levels), reference.df)
+    elif adjust is not None and not reference.no_test:
         table["p_value"] = _adjusted(table["p_value"].dropna(), adjust)
-    table["p_value"] += fitted.untested(used)
     intervals = {"tukey": "Tukey's", "fdr": "not adjusted"}.get(adjust or "", "Bonferroni's")
     note = f"p-values are adjusted ({adjust}); intervals are {intervals}." if adjust else ""
     where = " and ".join(f"{key} is {values[0]}" for key, values in at.items())

@@ -13,10 +13,9 @@ from .._backends.design import Design
 from .._data.columns import read_table
 from .._data.dates import NUMBERS, check_clocks, from_days, from_text
 from .._data.series import MISSING, as_numbers
-from .._inference.covariance.absorbed import NO_LEVEL
 from .._inference.fitted import Fitted, NewRows
 from .._inference.prediction.delta import log_mean_error
-from .._inference.tests.results import check_at, critical_value, noted
+from .._inference.tests.results import check_at, noted
 from .._terms.schema import Schema
 from .._typing import Array
 from .._warnings import listing
@@ -122,9 +121,8 @@ def _estimates(fitted: Fitted, design: Design, confidence: float) -> Array:
     """Return the exponential of each row's log mean, with its limits."""
     rows = NewRows(design, None)
     slots = np.unique(design.to_sparse().nonzero()[1])
-    reach = critical_value(confidence, fitted.df_of(slots)) * log_mean_error(fitted, rows)
-    reach = reach + fitted.penalty.blank
-    if fitted.absorbed and any(each.covariates.any() for each in design.groups):
+    reach = fitted.reference(slots).critical(confidence) * log_mean_error(fitted, rows)
+    if fitted.effects.has_constant and any(each.covariates.any() for each in design.groups):
         reach = reach + np.nan
     with np.errstate(over="ignore"):
         return np.exp(
@@ -192,6 +190,6 @@ def rating_table(fitted: Fitted, values: Any, confidence: float) -> pd.DataFrame
         "A row's rate is the base rate times its relativity in every term. An interval is for the "
         "ratio to the base value, or to a typical group.",
         fitted.penalty.refusal,
-        NO_LEVEL * bool(fitted.absorbed),
+        fitted.effects.note,
         *cautions(fitted),
     )

@@ -102,7 +102,13 @@ def facts(fitted: Fitted, digits: int = 6) -> dict[str, str]:
         )
     if fitted.is_latent:
         found["Method"] = _method(fitted)
-    tests = "t" if np.isfinite(fitted.test_df) else "z and t" if fitted.groups else "z"
+    tests = (
+        "t"
+        if np.isfinite(fitted.test_df)
+        else "z"
+        if fitted.covariance.slot_df is None
+        else "z and t"
+    )
     found["Standard errors"] = f"{covariance_name(fitted)}, with {tests} tests"
     if fitted.penalty:
         found["Standard errors"] = "none" if fitted.penalty.lasso else covariance_name(fitted)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from .._data.labels import nearest_level
 from .._inference.covariance.covariance import CLUSTERED, combine, term_covariance
 from .._inference.fitted import Fitted
-from .._inference.tests.results import SELECTED, HypothesisTest, chi2_or_f, critical_value, noted
+from .._inference.tests.reference import Reference, criticals, t_tests
+from .._inference.tests.results import HypothesisTest, noted
 from .._terms.factor import FactorTerm
 from .._terms.term import Term
 from .._terms.variables import Factor, Variable
@@ -22,7 +22,6 @@ from .._warnings import counted, listing
 from .explain import aliasing, cautions
 
 _MOST_NOTES = 8
-NO_TEST = HypothesisTest(statistic=np.nan, p_value=np.nan, method="Wald test", note=SELECTED)
 
 
 def covariance_name(fitted: Fitted) -> str:
@@ -98,10 +97,11 @@ def table_notes(fitted: Fitted, k: int = 0, slots: Any = ()) -> list[str]:
     notes = [fitted.penalty.refusal, fitted.specified.parts[k].note, *_conditions(fitted, k, slots)]
     if len(fitted.parts[k].aliased):
         notes.append(aliasing(fitted, k))
-    if fitted.groups is not None and not k:
+    if fitted.groups and not k:
+        between = " Terms that only the groups inform have t tests."
         notes.append(
-            "These ratios hold within a given group. Terms that only the groups inform have t "
-            "tests."
+            "These ratios hold within a given group."
+            + between * (fitted.covariance.slot_df is not None)
         )
     if fitted.cov_type != "model" and not fitted.penalty:
         notes.append(f"Wald intervals, from {covariance_name(fitted)} standard errors.")
@@ -109,30 +109,24 @@ def table_notes(fitted: Fitted, k: int = 0, slots: Any = ()) -> list[str]:
 
 
 def ratio_frame(
-    fitted: Fitted, index: pd.Index, coef: Array, errors: Sequence[Array], critical: Any, df: Any
+    index: pd.Index,
+    coef: Array,
+    errors: Sequence[Array],
+    critical: Any,
+    references: list[Reference],
 ) -> pd.DataFrame:
     """Build a table. ``errors`` are those that intervals and tests use, and then the textbook's."""
-    error, textbook = errors
-    reach = np.outer(error * critical, [-1, 1])
     with np.errstate(all="ignore"):
-        blank = fitted.penalty.blank
-        limits = np.exp(coef[:, None] + reach + blank)
+        limits = np.exp(coef[:, None] + np.outer(errors[0] * critical, [-1, 1]))
         columns = {
             "irr": np.exp(coef),
             "ci_lower": limits[:, 0],
             "ci_upper": limits[:, 1],
             "pct_change": 100 * np.expm1(coef),
             "coef": coef,
-            "std_err": textbook,
-            "statistic": coef / textbook + blank,
-            "p_value": 2 * stats.t.sf(np.abs(coef / error + blank), df),
+            "std_err": errors[1],
         }
-    return pd.DataFrame(columns, index=index)
-
-
-def _critical(confidence: float, df: list[float]) -> list[float]:
-    critical = {each: critical_value(confidence, each) for each in {*df, np.inf}}
-    return [critical[each] for each in df]
+    return pd.DataFrame(columns | t_tests(references, coef, errors), index=index)
 
 
 def units(fitted: Fitted, per: Mapping[Any, float] | None) -> tuple[Array, str]:
@@ -178,17 +172,9 @@ def ratio_table(
         )
     slots = _with_references(fitted, k) if reference_rows else fitted.shown(k).tolist()
     coef, errors = (coef * sizes)[slots], (errors * sizes)[:, slots]
-    df = [fitted.df_of([slot], k) for slot in slots]
-    table = ratio_frame(
-        fitted,
-        pd.Index(schema.names_in(slots), name="term"),
-        coef,
-        list(errors),
-        _critical(confidence, df),
-        df,
-    )
-    if fitted.selected:
-        table["p_value"] += [fitted.untested([slot], k) for slot in slots]
+    references = [fitted.reference([slot], k) for slot in slots]
+    index = pd.Index(schema.names_in(slots), name="term")
+    table = ratio_frame(index, coef, list(errors), criticals(references, confidence), references)
     notes = [*table_notes(fitted, k, slots), note]
     if limits is not None:
         with np.errstate(over="ignore"):
@@ -283,16 +269,11 @@ def contrast(fitted: Fitted, spec: Any, versus: str | None, confidence: float) -
     weights, labels = _weights(fitted, spec)
     coef, error = combine(fitted.parts[0], weights, fitted.part_covariance(0))
     textbook = combine(fitted.parts[0], weights, fitted.textbook.part_covariance(0))[1]
-    df = [fitted.df_of(row != 0) for row in weights]
+    references = [fitted.reference(row != 0) for row in weights]
+    index = pd.Index(labels, name="contrast")
     table = ratio_frame(
-        fitted,
-        pd.Index(labels, name="contrast"),
-        coef,
-        (error, textbook),
-        _critical(confidence, df),
-        df,
+        index, coef, (error, textbook), criticals(references, confidence), references
     )
-    table["p_value"] += [fitted.untested(row != 0) for row in weights]
     return noted(table, *table_notes(fitted, 0, _unaware(fitted, weights)))
 
 
@@ -310,7 +291,7 @@ def _test_of_smooths(fitted: Fitted, chosen: list[int], slots: list[int]) -> Hyp
     if n_terms > 1 or len(set(slots)) > sum(len(smooths[k].slots) for k in chosen):
         raise ValueError("A smooth can be tested only on its own. See smooth_table().")
     statistic, df = (sum(fitted.smooths[k][key] for k in chosen) for key in ("statistic", "df"))
-    return chi2_or_f(statistic, df, fitted.test_df, "Approximate Wald")
+    return fitted.smooth_reference(slots).wald_test(statistic, df, "Approximate Wald")
 
 
 def wald_test(fitted: Fitted, terms: Any) -> HypothesisTest:
@@ -320,8 +301,8 @@ def wald_test(fitted: Fitted, terms: Any) -> HypothesisTest:
     names = [terms] if isinstance(terms, str) else list(terms)
     if all(isinstance(name, str) for name in names):
         wanted = _slots(fitted, names, whole_terms=True)
-        if fitted.untested(wanted):
-            return NO_TEST
+        if fitted.selected and (reference := fitted.reference(wanted)).no_test:
+            return reference.wald_test(np.nan, np.nan)
         if smooths := [
             k for k, each in enumerate(schema.curves) if np.isin(each.slots, wanted).any()
         ]:
@@ -340,8 +321,10 @@ def wald_test(fitted: Fitted, terms: Any) -> HypothesisTest:
 
 def joint_test(fitted: Fitted, weights: Mapping[int, Array]) -> HypothesisTest:
     """Test that linear functions of some parts' coefficients, with a row for each, are all zero."""
-    if any(fitted.untested(own.any(axis=0), k) for k, own in weights.items()):
-        return NO_TEST
+    references = [fitted.reference(own.any(axis=0), k) for k, own in weights.items()]
+    reference = min(references, key=lambda each: (not each.no_test, each.df))
+    if reference.no_test:
+        return reference.wald_test(np.nan, np.nan)
     covariance = fitted.covariance
     pieces = []
     for k, own in weights.items():
@@ -349,14 +332,13 @@ def joint_test(fitted: Fitted, weights: Mapping[int, Array]) -> HypothesisTest:
         rows[:, fitted.model.spans[k]] = fitted.parts[k].basis.pull(own)
         pieces.append((rows, *combine(fitted.parts[k], own, fitted.part_covariance(k))))
     pulled, values, errors = map(np.concatenate, zip(*pieces, strict=True))
-    if fitted.penalty or not np.isfinite(errors).all():
+    if not np.isfinite(errors).all():
         note = "Some of these terms have no standard error. Use analyze(...).drop1() instead."
         if fitted.cov_type != "model":
             note = " ".join(["Some of these terms have no standard error.", *cautions(fitted)])
-        note = fitted.penalty.refusal or note
         return HypothesisTest(statistic=np.nan, p_value=np.nan, method="Wald test", note=note)
     # Orthonormal restrictions, in units of each parameter's error, keep the digits.
-    size = np.sqrt(covariance.matrix.diagonal() + (covariance.unknown**2).sum(axis=1))
+    size = np.sqrt(covariance.matrix.diagonal() + (covariance.open_directions**2).sum(axis=1))
     size = np.where(size > 0, size, 1.0)
     pulled = pulled * size
     length = np.linalg.norm(pulled, axis=1)
@@ -371,9 +353,4 @@ def joint_test(fitted: Fitted, weights: Mapping[int, Array]) -> HypothesisTest:
             "A clustered covariance needs more clusters than terms."
         )
     statistic = float(values @ np.linalg.solve(spread, values))
-    df: float = min(fitted.df_of(own.any(axis=0), k) for k, own in weights.items())
-    if covariance.n_strata or (fitted.cov_type == "HAC" and df < np.inf):
-        # The covariance itself has only df degrees of freedom, so the statistic is Hotelling's.
-        df = max(df - rank + 1, 1.0)
-        statistic *= df / (df + rank - 1)
-    return chi2_or_f(statistic, rank, df, "Wald")
+    return reference.wald_test(statistic, rank)

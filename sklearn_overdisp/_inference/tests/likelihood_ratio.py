@@ -13,7 +13,7 @@ def likelihood_ratio_test(
 ) -> HypothesisTest:
     """Test ``df`` coefficients, given twice the log of the ratio and those of them in the mean."""
     df_resid = larger.test_df
-    between = math.inf if larger.is_asymptotic else larger.df_of(slots)
+    between = math.inf if larger.is_asymptotic else larger.reference(slots).df
     if between < df_resid and t_over_z(between) > MATTERS:
         df_resid = between
     elif (small := larger.small_sample) and df_resid < math.inf:
