@@ -24,7 +24,8 @@ pytestmark = pytest.mark.filterwarnings(
 FILES = ["format-1", "format-1-more", "format-2"]
 CASES = cases() | format_2_cases()
 HELD = [("format-1-more", name) for name in cases()] + [("format-2", name) for name in CASES]
-HELD.remove(("format-2", "HAC"))  # It keeps its errors, and a refit has corrected ones.
+# These keep their errors and degrees of freedom, and a refit has corrected ones.
+HELD = [(file, name) for file, name in HELD if name not in ("HAC", "mixed", "slopes")]
 EVERY_KIND = CASES | every_kind()
 del EVERY_KIND["keyword"]  # Its predictions need an offset that X does not hold.
 KINDS = {

@@ -228,7 +228,29 @@ def from_format_3(saved: Saved) -> Saved:
         return saved
     state = dict(saved["_state"])
     state["schema"] = _as_literal(state["schema"]) | {"clocks": {}}
-    state["covariance"] = state["covariance"] | {"n_lonely": 0}
+    covariance = state["covariance"] = state["covariance"] | {"n_lonely": 0}
+    slot_df = covariance["slot_df"] = state.pop("slot_df")
+    if state.get("selected"):  # NaN marked the slots whose intervals were withheld.
+        withheld = [] if slot_df is None else np.flatnonzero(np.isnan(slot_df)).tolist()
+        state["selected"] = state["selected"] | {"withheld": withheld}
+        covariance["slot_df"] = (
+            np.nan_to_num(slot_df, nan=np.inf, posinf=np.inf) if withheld else slot_df
+        )
+    effects: Saved = {"kind": "none"}
+    if groups := state.pop("groups"):
+        effects = groups | {"kind": "random"}
+        if state["family"] == "quasi_poisson" and state["df_resid"]:
+            # REML's dispersion was not kept, and Pearson's is near it.
+            effects["dispersion"] = state["pearson_chi2"] / state["df_resid"]
+    if absorbed := state.pop("absorbed", None):
+        effects = absorbed | {"kind": "absorbed", "averages": []}
+        # The first unknown direction stood for the constant.
+        covariance |= {"unknown": covariance["unknown"][:, 1:], "lacks_constant": True}
+    first, *others = state["parts"]
+    state["parts"] = [
+        first | {"effects": effects},
+        *(p | {"effects": {"kind": "none"}} for p in others),
+    ]
     return saved | {"_state": state}
 
 

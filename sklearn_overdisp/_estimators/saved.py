@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._effects.absorbed import FixedEffects
-from .._effects.random import GroupEffects
+from .._effects.effects import Effects
 from .._families.names import SAVED_FAMILIES
 from .._fitting.estimates import Estimates
 from .._fitting.result import Integration
@@ -26,7 +25,7 @@ FORMAT = 4
 _SCALARS = """
 theta theta_estimated theta_bse loglike deviance null_deviance pearson_chi2 wrong_variance
 df_resid n_obs n_rows n_params weight_kind given round_counts fingerprint event_moments n_iter
-boundaries last_step slot_df is_asymptotic smooths smoothing log_rates ranges
+boundaries last_step is_asymptotic smooths smoothing log_rates ranges
 left_out
 """
 _PART = """
@@ -35,9 +34,8 @@ n_separated level_shares regularised
 """
 _COVARIANCE = """
 matrix unknown kind n_clusters fell_back ways one_way_stands_in lags df n_strata n_lonely
+slot_df lacks_constant
 """
-_GROUPS = "whitenings factors modes mode_sensitivity covariances elimination"
-_ABSORBED = "effects is_empty probe_slopes probe_effects"
 _FAMILY_NAMES = {family: name for name, family in SAVED_FAMILIES.items()}
 
 
@@ -58,12 +56,12 @@ def to_state(fitted: Fitted) -> dict[str, Any]:
         "integration": fitted.integration._asdict(),
         "small_sample": fitted.small_sample and fitted.small_sample._asdict(),
         "penalty": _stored(fitted.penalty, "alpha l1_ratio"),
-        "groups": fitted.groups and _stored(fitted.groups, _GROUPS),
-        "absorbed": fitted.absorbed and _stored(fitted.absorbed, _ABSORBED),
         "formula": fitted.formula,
         "selected": fitted.selected,
         "schema": fitted.schema.plain(),
-        "parts": [_stored(part, _PART) for part in fitted.parts],
+        "parts": [
+            _stored(part, _PART) | {"effects": part.effects.plain()} for part in fitted.parts
+        ],
         "covariance": _stored(fitted.covariance, _COVARIANCE),
     }
 
@@ -73,8 +71,6 @@ def from_state(state: dict[str, Any]) -> Fitted:
     return Fitted(
         **{key: state[key] for key in _split(_SCALARS)},
         specified=SAVED_FAMILIES[state["family"]],
-        groups=state["groups"] and GroupEffects(**state["groups"]),
-        absorbed=FixedEffects(**state["absorbed"]) if state.get("absorbed") else None,
         formula=state.get("formula"),
         selected=state.get("selected"),
         status=Status(state["status"]),
@@ -82,7 +78,10 @@ def from_state(state: dict[str, Any]) -> Fitted:
         small_sample=state["small_sample"] and SmallSample(**state["small_sample"]),
         penalty=ElasticNet(**state["penalty"]),
         schema=Schema.from_plain(state["schema"]),
-        parts=tuple(Estimates(**part) for part in state["parts"]),
+        parts=tuple(
+            Estimates(**part | {"effects": Effects.from_plain(part["effects"])})
+            for part in state["parts"]
+        ),
         covariance=Covariance(**state["covariance"]),
     )
 

@@ -5,21 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.rows import Block, Rows
+from .._backends.rows import Block, MemoryRows, Rows
 from .._data.scan import CLUSTER_ROLES
-from .._effects.random import GroupEffects
 from .._fitting.estimates import Estimates
 from .._fitting.null import null_loglike
-from .._fitting.result import Fit, Integration
+from .._fitting.result import Fit
 from .._fitting.support.rank import judge_rank
 from .._optimize.convergence import Status
 from .._terms.factor import FactorTerm
 from .._terms.training import Training, observations
 from .._typing import Array
-from .covariance.absorbed import absorbed_covariance, with_constant
 from .covariance.covariance import Covariance, Sampling, combine
-from .covariance.sandwich import effective_parameters, estimate_covariance, row_scores
-from .covariance.small_sample import allow_for_size
+from .covariance.linearised import degrees_of_freedom
+from .covariance.sandwich import estimate_covariance
+from .covariance.small_sample import SmallSample, allow_for_size
 from .covariance.survey import linearised_meat
 from .fitted import Fitted
 from .tests.between import between_groups
@@ -86,19 +85,21 @@ def _has_constant(training: Training) -> bool:
 
 def _theta_error(fit: Fit, covariance: Covariance, training: Training) -> float:
     model = fit.objective.model
-    if not model.free_theta and fit.integrated is not None:
-        return fit.theta * fit.integrated.theta_error
     if not model.free_theta:
         information = fit.sums.theta_information
+        if training.design is None and fit.marginal:
+            return fit.theta * fit.marginal.theta_error
         if not information > 0:
             return np.nan
         if training.design is None:
             return float(fit.theta / information**0.5)
-        scores = row_scores(
-            with_free_theta(fit.objective, fit.params, True)[0].model, fit, training.rows
+        assert isinstance(training.rows, MemoryRows)
+        position = fit.position._replace(
+            model=with_free_theta(fit.objective, fit.params, True)[0].model
         )
+        scores = position.terms(training.rows.whole()).score_matrix()[:, [-1]]
         return float(
-            fit.theta * linearised_meat(training.design, scores[:, [-1]])[0, 0] ** 0.5 / information
+            fit.theta * linearised_meat(training.design, scores)[0, 0] ** 0.5 / information
         )
     if 0 not in fit.parts[-1].terms:
         return np.nan
@@ -120,87 +121,111 @@ def _null_deviance(training: Training, fit: Fit) -> float:
     return 2 * (sums.best_loglike - null)
 
 
-def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> Fitted:
-    """Record a fit."""
-    is_asymptotic = cov_type == "asymptotic"
+def with_constant(part: Estimates) -> Estimates:
+    """Make the constant a parameter, though it is no term, if effects stand in for it."""
+    if not part.effects.has_constant:
+        return part
+    return replace(
+        part, slots=np.append(0, part.slots), params=np.append(part.coef[0], part.params)
+    )
+
+
+def _has_constant_theta(fit: Fit) -> bool:
+    """Tell whether one theta was estimated for all the rows."""
+    model = fit.objective.model
+    return fit.specification.estimates_theta and (model.constant_theta or not model.free_theta)
+
+
+def _n_params(fit: Fit, n_coef: float) -> float:
+    """Return the number of parameters that information criteria count."""
+    total = n_coef if fit.specification.penalty else fit.rank - fit.n_shrunk
+    total += fit.marginal.df.uncertainty if fit.marginal else 0
+    return total + fit.parts[0].effects.n_params + _has_constant_theta(fit)
+
+
+def _sampling(
+    training: Training, fit: Fit, n_coef: float, cov_type: str, lags: int | None
+) -> Sampling:
+    """Describe the rows, for the kind of covariance that the user asked for."""
     if cov_type in ("model", "asymptotic"):
         cov_type = "model" if training.design is None else "survey"
-    specification, objective, sums = fit.specification, fit.objective, fit.sums
-    estimated, penalty = specification.estimates_theta, specification.penalty
-    n_coef = effective_parameters(fit)
-    integrated = fit.integrated
-    if "no zeros" in fit.boundaries and not penalty:
-        n_coef -= len(fit.parts[1].params)
-    n_params = n_coef if penalty else fit.rank
-    if integrated is not None:
-        shrunk = float((1 - integrated.df.edf).sum())
-        n_params += len(integrated.covariance) - len(fit.params) - shrunk
-        n_params += integrated.df.uncertainty
-        n_coef += integrated.group_edf - shrunk
-    if (absorbed := fit.absorbed) is not None:
-        n_coef += absorbed.rank
-        n_params += absorbed.rank + sum(int(own.sum()) for own in absorbed.effects.is_empty)
-    constant = estimated and not (objective.model.free_theta and not objective.model.constant_theta)
     # R's glm.nb leaves theta out of the residual degrees of freedom, and pscl does not.
-    spent = n_coef + (constant and not specification.family.has_deviance)
-    sampling = sampling_of(objective.rows, training.weight_kind, cov_type, spent, sums.pearson)
-    if integrated is not None and sampling.df_resid < 0.01:  # The curves go through every row.
+    spent = n_coef + (_has_constant_theta(fit) and not fit.specification.family.has_deviance)
+    sampling = sampling_of(
+        fit.objective.rows, training.weight_kind, cov_type, spent, fit.sums.pearson
+    )
+    if fit.marginal and sampling.df_resid < 0.01:  # The curves go through every row.
         sampling = sampling._replace(df_resid=0.0)
-    if cov_type != "model":
-        ways = sum(role in training.schema.roles for role in CLUSTER_ROLES)
-        sampling = sampling._replace(ways=ways, lags=lags, design=training.design)
     if cov_type == "HAC" and sampling.repeated:
         raise ValueError("cov_type='HAC' needs each row to be one time, so not frequency weights.")
-    quasi = specification.family.has_free_dispersion
-    scale = sampling.dispersion if quasi else 1.0
-    parts = fit.parts
-    if absorbed is None:
-        covariance = estimate_covariance(fit, training.rows, sampling, scale)
-    else:
-        covariance = absorbed_covariance(fit, sampling, scale)
-        parts = (with_constant(parts[0]),)
-    trusted = not quasi and cov_type == "model" and not penalty
-    groups = (
-        GroupEffects(**integrated.groups) if integrated is not None and integrated.groups else None
-    )
-    # The groups' effects absorb so much that only too large a dispersion says anything.
-    trusted = trusted and not (groups and sampling.dispersion < 1)
+    if cov_type == "model":
+        return sampling
+    ways = sum(role in training.schema.roles for role in CLUSTER_ROLES)
+    return sampling._replace(ways=ways, lags=lags, design=training.design)
+
+
+def _for_tests(
+    training: Training, fit: Fit, covariance: Covariance, sampling: Sampling
+) -> tuple[Covariance, SmallSample | None]:
+    """Allow for a small sample, and for few groups."""
     between = None
-    if groups and integrated:
-        between = between_groups(
-            objective.rows, training.schema, fit.parts[0].slots, integrated.df.edf
-        )
-    for_tests, small_sample = covariance, None
+    if fit.marginal and training.schema.random:
+        slots, edf = fit.parts[0].slots, fit.marginal.df.edf
+        between = between_groups(fit.objective.rows, training.schema, slots, edf)
+        covariance = replace(covariance, slot_df=between.df)
     # With absorbed effects, theta itself is already the adjusted one.
+    is_exempt = fit.specification.penalty or training.schema.absorbed
+    if sampling.cov_type != "model" or is_exempt or fit.status is not Status.CONVERGED:
+        return covariance, None
+    return allow_for_size(fit, covariance, sampling, between)
+
+
+def _has_wrong_variance(training: Training, fit: Fit, sampling: Sampling) -> bool:
+    """Tell whether errors that assume a dispersion of 1 are plainly wrong."""
+    specification = fit.specification
     if (
-        cov_type == "model"
-        and not (is_asymptotic or penalty or absorbed)
-        and fit.status is Status.CONVERGED
+        specification.family.has_free_dispersion
+        or sampling.cov_type != "model"
+        or specification.penalty
     ):
-        for_tests, small_sample = allow_for_size(fit, covariance, sampling, between)
+        return False
+    # The groups' effects absorb so much that only too large a dispersion says anything.
+    if training.schema.random and sampling.dispersion < 1:
+        return False
+    return variance_is_wrong(fit, sampling)
+
+
+def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> Fitted:
+    """Record a fit."""
+    specification, sums = fit.specification, fit.sums
+    n_coef = degrees_of_freedom(fit)
+    sampling = _sampling(training, fit, n_coef, cov_type, lags)
+    scale = sampling.dispersion if specification.family.has_free_dispersion else 1.0
+    covariance = estimate_covariance(fit, training.rows, sampling, scale)
+    for_tests, small_sample = covariance, None
+    if cov_type != "asymptotic":
+        for_tests, small_sample = _for_tests(training, fit, covariance, sampling)
+    has_theta = not fit.objective.model.theta_has_terms or 0 in fit.parts[-1].terms
     return Fitted(
         specified=specification.family,
         schema=training.schema,
-        parts=with_averages(training, *parts),
-        covariance=for_tests,
-        is_asymptotic=is_asymptotic,
+        parts=with_averages(training, *map(with_constant, fit.parts)),
+        covariance=for_tests.with_constant() if fit.parts[0].effects.has_constant else for_tests,
+        is_asymptotic=cov_type == "asymptotic",
         small_sample=small_sample,
-        theta=np.nan
-        if objective.model.theta_has_terms and 0 not in fit.parts[-1].terms
-        else fit.theta,
-        theta_estimated=estimated,
+        theta=fit.theta if has_theta else np.nan,
+        theta_estimated=specification.estimates_theta,
         theta_bse=_theta_error(fit, covariance, training),
-        loglike=training.rows.totals.saturated
-        + (sums if integrated is None else integrated).loglike,
+        loglike=training.rows.totals.saturated + fit.loglike,
         deviance=sums.deviance,
         null_deviance=_null_deviance(training, fit),
         pearson_chi2=sums.pearson,
-        wrong_variance=trusted and variance_is_wrong(fit, sampling),
+        wrong_variance=_has_wrong_variance(training, fit, sampling),
         df_resid=sampling.df_resid,
         n_obs=training.n_obs,
         n_rows=training.rows.totals.n_rows,
-        n_params=n_params + constant,
-        penalty=penalty,
+        n_params=_n_params(fit, n_coef),
+        penalty=specification.penalty,
         weight_kind=training.weight_kind,
         given=training.given,
         round_counts=training.round_counts,
@@ -214,10 +239,7 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
         ranges=training.ranges,
         left_out=training.left_out,
         formula=training.formula.text,
-        groups=groups,
-        absorbed=None if absorbed is None else absorbed.effects,
-        slot_df=covariance.slot_df if between is None else between.df,
         smooths=describe_smooths(fit, training, covariance),
-        integration=Integration() if integrated is None else integrated.integration,
-        smoothing=[] if integrated is None else integrated.smoothing.tolist(),
+        integration=fit.integration,
+        smoothing=fit.marginal.smoothing.tolist() if fit.marginal else [],
     )

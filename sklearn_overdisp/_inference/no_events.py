@@ -1,7 +1,10 @@
 """The fit of counts that are all zero. Every row is separated, and every prediction is 0."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from .._effects.effects import NO_EFFECTS, Effects
 from .._effects.random import GroupEffects
 from .._fitting.estimates import Estimates
 from .._fitting.specification import Specification
@@ -29,11 +32,11 @@ def _without_estimates(training: Training, terms: Indices, falls: bool) -> Estim
     return estimates.diverging(separating_directions, limits, totals.n_rows)
 
 
-def _without_variance(training: Training) -> GroupEffects | None:
+def _without_variance(training: Training) -> Effects:
     """Return random effects that are all 0."""
     widths = [len(term.names()) for term in training.schema.random]
     if not widths:
-        return None
+        return NO_EFFECTS
     sizes = np.repeat([len(term.grouping) for term in training.schema.random], widths)
     return GroupEffects(
         whitenings=[np.eye(width) for width in widths],
@@ -52,8 +55,8 @@ def fit_without_events(training: Training, specification: Specification) -> Fitt
         _without_estimates(training, terms, role.name == "mean" or role.zeros_go < 0)
         for role, terms in zip(roles, specification.terms[: specification.n_linear], strict=False)
     )
-    groups = _without_variance(training)
-    n_variances = sum(len(f) * (len(f) + 1) // 2 for f in groups.factors) if groups else 0
+    parts = (replace(parts[0], effects=_without_variance(training)), *parts[1:])
+    n_variances = parts[0].effects.n_params
     untested = {"edf": 0.0, "statistic": np.nan, "df": np.nan, "k_too_small": False}
     return Fitted(
         specified=specification.family,
@@ -86,6 +89,5 @@ def fit_without_events(training: Training, specification: Specification) -> Fitt
         ranges={},
         left_out=training.left_out,
         formula=training.formula.text,
-        groups=groups,
         smooths=[untested] * len(training.schema.curves),
     )

@@ -134,8 +134,8 @@ def log_mean_error(fitted: Fitted, rows: NewRows) -> Array:
     parts = range(len(fitted.parts))
     halves = [_by_column(fitted, a, covariance.matrix).T for a in parts]
     # A row moves with some unknown direction if it moves with a few random mixtures of them.
-    mixtures = np.random.default_rng(0).normal(size=(covariance.unknown.shape[1], 3))
-    probes = covariance.unknown @ mixtures[:, : len(mixtures)]
+    mixtures = np.random.default_rng(0).normal(size=(covariance.open_directions.shape[1], 3))
+    probes = covariance.open_directions @ mixtures[:, : len(mixtures)]
 
     def errors(design: Design, etas: list[Any]) -> Array:
         slopes = fitted.outcome.log_mean_slopes(etas)
@@ -172,6 +172,4 @@ def weighted_mean(fitted: Fitted, rows: NewRows, weights: Array) -> Array:
         for span in fitted.schema.layout.factors if len(part.level_shares) else []:
             products[span] += products[span.stop - 1] * part.level_shares[span]
         pieces.append(products[index])
-    if fitted.groups is not None:
-        pieces.append(fitted.groups.variance_gradient(design, mean * slopes[-1]))
-    return np.concatenate(pieces)
+    return np.concatenate([*pieces, fitted.effects.spread_gradient(design, mean * slopes[-1])])

@@ -112,19 +112,39 @@ def _matters(fitted: Fitted, design: Design, rows: Indices, needed: Mask | None)
     return matters if needed is None else matters & needed[rows]
 
 
+def _start(rows: Indices, within: str) -> str:
+    return (
+        f"The training rows do not determine the prediction in {counted(len(rows), 'row')}; the "
+        f"first is row {rows[0]}{within} (counting from 0)."
+    )
+
+
 def _check_absorbed(fitted: Fitted, design: Design, needed: Mask | None, within: str) -> None:
-    assert fitted.absorbed is not None
-    rows = np.flatnonzero(fitted.absorbed.undetermined(design.load()))
+    """Report rows that have no forecast, and those whose levels no training rows connect."""
+    effects, handle_unknown = fitted.absorbed, fitted.schema.handle_unknown
+    assert effects is not None
+    lacking = effects.without_forecast(design)
+    if len(lacking := lacking if needed is None else lacking[needed[lacking]]):
+        warn(
+            f"{_start(lacking, within)} It is NaN: the known absorbed levels of such a row share "
+            "their effects with levels like its unseen one. Give it levels that the fit saw, such "
+            "as the last year's.",
+            DataWarning,
+        )
+    if handle_unknown == "average":
+        return
+    rows = np.flatnonzero(effects.undetermined(design.load()))
     if len(rows) and fitted.parts[0].n_separated:
         rows = rows[fitted.log_mean(NewRows(design.take(rows), None)) > 1 - FAR]
     if len(rows) and (matters := _matters(fitted, design, rows, needed)).any():
-        warn(
-            f"The training rows do not determine the prediction in "
-            f"{counted(int(matters.sum()), 'row')}; the first is row {rows[matters][0]}{within} "
-            "(counting from 0). Either no rows connect its absorbed levels, or it has a new value "
-            "of a term that they determine. Set handle_unknown='average' to accept that.",
-            DataWarning,
+        message = (
+            f"{_start(rows[matters], within)} Either no rows connect its absorbed levels, or it "
+            "has a new value of a term that they determine. Set handle_unknown='average' to "
+            "accept that."
         )
+        if handle_unknown == "error":
+            raise ValueError(message)
+        warn(message, DataWarning)
 
 
 def check_estimable(
@@ -132,10 +152,9 @@ def check_estimable(
 ) -> None:
     """Report rows whose prediction depends on which terms the fit left out as redundant."""
     handle_unknown = fitted.schema.handle_unknown
-    if handle_unknown == "average":
-        return
     if fitted.absorbed:
         _check_absorbed(fitted, design, needed, within)
+    if fitted.absorbed or handle_unknown == "average":
         return
     for k, part in enumerate(fitted.linear_parts):
         # What only the positive counts leave open has nothing to do with new combinations.
@@ -153,11 +172,9 @@ def check_estimable(
         if np.isin(slots, fitted.schema.gap_slots).all():  # Gaps that the fit saw only together.
             continue
         message = (
-            f"The training rows do not determine the prediction in "
-            f"{counted(int(matters.sum()), 'row')}; the first is row {rows[matters][0]}{within} "
-            "(counting from 0). The fit never saw such a combination of values, and so left out "
-            f"{listing(fitted.schema.names_in(slots))}. Another reference level or order of "
-            "columns would predict another number. Merge levels or drop the term, or set "
+            f"{_start(rows[matters], within)} The fit never saw such a combination of values, and "
+            f"so left out {listing(fitted.schema.names_in(slots))}. Another reference level or "
+            "order of columns would predict another number. Merge levels or drop the term, or set "
             "handle_unknown='average' to accept that."
         )
         if handle_unknown == "error" and _involves_a_factor(fitted, slots):

@@ -48,9 +48,8 @@ def sample(fitted: Fitted, rows: NewRows, n_samples: int, random_state: Any) -> 
     shape = n_samples, len(etas[0])
     if not (distribution(fitted, etas).mean() < LARGEST_DRAW).all():
         raise ValueError(TOO_LARGE)
-    if fitted.groups is not None:
-        etas = etas[:-1]
-        etas[0] = etas[0] + fitted.groups.draw_new(rows.design, n_samples, random_state).T
+    etas = etas[: len(fitted.family.parts)]
+    etas[0] = etas[0] + fitted.effects.draw_new(rows.design, n_samples, random_state).T
     etas = [np.broadcast_to(eta, shape).ravel() for eta in etas]
     draws = fitted.family.distribution(etas).rvs(size=len(etas[0]), random_state=random_state)
     return np.reshape(draws, shape).T
@@ -59,16 +58,11 @@ def sample(fitted: Fitted, rows: NewRows, n_samples: int, random_state: Any) -> 
 def mean_interval(fitted: Fitted, rows: NewRows, confidence: float) -> Array:
     """Return Wald intervals for the expected counts, symmetric on the log scale."""
     error = log_mean_error(fitted, rows)
-    critical = critical_value(confidence, fitted.test_df)
-    reach = np.outer(critical * error + fitted.penalty.blank, [-1, 1])
+    reach = np.outer(fitted.reference().critical(confidence) * error, [-1, 1])
     limits = fitted.log_mean(rows)[:, None] + reach
-    if (
-        fitted.groups is not None
-    ):  # A new group's own mean lies anywhere in the spread of the groups.
+    if fitted.groups:  # A new group's own mean lies anywhere in the spread of the groups.
         mean, *others, variance = fitted.etas(rows)
-        spread = critical_value(confidence, fitted.df_of(slice(None))) * np.sqrt(
-            error**2 + variance
-        )
+        spread = fitted.reference(slice(None)).critical(confidence) * np.sqrt(error**2 + variance)
         ends = [fitted.family.log_mean([mean + way * spread, *others]) for way in (-1, 1)]
         limits = np.where(variance[:, None] > 0, np.transpose(ends), limits)
     with np.errstate(over="ignore"):

@@ -7,17 +7,15 @@ import numpy as np
 from scipy import stats
 
 from ..._backends.rows import Block, MemoryRows
-from ..._effects.random import GroupEffects
 from ..._fitting.result import Fit
 from ..._formula.evaluation import gap_in
 from ..._optimize.information import DenseInformation
-from ..._optimize.model import linear_predictors
 from ..._terms.smooth import SmoothTerm
 from ..._terms.term import Curve
 from ..._terms.training import Training
 from ..._terms.variables import Values
 from ..._typing import Array, Indices
-from ..covariance.covariance import Covariance
+from ..covariance.covariance import Covariance, known_errors
 
 # The residuals are summed in this many bands for each column of the basis.
 _BANDS = 3
@@ -108,55 +106,42 @@ def _lack_of_fit(values: Values, smooth: Curve, rows: Array, edf: float) -> floa
 def _scores(fit: Fit, training: Training) -> Array:
     """Return each training row's score in the mean's predictor, and that score's variance."""
     assert isinstance(training.rows, MemoryRows)
-    model = fit.objective.model
-    groups = (
-        GroupEffects(**fit.integrated.groups) if fit.integrated and fit.integrated.groups else None
-    )
+    position = fit.position
 
     def block_scores(block: Block) -> Array:
-        design = block.design.load()
-        coefs = [part.coef for part in fit.parts[: model.n_linear]]
-        etas = linear_predictors(
-            model.family, design, coefs, block.offset, block.zero_offset, fit.theta
-        )
-        if groups is not None:
-            etas[0] += groups.known(design)
         with np.errstate(all="ignore"):
-            found = model.family.derivatives(block.counts, etas, False, False)
-            count = [etas[0], *etas[1 + model.family.has_zero_part :]]
-            variance = model.family.count.working_weight(count, np.exp(etas[0]))
-        return block.counts.weigh(np.nan_to_num([found.scores[0], variance]))
+            terms = position.terms(block)
+            return np.nan_to_num([terms.scores()[0], terms.working_weights()])
 
     return np.hstack(training.rows.each(block_scores))
 
 
 def describe_smooths(fit: Fit, training: Training, covariance: Covariance) -> list[dict[str, Any]]:
     """Return, for each smooth, its ``edf``, its ``statistic`` on ``df``, and ``k_too_small``."""
-    if fit.integrated is None or not (smooths := training.schema.curves):
+    if fit.marginal is None or not (smooths := training.schema.curves):
         return []
-    part = fit.parts[0]
+    part, df = fit.parts[0], fit.marginal.df
     found = []
     values = Values(training.head.table, training.head.kept)
     scores = _scores(fit, training)
+    is_modelled = covariance.kind == "model"
+    # Rows that are not independent leave patterns in the residuals, whatever the basis.
+    is_independent = is_modelled or covariance.kind.startswith("HC")
     for smooth in smooths:
         at = np.flatnonzero(np.isin(part.slots, smooth.slots))
-        edf = fit.integrated.df.edf[at]
-        square = np.ix_(at, at)
+        edf, square = df.edf[at], np.ix_(at, at)
+        coef, matrix = part.params[at], covariance.matrix[square]
         row = {"edf": float(edf.sum()), "statistic": np.nan, "df": np.nan, "k_too_small": False}
-        if (
-            len(at)
-            and not part.limits[smooth.slots].any()
-            and np.isfinite(covariance.matrix[square]).all()
-        ):
-            coef, matrix = part.params[at], covariance.matrix[square]
-            if smooth.penalties.any(axis=0).all() and (matrix.diagonal() > 0).all():
-                statistic, df = _variance_test(coef, matrix, edf)
+        errors = known_errors(matrix.diagonal(), covariance.unknown[at])
+        if len(at) and not part.limits[smooth.slots].any() and np.isfinite(errors).all():
+            if is_modelled and smooth.penalties.any(axis=0).all() and (errors > 0).all():
+                statistic, rank = _variance_test(coef, matrix, edf)
             else:
-                rank = float(fit.integrated.df.ranks[at].sum())
-                statistic, df = _test(coef, matrix, fit.sums.information[square], rank)
-            p_value = _lack_of_fit(values, smooth, scores, edf.sum())
+                moments = fit.sums.information[square]
+                statistic, rank = _test(coef, matrix, moments, float(df.ranks[at].sum()))
+            p_value = _lack_of_fit(values, smooth, scores, edf.sum()) if is_independent else 1.0
             small = p_value < 0.001 or (p_value < 0.05 and edf.sum() > 0.8 * len(smooth.slots))
             small |= edf.sum() > _USED_UP * len(smooth.slots) and len(smooth.slots) >= 9
-            row |= {"statistic": statistic, "df": max(df, 1), "k_too_small": bool(small)}
+            row |= {"statistic": statistic, "df": max(rank, 1), "k_too_small": bool(small)}
         found.append(row)
     return found
