@@ -64,6 +64,7 @@ TERMS = {
     "crossed": "f + x + (1 | g) + (1 | k)",
     "slopes": "f + x + (x | g)",
     "absorbed": "f + x + absorb(g) + absorb(k)",
+    "absorbed smooth": "f + s(x, k=5) + absorb(g)",
 }
 CHOICES = {
     "family": list(FAMILIES),
@@ -75,7 +76,9 @@ CHOICES = {
     "missing": ["error", "drop", "indicate"],
     "cov_type": ["model", "asymptotic", "HC1", "cluster"],
 }
-SMOOTH, GROUPED = ("smooth", "surface", "auto"), ("groups", "crossed", "slopes")
+SMOOTH = ("smooth", "surface", "auto", "absorbed smooth")
+GROUPED = ("groups", "crossed", "slopes")
+ABSORBED = ("absorbed", "absorbed smooth")
 LATENT = SMOOTH + GROUPED
 TWO_PART = ("zero-inflated", "hurdle")
 
@@ -111,7 +114,7 @@ def refusal(case):
         return r"\.compute\(\)", case._replace(container="pandas")
     if case.terms == "auto" and case.family in TWO_PART:
         return "zero part", case._replace(family="negbin")
-    if case.terms == "absorbed":
+    if case.terms in ABSORBED:
         if case.container == "dask":
             return r"\.compute\(\)", case._replace(container="pandas")
         if case.family in (*TWO_PART, "theta terms") or case.weights == "survey":
@@ -122,12 +125,15 @@ def refusal(case):
             return r"Use C\(g\)", case._replace(terms="interaction")
     if case.container == "dask" and (case.terms in LATENT or case.family in TWO_PART):
         return r"\.compute\(\)", case._replace(container="pandas")
-    if case.terms in LATENT and case.weights == "survey":
+    if case.terms in (*GROUPED, "auto") and case.weights == "survey":
         return "design-based", case._replace(weights="prior")
-    if case.terms in LATENT and case.cov_type not in ("model", "asymptotic"):
-        return "cov_type='model'", case._replace(cov_type="model")
+    is_robust = case.cov_type not in ("model", "asymptotic")
+    if (case.terms == "auto" and is_robust) or (case.terms in GROUPED and case.cov_type == "HC1"):
+        return "no robust covariance", case._replace(cov_type="model")
     if case.terms in LATENT and case.wrapper == "search":
         return "their own penalty", case._replace(wrapper="none")
+    if case.terms == "crossed" and is_robust:
+        return "within one cluster", case._replace(cov_type="model")
     return None
 
 
@@ -307,7 +313,7 @@ CAUSES = {
     "no random effects": lambda c: c.terms not in GROUPED,
     "no smooths": lambda c: c.terms not in SMOOTH,
     "is not a grouping": lambda c: c.terms in ("crossed", "absorbed"),
-    "no absorbed effects": lambda c: c.terms != "absorbed",
+    "no absorbed effects": lambda c: c.terms not in ABSORBED,
     "theta has no terms": lambda c: c.family != "theta terms",
     "Penalised estimates": lambda c: c.wrapper == "search",
     "no design-based form": lambda c: c.weights == "survey",
@@ -373,7 +379,7 @@ def check_predictions_agree(study, found):
     assert np.isfinite(mean).all()
     if case.family != "hurdle":
         assert_allclose(found["predict_rate"] * new["e"], mean)
-    if case.terms == "absorbed":
+    if case.terms in ABSORBED:
         assert np.isnan(interval).all()
     elif case.wrapper != "search":
         assert ((interval[:, 0] < mean) & (mean < interval[:, 1])).all()
@@ -381,7 +387,7 @@ def check_predictions_agree(study, found):
         lazy = study.model.predict(study.X(new, lazy=True)).compute()
         assert_allclose(lazy, found["predict_rate" if case.route == "rates" else "predict"])
     low, high = study.call("predict_interval", new, "count").T
-    if case.terms == "absorbed":
+    if case.terms in ABSORBED:
         low, high = 0, np.inf
     assert ((low <= mean) & (mean <= high)).all()
     if (counts := attempt(case, study.call, "predict_distribution", new)) is None:

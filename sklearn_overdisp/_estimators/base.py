@@ -22,11 +22,10 @@ from .._data.weights import WEIGHT_KINDS
 from .._families.family import Family
 from .._fitting.driver import fit_model
 from .._fitting.result import Fit
-from .._fitting.specification import Latent, Specification
-from .._formula.formula import Amendment, Formula, formula_of_columns, read_formula
+from .._fitting.specification import EffectTerms, Specification
+from .._formula.formula import Amendment, formula_of_columns, read_formula
 from .._formula.offsets import Offsets
 from .._inference.conclude import conclude
-from .._inference.covariance.absorbed import NO_LEVEL
 from .._inference.covariance.covariance import CLUSTERED, COV_TYPES, term_covariance
 from .._inference.fitted import Fitted, NewRows
 from .._inference.no_events import fit_without_events
@@ -44,6 +43,7 @@ from .._terms.training import Training, prepare
 from .._typing import Array, Data
 from .._warnings import DataWarning, warn
 from .positional import lines_up, refuse_misreading
+from .refusals import Request, check_nested, refuse_combinations
 from .reporting import ReportingMixin
 from .saved import SavedMixin
 
@@ -51,10 +51,6 @@ _BOOLEANS = bool, np.bool_
 _MANY_ENTRIES = 20_000
 _MOST_NODES = 100
 _MODEL_BASED = "model", "asymptotic"
-NO_ELASTIC_NET = (
-    "Random effects and smooths choose their own penalty, so they cannot be combined with the "
-    "elastic net. Set alpha=0."
-)
 
 
 def check_number(name: str, value: Any, low: float, high: float, kind: type = Real) -> None:
@@ -63,15 +59,6 @@ def check_number(name: str, value: Any, low: float, high: float, kind: type = Re
         what = "an integer" if kind is Integral else "a number"
         span = f"from {low:g} to {high:g}" if high < 1e300 else f"of at least {low:g}"
         raise ValueError(f"{name} must be {what} {span}, not {value!r}.")
-
-
-def refuse_latent(training: Training) -> None:
-    """Raise unless a model can follow a path of penalties."""
-    schema = training.schema
-    if schema.is_latent or training.formula.parts["mean"].auto:
-        raise ValueError(NO_ELASTIC_NET)
-    if schema.absorbed:
-        raise ValueError("absorb() cannot be combined with a penalty. Use C(g) in its place.")
 
 
 def forget_fit(estimator: Any) -> None:
@@ -227,8 +214,11 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             formula = read_formula(
                 text or self.formula, header_of(X), keys, intercept, family, self._theta_formula()
             )
-            self._refuse_with_absorbed(formula, is_dask(X))
-            self._refuse_with_latent(formula, is_dask(X))
+            is_integrated = self.quadrature not in ("auto", 1)
+            request = Request(
+                family, self.cov_type, bool(self.alpha), self._is_survey, is_dask(X), is_integrated
+            )
+            refuse_combinations(formula, request)
             X = named_columns(X, {*formula.sources, *formula.roles.values()})
             keys = formula.roles
         if given["y"] is None and keys.get("y") is None:
@@ -256,75 +246,6 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             offsets.refuse_repeats(source, zero_is_exposed, training.weight_kind)
         return training
 
-    def _refuse_with_absorbed(self, formula: Formula, on_dask: bool) -> None:
-        """Raise for what cannot be combined with absorbed effects."""
-        mean = formula.parts["mean"]
-        family = self._family()
-        if not mean.absorbed:
-            return
-        if on_dask:
-            raise ValueError("absorb() cannot be fitted on Dask. Call .compute() first.")
-        others = {
-            "a zero part": family.has_zero_part,
-            "random effects": mean.random,
-            "smooths, though it can with ns()": mean.smooths,
-            "auto()": mean.auto,
-            "terms for theta": "theta" in formula.parts,
-            "a penalty": self.alpha,
-            "a survey's design": self._is_survey,
-            "cov_type='HAC'": self.cov_type == "HAC",
-        }
-        for name in (name for name, is_used in others.items() if is_used):
-            raise ValueError(f"absorb() cannot be combined with {name}. Use C(g) in its place.")
-        if not family.is_glm:
-            raise ValueError(
-                "With absorb(), the slopes of NB1 are biased where units have few rows. "
-                "QuasiPoissonRegressor has the same variance, and no such bias."
-            )
-
-    def _refuse_with_latent(self, formula: Formula, on_dask: bool) -> None:
-        """Raise for what cannot be combined with random effects or smooths."""
-        mean = formula.parts["mean"]
-        if not (mean.random or mean.smooths or mean.auto):
-            return
-        if mean.auto and self._family().has_zero_part:
-            raise ValueError(
-                "auto() is not for a model with a zero part. Choose the terms with "
-                "NegBinRegressor, and use its formula_."
-            )
-        what = (
-            "Random effects"
-            if mean.random
-            else "Smooths"
-            if mean.smooths
-            else "The terms of auto()"
-        )
-        if (
-            mean.random
-            and self._family().has_free_dispersion
-            and self.quadrature not in ("auto", 1)
-        ):
-            raise ValueError(
-                "Quadrature needs a likelihood, and quasi-Poisson has none. NB1 has its variance: "
-                "use NegBinRegressor(variance='linear')."
-            )
-        if on_dask:
-            raise ValueError(f"{what} cannot be fitted on Dask. Call .compute() first.")
-        if self.alpha:
-            raise ValueError(NO_ELASTIC_NET)
-        if self._is_survey:
-            raise ValueError(
-                f"{what} have no design-based errors. For a survey, name the sampling units with "
-                "cluster=, and use ns() for a curve."
-            )
-        if self.cov_type not in _MODEL_BASED:
-            other = (
-                "leave the random terms out, and cluster by their groups"
-                if mean.random
-                else "use ns() for the curve"
-            )
-            raise ValueError(f"{what} have no robust covariance. Use cov_type='model', or {other}.")
-
     def _control(self, weight_kind: str = "prior") -> Control:
         def report(message: str) -> None:
             print(f"[{type(self).__name__}] {message}", flush=True)
@@ -346,13 +267,15 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             *map(schema.slots, schema.parts),
             theta=self._given_theta(),
             penalty=ElasticNet(float(self.alpha), float(self.l1_ratio)),
-            latent=Latent.of(schema, self.quadrature),
+            effects=EffectTerms.of(schema, self.quadrature),
         )
 
     def _solve(self, training: Training, earlier: Fitted | None) -> Fitted:
         """Fit the model, from an earlier fit if that can serve as a start."""
         specification = self._specification(training.schema)
         specification.check_size(robust=self.cov_type not in _MODEL_BASED or self._is_survey)
+        if self.cov_type in CLUSTERED:
+            check_nested(training)
         if not training.has_events:
             return fit_without_events(training, specification)
         start = None if earlier is None else earlier.as_start(training.schema, specification)
@@ -574,8 +497,8 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         """
         check_choice("kind", kind, ("mean", "count"))
         fitted, rows = self._rows(X, {"exposure": exposure, "offset": offset}, kind == "count")
-        if fitted.absorbed:
-            warn(NO_LEVEL, DataWarning)
+        if fitted.effects.note:
+            warn(fitted.effects.note, DataWarning)
         interval = new_counts.count_interval if kind == "count" else new_counts.mean_interval
         return rows.blanked(interval(fitted, rows, confidence))
 
@@ -674,7 +597,7 @@ def part_attributes(fitted: Fitted, k: int) -> dict[str, Any]:
         "coef_": part.coef[terms[first:]],
         "bse_": errors[first:],
         "coef_names_": np.array(fitted.schema.names_in(terms[first:].tolist()), dtype=object),
-        "intercept_": 0.0 if fitted.absorbed else float(part.coef[0]),
+        "intercept_": 0.0 if part.effects.has_constant else float(part.coef[0]),
         "intercept_bse_": float(errors[0]) if first else np.nan,
         "covariance_": covariance,
     }

@@ -13,8 +13,9 @@ from .._fitting.path.penalty_path import follow_path, strongest_penalty
 from .._inference.tests.exponent import check_exponents
 from .._typing import Array, Data
 from .._warnings import counted, warn
-from .base import check_number, is_large, refuse_latent
+from .base import check_number, is_large
 from .counts import LogLinearModel
+from .refusals import refuse_latent
 
 
 @dataclass(frozen=True)

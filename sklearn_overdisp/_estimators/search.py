@@ -33,9 +33,10 @@ from .._optimize.penalties import ElasticNet
 from .._terms.training import Training
 from .._typing import Array, Data, Indices
 from .._warnings import DataWarning, counted, listing, warn
-from .base import CountModel, check_number, forget_fit, is_large, refuse_latent
+from .base import CountModel, check_number, forget_fit, is_large
 from .forwarding import ForwardingMixin, forwarded
 from .path import listed_alphas
+from .refusals import refuse_latent
 from .requests import WEIGHT, requested, routed
 from .saved import SavedMixin
 from .two_part import TwoPartModel
