@@ -17,7 +17,7 @@ from .._records import cached_property
 from .._reporting import report, tables
 from .._reporting.summary import title
 from .._typing import Array, Data
-from . import diagnostics, effects, plot_tables, profiles, rate_table
+from . import autocorrelation, diagnostics, effects, plot_tables, profiles, rate_table
 from .diagnostics import GoodnessOfFit, ZeroTest
 from .figures import draw_figures
 from .inputs import Inputs
@@ -344,6 +344,9 @@ class Analysis:
     def autocorrelation_test(self, lags: int | None = None) -> HypothesisTest:
         """Test whether the Pearson residuals are correlated in row order, by Ljung and Box's test.
 
+        Groups and flexible trends make the residuals of independent counts correlated. Where that
+        matters, the test allows for it.
+
         Parameters
         ----------
         lags : int, default=None
@@ -354,7 +357,7 @@ class Analysis:
         HypothesisTest
             A chi-squared test. Its ``estimate`` is the autocorrelation at lag 1.
         """
-        return diagnostics.autocorrelation_test(self._study, lags)
+        return autocorrelation.autocorrelation_test(self._study, lags)
 
     def autocorrelation_table(self, lags: int | None = None) -> pd.DataFrame:
         """Tabulate the autocorrelations of the Pearson residuals, in row order.
@@ -368,11 +371,11 @@ class Analysis:
         -------
         DataFrame
             Indexed by lag, with ``autocorrelation`` and the ``limit`` that independent rows exceed
-            one time in twenty.
+            one time in twenty. Where it matters, both allow for the fitted terms.
         """
         n = len(self._study.y)
         lags = max(min(int(10 * np.log10(n)), n - 2), 1) if lags is None else lags
-        return diagnostics.autocorrelations(self._study, lags)
+        return autocorrelation.autocorrelations(self._study, lags)
 
     def fit_statistics(self) -> "pd.Series[float]":
         """Return measures of fit on the training rows.

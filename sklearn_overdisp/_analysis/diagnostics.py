@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,22 +10,18 @@ from scipy import stats
 from scipy.special import ndtri
 from sklearn.utils import check_random_state
 
-from .._backends.rows import Block, MemoryRows
+from .._backends.rows import Block
 from .._effects.random import GroupEffects
-from .._estimators.base import check_number
 from .._families.family import CountFamily
 from .._families.poisson import Poisson
 from .._families.response import Counts
 from .._families.special import TINY
 from .._fitting.driver import fit_model
-from .._fitting.result import Fit
 from .._fitting.specification import INTERCEPT_ONLY, Specification
-from .._inference.covariance.absorbed import leverages
+from .._fitting.theta.limits import looks_poisson
 from .._inference.covariance.covariance import CLUSTERED, FULL_LEVERAGE
-from .._inference.covariance.sandwich import hat_form
+from .._inference.covariance.linearised import degrees_of_freedom
 from .._inference.covariance.small_sample import MATTERS
-from .._inference.fitted import NewRows
-from .._inference.prediction.delta import log_mean_error
 from .._inference.prediction.new_counts import distribution
 from .._inference.prediction.scores import Deviances
 from .._inference.tests.exponent import estimate_exponent, exposure_as_size
@@ -34,7 +29,6 @@ from .._inference.tests.pearson import farrington, with_free_theta
 from .._inference.tests.results import HypothesisTest, check_choice
 from .._optimize.information import DenseInformation
 from .._optimize.model import Model
-from .._optimize.objective import Objective
 from .._reporting.summary import criteria
 from .._typing import Array
 from .simulated import simulate
@@ -116,17 +110,9 @@ def residuals(study: Study, kind: str, random_state: Any = 0) -> Array:
 
 def influence(study: Study) -> pd.DataFrame:
     """Return R's ``hatvalues``, ``cooks.distance`` and ``rstandard``."""
-    family = study.count_family("influence", "it has no hat matrix")
+    study.count_family("influence", "it has no hat matrix")
     fitted = study.fitted
-    if fitted.is_latent:  # The variance of the fitted log mean has the penalties in it.
-        rows = (NewRows(block.design, block.offset) for block in study.rows.blocks)
-        spreads = [np.nan_to_num(log_mean_error(fitted, each)) ** 2 / fitted.scale for each in rows]
-    elif fitted.absorbed:
-        spreads = [_absorbed_spreads(fit_model(study.specification, study.rows, study.control))]
-    else:
-        spreads = [_leverages(study.objective, fitted.params, study.rows)]
-    working = family.working_weight(study.etas, study.mean) * study.finite
-    leverage = np.clip(np.concatenate(spreads) * working * study.precision, 0.0, 1.0)
+    leverage = study.leverages(fitted)
     rest = np.where(leverage > FULL_LEVERAGE, np.nan, 1 - leverage)
     scale = fitted.scale or np.nan
     rank = leverage @ study.repeats
@@ -136,21 +122,6 @@ def influence(study: Study) -> pd.DataFrame:
         "std_residual": residuals(study, "deviance") / np.sqrt(scale * rest),
     }
     return study.by_row(columns)
-
-
-def _leverages(objective: Objective, params: Array, rows: MemoryRows) -> Array:
-    """Return ``xᵀ(XᵀWX)⁻¹x`` for each row x."""
-    form = hat_form(objective, params)
-    recipes = objective.model.recipes
-    return np.concatenate(rows.each(lambda block: block.design.load(recipes).quadratic(form)))
-
-
-def _absorbed_spreads(fit: Fit) -> Array:
-    """Do as `_leverages` does, with the absorbed effects among the columns."""
-    assert fit.absorbed is not None
-    spreads = np.zeros(len(fit.absorbed.kept))
-    spreads[fit.absorbed.kept] = leverages(fit) / fit.absorbed.information.weight
-    return spreads
 
 
 def _can_simulate(study: Study) -> bool:
@@ -165,8 +136,8 @@ def _mixed_dispersion_test(study: Study, kind: str) -> HypothesisTest:
     if not _can_simulate(study):
         return HypothesisTest(**_untested(method, note=_NOT_SIMULATED))
     fit = study.refit(Poisson())
-    assert fit.integrated is not None
-    groups = GroupEffects(**fit.integrated.groups)
+    groups = fit.parts[0].effects
+    assert isinstance(groups, GroupEffects)
     etas = [np.log(study.mean_under(fit.parts[0].coef) + TINY)]
 
     def excess(y: Array, etas: list[Any]) -> float:
@@ -176,9 +147,7 @@ def _mixed_dispersion_test(study: Study, kind: str) -> HypothesisTest:
 
     found = simulate(study, Poisson(), etas, groups, excess)
     statistic = (found.observed - found.expected) / found.error
-    left = max(
-        1 - (fit.integrated.group_edf + fit.integrated.df.edf.sum()) / study.fitted.n_obs, 0.1
-    )
+    left = max(1 - degrees_of_freedom(fit) / study.fitted.n_obs, 0.1)
     return HypothesisTest(
         statistic=statistic,
         p_value=float(stats.t.sf(statistic, found.df)),
@@ -196,12 +165,8 @@ def dispersion_test(study: Study, kind: str) -> HypothesisTest:
     fitted, at = study.fitted, study.finite
     if fitted.groups is not None:
         return _mixed_dispersion_test(study, kind)
-    fit = (
-        None
-        if np.isinf(fitted.theta) and not (fitted.model.theta_has_terms or fitted.absorbed)
-        else study.refit(Poisson())
-    )
-    mu = (study.mean if fit is None else study.mean_of(fit))[at]
+    poisson = study.as_poisson()
+    mu = np.exp(study.etas_under(poisson)[0])[at]
     y, repeats = study.y[at], study.repeats[at]
     excess = (study.precision[at] * (y - mu) ** 2 - y) / np.maximum(mu, TINY)
     x = np.ones(len(y)) if kind == "linear" else mu
@@ -217,11 +182,7 @@ def dispersion_test(study: Study, kind: str) -> HypothesisTest:
         slope, statistic = regress(excess, x)
         if not (fitted.is_asymptotic or fitted.penalty or fitted.smooths) and fitted.df_resid:
             # A squared residual has only 1 - h of its row's variance (Dean and Lawless, 1989).
-            where = (study.objective, fitted.params) if fit is None else (fit.objective, fit.params)
-            spreads = (
-                _absorbed_spreads(fit) if fit and fit.absorbed else _leverages(*where, study.rows)
-            )
-            leverage = np.minimum(spreads[at] * mu * study.precision[at], 1)
+            leverage = study.leverages(poisson)[at]
             adjusted = regress(excess + leverage, x * (1 - leverage))
             if 1 + adjusted[0] * mean_x > MATTERS * (1 + slope * mean_x):
                 (slope, statistic), method = adjusted, "Dean and Lawless's test for overdispersion"
@@ -341,7 +302,7 @@ def zero_test(study: Study) -> ZeroTest:
         return ZeroTest(
             **_untested("Test of the number of zeros", observed=observed, expected=expected)
         )
-    estimated = fitted.theta_estimated and fitted.theta < 1e6 * study.mean.max()
+    estimated = fitted.theta_estimated and not looks_poisson(study.objective, fitted.theta)
     objective, params = with_free_theta(study.objective, fitted.params, estimated)
     rows = objective.rows
     model = objective.model
@@ -444,34 +405,3 @@ def fit_statistics(study: Study) -> "pd.Series[float]":
         "log_score": loglike / study.weight.sum(),
     }
     return pd.Series(values, dtype=float)
-
-
-def autocorrelations(study: Study, lags: int | None) -> pd.DataFrame:
-    """Return the autocorrelations of the Pearson residuals, with the 95% limits of white noise."""
-    study.refuse_survey("Autocorrelation")
-    n = len(study.y)
-    lags = max(min(10, n // 5), 1) if lags is None else lags
-    check_number("lags", lags, 1, max(n - 2, 1), Integral)
-    if (study.repeats != 1).any():
-        raise ValueError("Autocorrelation needs each row to be one time, so not frequency weights.")
-    values = residuals(study, "pearson")
-    values -= values.mean()
-    with np.errstate(invalid="ignore"):
-        found = [values[k:] @ values[:-k] / (values @ values) for k in range(1, lags + 1)]
-    table = {"autocorrelation": found, "limit": ndtri(0.975) / np.sqrt(n)}
-    return pd.DataFrame(table, pd.RangeIndex(1, lags + 1, name="lag"))
-
-
-def autocorrelation_test(study: Study, lags: int | None) -> HypothesisTest:
-    """Return Ljung and Box's test of the Pearson residuals."""
-    found = autocorrelations(study, lags)["autocorrelation"]
-    n = len(study.y)
-    statistic = float(n * (n + 2) * (found**2 / (n - found.index)).sum(skipna=False))
-    return HypothesisTest(
-        statistic=statistic,
-        p_value=float(stats.chi2.sf(statistic, len(found))),
-        df=len(found),
-        estimate=float(found.iloc[0]),
-        method="Ljung-Box test for autocorrelation",
-        note="The rows are taken in their order. The estimate is the autocorrelation at lag 1.",
-    )

@@ -40,7 +40,7 @@ def _crude(study: Study, codes: Indices, n_levels: int, reference: int, confiden
     ]
     is_poisson = isinstance(fitted.specified, Poisson)
     kind = fitted.cov_type if fitted.cov_type != "model" or is_poisson else "HC3"
-    if fitted.groups is not None:  # The crude rates are clustered by the coarsest grouping.
+    if fitted.groups and kind not in CLUSTERED:  # The coarsest grouping gives the clusters.
         kind = "cluster"
         coarsest = np.argmin([len(term.grouping) for term in fitted.schema.random])
         blocks = [

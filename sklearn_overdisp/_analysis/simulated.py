@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._effects.random import GroupEffects
-from .._families.family import Family
+from .._families.family import Derivatives, Family
 from .._families.response import Counts
+from .._optimize.convergence import Status
 from .._optimize.grouped import GroupedInformation, Pattern
+from .._optimize.mode import Move, find_mode
 from .._typing import Array
 from .study import Study
 
@@ -23,7 +25,6 @@ _ROWS = 1_000_000
 _SIMULATIONS = 40, 200
 # Scores get a part in the regression while there are this many simulations for each.
 _FOR_EACH_SCORE = 8
-_LONGEST_STEP = 1.5
 _CLOSE = 1e-3
 
 Statistic = Callable[[Array, list[Any]], float]
@@ -39,23 +40,42 @@ class Simulated(NamedTuple):
     df: int
 
 
+class _Point(NamedTuple):
+    modes: Array
+    etas: list[Any]
+    found: Derivatives
+
+    @property
+    def value(self) -> float:
+        return float(self.found.loglike - self.modes @ self.modes / 2)
+
+
 def _at_modes(
     family: Family, y: Array, etas: list[Any], pattern: Pattern, values: list[Array]
 ) -> tuple[list[Any], Array]:
     """Return the linear predictors with the effects at their modes, and those modes."""
     counts = Counts(y)
-    modes = np.zeros(pattern.size)
-    moved = list(etas)
-    for _ in range(100):
-        found = family.derivatives(counts, moved, False, True)
-        information = GroupedInformation(pattern, values, found.curvatures[0, 0].clip(0), 1.0)
-        step = information.solve(pattern.tdot(values, found.scores[0]) - modes)
-        longest = np.abs(pattern.dot(values, step)).max()
-        modes += step * _LONGEST_STEP / max(longest, _LONGEST_STEP)
-        moved[0] = etas[0] + pattern.dot(values, modes)
-        if longest < _CLOSE:
-            break
-    return moved, modes
+
+    def at(modes: Array, eta: Array) -> _Point:
+        moved = [eta, *etas[1:]]
+        return _Point(modes, moved, family.derivatives(counts, moved, False, True))
+
+    def along(move: Move, share: float) -> _Point:
+        return at(move.point.modes + share * move.step, move.point.etas[0] + share * move.change)
+
+    def newton(point: _Point, _: int) -> Move:
+        information = GroupedInformation(pattern, values, point.found.curvatures[0, 0].clip(0), 1.0)
+        gradient = pattern.tdot(values, point.found.scores[0]) - point.modes
+        step = information.solve(gradient)
+        change = pattern.dot(values, step)
+        if np.abs(change).max() > _CLOSE:
+            return Move(point, step, change, float(gradient @ step))
+        last = point._replace(modes=point.modes + step, etas=[point.etas[0] + change, *etas[1:]])
+        return Move(last, step, change, 0.0, end=Status.CONVERGED)
+
+    with np.errstate(all="ignore"):
+        point = find_mode(at(np.zeros(pattern.size), etas[0]), newton, along)[0]
+    return point.etas, point.modes
 
 
 def simulate(

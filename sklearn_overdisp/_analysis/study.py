@@ -16,20 +16,23 @@ from .._data.frames import as_matrix, column_of, header_of, select
 from .._data.rates import as_rates
 from .._data.sample_design import SampleDesign
 from .._data.scan import LABEL_ROLES, Chunk, log_exposure
-from .._effects.random import in_new_groups
+from .._effects.priors import Penalties
 from .._estimators.base import is_large, is_large_model
 from .._estimators.inside import fit_of
 from .._estimators.wrapping import unwrap
 from .._families.family import CountFamily, Family
 from .._families.negbin import NegativeBinomial
+from .._families.poisson import Poisson
 from .._families.special import TINY
 from .._fitting.driver import fit_model
 from .._fitting.estimates import Estimates
 from .._fitting.result import Fit
-from .._fitting.specification import Latent, Specification
+from .._fitting.row_terms import with_added
+from .._fitting.specification import EffectTerms, Specification
 from .._fitting.support.rank import has_events, judge_rank
 from .._fitting.support.separation import FAR
-from .._inference.conclude import fingerprint, same_moments
+from .._inference.conclude import fingerprint, same_moments, with_constant
+from .._inference.covariance.hat import Hat
 from .._inference.fitted import Fitted, NewRows, join_predictors
 from .._inference.prediction.delta import diverging_rows
 from .._inference.prediction.predictions import find_faults, read_chunk
@@ -91,7 +94,7 @@ class Study:
         )
         self.offset: Array = np.concatenate([block.offset for block in blocks])
         with all_cores(self.large), np.errstate(all="ignore"):
-            self.etas = self._etas_under(fitted)
+            self.etas = self.etas_under(fitted)
             self.mean: Array = np.exp(fitted.family.log_mean(self.etas))
             self._verify_residuals()
         self.fitted = replace(
@@ -99,7 +102,7 @@ class Study:
         )
         self._refits: dict[Family, Fit] = {}
 
-    def _etas_under(self, fitted: Fitted) -> list[Any]:
+    def etas_under(self, fitted: Fitted) -> list[Any]:
         """Return the rows' linear predictors."""
         return join_predictors(
             self.rows.each(lambda b: fitted.predictors(b.design.load(), b.offset, b.zero_offset))
@@ -126,7 +129,7 @@ class Study:
         steps = fitted.last_step or [np.zeros(len(part.coef)) for part in fitted.parts]
         pairs = zip(fitted.parts, steps, strict=True)
         before = replace(fitted, parts=tuple(replace(p, coef=p.coef - step) for p, step in pairs))
-        etas = self._etas_under(before)
+        etas = self.etas_under(before)
         mean = np.exp(fitted.family.log_mean(etas))
         variance = np.maximum(fitted.family.variance(etas, mean), TINY)
         pearson = self.weight @ ((self.y - mean) ** 2 / variance)
@@ -193,14 +196,17 @@ class Study:
         fitted = self.fitted
         theta = fitted.theta if fitted.specified.has_theta and not fitted.theta_estimated else None
         terms = (part.terms for part in fitted.parts)
-        latent = self._latent
         return Specification.of(
-            fitted.specified, *terms, theta=theta, penalty=fitted.penalty, latent=latent
+            fitted.specified,
+            *terms,
+            theta=theta,
+            penalty=fitted.penalty,
+            effects=self._effect_terms,
         )
 
     @property
-    def _latent(self) -> Latent:
-        return Latent.of(self.fitted.schema, self.wrapping.model.quadrature)
+    def _effect_terms(self) -> EffectTerms:
+        return EffectTerms.of(self.fitted.schema, self.wrapping.model.quadrature)
 
     @property
     def control(self) -> Control:
@@ -219,7 +225,7 @@ class Study:
         if family not in self._refits:
             fitted = self.fitted
             specification = Specification.of(family, fitted.parts[0].terms, penalty=fitted.penalty)
-            specification = replace(specification, latent=self._latent)
+            specification = replace(specification, effects=self._effect_terms)
             with all_cores(self.large):
                 self._refits[family] = fit_model(specification, self.rows, self.control)
         return self._refits[family]
@@ -232,16 +238,40 @@ class Study:
         own = fitted.specified == family and fitted.model.is_glm
         return fitted.theta if own else self.refit(family).theta
 
-    def mean_of(self, fit: Fit) -> Array:
-        """Return the means of a refit, without any random effects."""
-        mean = self.mean_under(fit.parts[0].coef)
-        if fit.absorbed is None:
-            return mean
-        effects = fit.absorbed.effects
-        with np.errstate(divide="ignore"):
-            return np.exp(
-                np.log(mean) + np.concatenate(self.rows.each(lambda b: effects.known(b.design)))
-            )
+    def as_poisson(self) -> Fitted:
+        """Return the fit with the estimates of a Poisson model of the count part's terms."""
+        fitted = self.fitted
+        if np.isinf(fitted.theta) and not (fitted.model.theta_has_terms or fitted.absorbed):
+            return fitted
+        fit = self.refit(Poisson())
+        smoothing = fit.marginal.smoothing.tolist() if fit.marginal else []
+        parts = (with_constant(fit.parts[0]),)
+        return replace(fitted, specified=Poisson(), theta=np.inf, parts=parts, smoothing=smoothing)
+
+    def hat_of(self, fitted: Fitted) -> tuple[Hat, MemoryRows]:
+        """Return a fit's hat matrix, and the rows that it is for: those that are `finite`."""
+        effects, curves, layout = fitted.effects, fitted.schema.curves, self.rows.layout
+        blocks = []
+        for block, span in zip(self.rows.blocks, self.rows.spans, strict=True):
+            block = block if self.finite[span].all() else block.take(self.finite[span])
+            if effects and block.design.n_rows:
+                block = with_added(block, effects.known(block.design), fitted.family)
+            blocks.append(block)
+        objective = Objective(rows := MemoryRows(layout, blocks), fitted.model, fitted.penalty)
+        if curves and not len(fitted.smoothing):  # A saved model may lack it, but has this.
+            hat = Hat.of(objective, fitted.params, 0.0, effects)
+            own = slice(0, len(hat.inverse))
+            return replace(hat, inverse=fitted.covariance.part(own).matrix / fitted.scale), rows
+        penalties = Penalties(curves, fitted.parts[0].slots, layout.n_slots)
+        precision = penalties.precision(np.array(fitted.smoothing))
+        return Hat.of(objective, fitted.params, precision, effects), rows
+
+    def leverages(self, fitted: Fitted) -> Array:
+        """Return the leverage of each observation that a row stands for."""
+        hat, rows = self.hat_of(fitted)
+        leverages = np.zeros(len(self.y))
+        leverages[self.finite] = np.concatenate(rows.each(hat.leverages))
+        return np.clip(leverages / self.repeats, 0.0, 1.0)
 
     def mean_under(self, coef: Array) -> Array:
         """Return the means that other coefficients give."""
@@ -296,8 +326,7 @@ class Study:
         design = self._checked(table)
         own = self._column_offsets(table)
         offset = self._given_offset + own["offset"] if own["offset"].any() else self._given_offset
-        design = design if self.fitted.absorbed else in_new_groups(design)
-        return NewRows(design, offset, own.get("zero_offset"))
+        return NewRows(self.fitted.effects.in_population(design), offset, own.get("zero_offset"))
 
     def by_row(self, columns: dict[str, Array]) -> pd.DataFrame:
         """Put row-wise results under X's index, with NaN for the rows that were left out."""

@@ -234,6 +234,6 @@ def autocorrelation(analysis: Any, lags: int | None = None, *, ax: Axes | None =
     ax.bar(table.index, table["autocorrelation"], 0.4, color=colour(0))
     ax.axhline(0, color="black", linewidth=1)
     for sign in (-1, 1):
-        ax.axhline(sign * table["limit"].iloc[0], **GUIDE)
+        ax.stairs(sign * table["limit"], np.arange(len(table) + 1) + 0.5, baseline=None, **GUIDE)
     ax.xaxis.set_major_locator(MaxNLocator(7, integer=True))
     return ax
