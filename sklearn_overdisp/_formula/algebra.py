@@ -9,7 +9,7 @@ from .checker import Checker
 from .expressions import Expression
 from .spellings import respelt
 from .syntax import Node, chain
-from .transforms import SMOOTHS
+from .transforms import is_smooth
 
 # A product is a set of variables, held as the bits of an integer. A dict keeps their order.
 Products = dict[int, None]
@@ -151,7 +151,7 @@ class _Expander:
         node = respelt(node, self._checker.error)
         if node.op == "(" and node.args[0].op in ("|", "||"):
             self._random_term(node, *node.args[0].args)
-        elif node.op == "call" and node.value in SMOOTHS:
+        elif node.op == "call" and is_smooth(node.value):
             self._smooth(node)
         elif (node.op, node.value) == ("call", "offset"):
             self._offset(node)

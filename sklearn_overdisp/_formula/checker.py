@@ -19,7 +19,7 @@ from .expressions import Expression
 from .functions import ARITHMETIC, FUNCTIONS, LOGIC
 from .spellings import respelt
 from .syntax import Node, parse_expression, syntax_error
-from .transforms import SMOOTHS, TRANSFORMS
+from .transforms import TRANSFORMS, is_smooth
 
 _CONSTANTS = dict.fromkeys(["TRUE", "True", "T"], 1.0) | dict.fromkeys(["FALSE", "False", "F"], 0.0)
 _CONSTANTS |= {"pi": np.pi, "np.pi": np.pi, "Inf": np.inf, "np.inf": np.inf}
@@ -34,12 +34,11 @@ _CALLS: dict[str, Any] = {
 }
 _SIGNATURES = {name: inspect.signature(function) for name, function in _CALLS.items()}
 _SEQUENCE = inspect.signature(lambda from_=1.0, to=None, by=None, length_out=None: None)
-_KNOWN = [*_SIGNATURES, *TRANSFORMS, "absorb", "auto"]
 _SPELT_ELSEWHERE = {"cr": "ns", "ln": "log", "min": "pmin", "max": "pmax", "standardize": "scale"}
 # These give several columns, which can only be centred or scaled.
 _BASES = "poly", "bs", "ns", "harmonic"
 # These are whole terms, which not even an interaction may hold.
-_TERMS = "offset", "absorb", "auto", *SMOOTHS
+_TERMS = "offset", "absorb", "auto"
 _DEEPEST = 200
 
 
@@ -76,7 +75,7 @@ class Checker:
                 return Expression("number", node.value, _CONSTANTS[node.value])
             return Expression.of_column(self.column(node))
         if node.op == "call":
-            if node.value in _TERMS or (depth and node.value in _BASES):
+            if node.value in _TERMS or is_smooth(node.value) or (depth and node.value in _BASES):
                 problem = f"{node.value}() cannot be used inside another function or term."
                 raise self.error(node, problem)
             return self.call(node, depth)
@@ -97,12 +96,13 @@ class Checker:
     def call(self, node: Node, depth: int = 0) -> Expression:
         """Check a call of a function."""
         name = node.value
-        if name not in _KNOWN:
+        known = [*_SIGNATURES, *TRANSFORMS, "absorb", "auto"]
+        if name not in known:
             raise self.error(
                 node,
                 f"{self.source(node).partition('(')[0].strip()!r} is not a function that a "
-                f"formula may use{suggestion(_SPELT_ELSEWHERE.get(name, name), _KNOWN)}. They are "
-                f"{', '.join(_KNOWN)}.",
+                f"formula may use{suggestion(_SPELT_ELSEWHERE.get(name, name), known)}. They are "
+                f"{', '.join(known)}.",
             )
         if name in TRANSFORMS:
             return self._transform(node, depth)

@@ -12,7 +12,7 @@ from .._records import cached_property, record
 from .bases import Learnt
 from .functions import LOGIC
 from .syntax import BINDING, COMPARISONS, PREFIX_BINDING
-from .transforms import TRANSFORMS
+from .transforms import TRANSFORMS, is_smooth
 
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*")
 _STEPS = *LOGIC, "%in%", "%%", "%/%", "cut", "floor", "round", "as.Date", "C", "interaction"
@@ -77,7 +77,7 @@ class Expression:
     @property
     def is_smooth(self) -> bool:
         """Whether it is the basis of a smooth."""
-        return self.op in TRANSFORMS and TRANSFORMS[self.op].penalties is not None
+        return is_smooth(self.op)
 
     @cached_property
     def identity(self) -> str:

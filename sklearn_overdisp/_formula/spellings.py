@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from .syntax import Node
+from .transforms import is_smooth
 
 _NAMES = {
     "factor": "C",
@@ -35,7 +36,7 @@ def respelt(node: Node, error: Refusal) -> Node:
         return replace(node.args[0], op="name")
     if name == "C":
         return _factor(node, error)
-    return _smooth(node, error) if name in ("s", "te", "ti") and "bs" in keywords else node
+    return _smooth(node, error) if is_smooth(name) and "bs" in keywords else node
 
 
 def _factor(node: Node, error: Refusal) -> Node:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._backends.factored import Tensor
 from .._typing import Array
 from . import bases, smoothers
 from .bases import Learnt
@@ -38,13 +39,15 @@ class Transform(NamedTuple):
     """For a smooth's basis, a function that gives `Curve.penalties`."""
     has_margins: bool = False
     """Whether it takes several columns."""
+    factored: Callable[[Array, Learnt], Tensor] | None = None
+    """Gives the columns in a form that takes less memory, if they have one."""
 
 
-def _smooth(learn: Any, penalties: Any, has_margins: bool = False) -> Transform:
+def _spline(learn: Any, penalties: Any, has_margins: bool = False) -> Transform:
     def suffixes(learnt: Learnt) -> list[str]:
         return _numbers(penalties(learnt).shape[1])
 
-    return Transform(learn, smoothers.written, suffixes, penalties, has_margins)
+    return Transform(learn, smoothers.written, suffixes, penalties, has_margins, smoothers.factored)
 
 
 TRANSFORMS = {
@@ -57,8 +60,12 @@ TRANSFORMS = {
     "bs": Transform(bases.learn_bs, bases.bs, _numbered("coef")),
     "ns": Transform(bases.learn_ns, bases.ns, _numbered("coef")),
     "harmonic": Transform(bases.learn_harmonic, bases.harmonic, _waves),
-    "s": _smooth(smoothers.learn_curve, smoothers.curve_penalties),
-    "te": _smooth(smoothers.learn_surface, itemgetter("penalties"), has_margins=True),
-    "ti": _smooth(smoothers.learn_interaction, itemgetter("penalties"), has_margins=True),
+    "s": _spline(smoothers.learn_curve, smoothers.curve_penalties),
+    "te": _spline(smoothers.learn_surface, itemgetter("penalties"), has_margins=True),
+    "ti": _spline(smoothers.learn_interaction, itemgetter("penalties"), has_margins=True),
 }
-SMOOTHS = [name for name, each in TRANSFORMS.items() if each.penalties]
+
+
+def is_smooth(name: str) -> bool:
+    """Tell whether a function is a smooth's basis, which is so if it has penalties."""
+    return name in TRANSFORMS and TRANSFORMS[name].penalties is not None

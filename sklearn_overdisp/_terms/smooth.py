@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from .._formula import smoothers
 from .._formula.evaluation import checked, gap_in
 from .._formula.transforms import TRANSFORMS
 from .._typing import Array
@@ -49,12 +48,19 @@ class SmoothTerm(InteractionTerm):
         """Return its part of a design, which is factored if that is large."""
         basis, table = self.variables[0].expression, values.table
         is_small = table.n_rows * self.width <= _FEW_ENTRIES
-        if is_small or self.factors or table.is_sparse or gap_in(basis, table) is not None:
+        factored = TRANSFORMS[basis.op].factored
+        if (
+            not factored
+            or is_small
+            or self.factors
+            or table.is_sparse
+            or gap_in(basis, table) is not None
+        ):
             return super().encode(values)
         assert basis.learnt is not None
         x = np.column_stack([checked(each, table, values.needed) for each in basis.args])
         by = [values.numbers(each)[:, 0] for each in self.numbers[1:]]
-        tensor = smoothers.factored(x, basis.learnt)._replace(scale=by[0] if by else None)
+        tensor = factored(x, basis.learnt)._replace(scale=by[0] if by else None)
         return Encoded([tensor, *(by if basis.learnt.get("constant") else ())])
 
     def abscissas(self, values: Values) -> list[Array]:
