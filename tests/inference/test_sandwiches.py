@@ -1,0 +1,115 @@
+"""Robust errors beside effects and in long series, against calculations in full."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.linalg import toeplitz
+from scipy.special import gammaln
+
+from sklearn_overdisp import NegBinRegressor, PoissonCountRegressor, QuasiPoissonRegressor, analyze
+
+from .. import designs
+from ..support import errors, jacobian, params
+
+
+def test_a_mixed_models_scores_are_those_of_its_clusters_likelihoods():
+    rng = np.random.default_rng(1)
+    d = designs.with_counts(rng, designs.panel(rng, n_units=60, n_states=30))
+    model = PoissonCountRegressor(
+        formula="y ~ x + policy + (1 | unit)", cov_type="CR1", cluster="state"
+    ).fit(d)
+    X, y = np.column_stack([np.ones(len(d)), d[["x", "policy"]]]), d[["y"]].to_numpy()
+    nodes = np.linspace(-6, 6, 601)
+    effects = model.variance_components()["std_dev"].iloc[0] * nodes
+
+    def by_state(coef):
+        eta = (X @ coef)[:, None] + effects
+        by_unit = (y * eta - np.exp(eta) - gammaln(y + 1)).reshape(60, 6, -1).sum(axis=1)
+        return np.log(np.exp(by_unit) @ stats.norm.pdf(nodes)).reshape(2, 30).sum(axis=0)
+
+    scores = jacobian(by_state, params(model))
+    bread = np.linalg.inv(
+        -jacobian(lambda c: jacobian(by_state, c).sum(axis=0), params(model), 1e-3)
+    )
+    # Laplace's approximation is this near to the integral.
+    assert_allclose(
+        errors(model), np.sqrt((bread @ scores.T @ scores @ bread).diagonal() * 30 / 29), 0.02
+    )
+
+
+def test_asymptotic_tests_of_a_mixed_model_are_z_tests():
+    rng = np.random.default_rng(1)
+    d = designs.with_counts(rng, designs.treated_for_good(rng))
+    model = NegBinRegressor(formula="y ~ x + policy + (1 | unit)", cov_type="asymptotic").fit(d)
+    table = model.irr_table()
+    assert_allclose(table["p_value"], 2 * stats.norm.sf(abs(table["statistic"])))
+    assert "t tests" not in table.attrs["note"]
+
+
+@pytest.mark.parametrize("spelling", ["absorb", "C"])
+@pytest.mark.parametrize("cov_type", ["cluster", "CR1"])
+def test_singletons_change_nothing(spelling, cov_type):
+    rng = np.random.default_rng(1)
+    d = designs.with_counts(rng, designs.singletons(rng)).query("y > 0")
+    model = QuasiPoissonRegressor(
+        formula=f"y ~ x + {spelling}(unit)", cov_type=cov_type, cluster="state"
+    )
+    with_them, without = (model.fit(rows).irr_table().loc["x"] for rows in (d, d[d["unit"] < 1000]))
+    assert_allclose(with_them, without, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"cov_type": "HC1"},
+        {"cov_type": "CR1", "cluster": "state"},
+        {"cov_type": "cluster", "cluster": "state"},
+    ],
+    ids=str,
+)
+def test_one_treated_row_or_cluster_gives_no_error_beside_many_effects(settings):
+    rng = np.random.default_rng(1)
+    design = designs.one_treated_state if "cluster" in settings else designs.one_treated_row
+    d = designs.with_counts(rng, design(rng, n_units=700, n_states=20))
+    model = QuasiPoissonRegressor(
+        formula="y ~ policy + x + absorb(unit) + absorb(year)", **settings
+    )
+    table = model.fit(d).irr_table()
+    assert table["p_value"].isna().tolist() == [True, False]
+    assert "no robust error" in table.attrs["note"]
+
+
+def test_a_short_event_in_a_long_series_has_a_fair_error():
+    """Its residuals add up to 0 within one window, so the plain matrix is near 0."""
+    rng = np.random.default_rng(1)
+    d = designs.series(rng, 100_000)
+    d = d.assign(policy=1.0 * d["day"].between(5_000, 5_029), y=rng.poisson(50, len(d)))
+    model = PoissonCountRegressor(formula="y ~ policy + x", cov_type="HAC").fit(d)
+    assert 0.4 < model.bse_[0] / (30 * 50) ** -0.5 < 2
+
+
+def test_the_autocorrelation_test_allows_for_the_hat_matrix():
+    rng = np.random.default_rng(1)
+    d = designs.with_counts(rng, designs.panel(rng))
+    model = QuasiPoissonRegressor(formula="y ~ x + absorb(unit)").fit(d)
+    mean, n = model.predict(d), len(d)
+    X = np.column_stack([d["x"], np.eye(24)[d["unit"]]]) * np.sqrt(mean)[:, None]
+    R, residuals = np.eye(n) - X @ np.linalg.pinv(X), (d["y"].to_numpy() - mean) / np.sqrt(mean)
+    pairs = [toeplitz(np.isin(np.arange(n), [k, n - k]) / 2) for k in (1, 2, 3)]
+    forms = [A - np.trace(A @ R) / np.trace(R) * np.eye(n) for A in pairs]
+    found = np.array([residuals @ B @ residuals for B in forms]) / (
+        residuals @ residuals / np.trace(R)
+    )
+    covariance = [[2 * np.trace(A @ R @ B @ R) for A in forms] for B in forms]
+    test = analyze(model, d).autocorrelation_test(3)
+    assert test.statistic == pytest.approx(found @ np.linalg.solve(covariance, found), rel=1e-5)
+
+
+def test_it_still_finds_autocorrelation_within_units():
+    rng = np.random.default_rng(1)
+    d = designs.panel(rng, n_units=60, n_years=12)
+    d = designs.with_counts(rng, d, designs.wander(rng, d, 0.5))
+    test = analyze(NegBinRegressor(formula="y ~ x + absorb(unit)").fit(d), d).autocorrelation_test()
+    assert test.p_value < 1e-4
+    assert test.estimate > 0.15
