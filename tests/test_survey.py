@@ -97,6 +97,7 @@ def test_rows_outside_a_subpopulation_may_have_gaps(policy):
 
 def test_some_stratum_must_have_two_units():
     is_first = SAMPLE["unit"] == 1
-    for data in (SAMPLE[is_first], SAMPLE.assign(w=SAMPLE["w"] * is_first)):
+    whole = SAMPLE.assign(unit=10 * SAMPLE["stratum"] + SAMPLE["unit"])
+    for data in (whole[is_first], whole.assign(w=whole["w"] * is_first)):
         with pytest.raises(ValueError, match="No stratum has more than one sampling unit"):
             fit("CR1", data=data)
