@@ -7,7 +7,6 @@ So a group's effect or a flexible trend makes neighbouring residuals negatively 
 first, which makes ``A_j A_k`` the average of ``A_(j+k)`` and ``A_(j-k)``.
 """
 
-from itertools import combinations_with_replacement
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -60,29 +59,34 @@ def _written(matrix: Any) -> Array:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
+def _inner_products(matrices: list[Sparse]) -> Array:
+    """Return the sum of the products of the entries, for each pair of matrices of one shape."""
+    flat = sparse.vstack([each.reshape(1, -1) for each in matrices], "coo")
+    places = pd.factorize(flat.col)[0]
+    packed = sparse.csr_array((flat.data, (flat.row, places)), (len(matrices), len(places)))
+    return _written(packed @ packed.T)
+
+
 def _null(study: Study, lags: int) -> _Null:
     U, J, G = _hat_factors(study)
     n = len(study.y)
     if not sparse.issparse(J):
         J, G = J @ G, np.eye(G.shape[1])
-    middle = G @ G.T
+    middle, U_t = G @ G.T, U.T.tocsr()
     traces = np.zeros(2 * lags + 1)
     of_effects, others = [], []
     for k in range(2 * lags + 1):
         later = np.roll(np.arange(n), k)
         U_k, J_k = U[later], J[later]
-        own = _written(J.T @ J_k)
-        traces[k] = U.multiply(U_k).sum() + (own * middle).sum()
+        paired, own = U_t @ U_k, _written(J.T @ J_k)
+        traces[k] = paired.trace() + (own * middle).sum()
         if k <= lags:  # The blocks of the factors' product with A_k.
-            paired = U.T @ U_k
             of_effects.append((paired + paired.T) / 2)
-            mixed = _written(U.T @ J_k + U_k.T @ J) @ G / np.sqrt(2)
+            mixed = _written(U_t @ J_k + U_k.T @ J) @ G / np.sqrt(2)
             others.append(np.append(G.T @ (own + own.T) @ G / 2, mixed))
     products = np.array(others) @ np.transpose(others)
-    for j, k in combinations_with_replacement(range(lags + 1), 2) if U.shape[1] else ():
-        products[k, j] = products[j, k] = (
-            products[j, k] + of_effects[j].multiply(of_effects[k]).sum()
-        )
+    if U.shape[1]:
+        products += _inner_products(of_effects)
     unit = n * (np.arange(2 * lags + 1) % n == 0)
     first, second = np.indices((lags + 1, lags + 1))
     twice = unit - 2 * traces
@@ -110,10 +114,15 @@ def _observed(study: Study, lags: int | None) -> tuple[Array, Array]:
 
 def _null_if_it_matters(study: Study, lags: int) -> _Null | None:
     """Return the null distribution, unless Ljung and Box's statistic is near enough to theirs."""
-    if study.fitted.df_resid < 1:
+    n, left = len(study.y), study.fitted.df_resid
+    if left < 1:
+        return None
+    # No mean exceeds this, so a long series with few terms is spared the work.
+    most = (n - left) / left
+    if 2 * lags < n and n * most**2 + (n / left) ** 2 * (1 + 2 * most**2) <= MATTERS:
         return None
     null = _null(study, lags)
-    expected = len(study.y) * (null.mean @ null.mean + np.trace(null.covariance))
+    expected = n * (null.mean @ null.mean + np.trace(null.covariance))
     return null if expected > MATTERS * lags else None
 
 

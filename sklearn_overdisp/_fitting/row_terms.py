@@ -84,7 +84,8 @@ class Position(NamedTuple):
         offsets = block.offset, block.zero_offset
         etas = linear_predictors(model.family, design, self.coefs, *offsets, self.theta)
         etas[0] += self.effects.known(design)
-        etas = [np.broadcast_to(eta, design.n_rows) for eta in etas]
+        if model.constant_theta:
+            etas[-1] = np.full(design.n_rows, etas[-1])
         return RowTerms(model, design.load(model.recipes), block.counts, etas)
 
 

@@ -107,7 +107,7 @@ class Fitted:
     smoothing: Sequence[float] = ()
     """The standard deviation that goes with each penalty of each curve, if it was kept."""
 
-    @property
+    @cached_property
     def effects(self) -> Effects:
         """What the mean has besides its slots."""
         return self.parts[0].effects
@@ -152,7 +152,7 @@ class Fitted:
         """Whether no count was above 1. The saturated log-likelihood of a 1 is -1."""
         return bool(np.isclose(self.fingerprint[2], -self.fingerprint[1], rtol=1e-12, atol=0))
 
-    @property
+    @cached_property
     def outcome(self) -> Family | Lognormal:
         """What turns the result of `etas` into predictions."""
         return self.effects.outcome(self.family)
@@ -271,9 +271,8 @@ class Fitted:
         """Return the linear predictors on a loaded design."""
         coefs = [part.coef for part in self.linear_parts]
         etas = linear_predictors(self.family, design, coefs, offset, zero_offset, self.theta)
-        for eta, part in zip(etas, self.linear_parts, strict=False):
-            if part.effects:
-                eta += part.effects.known(design)
+        if effects := self.parts[0].effects:
+            etas[0] += effects.known(design)
         return etas
 
     def with_variance(self, design: Design, etas: list[Any]) -> list[Any]:

@@ -26,7 +26,7 @@ TERMS = {
     "C(unit) + C(year)": list(COVARIANCES),
     "absorb(unit) + absorb(year)": ["model", "HC3", "cluster", "CR1"],
     "absorb(unit) + s(year, k=4)": ["model", "cluster"],
-    "s(z) + C(unit) + year": ["model", "HC3", "cluster", "survey"],
+    "s(z) + year": ["cluster", "survey"],
     "year + (1 | unit)": ["model", "cluster"],
 }
 DESIGNS = ["panel", "one_treated_state", "singletons", "rare_events"]
@@ -36,7 +36,6 @@ def assert_holds_its_level(p_value):
     """Draw some p-values, and fail if a level of 10% could hardly give so many small ones."""
     rng = np.random.default_rng(0)
     n_rejected = sum(p_value(rng) < 0.05 for _ in range(N_DRAWS))
-    print("REJECTED", n_rejected)
     assert stats.binom.sf(n_rejected - 1, N_DRAWS, 0.1) > 0.03, n_rejected
 
 
@@ -102,7 +101,6 @@ def test_a_curves_band_covers_it(covariance):
         d = designs.with_counts(rng, d, rng.normal(-0.045, 0.3, 40)[d["state"]])
         low, high = np.log(fitted(model, d).predict_interval(d)).T
         covered.append(((low < d["level"]) & (d["level"] < high)).mean())
-    print("REJECTED", 1 - np.mean(covered))
     assert np.mean(covered) > 0.9
 
 

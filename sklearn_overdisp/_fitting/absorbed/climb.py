@@ -90,15 +90,14 @@ class Climb:
         slots = self.within.slots[self.within.free]
         tolerance = _ROUGH if self.n_iter <= _ROUGH_STEPS else _FINE
         of_effects = AbsorbedInformation(dummies, weight, tolerance)
+        by_level = score @ dummies.matrix
         mixed = level_sums(design, dummies, weight, slots)
-        solved = of_effects.solve(np.column_stack([mixed, score @ dummies.matrix]))
+        solved = of_effects.solve(np.column_stack([mixed, by_level]))
         sensitivity, effects = solved[:, :-1], solved[:, -1]
         gram = design.layout.assemble(design.gram(weight))[np.ix_(slots, slots)]
         complement = DenseInformation(gram - mixed.T @ sensitivity)
         coef = np.zeros(design.layout.n_slots)
-        coef[slots] = complement.solve(
-            design.tdot(score)[slots] - score @ dummies.matrix @ sensitivity
-        )
+        coef[slots] = complement.solve(design.tdot(score)[slots] - by_level @ sensitivity)
         return np.append(coef, effects - sensitivity @ coef[slots]), of_effects.is_accurate
 
     def _move_theta(self, point: _Point) -> float:

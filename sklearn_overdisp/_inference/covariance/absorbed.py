@@ -8,10 +8,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.linalg import block_diag
 
-from ..._backends.design import Design, indicator
+from ..._backends.design import Design, indicator, sum_by
 from ..._backends.rows import Block, MemoryRows, Rows
 from ..._fitting.absorbed.within import Within
 from ..._fitting.result import Fit
@@ -32,6 +33,8 @@ _NOTHING_LEFT = 1e-12
 # The jackknife's own search for sole directions serves CR1 too, unless the factors beside the
 # largest have more than this many effects for each slope.
 _EFFECTS_A_SLOPE = 1.0
+# A residual below this may be that of a row which is fitted exactly.
+_SMALL = 1e-6
 # Not a seed that simulated data is likely to have, since a probe must differ from every column.
 _SEED = 738_219_461
 
@@ -68,6 +71,11 @@ class Absorbed(Linearised):
         return self.rows.whole().design
 
     @cached_property
+    def _scores(self) -> Array:
+        terms = partial(RowTerms.of, self.model, self.params)
+        return np.concatenate(self.rows.each(lambda block: terms(block).scores()[0]))
+
+    @cached_property
     def _floor(self) -> Array:
         squares = self._design.squared().tdot(np.ones(self._design.n_rows))
         return _NOTHING_LEFT * squares
@@ -89,11 +97,14 @@ class Absorbed(Linearised):
         inverse = np.linalg.pinv(null.T @ self.fit.information.matrix @ null, 0.0, hermitian=True)
         return list((null @ square_root(inverse)).T)
 
+    def _has_residual(self, share: float) -> Mask:
+        """Mark the rows whose squared Pearson residual is over a share of the usual."""
+        squares = self._scores**2 / self.weight
+        return np.asarray(squares > share * max(squares.mean(), 1e-4 * self.rows.totals.unit))
+
     def without_residuals(self, meat: Array) -> Array:
         """Return the directions that only rows which are fitted exactly determine."""
-        scores = self.rows.each(lambda b: RowTerms.of(self.model, self.params, b).scores()[0])
-        squares = np.concatenate(scores) ** 2 / self.weight
-        has_residual = squares > ROUNDING * max(squares.mean(), 1e-4 * self.rows.totals.unit)
+        has_residual = self._has_residual(ROUNDING)
         found = [] if has_residual.all() else self._open_slopes(has_residual)
         return np.reshape(found, (len(found), len(self.bread))).T
 
@@ -116,7 +127,7 @@ class Absorbed(Linearised):
         coef = self.model.bases[0].expand(slopes)
         left -= np.concatenate([block.design.dot(coef) for block in self.rows.blocks])
         left += self.dummies.matrix @ (self.eliminated.sensitivity @ slopes)
-        return np.asarray(np.abs(left) < 1e-6)
+        return np.asarray(np.abs(left) < _SMALL)
 
     def _by_cluster(
         self, bread: Array, refits: bool, corrects: bool, block: Block
@@ -150,23 +161,34 @@ class Absorbed(Linearised):
         rows = ClusterRows(X, W @ moved, scores, block.clusters, np.ones(len(scores), bool))
         return cluster_sums(bread, rows, len(self.bread))
 
-    def cluster_sums(self, rows: Rows, kind: str) -> ClusterSums:
-        """Sum over the clusters. A singleton is none."""
-        assert isinstance(rows, MemoryRows)
-        clusters = np.concatenate(rows.each(lambda block: block.clusters))
-        dummies, is_jackknife = self.dummies, kind == "cluster"
-        factors = zip(dummies.codes, dummies.sizes, strict=True)
-        is_nested = all(parents_of(codes, size, clusters) is not None for codes, size in factors)
-        is_cheap = dummies.size - dummies.n_largest <= _EFFECTS_A_SLOPE * len(self.bread)
-        refits = not is_nested and (is_jackknife or is_cheap)
+    def _left_out(self, rows: Rows, clusters: Indices, corrects: bool) -> ClusterSums:
+        """Leave out each cluster. Effects that are nested in the clusters go with them."""
+        factors = zip(self.dummies.codes, self.dummies.sizes, strict=True)
+        refits = any(parents_of(codes, size, clusters) is None for codes, size in factors)
         bread = (
             block_diag(self.bread, self.eliminated.elimination.crossed) if refits else self.bread
         )
-        found = ClusterSums(
-            *rows.sum_by_cluster(partial(self._by_cluster, bread, refits, is_jackknife))
-        )
-        labels = np.unique(clusters[~self._is_exact()])
-        sole = found.sole
-        if not (is_nested or refits):
-            sole = self._sole(clusters, np.random.default_rng(0).permutation(np.unique(clusters)))
-        return found._replace(n_clusters=len(labels), sole=sole, n_indefinite=0)
+        return ClusterSums(*rows.sum_by_cluster(partial(self._by_cluster, bread, refits, corrects)))
+
+    def _summed(self, clusters: Indices, n_clusters: int) -> ClusterSums:
+        """Add up each cluster's scores, which is all that CR1 needs but for the sole directions."""
+        totals = np.zeros((n_clusters, len(self.bread)))
+        for block, span in zip(self.rows.blocks, self.rows.spans, strict=True):
+            for own, X in self.eliminated.within(block.design, self.model):
+                totals += sum_by(clusters[span][own], n_clusters, self._scores[span][own], X)
+        sole = self._sole(clusters, np.random.default_rng(0).permutation(n_clusters))
+        return ClusterSums(n_clusters, totals.T @ totals, np.empty(0), sole, 0)
+
+    def cluster_sums(self, rows: Rows, kind: str) -> ClusterSums:
+        """Sum over the clusters. A singleton is none."""
+        assert isinstance(rows, MemoryRows)
+        clusters, labels = pd.factorize(np.concatenate(rows.each(lambda block: block.clusters)))
+        n_others = self.dummies.size - self.dummies.n_largest
+        if kind == "cluster" or n_others <= _EFFECTS_A_SLOPE * len(self.bread):
+            found = self._left_out(rows, clusters, kind == "cluster")
+        else:
+            found = self._summed(clusters, len(labels))
+        counts = np.bincount(clusters, self._has_residual(_SMALL))
+        if not counts.all():
+            counts = np.bincount(clusters, ~self._is_exact())
+        return found._replace(n_clusters=int(np.count_nonzero(counts)), n_indefinite=0)

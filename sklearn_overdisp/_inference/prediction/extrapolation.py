@@ -152,9 +152,10 @@ def check_estimable(
 ) -> None:
     """Report rows whose prediction depends on which terms the fit left out as redundant."""
     handle_unknown = fitted.schema.handle_unknown
-    if fitted.absorbed:
+    if fitted.schema.absorbed and fitted.has_events:
         _check_absorbed(fitted, design, needed, within)
-    if fitted.absorbed or handle_unknown == "average":
+        return
+    if handle_unknown == "average":
         return
     for k, part in enumerate(fitted.linear_parts):
         # What only the positive counts leave open has nothing to do with new combinations.
