@@ -1,10 +1,13 @@
 """The estimates of absorbed effects, and what they add to new rows."""
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import lsqr
+from scipy.special import logsumexp
 
 from .._backends.design import Design
 from .._optimize.absorbed import AbsorbedInformation, Dummies
-from .._records import record
+from .._records import cached_property, record
 from .._typing import Array, Indices, Mask
 from .effects import Effects
 
@@ -32,8 +35,10 @@ class FixedEffects(Effects):
     probe_slopes: Array
     probe_effects: list[Array]
     """With the slopes, a random direction in which no fitted mean changes."""
-    averages: list[Array]
-    """What all the effects together add in each level's rows. A saved model may lack them."""
+    shares: list[Array]
+    """Each level's share of the exposure."""
+    links: list[list[Indices]]
+    """The sets of levels that rows connect, as `Dummies` has them. A saved model may lack them."""
     rank: int = 0
     """The number of effects that the rows determine."""
 
@@ -53,49 +58,53 @@ class FixedEffects(Effects):
         """Return DᵀWD."""
         return AbsorbedInformation(Dummies(codes, list(map(len, self.is_empty))), weight, TOLERANCE)
 
-    def known(self, design: Design) -> Array:
-        """Return what the effects add to each row's log mean.
+    @cached_property
+    def _by_unseen(self) -> dict[tuple[bool, ...], list[Array]]:
+        return {}
 
-        An unseen level has the average of its factor, unless that depends on how the effects were
-        shared out among the factors. Then a row with one known level has that level's average,
-        and any other has NaN.
+    def _shared_out(self, is_unseen: Mask) -> list[Array]:
+        """Return the effects, with as little as possible in the factors that some rows lack.
+
+        Raising one factor's levels and lowering another's changes no fitted mean, if rows connect
+        just those levels. An unseen level's average would change, so this picks one way for it.
         """
-        total = np.zeros(design.n_rows)
-        for own, (codes, covariates) in zip(self.effects, design.groups, strict=True):
-            total += covariates[:, 0] * own.take(np.maximum(codes, -1))
-        if len(rows := self._open_to_averages(design)):
-            codes = np.array([each.codes[rows] for each in design.groups])
-            pairs = zip(self.averages, codes, strict=True)
-            averages = sum(np.where(at >= 0, own.take(at, mode="clip"), 0.0) for own, at in pairs)
-            n_known = (codes >= 0).sum(axis=0)
-            overall = self.averages[0][-1]
-            total[rows] = np.select([n_known == 0, n_known == 1], [overall, averages], np.nan)
-        return total
+        sizes = list(map(len, self.is_empty))
+        starts = np.cumsum([0, *sizes])
+        moves = []
+        for k, linked in enumerate(self.links):
+            for j, labels in enumerate(linked):
+                levels = np.r_[starts[k] : starts[k + 1], starts[j] : starts[j + 1]]
+                signs = np.repeat([1.0, -1.0], [sizes[k], sizes[j]])
+                moves.append(
+                    sparse.csr_array((signs, (levels, labels)), (starts[-1], labels.max() + 1))
+                )
+        free = sparse.hstack(moves, "csr")
+        effects = np.concatenate([own[:-1] for own in self.effects])
+        counts = np.repeat(is_unseen, sizes) & ~np.concatenate(self.is_empty)
+        effects -= free @ lsqr(free[counts], effects[counts], atol=1e-14, btol=1e-14)[0]
+        pairs = zip(np.split(effects, starts[1:-1]), self.shares, strict=True)
+        return [np.append(own, logsumexp(own, b=shares)) for own, shares in pairs]
 
-    def _moves(self, design: Design) -> Array:
-        """Return what the probe's effects add to each row. An unseen level has their mean."""
+    def known(self, design: Design) -> Array:
+        """Return what the effects add to each row's log mean. An unseen level has their average."""
+        codes = np.maximum([each.codes for each in design.groups], -1)
+        values = [each.covariates[:, 0] for each in design.groups]
         total = np.zeros(design.n_rows)
-        for own, empty, groups in zip(
-            self.probe_effects, self.is_empty, design.groups, strict=True
-        ):
-            total += np.append(own, own[~empty].mean()).take(np.maximum(groups.codes, -1))
-        return total
-
-    def _open_to_averages(self, design: Design) -> Indices:
-        """Return the rows that have an unseen level, and no determined mean with its average."""
-        rows = np.flatnonzero(np.min([each.codes for each in design.groups], axis=0) < 0)
-        if not (len(rows) and self.averages) or len(self.effects) == 1:
-            return rows[:0]
-        some = design.take(rows)
-        is_open = np.abs(self._moves(some) + some.load().dot(self.probe_slopes)) > _ROUNDING
+        for own, at, value in zip(self.effects, codes, values, strict=True):
+            total += value * own.take(at)
+        if len(self.links) < 2 or codes.min(initial=0) >= 0:
+            return total
         # A table of relativities leaves a factor out by giving it a value of 0.
-        is_whole = np.all([each.covariates[:, 0] for each in some.groups], axis=0)
-        return rows[is_open & is_whole & ~self.in_empty_level(some)]
-
-    def without_forecast(self, design: Design) -> Indices:
-        """Return the rows to which `known` gives NaN."""
-        rows = self._open_to_averages(design)
-        return rows[np.sum([each.codes[rows] >= 0 for each in design.groups], axis=0) > 1]
+        rows = np.flatnonzero((codes < 0).any(axis=0) & np.all(values, axis=0))
+        patterns = 2 ** np.arange(len(codes)) @ (codes[:, rows] < 0)
+        for pattern in np.unique(patterns):
+            alike = rows[patterns == pattern]
+            is_unseen = codes[:, alike[0]] < 0
+            if (key := tuple(is_unseen)) not in self._by_unseen:
+                self._by_unseen[key] = self._shared_out(is_unseen)
+            pairs = zip(self._by_unseen[key], codes[:, alike], strict=True)
+            total[alike] = sum(own.take(at) for own, at in pairs)
+        return total
 
     def in_empty_level(self, design: Design) -> Mask:
         """Mark the rows that have a level with no events."""
@@ -105,5 +114,7 @@ class FixedEffects(Effects):
     def undetermined(self, design: Design) -> Mask:
         """Mark the rows of known levels with events whose mean the fitted rows leave open."""
         is_known = np.all([each.codes >= 0 for each in design.groups], axis=0)
-        moves = self._moves(design) + design.dot(self.probe_slopes)
+        moves = design.dot(self.probe_slopes)
+        for own, groups in zip(self.probe_effects, design.groups, strict=True):
+            moves += own.take(groups.codes, mode="clip")
         return np.asarray(is_known & ~self.in_empty_level(design) & (np.abs(moves) > _ROUNDING))

@@ -1,6 +1,6 @@
 """Restate what earlier releases saved. Each function takes an estimator's attributes one format on.
 
-Nothing else in the package knows of the old formats.
+What an old format did not keep is left empty, and the code that reads it says what then stands in.
 """
 
 from typing import Any
@@ -243,7 +243,7 @@ def from_format_3(saved: Saved) -> Saved:
             # REML's dispersion was not kept, and Pearson's is near it.
             effects["dispersion"] = state["pearson_chi2"] / state["df_resid"]
     if absorbed := state.pop("absorbed", None):
-        effects = absorbed | {"kind": "absorbed", "averages": []}
+        effects = absorbed | {"kind": "absorbed", "shares": [], "links": []}
         # The first unknown direction stood for the constant.
         covariance |= {"unknown": covariance["unknown"][:, 1:], "lacks_constant": True}
     first, *others = state["parts"]

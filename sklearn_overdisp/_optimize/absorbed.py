@@ -29,24 +29,32 @@ _RIDGE = 1e-12
 _REDUNDANT = 1e-9
 
 
-def _count_effects(codes: Sequence[Indices]) -> int:
+def _links(codes: Sequence[Indices], sizes: Sequence[int]) -> list[list[Indices]]:
+    """For each factor and each earlier one, label the sets of their levels that rows connect.
+
+    The labels of the factor's own levels come first.
+    """
+
+    def components(k: int, j: int) -> Indices:
+        ends = codes[k], sizes[k] + codes[j]
+        graph = sparse.coo_array((np.ones(len(ends[0]), bool), ends), (sizes[k] + sizes[j],) * 2)
+        return np.asarray(connected_components(graph, directed=False)[1])
+
+    return [[components(k, j) for j in range(k)] for k in range(len(codes))]
+
+
+def _count_effects(codes: Sequence[Indices], links: list[list[Indices]]) -> int:
     """Count the levels of some factors, less those that pairs of them make redundant.
 
     A factor shares with an earlier one an effect for each set of levels that rows connect. Those
     sets are factors over its own levels, so their rank is found in the same way.
     """
     total = 0
-    for k, own in enumerate(codes):
+    for own, linked in zip(codes, links, strict=True):
         present = np.flatnonzero(np.bincount(own))
-        shared = []
-        for earlier in codes[:k]:
-            start = present[-1] + 1
-            size = start + earlier.max() + 1
-            links = sparse.coo_array(
-                (np.ones(len(own), bool), (own, start + earlier)), (size, size)
-            )
-            shared.append(connected_components(links, directed=False)[1][present])
-        total += len(present) - _count_effects(shared)
+        shared = [labels[present] for labels in linked]
+        sizes = [each.max() + 1 for each in shared]
+        total += len(present) - _count_effects(shared, _links(shared, sizes))
     return total
 
 
@@ -96,6 +104,11 @@ class Dummies:
         return marks
 
     @cached_property
+    def links(self) -> list[list[Indices]]:
+        """See `_links`."""
+        return _links(self.codes, self.sizes)
+
+    @cached_property
     def rank(self) -> int:
         """The number of effects that are not redundant.
 
@@ -104,7 +117,7 @@ class Dummies:
         """
         if len(self.sizes) > 2 and self.size - self.n_largest <= _MOST_COUNTED:
             return int((~self.redundant).sum())
-        return _count_effects(self.codes)
+        return _count_effects(self.codes, self.links)
 
 
 class AbsorbedInformation:
@@ -197,13 +210,9 @@ class AbsorbedInformation:
             last = self._conjugate_gradients(last, (1 / self.diagonal) @ right**2)
         return np.vstack([first - self._crossed @ last / self._pivots, last])
 
-    def regress(self, columns: Array) -> Array:
-        """Regress some columns on D, by weighted least squares."""
-        return self.solve(self.pattern.matrix.T @ (columns * self.weight[:, None]))
-
     def take_out(self, columns: Array) -> tuple[Array, Array]:
-        """Return the result of `regress`, and what those effects leave of the columns."""
-        means = self.regress(columns)
+        """Regress some columns on D, and return the effects and what they leave."""
+        means = self.solve(self.pattern.matrix.T @ (columns * self.weight[:, None]))
         left = self.pattern.matrix @ -means
         left += columns
         return means, left

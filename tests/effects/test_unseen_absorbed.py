@@ -7,9 +7,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from sklearn_overdisp import DataWarning, PoissonCountRegressor
+from sklearn_overdisp import PoissonCountRegressor
 
 from .. import designs
+
+TERMS = ["o:year", "k:year", "o:k"]
 
 
 @pytest.fixture
@@ -20,20 +22,30 @@ def trade():
     return d.assign(y=rng.poisson(np.exp(4 + rng.normal(size=(6, 6))[d["o"], d["k"]])))
 
 
-@pytest.mark.parametrize("terms", list(permutations(["o:year", "k:year", "o:k"])), ids=str)
-def test_a_pair_in_a_new_year_has_its_own_average(trade, terms):
+def gravity(terms, rows):
     formula = "y ~ " + " + ".join(f"absorb({each})" for each in terms)
-    model = PoissonCountRegressor(formula=formula, handle_unknown="average").fit(trade)
-    forecast = model.predict(trade[trade["year"] == 0].assign(year=9))
-    assert_allclose(forecast, trade.groupby(["o", "k"])["y"].mean(), 1e-6)
+    return PoissonCountRegressor(formula=formula, handle_unknown="average", tol=1e-14).fit(rows)
 
 
-def test_a_new_pair_has_no_forecast(trade):
+def test_a_pair_in_a_new_year_keeps_its_level(trade):
+    new = trade[trade["year"] == 0].assign(year=9)
+    first, *others = (gravity(terms, trade).predict(new) for terms in permutations(TERMS))
+    assert_allclose(first, trade.groupby(["o", "k"])["y"].mean(), 0.02)
+    assert_allclose(others, np.broadcast_to(first, (5, len(new))), 1e-6)
+
+
+def test_a_new_pair_has_the_level_of_its_countries(trade):
+    mean = 1000 * (1 + trade["o"]) * (1 + trade["k"]) * 1.1 ** trade["year"]
     is_new = (trade["o"] == 0) & (trade["k"] == 0)
-    formula = "y ~ absorb(o:year) + absorb(k:year) + absorb(o:k)"
-    model = PoissonCountRegressor(formula=formula, handle_unknown="average").fit(trade[~is_new])
-    with pytest.warns(DataWarning, match="in 4 rows.* It is NaN"):
-        assert np.array_equal(np.isnan(model.predict(trade)), is_new)
+    model = gravity(TERMS, trade.assign(y=mean)[~is_new])
+    assert_allclose(model.predict(trade[is_new]), mean[is_new], 1e-6)
+
+
+def test_a_new_unit_has_the_level_of_its_state():
+    d = designs.panel(np.random.default_rng(0))
+    d["y"] = 10 * (1 + d["state"]) * (1 + d["year"])
+    model = gravity(["unit", "year", "state"], d)
+    assert_allclose(model.predict(d.assign(unit=-1)), d["y"], 1e-6)
 
 
 def test_error_refuses_levels_that_no_row_joins():

@@ -7,6 +7,7 @@ of Laplace's approximation.
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ from ..marginal.describe import describe_climb
 from ..marginal.fit import find_variances, first_log_theta
 from ..marginal.laplace import Laplace
 from ..result import Fit
-from ..row_terms import RowTerms
+from ..row_terms import working_weights
 from ..specification import EffectTerms, Specification
 from ..sums import final_sums
 from ..support.separation import FAR
@@ -41,13 +42,13 @@ from .within import Within, level_sums
 class _Unpenalised(NamedTuple):
     """The fit of the effects and of the terms that have no penalty."""
 
-    first: Within
-    """For all the rows."""
+    all_rows: Within
+    """The columns before any rows were found to be separated."""
     block: Block
     """The rows that are not separated."""
     climb: Climb
     status: Status
-    falls: list[tuple[Mask, Array]]
+    separations: list[tuple[Mask, Array]]
     """Each set of separated rows, with a vector along which their means fall."""
 
 
@@ -87,7 +88,7 @@ def _objective(specification: Specification, found: _Unpenalised) -> tuple[Objec
     return Objective(rows, Model.holding(specification.family, bases, theta)), coef[slots]
 
 
-def _as_it_is(specification: Specification, found: _Unpenalised) -> tuple[Fit, Array]:
+def _without_smooths(specification: Specification, found: _Unpenalised) -> tuple[Fit, Array]:
     """Describe a fit that has no smooths, and return its vector too."""
     objective, params = _objective(specification, found)
     climb, basis = found.climb, objective.model.bases[0]
@@ -129,14 +130,14 @@ def _with_smooths(
     return fit, np.append(fit.parts[0].coef, effects)
 
 
-def _to_their_limits(found: _Unpenalised, offset: Array, vector: Array) -> Array:
+def _sink_separated_rows(found: _Unpenalised, offset: Array, vector: Array) -> Array:
     """Go along each separating direction until its rows have means of 1e-12 at most.
 
     A later direction may raise the rows of an earlier one, so the earliest comes last.
     """
-    for rows, direction in reversed(found.falls):
-        height = (found.first.times(vector) + np.maximum(offset, 0.0))[rows]
-        slope = np.maximum(-found.first.times(direction)[rows], TINY)
+    for rows, direction in reversed(found.separations):
+        height = (found.all_rows.times(vector) + np.maximum(offset, 0.0))[rows]
+        slope = np.maximum(-found.all_rows.times(direction)[rows], TINY)
         vector = vector + (np.maximum(height + FAR, 0.0) / slope).max() * direction
     return vector
 
@@ -147,15 +148,6 @@ def _probe(within: Within) -> Array:
     scales = np.append(np.zeros(within.design.layout.n_slots), np.ones(within.dummies.size))
     scales[within.slots] = 1 / np.where(lengths > 1e-12, lengths, 1.0)
     return within.null_part(scales * np.random.default_rng(0).uniform(1, 2, len(scales)))
-
-
-def _log_means(codes: Indices, size: int, values: Array, exposure: Array) -> Array:
-    """Return the log of the mean of ``exp(values)`` over the exposure: by level, and in all."""
-    top = values.max()
-    sums = np.bincount(codes, exposure * np.exp(values - top), size)
-    totals = np.bincount(codes, exposure, size)
-    ratios = np.append(sums, sums.sum()) / np.maximum(np.append(totals, totals.sum()), TINY)
-    return np.asarray(top + np.log(np.maximum(ratios, TINY)))
 
 
 def _fixed_effects(
@@ -170,44 +162,41 @@ def _fixed_effects(
     # A level with no events sinks until its means are 1e-12 at most.
     depth = FAR + max((design.dot(coef) + added + np.maximum(whole.offset, 0.0)).max(), 0.0)
     exposure = whole.counts.weigh(np.exp(whole.offset - whole.offset.max()))
-    centred = []
+    centred, shares = [], []
     for own, empty, at in zip(effects, is_empty, codes, strict=True):
         coef[0] += (mean := own[~empty].mean())
         own = own - mean - depth * empty
-        shares = np.bincount(at, exposure, len(own)) / exposure.sum()
-        centred.append(np.append(own, logsumexp(own, b=shares)))
-    averages = []
-    if len(codes) > 1:
-        total = np.sum([own.take(at) for own, at in zip(centred, codes, strict=True)], axis=0)
-        averages = [
-            _log_means(at, len(e), total, exposure) for at, e in zip(codes, effects, strict=True)
-        ]
+        shares.append(np.bincount(at, exposure, len(own)) / exposure.sum())
+        centred.append(np.append(own, logsumexp(own, b=shares[-1])))
     slopes, probe = np.split(_probe(within), [len(coef)])
     probes = [probe[span] for span in spans]
-    return coef, FixedEffects(centred, is_empty, slopes, probes, averages, within.dummies.rank)
+    dummies = within.dummies
+    return coef, FixedEffects(
+        centred, is_empty, slopes, probes, shares, dummies.links, dummies.rank
+    )
 
 
 def _estimates(part: Estimates, found: _Unpenalised, coef: Array) -> Estimates:
     """Add to the estimates the terms that were dropped, and those that diverge."""
-    first, within = found.first, found.climb.within
+    first, within = found.all_rows, found.climb.within
     aliased = first.slots[~first.free]
     part = replace(part, coef=coef, aliased=aliased, alias_directions=first.null_slopes())
-    if not found.falls:
+    if not found.separations:
         return part
     open_slopes = within.null_slopes()[:, first.free[~within.free]]
     # The steps give one way out of many, so only a single one shows the signs of the limits.
     signs = np.sign(coef) * open_slopes.any(axis=1) * (open_slopes.shape[1] == 1)
     limits = np.where(signs == 0, 0.0, np.copysign(np.inf, signs))
-    return part.diverging(open_slopes, limits, sum(int(rows.sum()) for rows, _ in found.falls))
+    return part.diverging(
+        open_slopes, limits, sum(int(rows.sum()) for rows, _ in found.separations)
+    )
 
 
 def _eliminated(fit: Fit, within: Within, effects: FixedEffects) -> Eliminated:
     """Eliminate the effects under the final weights."""
     rows, model = fit.objective.rows, fit.objective.model
     assert isinstance(rows, MemoryRows)
-    weight = np.concatenate(
-        rows.each(lambda b: RowTerms.of(model, fit.params, b).working_weights())
-    )
+    weight = np.concatenate(rows.each(partial(working_weights, model, fit.params)))
     information = AbsorbedInformation(within.dummies, weight, TOLERANCE)
     mixed = level_sums(within.design, within.dummies, weight, model.bases[0].slots)
     return Eliminated.given(effects, information, mixed)
@@ -231,15 +220,12 @@ def fit_absorbed(specification: Specification, rows: Rows, control: Control) -> 
     if terms.curves:
         fit, vector = _with_smooths(specification, found, control)
     else:
-        fit, vector = _as_it_is(specification, found)
+        fit, vector = _without_smooths(specification, found)
     sums = fit.sums._replace(
         log_rates=Span.of(within.times(vector, within.design)),
         event_moments=whole.design.numeric_tdot(whole.counts.weighted),
     )
-    vector = _to_their_limits(found, block.offset, within.restated(vector))
+    vector = _sink_separated_rows(found, block.offset, within.restated(vector))
     coef, effects = _fixed_effects(whole, within, vector, is_empty)
     fit = replace(fit, parts=(_estimates(fit.parts[0], found, coef),), sums=sums)
-    # The smooths' priors are in the information already.
-    return replace(
-        fit.with_effects(_eliminated(fit, within, effects), 0.0), precision=fit.precision
-    )
+    return fit.with_effects(_eliminated(fit, within, effects))

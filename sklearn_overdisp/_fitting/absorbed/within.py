@@ -36,7 +36,7 @@ class Within:
     def __init__(
         self, design: Design, terms: EffectTerms, slots: Indices, floor: Array | float = 0.0
     ) -> None:
-        """Take a loaded design. A column is determined if no more than ``floor`` of it is left."""
+        """Take a loaded design. A column is dropped if no more than ``floor`` of it is left."""
         self.original = design
         self.slots = slots
         self.dummies = dummies = Dummies([each.codes for each in design.groups], terms.n_levels)

@@ -120,19 +120,9 @@ def _start(rows: Indices, within: str) -> str:
 
 
 def _check_absorbed(fitted: Fitted, design: Design, needed: Mask | None, within: str) -> None:
-    """Report rows that have no forecast, and those whose levels no training rows connect."""
+    """Report rows whose levels no training rows connect."""
     effects, handle_unknown = fitted.absorbed, fitted.schema.handle_unknown
     assert effects is not None
-    lacking = effects.without_forecast(design)
-    if len(lacking := lacking if needed is None else lacking[needed[lacking]]):
-        warn(
-            f"{_start(lacking, within)} It is NaN: the known absorbed levels of such a row share "
-            "their effects with levels like its unseen one. Give it levels that the fit saw, such "
-            "as the last year's.",
-            DataWarning,
-        )
-    if handle_unknown == "average":
-        return
     rows = np.flatnonzero(effects.undetermined(design.load()))
     if len(rows) and fitted.parts[0].n_separated:
         rows = rows[fitted.log_mean(NewRows(design.take(rows), None)) > 1 - FAR]
@@ -152,10 +142,10 @@ def check_estimable(
 ) -> None:
     """Report rows whose prediction depends on which terms the fit left out as redundant."""
     handle_unknown = fitted.schema.handle_unknown
-    if fitted.schema.absorbed and fitted.has_events:
-        _check_absorbed(fitted, design, needed, within)
-        return
     if handle_unknown == "average":
+        return
+    if fitted.effects.has_constant:
+        _check_absorbed(fitted, design, needed, within)
         return
     for k, part in enumerate(fitted.linear_parts):
         # What only the positive counts leave open has nothing to do with new combinations.
