@@ -54,7 +54,7 @@ class Eliminated:
     information: Any
     """A, as a `GroupedInformation` or an `AbsorbedInformation`."""
     sensitivity: Array
-    """M."""
+    """M: how far the effects fall as each other parameter rises."""
     taken: Array
     """``XᵀWZ M``: what the effects take from the information about the other parameters."""
 

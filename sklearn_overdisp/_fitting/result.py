@@ -62,8 +62,8 @@ class Marginal(NamedTuple):
     smoothing: Array
     """The standard deviation that goes with each penalty of each curve."""
     integration: Integration
-    scores: Callable[[list[Array]], list[Array]]
-    """Turns the rows' scores, given the effects, into their shares of the marginal score."""
+    row_scores: Callable[[list[Array]], tuple[list[Array], list[Array]]] | None
+    """See `Laplace.row_scores`. Under REML it is None: the coefficients are at a joint mode."""
 
 
 @record
@@ -126,19 +126,18 @@ class Fit:
         """See `count_estimable`."""
         return count_estimable(self.parts[: self.objective.model.n_linear], self.boundaries)
 
-    def with_effects(self, eliminated: Eliminated | None, precision: Array | float) -> "Fit":
-        """Allow for effects, which the objective has in its offset, and for smooths' priors."""
-        matrix = self.information.matrix - (eliminated.taken if eliminated else 0.0)
-        mean = np.arange(len(self.parts[0].params))
+    def with_precision(self, precision: Array) -> "Fit":
+        """Add the smooths' priors to the information."""
+        matrix = self.information.matrix.copy()
+        mean = np.arange(len(precision))
         matrix[mean, mean] += precision
-        first = replace(self.parts[0], effects=eliminated.effects) if eliminated else self.parts[0]
-        return replace(
-            self,
-            parts=(first, *self.parts[1:]),
-            information=DenseInformation(matrix),
-            precision=precision,
-            eliminated=eliminated,
-        )
+        return replace(self, information=DenseInformation(matrix), precision=precision)
+
+    def with_effects(self, eliminated: Eliminated) -> "Fit":
+        """Allow for effects that the objective has in its offset."""
+        parts = replace(self.parts[0], effects=eliminated.effects), *self.parts[1:]
+        information = DenseInformation(self.information.matrix - eliminated.taken)
+        return replace(self, parts=parts, information=information, eliminated=eliminated)
 
     def bread(self) -> Array:
         """Return the inverse of the information, with whatever diverges held."""

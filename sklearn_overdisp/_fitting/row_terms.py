@@ -70,6 +70,11 @@ class RowTerms(NamedTuple):
         return X, sparse.block_array(diagonals, format="csr")
 
 
+def working_weights(model: Model, params: Array, block: Block) -> Array:
+    """Return `RowTerms.working_weights` for a block of an objective's rows."""
+    return RowTerms.of(model, params, block).working_weights()
+
+
 class Position(NamedTuple):
     """Estimates by slot, which serve for any training rows. A separated row has no score."""
 

@@ -153,15 +153,15 @@ def describe_climb(
         _smooth_df(climb, inner, len(fit.parts[0].params)),
         mode.outer[len(mode.outer) - len(laplace.penalties) :],
         integration,
-        partial(laplace.marginal_scores, mode),
+        None if laplace.n_inner_coef else partial(laplace.row_scores, mode),
     )
     # The conditional fit has the groups' effects in its offsets, but they belong to the rates.
     spans = laplace.each(
         lambda k, block, _: Span.of(laplace.model.family.log_mean(mode.etas[k]) - block.offset)
     )
     fit = replace(fit, sums=fit.sums._replace(log_rates=sum(spans, Span())), marginal=marginal)
-    eliminated = None
     if laplace.terms:
-        eliminated = eliminate(_group_effects(climb, inner), fit.objective, fit.params)
-    precision = laplace.penalties.precision(mode.outer) if len(laplace.penalties) else 0.0
-    return fit.with_effects(eliminated, precision)
+        fit = fit.with_effects(eliminate(_group_effects(climb, inner), fit.objective, fit.params))
+    if len(laplace.penalties):
+        fit = fit.with_precision(laplace.penalties.precision(mode.outer))
+    return fit

@@ -7,12 +7,10 @@ their mode::
 
     L = loglike(mode) - |mode|² / 2 - log det(H) / 2
 
-Absorbed effects join u, with a flat prior and a Λ of 1.
-
 Without smooths they are u alone, which is maximum likelihood as in glmmTMB. With smooths or a free
 dispersion they take in all of b, with a flat prior where it has no other, which is REML as in mgcv.
 The *outer* parameters are the model's others, then the entries of each Λ, then each penalty's
-standard deviation.
+standard deviation. Absorbed effects join u, with a flat prior and a Λ of 1.
 """
 
 import math
@@ -485,13 +483,17 @@ class Laplace:
             entries[e] -= centred
         return total, entries
 
-    def in_factors(self, by_effect: list[Array]) -> list[float]:
-        """Return a gradient in the entries of the Λs, from those in each row's entries of ZΛ."""
+    def factor_rows(self, by_effect: list[Array]) -> list[Array]:
+        """Return each row's slope in each entry of the Λs, from those in its entries of ZΛ."""
         return [
-            (term.column(a) * by_effect[effects[b]]).sum()
+            term.column(a) * by_effect[effects[b]]
             for term, effects in zip(self.terms, self.effects, strict=True)
             for a, b in zip(*term.entries, strict=True)
         ]
+
+    def in_factors(self, by_effect: list[Array]) -> list[float]:
+        """Return their sums."""
+        return [each.sum() for each in self.factor_rows(by_effect)]
 
     def in_deviations(self, mode: Mode, information: InnerInformation, in_scales: Array) -> Array:
         """Return a gradient in the penalties' deviations, with that of ``-log det(H) / 2``."""
@@ -517,12 +519,28 @@ class Laplace:
             own -= curvature * moved
         return _Determinant(found, slopes, entries, adjoint, float(in_inner @ mode.step))
 
-    def marginal_scores(self, mode: Mode, scores: list[Array]) -> list[Array]:
-        """Add the determinant's slopes to the rows' scores, for the parameters that are outer."""
+    def _by_effect(self, mode: Mode, determinant: _Determinant) -> list[Array]:
+        """Return the slope in each row's entry of ZΛ. See `value_and_gradient`."""
+        total = determinant.slopes[0] + mode.score / self.dispersion(mode)
+        pattern = self.pattern
+        return [
+            total * mode.inner[span].take(codes)
+            + mode.score * determinant.adjoint[span].take(codes)
+            - mode.weight * entries
+            for span, codes, entries in zip(
+                pattern.spans, pattern.codes, determinant.entries, strict=True
+            )
+        ]
+
+    def row_scores(self, mode: Mode, given: list[Array]) -> tuple[list[Array], list[Array]]:
+        """Return the rows' shares of L's scores, in each predictor and in each entry of Λ.
+
+        ``given`` are their scores with the effects held, to which the determinant adds.
+        """
         with np.errstate(all="ignore"):
-            slopes = self._determinant(mode).slopes
-        total: list[Array] = [score + slope for score, slope in zip(scores, slopes, strict=False)]
-        return [scores[0], *total[1:]] if self.n_inner_coef else total
+            determinant = self._determinant(mode)
+        scores: list[Array] = [a + b for a, b in zip(given, determinant.slopes, strict=False)]
+        return scores, self.factor_rows(self._by_effect(mode, determinant))
 
     def value_and_gradient(self, mode: Mode) -> tuple[float, Array]:
         """Return L and its gradient.
@@ -535,7 +553,8 @@ class Laplace:
         information = mode.information
         p = self.pattern
         dispersion = self.dispersion(mode)
-        found, pulls, entries, adjoint, in_last_step = self._determinant(mode)
+        determinant = self._determinant(mode)
+        found, pulls, _, adjoint, in_last_step = determinant
 
         def work(k: int, block: Block, span: slice) -> Array:
             design = block.design.load(model.recipes)
@@ -546,18 +565,11 @@ class Laplace:
         in_params = sum(self.each(work))
         assert isinstance(in_params, np.ndarray)
         penalty = self.objective.penalty.apply(model, mode.params, in_params, None)
-        total = pulls[0] + mode.score / dispersion
-        by_effect: list[Array] = [
-            total * mode.inner[span].take(codes)
-            + mode.score * adjoint[span].take(codes)
-            - mode.weight * own
-            for span, codes, own in zip(p.spans, p.codes, entries, strict=True)
-        ]
         in_scales = in_params[: self.n_inner_coef] * mode.inner[p.size :]
         in_scales += self.mean_tdot(mode.score) * adjoint[p.size :]
         gradient = (
             in_params[self.n_inner_coef :],
-            self.in_factors(by_effect),
+            self.in_factors(self._by_effect(mode, determinant)),
             self.in_deviations(mode, information, in_scales),
         )
         fit = mode.value

@@ -8,6 +8,7 @@ S is what H leaves of v's block once that grouping's effects are eliminated. Its
 averages over those effects. They are held during a climb, and renewed between climbs.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -126,10 +127,33 @@ class Quadrature(Laplace):
             mode.information = self.information(mode, mode.weight)
         return mode if mode.information is not None else None
 
-    def marginal_scores(self, mode: Mode, scores: list[Array]) -> list[Array]:
-        """Return the rows' scores, averaged over their groups' effects."""
-        pairs = zip(mode.integral.scores, scores, strict=False)
-        return [averaged if np.ndim(averaged) else given for averaged, given in pairs]
+    def row_scores(self, mode: Mode, given: list[Array]) -> tuple[list[Array], list[Array]]:
+        """Return the rows' scores in each predictor and in Λ, averaged over their effects."""
+        # A family sums the derivatives in a predictor that is one number.
+        etas = [[np.broadcast_to(eta, own[0].shape) for eta in own] for own in mode.etas]
+        with np.errstate(all="ignore"):
+            integral = self.groups_at(replace(mode, etas=etas)).integrate(self.n_nodes)
+        held = self.information(mode, self.held_weight) if self.has_rest else None
+        return integral.scores[: len(given)], self.factor_rows(
+            self._in_entries(mode, integral, held)
+        )
+
+    def _in_entries(
+        self, mode: Mode, integral: Integral, held: InnerInformation | None
+    ) -> list[Array]:
+        """Return the slope in each row's entry of ZΛ."""
+        by_effect = [
+            integral.scores[0] * mode.inner[span].take(codes)
+            for span, codes in zip(self.pattern.spans, self.pattern.codes, strict=True)
+        ]
+        for e, rows in zip(self.own, integral.in_loadings.T, strict=True):
+            by_effect[e] = rows
+        if held is None:
+            return by_effect
+        entries = self.leverages(mode, held)[1]
+        for e, rows in zip(self.own, self._own_block(mode)[1].T, strict=True):
+            entries[e] = entries[e] - rows
+        return [a - self.held_weight * b for a, b in zip(by_effect, entries, strict=True)]
 
     def _rest_gradient(self, mode: Mode) -> Array:
         gradient = self.inner_gradient(mode, mode.integral.scores[0])
@@ -164,20 +188,11 @@ class Quadrature(Laplace):
         pattern, integral = self.pattern, mode.integral
         in_params = self._in_params(integral)
         value = mode.value - self.objective.penalty.apply(self.model, mode.params, in_params, None)
-        by_effect = [
-            integral.scores[0] * mode.inner[span].take(codes)
-            for span, codes in zip(pattern.spans, pattern.codes, strict=True)
-        ]
-        for e, rows in zip(self.own, integral.in_loadings.T, strict=True):
-            by_effect[e] = rows
         in_smoothing: Any = []
-        if self.has_rest and (held := self.information(mode, self.held_weight)):
-            own_logdet, own_entries = self._own_block(mode)
-            value -= (held.logdet - own_logdet) / 2
-            entries = self.leverages(mode, held)[1]
-            for e, rows in zip(self.own, own_entries.T, strict=True):
-                entries[e] = entries[e] - rows
-            by_effect = [a - self.held_weight * b for a, b in zip(by_effect, entries, strict=True)]
+        held = self.information(mode, self.held_weight) if self.has_rest else None
+        by_effect = self._in_entries(mode, integral, held)
+        if held:
+            value -= (held.logdet - self._own_block(mode)[0]) / 2
             in_scales = in_params[: self.n_inner_coef] * mode.inner[pattern.size :]
             in_smoothing = self.in_deviations(mode, held, in_scales)
         gradient = in_params[self.n_inner_coef :], self.in_factors(by_effect), in_smoothing

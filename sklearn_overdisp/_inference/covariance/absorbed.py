@@ -39,8 +39,8 @@ _SMALL = 1e-6
 _SEED = 738_219_461
 
 
-class Absorbed(Linearised):
-    """The slopes of such a fit."""
+class AbsorbedLinearised(Linearised):
+    """The slopes of a fit with absorbed effects."""
 
     rows: MemoryRows
 
@@ -129,46 +129,50 @@ class Absorbed(Linearised):
         left += self.dummies.matrix @ (self.eliminated.sensitivity @ slopes)
         return np.asarray(np.abs(left) < _SMALL)
 
-    def _by_cluster(
-        self, bread: Array, refits: bool, corrects: bool, block: Block
-    ) -> tuple[Any, ...]:
-        """Sum over some clusters. Effects that are estimated again get columns too.
-
-        Those of the largest factor are eliminated instead. Where a cluster has the part t of a
-        level's weight T, each of its rows there gains 1 / (T - t) times the sum over those rows.
-        """
+    def _within_rows(self, block: Block) -> tuple[ClusterRows, Array]:
+        """Return some clusters' rows in the slopes alone, and their weights."""
         assert block.clusters is not None
         terms = RowTerms.of(self.model, self.params, block)
-        scores, weight = terms.scores()[0], terms.working_weights()
-        within = [X for _, X in self.eliminated.within(block.design, self.model)]
-        X = sparse.csr_array(np.vstack(within))
-        W = sparse.diags_array(weight)
-        moved = X
-        if refits:
-            elimination = self.eliminated.elimination
-            largest, others = elimination.split(self.eliminated.columns(block.design))
-            X = sparse.hstack([X, others], "csr")
-            labels = np.unique(block.clusters, return_inverse=True)[1]
-            keys, cell = np.unique(labels * largest.shape[1] + largest.indices, return_inverse=True)
-            whole = elimination.pivots[keys % largest.shape[1]]
-            outside = whole - np.bincount(cell, weight)
-            gains = 1 / np.where(outside > ROUNDING * whole, outside, np.inf)
-            cells, spread = (
-                indicator(cell, len(keys), each) for each in (np.ones(len(cell)), gains[cell])
-            )
-            moved = X + spread @ (cells.T @ (W @ X))
-            scores = scores + corrects * weight * (spread @ (scores @ cells))
-        rows = ClusterRows(X, W @ moved, scores, block.clusters, np.ones(len(scores), bool))
+        weight = terms.working_weights()
+        X = sparse.csr_array(
+            np.vstack([X for _, X in self.eliminated.within(block.design, self.model)])
+        )
+        weighted = sparse.diags_array(weight) @ X
+        return ClusterRows(X, weighted, terms.scores()[0], block.clusters, weight > 0), weight
+
+    def _nested_sums(self, block: Block) -> tuple[Any, ...]:
+        """Sum over some clusters whose effects are all their own, and so are left out with them."""
+        return cluster_sums(self.bread, self._within_rows(block)[0])
+
+    def _crossed_sums(self, bread: Array, kind: str, block: Block) -> tuple[Any, ...]:
+        """Sum over some clusters, without each of which the effects are estimated again.
+
+        The smaller factors get columns, and the largest is eliminated. Where a cluster has the part
+        t of a level's weight T, each of its rows there gains 1 / (T - t) times the sum over them.
+        """
+        rows, weight = self._within_rows(block)
+        elimination = self.eliminated.elimination
+        largest, others = elimination.split(self.eliminated.columns(block.design))
+        X, W = sparse.hstack([rows.design, others], "csr"), sparse.diags_array(weight)
+        n_levels = largest.shape[1]
+        cell, keys = pd.factorize(pd.factorize(rows.clusters)[0] * n_levels + largest.indices)
+        whole = elimination.pivots[keys % n_levels]
+        outside = whole - np.bincount(cell, weight)
+        gains = 1 / np.where(outside > ROUNDING * whole, outside, np.inf)
+        cells = indicator(cell, len(keys), np.ones(len(cell)))
+        spread = indicator(cell, len(keys), weight * gains[cell])
+        rows = rows._replace(design=X, weighted=W @ X + spread @ (cells.T @ (W @ X)))
+        if kind == "cluster":  # CR1 takes the scores as they are.
+            rows = rows._replace(scores=rows.scores + spread @ (rows.scores @ cells))
         return cluster_sums(bread, rows, len(self.bread))
 
-    def _left_out(self, rows: Rows, clusters: Indices, corrects: bool) -> ClusterSums:
-        """Leave out each cluster. Effects that are nested in the clusters go with them."""
+    def _left_out(self, rows: Rows, clusters: Indices, kind: str) -> ClusterSums:
+        """Leave out each cluster in turn."""
         factors = zip(self.dummies.codes, self.dummies.sizes, strict=True)
-        refits = any(parents_of(codes, size, clusters) is None for codes, size in factors)
-        bread = (
-            block_diag(self.bread, self.eliminated.elimination.crossed) if refits else self.bread
-        )
-        return ClusterSums(*rows.sum_by_cluster(partial(self._by_cluster, bread, refits, corrects)))
+        if all(parents_of(codes, size, clusters) is not None for codes, size in factors):
+            return ClusterSums(*rows.sum_by_cluster(self._nested_sums))
+        bread = block_diag(self.bread, self.eliminated.elimination.crossed)
+        return ClusterSums(*rows.sum_by_cluster(partial(self._crossed_sums, bread, kind)))
 
     def _summed(self, clusters: Indices, n_clusters: int) -> ClusterSums:
         """Add up each cluster's scores, which is all that CR1 needs but for the sole directions."""
@@ -185,7 +189,7 @@ class Absorbed(Linearised):
         clusters, labels = pd.factorize(np.concatenate(rows.each(lambda block: block.clusters)))
         n_others = self.dummies.size - self.dummies.n_largest
         if kind == "cluster" or n_others <= _EFFECTS_A_SLOPE * len(self.bread):
-            found = self._left_out(rows, clusters, kind == "cluster")
+            found = self._left_out(rows, clusters, kind)
         else:
             found = self._summed(clusters, len(labels))
         counts = np.bincount(clusters, self._has_residual(_SMALL))

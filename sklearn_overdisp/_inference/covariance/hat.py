@@ -15,16 +15,12 @@ from ..._effects.effects import NO_EFFECTS, Effects
 from ..._effects.eliminated import Eliminated
 from ..._families.response import UNWEIGHTED
 from ..._families.special import TINY
-from ..._fitting.row_terms import RowTerms, eliminate
+from ..._fitting.row_terms import RowTerms, eliminate, working_weights
 from ..._optimize.information import DenseInformation
 from ..._optimize.model import Model
 from ..._optimize.objective import Objective
 from ..._records import record
 from ..._typing import Array, Sparse
-
-
-def _working_weights(model: Model, params: Array, block: Block) -> Array:
-    return RowTerms.of(model, params, block).working_weights()
 
 
 def _working_gram(model: Model, params: Array, block: Block) -> tuple[Any, ...]:
@@ -46,7 +42,7 @@ def _information(
         mean = model.spans[0]
         return matrix[mean, mean] + objective.penalty.quadratics.get(0, 0.0), None
     assert isinstance(rows, MemoryRows)
-    weights = rows.each(partial(_working_weights, model, params))
+    weights = rows.each(partial(working_weights, model, params))
     found = Eliminated.of(effects, rows, model, np.concatenate(weights)[None])
     # Subtracting what the effects take would lose the digits of a column that is far from 0.
     grams = (found.gram(b.design, model, w) for b, w in zip(rows.blocks, weights, strict=True))
@@ -70,7 +66,7 @@ class Hat:
         precision: Array | float = 0.0,
         effects: Effects = NO_EFFECTS,
     ) -> "Hat":
-        """Work it out, given what the smooths' priors add for each of the mean's parameters."""
+        """Find H, given what the smooths' priors add for each of the mean's parameters."""
         model = objective.model
         matrix, eliminated = _information(objective, params, effects)
         mean = np.arange(len(model.bases[0]))

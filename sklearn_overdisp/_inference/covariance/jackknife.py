@@ -55,6 +55,7 @@ def cluster_sums(bread: Array, rows: ClusterRows, n_wanted: int | None = None) -
     order = np.argsort(rows.clusters, kind="stable")
     _, starts, sizes = np.unique(rows.clusters[order], return_index=True, return_counts=True)
     plain, corrected = np.zeros((2, n_wanted, n_wanted))
+    is_free = bread.diagonal() > 0
     sole = []
     n_clusters = n_indefinite = 0
     for size in np.unique(sizes):  # Clusters of one size are worked through as one array.
@@ -63,6 +64,7 @@ def cluster_sums(bread: Array, rows: ClusterRows, n_wanted: int | None = None) -
         for batch in (members[k : k + step] for k in range(0, len(members), step)):
             left, right = rows.design[batch.ravel()], rows.weighted[batch.ravel()]
             touched = np.flatnonzero(np.bincount(np.append(left.indices, right.indices)))
+            touched = touched[is_free[touched]]
             root = square_root(bread[np.ix_(touched, touched)])
             found = _leave_out(root, left[:, touched], right[:, touched], rows.scores[batch])
             wanted = touched[touched < n_wanted]

@@ -5,6 +5,7 @@ from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from ..._backends.rows import Block, MemoryRows, Rows
@@ -13,9 +14,10 @@ from ..._fitting.result import Fit
 from ..._fitting.row_terms import RowTerms
 from ..._fitting.support.separation import FAR
 from ..._optimize.cholesky import cholesky, square_root
+from ..._optimize.convergence import Status
 from ..._optimize.information import DenseInformation
 from ..._optimize.model import Model, Pairs
-from ..._typing import Array
+from ..._typing import Array, Indices
 from .covariance import FULL_LEVERAGE, ROUNDING, Sampling
 from .hat import Hat
 from .jackknife import ClusterRows, ClusterSums, cluster_sums
@@ -36,7 +38,9 @@ def degrees_of_freedom(fit: Fit) -> float:
         if len(at) < len(information.matrix):
             information = DenseInformation(information.matrix[square])
         return float(np.trace(information.solve(fit.sums.information[square])))
-    total = n_coef - fit.n_shrunk - ("no zeros" in fit.boundaries and len(fit.parts[1].params))
+    total = n_coef - fit.n_shrunk
+    if "no zeros" in fit.boundaries:
+        total -= len(fit.parts[1].params)
     if fit.eliminated is None:
         return total
     mean = fit.objective.model.spans[0]
@@ -90,14 +94,16 @@ class Linearised:
         self.rows = fit.objective.rows
         self.model = fit.objective.model
         self.params = fit.params
-        self.bread = fit.bread()
+        self.bread = self.outer_bread = fit.bread()
+        """Leverages come from the first. The second turns scores into errors of the estimates."""
         self.prior = np.zeros(len(self.params))
         """What the smooths' priors add to a meat's diagonal. It allows for the smoothing bias."""
-        self.prior[self.model.spans[0]] = scale * fit.precision if fit.marginal else 0.0
+        if np.any(fit.precision):
+            self.prior[self.model.spans[0]] = scale * fit.precision
 
     def between(self, meat: Array, change: Array | None = None) -> Array:
         """Return the sandwich of a meat. ``change`` corrects the errors that the scores cause."""
-        bread = self.bread if change is None else change @ self.bread
+        bread = self.outer_bread if change is None else change @ self.outer_bread
         result: Array = bread @ meat @ bread.T
         if self.prior.any():
             result += (self.bread * self.prior) @ self.bread
@@ -132,20 +138,52 @@ class Linearised:
         return ClusterSums(*rows.sum_by_cluster(task))
 
 
-class Mixed(Linearised):
+class MixedLinearised(Linearised):
     """A fit with random effects. A cluster that holds whole groups has a marginal likelihood."""
 
+    def __init__(self, fit: Fit, scale: float) -> None:
+        super().__init__(fit, scale)
+        assert fit.marginal is not None
+        self.marginal = fit.marginal
+        self.is_by_likelihood = bool(fit.marginal.row_scores) and fit.status is Status.CONVERGED
+        """Whether the coefficients maximise the marginal likelihood, and so have its scores."""
+        if self.is_by_likelihood:
+            self.outer_bread = fit.marginal.covariance[: len(self.bread), : len(self.bread)]
+
+    def _with_marginal_scores(self, rows: ClusterRows, labels: Indices) -> ClusterRows:
+        """Put in the marginal likelihood's scores, and add those of the variances.
+
+        Those move the coefficients as scores along ``V⁻¹ C`` would, where V is the coefficients'
+        covariance and C that with the variances. They join as rows that have no information.
+        """
+        assert self.marginal.row_scores is not None
+        scores, of_variances = self.marginal.row_scores(
+            np.split(rows.scores, len(self.model.bases))
+        )
+        size = len(self.bread)
+        along = DenseInformation(self.outer_bread).solve(self.marginal.covariance[:size, size:])
+        codes, clusters = pd.factorize(labels)
+        more = sparse.csr_array(np.repeat(along.T, len(clusters), axis=0))
+        return ClusterRows(
+            sparse.vstack([rows.design, more], "csr"),
+            sparse.vstack([rows.weighted, sparse.csr_array(more.shape)], "csr"),
+            np.concatenate([*scores, *(np.bincount(codes, each) for each in of_variances)]),
+            np.append(rows.clusters, np.tile(clusters, len(of_variances))),
+            np.append(rows.counts, np.zeros(more.shape[0], bool)),
+        )
+
     def cluster_sums(self, rows: Rows, kind: str) -> ClusterSums:
-        """Do so with the marginal scores, and the information that the effects leave."""
-        eliminated, marginal = self.fit.eliminated, self.fit.marginal
+        """Sum over the clusters, with the information that the effects leave."""
+        eliminated = self.fit.eliminated
         assert eliminated is not None
-        assert marginal is not None
         assert isinstance(rows, MemoryRows)
         block = rows.whole()
-        found = _cluster_rows(self.model, self.params, block)
+        assert block.clusters is not None
+        stacked = _cluster_rows(self.model, self.params, block)
         weights = RowTerms.of(self.model, self.params, block).weights()[0]
         falls = eliminated.columns(block.design) @ eliminated.sensitivity
         taken = sparse.csr_array(np.vstack([each[:, None] * falls for each in weights]))
-        scores = np.concatenate(marginal.scores(np.split(found.scores, len(weights))))
-        found = found._replace(weighted=found.weighted - taken, scores=scores)
-        return ClusterSums(*cluster_sums(self.bread, found))
+        stacked = stacked._replace(weighted=stacked.weighted - taken)
+        if self.is_by_likelihood:
+            stacked = self._with_marginal_scores(stacked, block.clusters)
+        return ClusterSums(*cluster_sums(self.bread, stacked))

@@ -10,16 +10,16 @@ from ..._backends.rows import Block, MemoryRows, Rows
 from ..._fitting.result import Fit
 from ..._optimize.cholesky import cholesky
 from ..._typing import Array
-from .absorbed import Absorbed
+from .absorbed import AbsorbedLinearised
 from .covariance import CLUSTERED, ROUNDING, Covariance, Sampling
-from .linearised import Linearised, Mixed
+from .linearised import Linearised, MixedLinearised
 from .serial import choose_lags, lagged_meat
 from .serial_bias import serial_correction
 from .survey import linearised_meat, stratified_jackknife
 
 # A prime beyond any number of clusters, so that a pair of codes makes one.
 _PAIRING = 2**31 - 1
-_BY_EFFECTS = {"none": Linearised, "random": Mixed, "absorbed": Absorbed}
+_BY_EFFECTS = {"none": Linearised, "random": MixedLinearised, "absorbed": AbsorbedLinearised}
 
 
 def _one_way(columns: list[int], block: Block) -> Block:
@@ -61,19 +61,27 @@ def _clustered(linearised: Linearised, kind: str, ways: int) -> Covariance:
 def _without_negatives(
     linearised: Linearised, both: Covariance, each_way: list[Array]
 ) -> Covariance:
-    """Give each term whose two-way variance is negative the larger of its one-way variances."""
+    """Let a one-way covariance stand in where two ways give a term a negative variance.
+
+    For a level or the constant it does so alone, so that dummies change no other term's error.
+    """
     parts = linearised.fit.parts
     to_terms = block_diag(*(p.basis.expand(np.eye(len(p.params)))[p.slots] for p in parts))
-    modelled, found, *one_way = (
+    modelled, two_way, *one_way = (
         ((to_terms @ matrix) * to_terms).sum(axis=1)
         for matrix in (linearised.bread, both.matrix, *each_way)
     )
     is_known = ((to_terms @ both.unknown) ** 2).sum(axis=1) <= ROUNDING * modelled
-    if not (is_negative := is_known & (found < 0)).any():
+    if not (is_negative := is_known & (two_way < 0)).any():
         return both
-    rises = (np.max(one_way, axis=0) - found) * is_negative
-    to_params = np.linalg.inv(to_terms)
-    matrix = both.matrix + (to_params * rises) @ to_params.T
+    slots = np.concatenate([part.slots for part in parts])
+    is_slope = is_known & (slots > 0) & ~linearised.rows.layout.indicators[slots]
+    if (is_negative & is_slope).any():
+        matrix = each_way[np.argmax([(each / modelled)[is_slope].sum() for each in one_way])]
+    else:
+        rises = (np.max(one_way, axis=0) - two_way) * is_negative
+        to_params = np.linalg.inv(to_terms)
+        matrix = both.matrix + (to_params * rises) @ to_params.T
     return replace(both, matrix=matrix, one_way_stands_in=True)
 
 
@@ -131,16 +139,13 @@ def _by_row(linearised: Linearised, rows: Rows, sampling: Sampling) -> Covarianc
     )
 
 
-def _with_variances(found: Covariance, modelled: Array) -> Covariance:
-    """Add the groups' variances to a sandwich, which held them. Their errors are the model's."""
-    n = len(found.matrix)
-    matrix = modelled.copy()
-    if np.isfinite(modelled).all():
-        mixed = modelled[:n, n:]
-        matrix[:n, :n] = found.matrix + mixed @ np.linalg.pinv(modelled[n:, n:]) @ mixed.T
-    return replace(
-        found, matrix=matrix, unknown=np.pad(found.unknown, ((0, len(matrix) - n), (0, 0)))
-    )
+def _beside_variances(robust: Covariance, modelled: Array) -> Covariance:
+    """Add the groups' variances to a sandwich. They keep the model's errors."""
+    size = len(robust.matrix)
+    matrix = block_diag(robust.matrix, modelled[size:, size:])
+    unknown = np.pad(robust.unknown, ((0, len(matrix) - size), (0, 0)))
+    # A climb that did not converge has no covariance of any kind.
+    return replace(robust, matrix=np.where(np.isnan(modelled), np.nan, matrix), unknown=unknown)
 
 
 def _sandwich(fit: Fit, rows: Rows, sampling: Sampling, scale: float) -> Covariance:
@@ -159,7 +164,7 @@ def _sandwich(fit: Fit, rows: Rows, sampling: Sampling, scale: float) -> Covaria
         least = ROUNDING * fit.objective.rows.totals.unit
         found = replace(found, unknown=found.unknown * np.sqrt(max(sampling.dispersion, least)))
     _clip_variances(found.matrix)
-    return _with_variances(found, scale * fit.marginal.covariance) if fit.marginal else found
+    return _beside_variances(found, scale * fit.marginal.covariance) if fit.marginal else found
 
 
 def _clip_variances(matrix: Array) -> Array:

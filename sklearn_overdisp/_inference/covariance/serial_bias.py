@@ -120,8 +120,8 @@ def _expected_meat(model: _Residuals, lags: int) -> Array:
     return np.asarray(model.Z.T @ smoothed - taken - taken.T)
 
 
-def _degrees_of_freedom(model: _Residuals, weights: Array, lags: int) -> Array:
-    """Return Satterthwaite's for each column of row weights, from the covariance of its windows.
+def _satterthwaite_df(model: _Residuals, weights: Array, lags: int) -> Array:
+    """Return the df for each column of row weights, from the covariance of its windows' sums.
 
     That is ``C - ABᵀ - BAᵀ``, where C comes from R and is banded. Windows that are too far apart to
     meet in it share a *class*, and one pass of the filter serves a whole class.
@@ -135,6 +135,7 @@ def _degrees_of_freedom(model: _Residuals, weights: Array, lags: int) -> Array:
     reach = min(int((lags + memory) // stride), len(starts))
     n_classes = 2 * reach + 1
     own = np.arange(len(starts))[:, None]
+    # For each window and each class, the one window of that class which is within its reach.
     partners = (own - reach + (np.arange(n_classes) - own + reach) % n_classes).clip(
         0, len(starts) - 1
     )
@@ -184,7 +185,7 @@ def serial_correction(fit: Fit, rows: Rows, lags: int) -> tuple[Array, Array]:
     stretch = root @ _power(root @ _expected_meat(model, lags) @ root, -0.5) @ root
     wanted = part.basis.expand(inverse)[part.slots]
     slot_df = np.full(rows.layout.n_slots, np.inf)
-    slot_df[part.slots] = _degrees_of_freedom(model, Z @ (stretch @ wanted.T), lags)
+    slot_df[part.slots] = _satterthwaite_df(model, Z @ (stretch @ wanted.T), lags)
     change = np.eye(len(fit.params))
     change[:size, :size] = inverse @ stretch @ (triangle * lengths)
     return change, slot_df
