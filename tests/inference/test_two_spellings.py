@@ -87,9 +87,21 @@ def test_leverages_and_autocorrelation(design, terms):
 
 
 @pytest.mark.parametrize("unit", [0.1, 30.0])
-def test_theta_is_free_of_the_unit_of_the_weights(unit):
+@pytest.mark.parametrize("terms", ["x", "x + s(z)"])
+def test_theta_is_free_of_the_unit_of_the_weights(terms, unit):
     rng = np.random.default_rng(0)
     d = designs.with_counts(rng, designs.panel(rng))
-    model = NegBinRegressor(formula="y ~ x + absorb(unit)", weight_kind="prior", cov_type="HC1")
+    model = NegBinRegressor(
+        formula=f"y ~ {terms} + absorb(unit)", weight_kind="prior", cov_type="HC1"
+    )
     want = model.fit(d, sample_weight=d["w"]).theta_
     assert model.fit(d, sample_weight=unit * d["w"]).theta_ == pytest.approx(want, rel=1e-4)
+
+
+def test_small_weights_beside_a_smooth_leave_theta_as_it_is():
+    rng = np.random.default_rng(0)
+    d = designs.with_counts(rng, designs.panel(rng))
+    want = NegBinRegressor(formula="y ~ s(z) + C(unit)").fit(d).theta_
+    settings = {"weight_kind": "prior", "cov_type": "HC1"}
+    for model in both(NegBinRegressor(), "s(z)", ["unit"], d, np.full(len(d), 0.05), **settings):
+        assert model.theta_ == pytest.approx(want, rel=1e-3)

@@ -1,7 +1,8 @@
 """Follow a constant theta to its limits: infinity, which is the Poisson model, and 0.
 
 A climb in log theta never arrives at either. So it stops at a ceiling or a floor, and the limit is
-fitted as a model of its own. Every kind of fit does that here, through a `Climber`.
+fitted as a model of its own. Fits do that here, through a `Climber`. One with absorbed effects
+moves theta within its own steps, until that `looks_poisson`.
 """
 
 import math
