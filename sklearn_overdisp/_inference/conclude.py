@@ -23,7 +23,7 @@ from .covariance.survey import linearised_meat
 from .fitted import Fitted
 from .tests.between import between_groups
 from .tests.pearson import variance_is_wrong, with_free_theta
-from .tests.smooths import describe_smooths
+from .tests.smooths import careful_sampling, describe_smooths
 
 
 def fingerprint(rows: Rows) -> Array:
@@ -205,6 +205,9 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
     for_tests, small_sample = covariance, None
     if cov_type != "asymptotic":
         for_tests, small_sample = _for_tests(training, fit, covariance, sampling)
+    for_smooths = covariance
+    if training.schema.curves and (careful := careful_sampling(fit, sampling)) != sampling:
+        for_smooths = estimate_covariance(fit, training.rows, careful, scale)
     has_theta = not fit.objective.model.theta_has_terms or 0 in fit.parts[-1].terms
     return Fitted(
         specified=specification.family,
@@ -239,7 +242,7 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
         ranges=training.ranges,
         left_out=training.left_out,
         formula=training.formula.text,
-        smooths=describe_smooths(fit, training, covariance),
+        smooths=describe_smooths(fit, training, for_smooths),
         integration=fit.integration,
         smoothing=fit.marginal.smoothing.tolist() if fit.marginal else [],
     )

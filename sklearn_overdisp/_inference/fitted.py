@@ -114,12 +114,12 @@ class Fitted:
 
     @property
     def groups(self) -> GroupEffects | None:
-        """Those, if they are random."""
+        """The random effects, if the mean has any."""
         return self.effects if isinstance(self.effects, GroupEffects) else None
 
     @property
     def absorbed(self) -> FixedEffects | None:
-        """Those, if they are absorbed."""
+        """The absorbed effects, if the mean has any."""
         return self.effects if isinstance(self.effects, FixedEffects) else None
 
     @property
@@ -174,18 +174,18 @@ class Fitted:
             df = least if self.cov_type == "HAC" and least < np.inf else min(least, df)
         if self.selected is not None:
             used = np.arange(self.schema.layout.n_slots)[slots]
-            no_test = SELECTED * bool(np.isin(used, self.selected["slots"]).any())
-            no_interval = WITHHELD * bool(np.isin(used, self.selected["withheld"]).any())
+            no_test = SELECTED if np.isin(used, self.selected["slots"]).any() else ""
+            no_interval = WITHHELD if np.isin(used, self.selected["withheld"]).any() else ""
         is_hotelling = bool(covariance.n_strata) or self.cov_type == "HAC"
         return Reference(df, no_interval, no_test, is_hotelling)
 
-    def smooth_reference(self, slots: Any) -> Reference:
-        """Return that for a smooth's test, in which most of its coefficients count for little."""
-        df = self.test_df
-        if self.cov_type == "HAC" and self.covariance.slot_df is not None:
-            df = float(np.median(self.covariance.slot_df[slots]))
-        is_hotelling = self.cov_type != "model" and bool(np.isfinite(self.covariance.df))
-        return self.reference(slots)._replace(df=df, is_hotelling=is_hotelling)
+    def smooth_reference(self, chosen: list[int]) -> Reference:
+        """Return the reference for the test of some curves."""
+        slots = np.concatenate([self.schema.curves[k].slots for k in chosen])
+        df = min(self.smooths[k].get("covariance_df", np.inf) for k in chosen)
+        return self.reference(slots)._replace(
+            df=df if df < np.inf else self.test_df, is_hotelling=df < np.inf
+        )
 
     @cached_property
     def textbook(self) -> "Fitted":

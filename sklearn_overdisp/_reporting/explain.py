@@ -224,8 +224,8 @@ def cautions(fitted: Fitted) -> list[str]:
         )
     if covariance.one_way_stands_in:
         found.append(
-            "Two-way clustering gave some terms a negative variance. For those, the larger "
-            "one-way covariance stands in."
+            "Two-way clustering gave a negative variance, so the larger one-way covariance "
+            "stands in."
         )
     if covariance.fell_back:
         found.append(

@@ -8,6 +8,7 @@ from scipy import stats
 
 from .._effects.random import GroupEffects
 from .._inference.fitted import Fitted
+from .._inference.tests.reference import TOO_WIDE
 from .._inference.tests.results import SELECTED, critical_value, noted
 from .._terms.random import Grouping
 from .._typing import Array, Mask
@@ -17,6 +18,8 @@ from .._warnings import listing
 _ZERO = 1e-4
 # Beyond this, a new group's mean is some hundred times its median.
 _HUGE = 3.0
+# A test whose denominator has fewer degrees of freedom than this has little power.
+_FEW_DF = 4
 
 
 def _groups(fitted: Fitted) -> GroupEffects:
@@ -177,21 +180,33 @@ def smooth_table(fitted: Fitted) -> pd.DataFrame:
     found = pd.DataFrame(
         list(fitted.smooths), pd.Index([each.label for each in smooths], name="term")
     )
+    references = [fitted.smooth_reference([k]) for k in range(len(smooths))]
     tests = [
-        fitted.smooth_reference(curve.slots).wald_test(row["statistic"], row["df"])
-        for curve, row in zip(smooths, fitted.smooths, strict=True)
+        reference._replace(no_test="").wald_test(row["statistic"], row["df"])
+        for reference, row in zip(references, fitted.smooths, strict=True)
     ]
     table = found.assign(
         max_edf=[len(each.slots) for each in smooths],
         statistic=[test.statistic for test in tests],
-        p_value=[test.p_value for test in tests],
+        p_value=[
+            np.nan if r.no_test else t.p_value for r, t in zip(references, tests, strict=True)
+        ],
     )
+    is_weak = any(
+        r.is_hotelling and r.df - df < _FEW_DF
+        for r, df in zip(references, found["df"], strict=True)
+    )
+    is_open = fitted.covariance.unknown.size and found["statistic"].isna().any()
     small = list(table.index[table["k_too_small"]])
     return noted(
         table[["edf", "max_edf", "df", "statistic", "p_value", "k_too_small"]],
         f"k looks too small for {listing(small)}: the residuals still have a pattern there. Try "
         "twice the k." * bool(small),
         SELECTED * bool(fitted.selected),
+        TOO_WIDE if is_weak else "",
+        "A curve has no robust test if one row or cluster determines part of it."
+        if is_open
+        else "",
     )
 
 

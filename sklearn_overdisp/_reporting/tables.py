@@ -219,6 +219,8 @@ def _slots(fitted: Fitted, names: Iterable[Any], whole_terms: bool = False) -> l
         alike = (
             [name] if name in known else [k for k in known if _spelling(k) == _spelling(str(name))]
         )
+        if not known:
+            raise ValueError(f"{name!r} is not a term with coefficients, and the model has none.")
         if len(alike) != 1:
             raise ValueError(
                 f"{name!r} is not a term of the model; the nearest is "
@@ -291,7 +293,7 @@ def _test_of_smooths(fitted: Fitted, chosen: list[int], slots: list[int]) -> Hyp
     if n_terms > 1 or len(set(slots)) > sum(len(smooths[k].slots) for k in chosen):
         raise ValueError("A smooth can be tested only on its own. See smooth_table().")
     statistic, df = (sum(fitted.smooths[k][key] for k in chosen) for key in ("statistic", "df"))
-    return fitted.smooth_reference(slots).wald_test(statistic, df, "Approximate Wald")
+    return fitted.smooth_reference(chosen).wald_test(statistic, df, "Approximate Wald")
 
 
 def wald_test(fitted: Fitted, terms: Any) -> HypothesisTest:

@@ -71,7 +71,7 @@ def test_a_term_that_is_constant_in_groups(estimator, covariance):
     assert_holds_its_level(p_value)
 
 
-@pytest.mark.parametrize("covariance", ["HC3", "cluster", "survey"])
+@pytest.mark.parametrize("covariance", ["HC3", "cluster", "CR1", "survey"])
 @pytest.mark.parametrize("smooth", ["s(z)", "s(z, period=4)", "te(z, x, k=3)"])
 @pytest.mark.parametrize("by_state", [False, True])
 def test_a_curve_that_is_flat(smooth, covariance, by_state):

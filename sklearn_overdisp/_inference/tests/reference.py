@@ -13,6 +13,10 @@ WITHHELD = (
     "Your own terms have no intervals either: auto() left out columns of weak effect, which may "
     "confound them. Give it at most 20 columns."
 )
+TOO_WIDE = (
+    "There is no test of more terms than the covariance has degrees of freedom, and little power "
+    "near that number. It takes more clusters, a longer series, or fewer terms or knots."
+)
 
 
 class Reference(NamedTuple):
@@ -38,11 +42,13 @@ class Reference(NamedTuple):
             return HypothesisTest(
                 statistic=np.nan, p_value=np.nan, method="Wald test", note=self.no_test
             )
-        df = self.df
-        if self.is_hotelling and df < np.inf:
-            df = max(df - rank + 1, 1.0)
-            chi2 *= df / (df + rank - 1)
-        return chi2_or_f(chi2, rank, df, method)
+        if not (self.is_hotelling and self.df < np.inf):
+            return chi2_or_f(chi2, rank, self.df, method)
+        if (left := self.df - rank + 1) <= 0:
+            return HypothesisTest(
+                statistic=np.nan, p_value=np.nan, method=f"{method} test", note=TOO_WIDE
+            )
+        return chi2_or_f(chi2 * left / self.df, rank, left, method)
 
 
 def criticals(references: Sequence[Reference], confidence: float) -> Array:

@@ -15,7 +15,7 @@ from ..._terms.term import Curve
 from ..._terms.training import Training
 from ..._terms.variables import Values
 from ..._typing import Array, Indices
-from ..covariance.covariance import Covariance, known_errors
+from ..covariance.covariance import CLUSTERED, Covariance, Sampling, known_errors
 
 # The residuals are summed in this many bands for each column of the basis.
 _BANDS = 3
@@ -116,8 +116,23 @@ def _scores(fit: Fit, training: Training) -> Array:
     return np.hstack(training.rows.each(block_scores))
 
 
+def careful_sampling(fit: Fit, sampling: Sampling) -> Sampling:
+    """Return the kind of covariance that a smooth's test uses: the most careful of its family.
+
+    The others are too small where a term has leverage, which a test of many directions magnifies.
+    """
+    if sampling.cov_type in CLUSTERED:
+        return sampling._replace(cov_type="cluster")
+    if sampling.cov_type in ("model", "HAC") or fit.specification.family.has_zero_part:
+        return sampling._replace(lags=None)
+    return sampling._replace(cov_type="HC3")
+
+
 def describe_smooths(fit: Fit, training: Training, covariance: Covariance) -> list[dict[str, Any]]:
-    """Return, for each smooth, its ``edf``, its ``statistic`` on ``df``, and ``k_too_small``."""
+    """Return, for each smooth, its ``edf``, its ``statistic`` on ``df``, and ``k_too_small``.
+
+    Where the covariance has degrees of freedom of its own, they are its ``covariance_df``.
+    """
     if fit.marginal is None or not (smooths := training.schema.curves):
         return []
     part, df = fit.parts[0], fit.marginal.df
@@ -143,5 +158,10 @@ def describe_smooths(fit: Fit, training: Training, covariance: Covariance) -> li
             small = p_value < 0.001 or (p_value < 0.05 and edf.sum() > 0.8 * len(smooth.slots))
             small |= edf.sum() > _USED_UP * len(smooth.slots) and len(smooth.slots) >= 9
             row |= {"statistic": statistic, "df": max(rank, 1), "k_too_small": bool(small)}
+        if len(at) and np.isfinite(covariance.df):
+            by_slot = covariance.slot_df
+            row["covariance_df"] = (
+                covariance.df if by_slot is None else float(np.median(by_slot[part.slots[at]]))
+            )
         found.append(row)
     return found
