@@ -29,6 +29,7 @@ _DENSE = 0.1
 # A direction in which the autocorrelations have less than this share of their usual variance is
 # fixed by the terms, as lag 1 is in a panel of two periods.
 _FIXED = 0.01
+_MOST_ENTRIES = 400_000_000
 
 
 class _Null(NamedTuple):
@@ -39,7 +40,7 @@ class _Null(NamedTuple):
 
 
 def _hat_factors(study: Study) -> tuple[Sparse, Any, Array]:
-    """Return U, J and G, for which H is ``UUᵀ + J G Gᵀ Jᵀ``. A separated row is fitted exactly."""
+    """Return U, J and a root of G, for ``H = UUᵀ + J G Jᵀ``. A separated row is fitted exactly."""
     hat, rows = study.hat_of(study.fitted)
     U, J = (sparse.vstack(each, "csr") for each in zip(*rows.each(hat.factors), strict=True))
     n_rows = len(study.y)
@@ -68,30 +69,40 @@ def _inner_products(matrices: list[Sparse]) -> Array:
 
 
 def _null(study: Study, lags: int) -> _Null:
-    U, J, G = _hat_factors(study)
-    n = len(study.y)
+    """Work it out from ``tr(A_k H)`` and ``tr(A_j H A_k H)``.
+
+    With ``H = F Fᵀ``, the second is the inner product of ``Fᵀ A_j F`` and ``Fᵀ A_k F``. Those have
+    a sparse block for U, a dense one for J, and two between them.
+    """
+    U, J, root = _hat_factors(study)
+    n, width = len(study.y), root.shape[1]
+    if lags * width * (width + U.shape[1]) > _MOST_ENTRIES:
+        raise ValueError(
+            f"Allowing for this many terms and effects at {lags} lags would take too much memory. "
+            "Ask for fewer lags."
+        )
     if not sparse.issparse(J):
-        J, G = J @ G, np.eye(G.shape[1])
-    middle, U_t = G @ G.T, U.T.tocsr()
+        J, root = J @ root, np.eye(width)
+    middle, U_t = root @ root.T, U.T.tocsr()
     traces = np.zeros(2 * lags + 1)
-    of_effects, others = [], []
-    for k in range(2 * lags + 1):
-        later = np.roll(np.arange(n), k)
-        U_k, J_k = U[later], J[later]
-        paired, own = U_t @ U_k, _written(J.T @ J_k)
-        traces[k] = paired.trace() + (own * middle).sum()
-        if k <= lags:  # The blocks of the factors' product with A_k.
-            of_effects.append((paired + paired.T) / 2)
-            mixed = _written(U_t @ J_k + U_k.T @ J) @ G / np.sqrt(2)
-            others.append(np.append(G.T @ (own + own.T) @ G / 2, mixed))
-    products = np.array(others) @ np.transpose(others)
+    sparse_blocks, dense_blocks = [], np.empty((lags + 1, width * (width + U.shape[1])))
+    for lag in range(2 * lags + 1):
+        earlier = np.roll(np.arange(n), lag)
+        U_k, J_k = U[earlier], J[earlier]
+        of_U, of_J = U_t @ U_k, _written(J.T @ J_k)
+        traces[lag] = of_U.trace() + (of_J * middle).sum()
+        if lag <= lags:
+            sparse_blocks.append((of_U + of_U.T) / 2)
+            between = _written(U_t @ J_k + U_k.T @ J) @ root / 2
+            dense_blocks[lag] = np.append(root.T @ (of_J + of_J.T) @ root / 2, np.sqrt(2) * between)
+    products = dense_blocks @ dense_blocks.T
     if U.shape[1]:
-        products += _inner_products(of_effects)
-    unit = n * (np.arange(2 * lags + 1) % n == 0)
-    first, second = np.indices((lags + 1, lags + 1))
-    twice = unit - 2 * traces
-    covariance = twice[first + second] + twice[abs(first - second)] + 2 * products
-    mean = (unit - traces)[: lags + 1]
+        products += _inner_products(sparse_blocks)
+    of_identity = n * (np.arange(2 * lags + 1) % n == 0)
+    j, k = np.ogrid[: lags + 1, : lags + 1]
+    linear = of_identity - 2 * traces  # tr(A_k (I - 2H))
+    covariance = linear[j + k] + linear[abs(j - k)] + 2 * products
+    mean = (of_identity - traces)[: lags + 1]
     # The delta method, for the ratios to c_0.
     slopes = np.column_stack([-mean[1:] / mean[0], np.eye(lags)]) / mean[0]
     return _Null(mean[1:] / mean[0], slopes @ covariance @ slopes.T)
@@ -112,7 +123,16 @@ def _observed(study: Study, lags: int | None) -> tuple[Array, Array]:
     return values, np.array(found)
 
 
-def _null_if_it_matters(study: Study, lags: int) -> _Null | None:
+def _unevenness(values: Array, lags: int) -> float:
+    """Return the factor by which stretches of unequal variance widen the autocorrelations' own."""
+    squares = values**2 / np.mean(values**2)
+    return max(
+        float(np.mean([squares @ np.roll(squares, k) for k in range(1, lags + 1)])) / len(values),
+        1.0,
+    )
+
+
+def _null_if_it_matters(study: Study, values: Array, lags: int) -> _Null | None:
     """Return the null distribution, unless Ljung and Box's statistic is near enough to theirs."""
     n, left = len(study.y), study.fitted.df_resid
     if left < 1:
@@ -123,14 +143,16 @@ def _null_if_it_matters(study: Study, lags: int) -> _Null | None:
         return None
     null = _null(study, lags)
     expected = n * (null.mean @ null.mean + np.trace(null.covariance))
-    return null if expected > MATTERS * lags else None
+    if not expected > MATTERS * lags:
+        return None
+    return null._replace(covariance=null.covariance * _unevenness(values, lags))
 
 
 def autocorrelations(study: Study, lags: int | None) -> pd.DataFrame:
     """Return the autocorrelations, less what the fit gives them, and their 95% limits."""
-    found = _observed(study, lags)[1]
+    values, found = _observed(study, lags)
     errors: Any = len(study.y) ** -0.5
-    if null := _null_if_it_matters(study, len(found)):
+    if null := _null_if_it_matters(study, values, len(found)):
         found, errors = found - null.mean, np.sqrt(null.covariance.diagonal().clip(0))
     table = {"autocorrelation": found, "limit": ndtri(0.975) * errors}
     return pd.DataFrame(table, pd.RangeIndex(1, len(found) + 1, name="lag"))
@@ -143,7 +165,7 @@ def autocorrelation_test(study: Study, lags: int | None) -> HypothesisTest:
     statistic = float(n * (n + 2) * (found**2 / (n - np.arange(1, df + 1))).sum())
     estimate, method = found[0], "Ljung-Box test for autocorrelation"
     note = "The rows are taken in their order. The estimate is the autocorrelation at lag 1"
-    if null := _null_if_it_matters(study, df):
+    if null := _null_if_it_matters(study, values, df):
         around = [values @ np.roll(values, k) / (values @ values) for k in range(1, df + 1)]
         variances, directions = np.linalg.eigh(null.covariance)
         is_free = n * variances > _FIXED

@@ -180,7 +180,7 @@ def dispersion_test(study: Study, kind: str) -> HypothesisTest:
     mean_x = np.average(x, weights=repeats)
     with np.errstate(divide="ignore", invalid="ignore"):
         slope, statistic = regress(excess, x)
-        if not (fitted.is_asymptotic or fitted.penalty or fitted.smooths) and fitted.df_resid:
+        if not (fitted.is_asymptotic or fitted.penalty) and fitted.df_resid:
             # A squared residual has only 1 - h of its row's variance (Dean and Lawless, 1989).
             leverage = study.leverages(poisson)[at]
             adjusted = regress(excess + leverage, x * (1 - leverage))

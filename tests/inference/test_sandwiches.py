@@ -7,35 +7,53 @@ from scipy import stats
 from scipy.linalg import toeplitz
 from scipy.special import gammaln
 
-from sklearn_overdisp import NegBinRegressor, PoissonCountRegressor, QuasiPoissonRegressor, analyze
+from sklearn_overdisp import (
+    HurdleRegressor,
+    NegBinRegressor,
+    PoissonCountRegressor,
+    QuasiPoissonRegressor,
+    analyze,
+)
 
 from .. import designs
 from ..support import errors, jacobian, params
 
 
-def test_a_mixed_models_scores_are_those_of_its_clusters_likelihoods():
+@pytest.mark.parametrize("quadrature", [1, 15])
+def test_a_mixed_models_scores_are_those_of_its_clusters_likelihoods(quadrature):
     rng = np.random.default_rng(1)
     d = designs.with_counts(rng, designs.panel(rng, n_units=60, n_states=30))
     model = PoissonCountRegressor(
-        formula="y ~ x + policy + (1 | unit)", cov_type="CR1", cluster="state"
+        formula="y ~ x + policy + (1 | unit)",
+        cov_type="CR1",
+        cluster="state",
+        quadrature=quadrature,
     ).fit(d)
     X, y = np.column_stack([np.ones(len(d)), d[["x", "policy"]]]), d[["y"]].to_numpy()
     nodes = np.linspace(-6, 6, 601)
-    effects = model.variance_components()["std_dev"].iloc[0] * nodes
+    estimates = np.append(params(model), model.variance_components()["std_dev"])
 
-    def by_state(coef):
-        eta = (X @ coef)[:, None] + effects
+    def by_state(values):
+        eta = (X @ values[:-1])[:, None] + values[-1] * nodes
         by_unit = (y * eta - np.exp(eta) - gammaln(y + 1)).reshape(60, 6, -1).sum(axis=1)
         return np.log(np.exp(by_unit) @ stats.norm.pdf(nodes)).reshape(2, 30).sum(axis=0)
 
-    scores = jacobian(by_state, params(model))
-    bread = np.linalg.inv(
-        -jacobian(lambda c: jacobian(by_state, c).sum(axis=0), params(model), 1e-3)
-    )
+    scores = jacobian(by_state, estimates)
+    information = -jacobian(lambda each: jacobian(by_state, each).sum(axis=0), estimates, 1e-3)
+    influences = np.linalg.solve(information, scores.T)[:-1]
     # Laplace's approximation is this near to the integral.
-    assert_allclose(
-        errors(model), np.sqrt((bread @ scores.T @ scores @ bread).diagonal() * 30 / 29), 0.02
-    )
+    assert_allclose(errors(model), np.linalg.norm(influences, axis=1) * np.sqrt(30 / 29), 0.005)
+
+
+@pytest.mark.parametrize("model", [NegBinRegressor(variance="linear"), HurdleRegressor()], ids=repr)
+@pytest.mark.parametrize("terms", ["(1 | unit) + (1 | state)", "(x | state)"])
+def test_quadrature_and_laplace_give_the_same_clustered_errors_for_large_counts(model, terms):
+    rng = np.random.default_rng(1)
+    d = designs.panel(rng, n_units=60, n_states=30)
+    d = designs.with_counts(rng, d, 2 + rng.normal(0, 0.3, 30)[d["state"]] * (1 + d["x"]))
+    model.set_params(formula=f"y ~ x + policy + {terms}", cov_type="cluster", cluster="state")
+    laplace, nodes = (errors(model.set_params(quadrature=each).fit(d)) for each in (1, 7))
+    assert_allclose(laplace, nodes, 0.02)
 
 
 def test_asymptotic_tests_of_a_mixed_model_are_z_tests():
@@ -102,6 +120,8 @@ def test_the_autocorrelation_test_allows_for_the_hat_matrix():
         residuals @ residuals / np.trace(R)
     )
     covariance = [[2 * np.trace(A @ R @ B @ R) for A in forms] for B in forms]
+    squares = residuals**2 / np.mean(residuals**2)
+    covariance = np.multiply(covariance, max(squares @ sum(pairs) @ squares / (3 * n), 1))
     test = analyze(model, d).autocorrelation_test(3)
     assert test.statistic == pytest.approx(found @ np.linalg.solve(covariance, found), rel=1e-5)
 
@@ -113,3 +133,32 @@ def test_it_still_finds_autocorrelation_within_units():
     test = analyze(NegBinRegressor(formula="y ~ x + absorb(unit)").fit(d), d).autocorrelation_test()
     assert test.p_value < 1e-4
     assert test.estimate > 0.15
+
+
+def test_units_of_unequal_dispersion_show_no_autocorrelation():
+    rng, n_rejected = np.random.default_rng(1), 0
+    model = QuasiPoissonRegressor(formula="y ~ x + absorb(unit)")
+    for _ in range(40):
+        d = designs.panel(rng, n_units=48, n_years=20)
+        d = designs.with_counts(rng, d, rng.normal(1, 1.5, 48)[d["unit"]])
+        n_rejected += analyze(model.fit(d), d).autocorrelation_test().p_value < 0.05
+    assert n_rejected <= 6
+
+
+def test_overdispersion_shows_beside_a_smooth_and_small_units():
+    rng = np.random.default_rng(1)
+    d = designs.with_counts(rng, designs.panel(rng, n_units=200, n_years=3))
+    want, found = (
+        analyze(QuasiPoissonRegressor(formula=f"y ~ x + {term} + absorb(unit)").fit(d), d)
+        for term in ("z", "s(z)")
+    )
+    assert found.dispersion_test().estimate == pytest.approx(want.dispersion_test().estimate, 0.05)
+
+
+def test_a_curve_wider_than_its_clusters_has_no_test():
+    rng = np.random.default_rng(1)
+    d = designs.panel(rng, n_units=100, n_states=4)
+    d = designs.with_counts(rng, d, np.sin(3 * d["z"]))
+    model = QuasiPoissonRegressor(formula="y ~ s(z)", cov_type="CR1", cluster="state").fit(d)
+    assert np.isnan(model.smooth_table()["p_value"]).all()
+    assert "It takes more clusters" in model.smooth_table().attrs["note"]
