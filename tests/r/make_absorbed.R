@@ -1,4 +1,4 @@
-# Expected values for tests/test_absorbed.py. Run from the repository's root.
+# Expected values for tests/effects/test_absorbed.py. Run from the repository's root.
 library(fixest)
 set.seed(1)
 data <- expand.grid(origin = 1:7, to = 1:7, year = 1:5)
