@@ -1,5 +1,7 @@
 """The estimates of absorbed effects, and what they add to new rows."""
 
+from itertools import combinations, product
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
@@ -13,6 +15,7 @@ from .effects import Effects
 
 # A row lies along the probe, whose entries are near 1, if their product is more than this.
 _ROUNDING = 1e-4
+_MOST_SWEEPS = 200
 TOLERANCE = 1e-9
 """The relative error to which the effects are taken out of a column."""
 
@@ -62,28 +65,65 @@ class FixedEffects(Effects):
     def _by_unseen(self) -> dict[tuple[bool, ...], list[Array]]:
         return {}
 
-    def _shared_out(self, is_unseen: Mask) -> list[Array]:
-        """Return the effects, with as little as possible in the factors that some rows lack.
+    def _sets(self, k: int, j: int) -> tuple[Indices, Indices]:
+        """Label the levels of two factors by the set that rows connect them in."""
+        if k < j:
+            return self._sets(j, k)[::-1]
+        return self.links[k][j][: len(self.is_empty[k])], self.links[k][j][len(self.is_empty[k]) :]
 
-        Raising one factor's levels and lowering another's changes no fitted mean, if rows connect
-        just those levels. An unseen level's average would change, so this picks one way for it.
+    def _least_in(self, is_unseen: Mask) -> list[Array]:
+        """Return the effects, with as little as possible in some factors.
+
+        Raising one factor's levels and lowering another's changes no fitted mean, if they make up
+        one set. An unseen level's average would change, so this picks one way among all those.
         """
         sizes = list(map(len, self.is_empty))
         starts = np.cumsum([0, *sizes])
         moves = []
-        for k, linked in enumerate(self.links):
-            for j, labels in enumerate(linked):
-                levels = np.r_[starts[k] : starts[k + 1], starts[j] : starts[j + 1]]
-                signs = np.repeat([1.0, -1.0], [sizes[k], sizes[j]])
-                moves.append(
-                    sparse.csr_array((signs, (levels, labels)), (starts[-1], labels.max() + 1))
-                )
+        for j, k in combinations(range(len(sizes)), 2):
+            levels = np.r_[starts[k] : starts[k + 1], starts[j] : starts[j + 1]]
+            signs = np.repeat([1.0, -1.0], [sizes[k], sizes[j]])
+            labels = self.links[k][j]
+            moves.append(
+                sparse.csr_array((signs, (levels, labels)), (starts[-1], labels.max() + 1))
+            )
         free = sparse.hstack(moves, "csr")
         effects = np.concatenate([own[:-1] for own in self.effects])
         counts = np.repeat(is_unseen, sizes) & ~np.concatenate(self.is_empty)
         effects -= free @ lsqr(free[counts], effects[counts], atol=1e-14, btol=1e-14)[0]
-        pairs = zip(np.split(effects, starts[1:-1]), self.shares, strict=True)
-        return [np.append(own, logsumexp(own, b=shares)) for own, shares in pairs]
+        return np.split(effects, starts[1:-1])
+
+    def _shared_out(self, is_unseen: Mask) -> list[Array]:
+        """Return the effects for rows that lack some factors, each with an unseen level's last.
+
+        The factors that they have take over the others' mean rate in each set, as in raking.
+        """
+        effects = self._least_in(is_unseen)
+        pairs = list(product(*(np.flatnonzero(each).tolist() for each in (is_unseen, ~is_unseen))))
+        if not pairs:
+            return [
+                np.append(e, logsumexp(e, b=s)) for e, s in zip(effects, self.shares, strict=True)
+            ]
+        for _ in range(_MOST_SWEEPS):
+            longest = 0.0
+            for k, j in pairs:
+                own, other = self._sets(k, j)
+                size = max(own.max(), other.max()) + 1
+                rates, shares, n_live = (
+                    np.bincount(own, each, size)
+                    for each in (
+                        self.shares[k] * np.exp(effects[k]),
+                        self.shares[k],
+                        ~self.is_empty[k],
+                    )
+                )
+                move = np.log(np.divide(rates, shares, out=np.ones(size), where=n_live > 0))
+                effects[k] -= move[own]
+                effects[j] += move[other]
+                longest = max(longest, np.abs(move).max())
+            if longest < TOLERANCE:
+                break
+        return [np.append(each, 0.0) for each in effects]
 
     def known(self, design: Design) -> Array:
         """Return what the effects add to each row's log mean. An unseen level has their average."""

@@ -58,3 +58,16 @@ def test_error_refuses_levels_that_no_row_joins():
     )
     with pytest.raises(ValueError, match="no rows connect its absorbed levels"):
         model.fit(d[joined]).predict(d[~joined])
+
+
+def test_a_new_unit_has_its_states_mean_rate_with_zeros_and_all():
+    d = pd.DataFrame({"state": [0] * 4 + [1] * 4, "unit": range(8), "y": [10] * 4 + [0, 1, 2, 397]})
+    new = pd.DataFrame({"state": [0, 1], "unit": 99})
+    assert_allclose(gravity(["state", "unit"], pd.concat([d, d])).predict(new), [10, 100], 1e-6)
+
+
+def test_states_with_no_events_do_not_lower_the_others_forecasts():
+    d = designs.panel(np.random.default_rng(0))
+    d["y"] = 10 * (d["state"] < 5)
+    forecast = gravity(["unit", "state:year"], d).predict(d.assign(year=99))
+    assert_allclose(forecast, d["y"], 1e-6, 1e-9)

@@ -8,6 +8,7 @@ of Laplace's approximation.
 import math
 from dataclasses import replace
 from functools import partial
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -150,6 +151,20 @@ def _probe(within: Within) -> Array:
     return within.null_part(scales * np.random.default_rng(0).uniform(1, 2, len(scales)))
 
 
+def _with_empty_levels(
+    links: list[list[Indices]], codes: list[Indices], is_empty: list[Mask]
+) -> list[list[Indices]]:
+    """Put each level with no events into the set of one that has some, and shares a row with it."""
+    links = [[labels.copy() for labels in each] for each in links]
+    for j, k in combinations(range(len(codes)), 2) if any(map(np.any, is_empty)) else ():
+        ends = np.array([codes[k], len(is_empty[k]) + codes[j]])
+        marks = np.array([is_empty[k][codes[k]], is_empty[j][codes[j]]])
+        for side in (0, 1):
+            rows = marks[side] & ~marks[1 - side]
+            links[k][j][ends[side, rows]] = links[k][j][ends[1 - side, rows]]
+    return links
+
+
 def _fixed_effects(
     whole: Block, within: Within, vector: Array, is_empty: list[Mask]
 ) -> tuple[Array, FixedEffects]:
@@ -171,9 +186,8 @@ def _fixed_effects(
     slopes, probe = np.split(_probe(within), [len(coef)])
     probes = [probe[span] for span in spans]
     dummies = within.dummies
-    return coef, FixedEffects(
-        centred, is_empty, slopes, probes, shares, dummies.links, dummies.rank
-    )
+    links = _with_empty_levels(dummies.links, codes, is_empty)
+    return coef, FixedEffects(centred, is_empty, slopes, probes, shares, links, dummies.rank)
 
 
 def _estimates(part: Estimates, found: _Unpenalised, coef: Array) -> Estimates:
