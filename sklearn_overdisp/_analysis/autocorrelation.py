@@ -29,6 +29,8 @@ _DENSE = 0.1
 # A direction in which the autocorrelations have less than this share of their usual variance is
 # fixed by the terms, as lag 1 is in a panel of two periods.
 _FIXED = 0.01
+# Ljung and Box's test rejects one time in ten where that factor is this.
+_UNEVEN = 1.15
 _MOST_ENTRIES = 400_000_000
 
 
@@ -123,29 +125,29 @@ def _observed(study: Study, lags: int | None) -> tuple[Array, Array]:
     return values, np.array(found)
 
 
-def _unevenness(values: Array, lags: int) -> float:
-    """Return the factor by which stretches of unequal variance widen the autocorrelations' own."""
+def _unevenness(values: Array, lags: int) -> tuple[float, float]:
+    """Return how far stretches of unequal variance widen the autocorrelations', with its error."""
     squares = values**2 / np.mean(values**2)
-    return max(
-        float(np.mean([squares @ np.roll(squares, k) for k in range(1, lags + 1)])) / len(values),
-        1.0,
-    )
+    factor = np.mean([squares @ np.roll(squares, k) for k in range(1, lags + 1)]) / len(values)
+    return max(float(factor), 1.0), float(squares.var() / np.sqrt(len(values) * lags))
 
 
 def _null_if_it_matters(study: Study, values: Array, lags: int) -> _Null | None:
     """Return the null distribution, unless Ljung and Box's statistic is near enough to theirs."""
     n, left = len(study.y), study.fitted.df_resid
-    if left < 1:
+    if left < 1 or not values.any():
         return None
+    unevenness, error = _unevenness(values, lags)
+    is_uneven = unevenness > _UNEVEN + 3 * error
     # No mean exceeds this, so a long series with few terms is spared the work.
     most = (n - left) / left
     if 2 * lags < n and n * most**2 + (n / left) ** 2 * (1 + 2 * most**2) <= MATTERS:
-        return None
+        return _Null(np.zeros(lags), np.eye(lags) * unevenness / n) if is_uneven else None
     null = _null(study, lags)
     expected = n * (null.mean @ null.mean + np.trace(null.covariance))
-    if not expected > MATTERS * lags:
+    if not (is_uneven or expected > MATTERS * lags):
         return None
-    return null._replace(covariance=null.covariance * _unevenness(values, lags))
+    return null._replace(covariance=null.covariance * unevenness)
 
 
 def autocorrelations(study: Study, lags: int | None) -> pd.DataFrame:

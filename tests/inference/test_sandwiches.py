@@ -135,12 +135,13 @@ def test_it_still_finds_autocorrelation_within_units():
     assert test.estimate > 0.15
 
 
-def test_units_of_unequal_dispersion_show_no_autocorrelation():
+@pytest.mark.parametrize(("n_units", "n_years"), [(48, 20), (10, 300)])
+def test_units_of_unequal_dispersion_show_no_autocorrelation(n_units, n_years):
     rng, n_rejected = np.random.default_rng(1), 0
     model = QuasiPoissonRegressor(formula="y ~ x + absorb(unit)")
     for _ in range(40):
-        d = designs.panel(rng, n_units=48, n_years=20)
-        d = designs.with_counts(rng, d, rng.normal(1, 1.5, 48)[d["unit"]])
+        d = designs.panel(rng, n_units=n_units, n_years=n_years)
+        d = designs.with_counts(rng, d, rng.normal(1, 1.5, n_units)[d["unit"]])
         n_rejected += analyze(model.fit(d), d).autocorrelation_test().p_value < 0.05
     assert n_rejected <= 6
 
