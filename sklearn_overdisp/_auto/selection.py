@@ -200,8 +200,7 @@ class Selection:
     def _grouping_columns(self, waiting: list[Candidate], screen: Screen) -> list[Candidate]:
         """Return those factors with many levels whose rows' residuals are alike.
 
-        One that does nothing would not shrink away under quasi-Poisson: where counts are low, its
-        criterion understates the dispersion, and takes the rest for the levels' variance.
+        One that does nothing would shrink away in the fit, but at the cost of its time.
         """
         kept = [each for each in waiting if screen.likeness(each.cells(0))[1] > _SOME_Z]
         self.left_out |= {e.name: "no sign of an effect" for e in waiting if e not in kept}

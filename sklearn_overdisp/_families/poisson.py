@@ -82,3 +82,16 @@ class QuasiPoisson(Poisson):
             "NegBinRegressor(variance='linear'), which is NB1, has the same variance and a "
             "distribution. predict_interval gives an approximate range."
         )
+
+
+@record
+class ScaledPoisson(QuasiPoisson):
+    """The quasi-likelihood at one dispersion, which the priors of effects are weighed against."""
+
+    dispersion: float
+
+    def derivatives(self, counts: Counts, etas: Etas, in_theta: bool, second: bool) -> Derivatives:
+        """Evaluate rows."""
+        loglike, (score,), _, mu = super().derivatives(counts, etas, in_theta, second)
+        scale = 1 / self.dispersion
+        return Derivatives(scale * loglike, [scale * score], {(0, 0): scale * mu}, mu)

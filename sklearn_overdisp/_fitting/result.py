@@ -62,6 +62,8 @@ class Marginal(NamedTuple):
     smoothing: Array
     """The standard deviation that goes with each penalty of each curve."""
     integration: Integration
+    dispersion: float | None
+    """A quasi-likelihood's, if it has random effects. Pearson's is then too small."""
     row_scores: Callable[[list[Array]], tuple[list[Array], list[Array]]] | None
     """See `Laplace.row_scores`. Under REML it is None: the coefficients are at a joint mode."""
 

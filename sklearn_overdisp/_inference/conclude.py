@@ -200,7 +200,8 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
     specification, sums = fit.specification, fit.sums
     n_coef = degrees_of_freedom(fit)
     sampling = _sampling(training, fit, n_coef, cov_type, lags)
-    scale = sampling.dispersion if specification.family.has_free_dispersion else 1.0
+    dispersion = fit.marginal.dispersion if fit.marginal and sampling.df_resid else None
+    scale = (dispersion or sampling.dispersion) if specification.family.has_free_dispersion else 1.0
     covariance = estimate_covariance(fit, training.rows, sampling, scale)
     for_tests, small_sample = covariance, None
     if cov_type != "asymptotic":
@@ -244,5 +245,6 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
         formula=training.formula.text,
         smooths=describe_smooths(fit, training, for_smooths),
         integration=fit.integration,
+        own_dispersion=dispersion,
         smoothing=fit.marginal.smoothing.tolist() if fit.marginal else [],
     )

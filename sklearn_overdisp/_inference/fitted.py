@@ -106,6 +106,8 @@ class Fitted:
     integration: Integration = Integration()
     smoothing: Sequence[float] = ()
     """The standard deviation that goes with each penalty of each curve, if it was kept."""
+    own_dispersion: float | None = None
+    """The one that quasi-Poisson's random effects were estimated under."""
 
     @cached_property
     def effects(self) -> Effects:
@@ -207,7 +209,9 @@ class Fitted:
 
     @property
     def dispersion(self) -> float:
-        """Pearson's statistic over its degrees of freedom."""
+        """The fit's own, or else Pearson's statistic over its degrees of freedom."""
+        if self.own_dispersion is not None:
+            return self.own_dispersion
         return self.pearson_chi2 / self.df_resid if self.df_resid > 0 else np.nan
 
     @property

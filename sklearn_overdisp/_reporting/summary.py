@@ -75,7 +75,8 @@ def facts(fitted: Fitted, digits: int = 6) -> dict[str, str]:
     if fitted.penalty:
         found["Penalty"] = f"alpha {fitted.penalty.alpha:g}, l1_ratio {fitted.penalty.l1_ratio:g}"
     use = "scales the errors" if fitted.is_quasi and fitted.cov_type == "model" else "not applied"
-    found["Dispersion"] = f"{rounded(fitted.dispersion, digits)} (Pearson; {use})"
+    kind = "Pearson" if fitted.own_dispersion is None else "by moments"
+    found["Dispersion"] = f"{rounded(fitted.dispersion, digits)} ({kind}; {use})"
     if fitted.theta_estimated:
         error = f" (standard error {fitted.theta_bse:.3g})" if np.isfinite(fitted.theta_bse) else ""
         found["Theta"] = f"{rounded(fitted.theta, digits)}{error}"

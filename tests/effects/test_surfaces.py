@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_overdisp import HurdleRegressor, NegBinRegressor, PoissonCountRegressor, analyze, plots
 
@@ -162,8 +161,7 @@ def test_a_hurdle_says_that_its_zero_part_lacks_a_smooth():
         assert ("zero part has no term for 'x'" in " ".join(summary.split())) == says
 
 
-def test_a_quasi_curve_through_three_events_stops_early():
+def test_a_quasi_curve_does_not_close_in_on_three_events():
     X = pd.DataFrame(np.random.default_rng(0).random((1_200, 2)), columns=["a", "b"])
-    with pytest.warns(ConvergenceWarning):
-        model = KINDS["quasi_poisson"](formula="s(a) + s(b)").fit(X, 1.0 * (X.index < 3))
-    assert model.n_iter_ < 20
+    model = KINDS["quasi_poisson"](formula="s(a) + s(b)").fit(X, 1.0 * (X.index < 3))
+    assert model.smooth_table()["edf"].sum() < 5

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from sklearn_overdisp import NegBinRegressor, QuasiPoissonRegressor, analyze
+from sklearn_overdisp import HurdleRegressor, NegBinRegressor, QuasiPoissonRegressor, analyze
 
 from .. import designs
 
@@ -96,6 +96,23 @@ def test_theta_is_free_of_the_unit_of_the_weights(terms, unit):
     )
     want = model.fit(d, sample_weight=d["w"]).theta_
     assert model.fit(d, sample_weight=unit * d["w"]).theta_ == pytest.approx(want, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [NegBinRegressor(variance="linear"), NegBinRegressor(theta="~ x"), HurdleRegressor()],
+    ids=repr,
+)
+def test_small_weights_beside_a_smooth_change_only_the_errors(model):
+    rng = np.random.default_rng(0)
+    d = designs.with_counts(rng, designs.panel(rng), -1.0)
+    zero = " | 1" * isinstance(model, HurdleRegressor)
+    model.set_params(formula=f"y ~ x + s(z) + C(state){zero}", weight_kind="prior")
+    theta, errors = model.fit(d).theta_, model.bse_
+    assert model.fit(d, sample_weight=np.full(len(d), 0.25)).theta_ == pytest.approx(
+        theta, rel=1e-3
+    )
+    assert_allclose(model.bse_, 2 * errors, 1e-3)
 
 
 def test_small_weights_beside_a_smooth_leave_theta_as_it_is():

@@ -2,6 +2,7 @@
 # data and of the output of `python -m tests.grouped_cases FOLDER`: Rscript make_latent.R DATA FOLDER
 # Debian packages: r-cran-glmmtmb r-cran-mgcv r-cran-jsonlite
 suppressMessages({library(glmmTMB); library(mgcv); library(jsonlite)})
+source("quasi.R")
 read <- function(name) {
   paths <- file.path(commandArgs(TRUE), paste0(name, ".csv"))
   read.csv(paths[file.exists(paths)][1], stringsAsFactors = TRUE)
@@ -54,8 +55,8 @@ smooth <- function(name, family, text, theirs, knots = NULL) {
   d <- read(name)
   for (g in intersect(c("clinic"), names(d))) d[[g]] <- factor(d[[g]])
   d <- if (name == "county_data_2016_2020") d[d$Diabetes_count <= d$POP_Total, ] else d
-  m <- suppressWarnings(gam(as.formula(theirs), list(poisson = poisson(), quasi_poisson = quasipoisson(), negbin = nb())[[family]], d, method = "REML", knots = knots))
-  s <- summary(m)
+  m <- gam_by_moments(as.formula(theirs), list(poisson = poisson(), quasi_poisson = quasipoisson(), negbin = nb())[[family]], d, knots = knots)
+  s <- summary(m, dispersion = if (family == "quasi_poisson") sum(residuals(m, "pearson")^2) / m$df.residual)
   at <- round(seq(1, nrow(d), length.out = 25))
   list(data = name, family = family, formula = text, rows = at - 1, fitted = unname(fitted(m)[at]),
     edf = I(unname(s$edf[sapply(m$smooth, function(each) !inherits(each, "random.effect"))])), bse = I(unname(s$p.table[, 2])))

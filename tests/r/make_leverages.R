@@ -1,6 +1,7 @@
 # Writes mgcv's degrees of freedom and leverages to leverages.json. Run from this folder.
 # Packages: mgcv, jsonlite
 suppressMessages({library(mgcv); library(jsonlite)})
+source("quasi.R")
 set.seed(1)
 g <- rep(1:12, each = 6)
 d <- data.frame(round(matrix(rnorm(36), 12), 2)[g, ], g = g, h = rep(1:6, 12), x = round(rnorm(72), 2))
@@ -10,11 +11,12 @@ d$y <- rnbinom(72, size = 15, mu = mean)
 families <- list(poisson = poisson(), quasi_poisson = quasipoisson(), negbin = nb())
 
 fit <- function(family, ours, theirs) {
-  m <- gam(as.formula(theirs), families[[family]], transform(d, g = factor(g), h = factor(h)), method = "REML")
+  m <- gam_by_moments(as.formula(theirs), families[[family]], transform(d, g = factor(g), h = factor(h)))
   pearson <- sum(residuals(m, "pearson")^2)
   X <- model.matrix(m)
   weight <- fitted(m)^2 / m$family$variance(fitted(m))
-  list(family = family, formula = ours, df_resid = m$df.residual, dispersion = pearson / m$df.residual,
+  list(family = family, formula = ours, df_resid = m$df.residual,
+    dispersion = if (family == "quasi_poisson" && grepl("|", ours, fixed = TRUE)) m$sig2 else pearson / m$df.residual,
     leverages = weight * rowSums((X %*% m$Vp) * X) / m$sig2)
 }
 groups <- 's(g, bs = "re")'

@@ -4,6 +4,7 @@ suppressMessages({
   library(MASS); library(glmmTMB); library(pscl); library(splines); library(mgcv); library(survey)
   library(sandwich); library(emmeans); library(marginaleffects); library(jsonlite)
 })
+source("quasi.R")
 d <- read.csv("visits.csv", stringsAsFactors = TRUE)
 d$g <- factor(d$clinic)
 d$ward <- (seq_len(nrow(d)) - 1) %% 5
@@ -43,7 +44,7 @@ out <- list(
   quadrature = lme4::fixef(lme4::glmer(y ~ dose + (1 | g), d, poisson, nAGQ = 25)),
   smooth = c(first(fitted(curve)), summary(curve)$s.table[, "edf"]),
   cycle = first(fitted(cycle)),
-  random_smooth = first(fitted(gam(y ~ dose + s(g, bs = "re"), quasipoisson, d, method = "REML"))),
+  random_smooth = first(fitted(gam_by_moments(y ~ dose + s(g, bs = "re"), quasipoisson(), d))),
   fepois = coef(absorbed),
   gnm = coef(gnm::gnm(y ~ dose, eliminate = g, family = quasipoisson, data = d)),
   survey = errors(vcov(svyglm(y ~ dose, design, family = quasipoisson))),

@@ -1,6 +1,7 @@
 # Writes surfaces.json: mgcv's REML fits of surfaces, varying coefficients and quasi-Poisson's random
 # effects. Run it from this folder.
 suppressMessages({library(mgcv); library(jsonlite)})
+source("quasi.R")
 set.seed(6)
 d <- data.frame(x = round(runif(500), 3), z = round(runif(500, 0, 12), 2), w = round(rnorm(500), 2))
 d$f <- factor(sample(c("a", "b", "c"), 500, TRUE))
@@ -23,7 +24,7 @@ cases <- list(
 families <- list(poisson = poisson, negbin = nb, quasi_poisson = quasipoisson)
 fits <- lapply(cases, function(case) {
   knots <- if (grepl("cc", case[[2]])) list(z = c(0, 12))
-  m <- gam(as.formula(paste("y ~", case[[2]])), families[[case[[1]]]](), d, method = "REML", knots = knots)
+  m <- gam_by_moments(as.formula(paste("y ~", case[[2]])), families[[case[[1]]]](), d, knots = knots)
   fit <- predict(m, d[1:40, ], se.fit = TRUE)
   table <- summary(m)$s.table
   capture.output(deviations <- gam.vcomp(m))

@@ -10,6 +10,7 @@ from scipy.linalg import block_diag
 from ..._backends.rows import MemoryRows, Rows, Span
 from ..._effects.random import GroupEffects
 from ..._families.family import CountFamily
+from ..._families.poisson import QuasiPoisson
 from ..._optimize.convergence import Status
 from ..._optimize.information import DenseInformation
 from ..._optimize.newton import Solution, solution_at
@@ -30,12 +31,15 @@ _OFF = 0.5
 def conditional(climb: OuterSolution) -> Solution:
     """Return the estimates as a solution of the model whose offset has the groups' effects."""
     laplace, mode = climb.laplace, climb.point.mode
-    objective, rows = laplace.objective, laplace.rows
+    objective, rows = laplace.objective, laplace.given_rows
     if laplace.pattern.size:
         effects = laplace.pattern.dot(mode.values, mode.inner)
-        family = laplace.model.family
-        blocks = laplace.each(lambda _, block, span: with_added(block, effects[span], family))
-        objective = replace(objective, rows=MemoryRows(rows.layout, blocks))
+        pairs = zip(rows.blocks, rows.spans, strict=True)
+        blocks = [with_added(block, effects[span], laplace.model.family) for block, span in pairs]
+        rows = MemoryRows(rows.layout, blocks)
+    objective = replace(objective, rows=rows)
+    if objective.model.family.has_free_dispersion:
+        objective = replace(objective, model=replace(objective.model, family=QuasiPoisson()))
     return solution_at(objective, mode.params, climb.n_iter, climb.status)
 
 
@@ -53,15 +57,16 @@ def _working_information(laplace: Laplace, mode: Mode, fit: Fit) -> InnerInforma
     model = laplace.model
     if laplace.n_inner_coef and isinstance(laplace, Quadrature):
         return laplace.information(mode, laplace.held_weight) or mode.information
-    if not (
-        laplace.n_inner_coef and model.is_glm and isinstance(family := model.family, CountFamily)
-    ):
+    family = model.family
+    # A Poisson model's observed information is the expected one.
+    if not (laplace.n_inner_coef and model.is_glm and family.has_theta):
         return mode.information
+    assert isinstance(family, CountFamily)
     weights = laplace.each(
         lambda k, b, _: b.counts.weigh(family.working_weight(mode.etas[k], np.exp(mode.etas[k][0])))
     )
     weight = np.concatenate(weights)
-    products = fit.sums.information, laplace.cross(mode.values, weight, 0)
+    products = fit.sums.information / laplace.dispersion, laplace.cross(mode.values, weight, 0)
     return laplace.information(mode, weight, products) or mode.information
 
 
@@ -92,17 +97,14 @@ def _group_effects(climb: OuterSolution, inner: InnerInformation) -> GroupEffect
     sensitivity = inner.mode_sensitivity
     if not laplace.n_inner_coef:
         sensitivity = inner.grouped.solve(laplace.cross(mode.values, mode.weight, 0))
-    # Under a free dispersion, the effects' variance is that times what the Λs state.
-    dispersion = laplace.dispersion(mode)
-    root = math.sqrt(dispersion)
     return GroupEffects(
         whitenings=[term.whitening for term in laplace.terms],
-        factors=[root * each for each in mode.factors],
-        modes=[mode.inner[span] / root for span in spans],
-        mode_sensitivity=[sensitivity[span] / root for span in spans],
+        factors=mode.factors,
+        modes=[mode.inner[span] for span in spans],
+        mode_sensitivity=[sensitivity[span] for span in spans],
         covariances=[[e, f, each] for (e, f), each in inner.grouped.covariances().items()],
         elimination=inner.grouped.elimination()._asdict(),
-        dispersion=dispersion,
+        dispersion=laplace.dispersion,
     )
 
 
@@ -114,7 +116,10 @@ def _loglike(climb: OuterSolution, fit: Fit) -> float:
     if not laplace.n_inner_coef and not laplace.objective.shrinkage:
         return climb.point.value
     effects = mode.inner[: laplace.pattern.size]
-    loglike = fit.sums.loglike - (effects @ effects + mode.information.grouped.logdet) / 2
+    loglike = (
+        fit.sums.loglike
+        - (laplace.dispersion * effects @ effects + mode.information.grouped.logdet) / 2
+    )
     return float(loglike + (mode.integral.correction if mode.integral else 0.0))
 
 
@@ -123,7 +128,7 @@ def _smooth_df(climb: OuterSolution, inner: InnerInformation, n_coef: int) -> Sm
     if not len(laplace.penalties):
         return SmoothDf(np.ones(n_coef), np.ones(n_coef), 0.0)
     shares, coef = laplace.penalties.shares(mode.outer), mode.inner[laplace.pattern.size :]
-    return smooth_df(inner.complement.inverse(), shares, coef, laplace.dispersion(mode))
+    return smooth_df(inner.complement.inverse(), shares, coef)
 
 
 def describe_climb(
@@ -138,7 +143,8 @@ def describe_climb(
     laplace, mode = climb.laplace, climb.point.mode
     fit = describe(specification, rows, support, conditional(climb))
     inner = _working_information(laplace, mode, fit)
-    covariance = _covariance(climb, fit, inner, outer)
+    # The covariance and the priors are kept for the log-likelihood as it was given.
+    covariance = _covariance(climb, fit, inner, outer) / laplace.dispersion
     if climb.status is not Status.CONVERGED:
         covariance = np.full_like(covariance, np.nan)
     held = np.arange(len(fit.params), len(mode.params))  # A theta that the objective holds.
@@ -151,8 +157,9 @@ def describe_climb(
         np.delete(np.delete(covariance, held, 0), held, 1),
         float(np.sqrt(covariance[held, held].sum())) or np.nan,
         _smooth_df(climb, inner, len(fit.parts[0].params)),
-        mode.outer[len(mode.outer) - len(laplace.penalties) :],
+        mode.outer[len(mode.outer) - len(laplace.penalties) :] / math.sqrt(laplace.dispersion),
         integration,
+        laplace.dispersion if laplace.terms and laplace.model.family.has_free_dispersion else None,
         None if laplace.n_inner_coef else partial(laplace.row_scores, mode),
     )
     # The conditional fit has the groups' effects in its offsets, but they belong to the rates.
@@ -163,5 +170,5 @@ def describe_climb(
     if laplace.terms:
         fit = fit.with_effects(eliminate(_group_effects(climb, inner), fit.objective, fit.params))
     if len(laplace.penalties):
-        fit = fit.with_precision(laplace.penalties.precision(mode.outer))
+        fit = fit.with_precision(laplace.penalties.precision(mode.outer) * laplace.dispersion)
     return fit

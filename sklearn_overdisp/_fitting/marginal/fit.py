@@ -24,6 +24,7 @@ from ..theta.limits import ceiling, follow_theta, steep_below
 from ..theta.profile import climb_from
 from ..two_part.peaks import evidence, peak_kind
 from .describe import conditional, describe_climb
+from .dispersion import first_dispersion, settle_dispersion
 from .laplace import Laplace
 from .outer import (
     MANY_PENALTIES,
@@ -92,12 +93,14 @@ def _resume(laplace: Laplace, earlier: WarmStart, control: Control) -> OuterSolu
         factor = np.linalg.qr(root.T).R.T
         factor[np.diag_indices(len(factor))] += _NEGLIGIBLE * (abs(factor.diagonal()) < _NEGLIGIBLE)
         variances.append(factor[term.entries])
-    smoothing = np.maximum(np.abs(earlier.smoothing), _NEGLIGIBLE)
+    laplace = _at_first_dispersion(laplace, params, control)
+    smoothing = np.maximum(np.abs(earlier.smoothing) * math.sqrt(laplace.dispersion), _NEGLIGIBLE)
     outer = np.concatenate([params[laplace.n_inner_coef :], *variances, smoothing])
     if (point := outer_point(laplace, outer, params)) is None:
         return None
-    climb = _climb(laplace, point, np.ones(len(outer), bool), control)
-    return _off_saddles(climb, control) if climb.status is Status.CONVERGED else None
+    climb = _off_saddles(_climb(laplace, point, np.ones(len(outer), bool), control), control)
+    climb = _settled(climb, control)
+    return climb if climb.status is Status.CONVERGED else None
 
 
 def _first_outer(laplace: Laplace, params: Array, deviation: float) -> Array:
@@ -271,8 +274,37 @@ def _from_working_model(laplace: Laplace, params: Array, control: Control) -> Ou
     return _off_saddles(climb, control) if climb.status is Status.CONVERGED else None
 
 
+def _at_first_dispersion(laplace: Laplace, params: Array, control: Control) -> Laplace:
+    """Give a quasi-likelihood the dispersion of some parameters, with no group effects."""
+    if not laplace.model.family.has_free_dispersion:
+        return laplace
+    mode = laplace.start(_first_outer(laplace, params, 0.5), params)
+    return first_dispersion(laplace, mode, control.repeated)
+
+
+def _settled(climb: OuterSolution, control: Control) -> OuterSolution:
+    """Climb on until a quasi-likelihood's dispersion is that of its own residuals."""
+    if not climb.laplace.model.family.has_free_dispersion:
+        return climb
+
+    def again(laplace: Laplace, point: Outer) -> OuterSolution:
+        own = deviations(laplace)
+        if (np.abs(point.mode.outer[own]) < _NEGLIGIBLE).any():  # They may be wanted now.
+            outer = point.mode.outer.copy()
+            outer[own] += (
+                _NEGLIGIBLE
+                * (np.abs(outer[own]) < _NEGLIGIBLE)
+                * (point.gradient[own] * outer[own] >= 0)
+            )
+            point = outer_point(laplace, outer, point.mode) or point
+        return _off_saddles(_climb(laplace, point, climb.free, control), control)
+
+    return settle_dispersion(climb, again, control.repeated, control.tol)
+
+
 def find_variances(laplace: Laplace, params: Array, control: Control) -> OuterSolution:
     """Maximise the approximation, from the model's parameters in a fit that has no priors."""
+    laplace = _at_first_dispersion(laplace, params, control)
     n_rows = laplace.rows.n_rows
     is_dear = (
         n_rows > 2 * _FEW_ROWS
@@ -282,7 +314,7 @@ def find_variances(laplace: Laplace, params: Array, control: Control) -> OuterSo
     climb = None
     if is_dear and has_working_model(laplace):
         climb = _from_working_model(laplace, params, control)
-    return climb or _search(laplace, params, control)
+    return _settled(climb or _search(laplace, params, control), control)
 
 
 def _outer_information(climb: OuterSolution) -> Array:

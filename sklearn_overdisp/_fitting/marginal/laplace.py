@@ -13,7 +13,6 @@ The *outer* parameters are the model's others, then the entries of each Λ, then
 standard deviation. Absorbed effects join u, with a flat prior and a Λ of 1.
 """
 
-import math
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
@@ -31,7 +30,8 @@ from ..._backends.tabulated import TabulatedDesign
 from ..._effects.eliminated import cross
 from ..._effects.priors import FlatPrior, GroupPrior, Penalties
 from ..._families.family import Derivatives
-from ..._families.response import UNWEIGHTED
+from ..._families.poisson import ScaledPoisson
+from ..._families.response import UNWEIGHTED, Counts
 from ..._optimize.convergence import Status
 from ..._optimize.grouped import GroupedInformation, Pattern
 from ..._optimize.information import BorderedInformation
@@ -62,6 +62,23 @@ def _loaded(by_row: bool, is_small: bool, block: Block) -> Block:
     if by_row and isinstance(design.numeric, np.ndarray):
         design = replace(design, numeric=np.ascontiguousarray(design.numeric))
     return replace(block, design=design)
+
+
+def _unit_of_weights(objective: Objective, terms: EffectTerms) -> float:
+    """Return the mean prior weight if the climb needs weights that average 1, or else 1.
+
+    REML adjusts theta for each coefficient, whatever the weights. Small ones leave the likelihood
+    too weak to stand against that, and large ones undo what absorbed effects need of it.
+    """
+    model, totals = objective.model, objective.rows.totals
+    mean = totals.weight / totals.n_rows
+    is_adjusted = terms.curves and len(model.bases) > 1
+    return mean if is_adjusted and (mean < 1 or terms.n_levels) else 1.0
+
+
+def _reweighted(factor: float, block: Block) -> Block:
+    weight = block.counts.weigh(np.full(len(block.offset), factor))
+    return replace(block, counts=Counts(block.counts.y, weight))
 
 
 class InnerInformation(BorderedInformation):
@@ -113,6 +130,8 @@ class Mode:
     information: Any = None
     step: Any = None
     """The Newton step that is left."""
+    leverage: Any = None
+    """``aᵀH⁻¹a`` for each row a, once the gradient has needed it."""
     integral: Any = None
     """Under quadrature, its `Integral`. The value then includes that."""
 
@@ -147,6 +166,11 @@ class Laplace:
             load = partial(_loaded, len(terms.n_groups) > 1, n_entries < _KEEP_WRITTEN)
             rows = rows.map(load, rows.layout)
             rows.totals = objective.rows.totals
+        self.unit_of_weights = 1.0 if repeated else _unit_of_weights(objective, terms)
+        self.given_rows = rows
+        """With the weights as they were given."""
+        if self.unit_of_weights != 1:
+            rows = rows.map(partial(_reweighted, 1 / self.unit_of_weights), rows.layout)
         self.rows = rows
         self.objective = replace(objective, rows=rows)
         self.spans = rows.spans
@@ -167,7 +191,6 @@ class Laplace:
         """The precision of each inner value: 1 if it is standard normal, and 0 if it is flat."""
         for span, redundant in zip(self.pattern.spans[len(owners) :], flat.redundant, strict=True):
             self.prior[span] = redundant
-        self.n_obs = rows.totals.weight if repeated else rows.n_rows
 
     @property
     def model(self) -> Model:
@@ -178,6 +201,22 @@ class Laplace:
     def n_fixed(self) -> int:
         """The number of the model's parameters among the outer ones."""
         return int(self.model.spans[-1].stop) - self.n_inner_coef
+
+    @property
+    def dispersion(self) -> float:
+        """What the log-likelihood is divided by: a dispersion, or the unit of the weights."""
+        family = self.model.family
+        return family.dispersion if isinstance(family, ScaledPoisson) else self.unit_of_weights
+
+    @property
+    def unit(self) -> float:
+        """The log-likelihood that the least event stands for."""
+        return 1.0 if self.model.family.has_free_dispersion else self.rows.totals.unit
+
+    def with_dispersion(self, dispersion: float) -> "Laplace":
+        """Divide a quasi-likelihood by another dispersion."""
+        model = replace(self.model, family=ScaledPoisson(dispersion))
+        return self.with_objective(replace(self.objective, model=model))
 
     def with_objective(self, objective: Objective) -> "Laplace":
         """Use another family or theta, with the same mean."""
@@ -351,7 +390,7 @@ class Laplace:
     def find_mode(self, outer: Array, last: Any) -> Mode | None:
         """Climb to the mode from the last, or from the mean's parameters. None if that fails."""
         start = self.start(outer, last)
-        tol = _MODE_TOL * self.rows.totals.unit
+        tol = _MODE_TOL * self.unit
         n_reused = self._n_reused(start, last)
 
         def newton(mode: Mode, number: int) -> Move | None:
@@ -399,19 +438,9 @@ class Laplace:
 
     def noise(self, value: float) -> float:
         """Return how far rounding may have moved a log-likelihood."""
-        return 1e-13 * (abs(value) + 30 * self.rows.totals.rounding)
-
-    def dispersion(self, mode: Mode) -> float:
-        """Return REML's estimate of a quasi-likelihood's dispersion, and otherwise 1."""
-        return (
-            max(-2 * mode.value, 1e-300) / self._n_contrasts
-            if self.model.family.has_free_dispersion
-            else 1.0
+        return 1e-13 * (
+            abs(value) + 30 * self.rows.totals.rounding * self.unit_of_weights / self.dispersion
         )
-
-    @property
-    def _n_contrasts(self) -> float:
-        return max(self.n_obs - (1 - self.prior).sum(), 1.0)
 
     def curvatures(self, mode: Mode, shift: float = 0.0) -> tuple[list[Derivatives], list[Array]]:
         """Return each block's derivatives, and the rows' curvatures in the mean and each predictor.
@@ -508,12 +537,13 @@ class Laplace:
         """
         found, curvatures = self.curvatures(mode)
         leverage, entries = self.leverages(mode, mode.information)
+        mode.leverage = leverage
         nudged = self.curvatures(mode, NUDGE)[1]
         slopes = [
             (c - n) * (leverage / (2 * NUDGE)) for c, n in zip(curvatures, nudged, strict=True)
         ]
         in_inner = self._inner_tdot(mode, slopes[0])
-        adjoint = mode.information.solve(in_inner) + mode.step / self.dispersion(mode)
+        adjoint = mode.information.solve(in_inner) + mode.step
         moved = self.inner_dot(mode, adjoint)
         for own, curvature in zip(slopes, curvatures, strict=True):
             own -= curvature * moved
@@ -521,7 +551,7 @@ class Laplace:
 
     def _by_effect(self, mode: Mode, determinant: _Determinant) -> list[Array]:
         """Return the slope in each row's entry of ZΛ. See `value_and_gradient`."""
-        total = determinant.slopes[0] + mode.score / self.dispersion(mode)
+        total = determinant.slopes[0] + mode.score
         pattern = self.pattern
         return [
             total * mode.inner[span].take(codes)
@@ -552,14 +582,13 @@ class Laplace:
         model = self.model
         information = mode.information
         p = self.pattern
-        dispersion = self.dispersion(mode)
         determinant = self._determinant(mode)
         found, pulls, _, adjoint, in_last_step = determinant
 
         def work(k: int, block: Block, span: slice) -> Array:
             design = block.design.load(model.recipes)
             rows = [own[span] for own in pulls]
-            own = model.products(design, block.counts, found[k].scores) / dispersion
+            own = model.products(design, block.counts, found[k].scores)
             return own + model.products(design, UNWEIGHTED, rows)
 
         in_params = sum(self.each(work))
@@ -572,7 +601,6 @@ class Laplace:
             self.in_factors(self._by_effect(mode, determinant)),
             self.in_deviations(mode, information, in_scales),
         )
-        fit = mode.value
-        if self.model.family.has_free_dispersion:
-            fit = -self._n_contrasts * math.log(dispersion) / 2
-        return fit - information.logdet / 2 + in_last_step - penalty, np.concatenate(gradient)
+        return mode.value - information.logdet / 2 + in_last_step - penalty, np.concatenate(
+            gradient
+        )

@@ -124,7 +124,6 @@ def approximate_information(laplace: Laplace, point: Outer) -> Array:
         matrix = directions.T @ matrix @ directions - cross.T @ mode.information.complement.solve(
             cross
         )
-    matrix /= laplace.dispersion(mode)
     # A standard deviation has twice the information that it would have as a coefficient. And L
     # depends on its square, which bends L as it heads for 0.
     own = deviations(laplace)
@@ -276,7 +275,7 @@ def climb_outer(
 
     The exact information takes over if that is slow, as it is towards a boundary.
     """
-    tol = control.tol * min(laplace.rows.totals.unit, 1.0)
+    tol = control.tol * min(laplace.unit, 1.0)
     if laplace.n_inner_coef:  # The curves hardly move with the last digits of their smoothness.
         tol *= 100 if laplace.rows.n_rows < _MANY_ROWS else 1e5
     patience = _PATIENCE
@@ -297,7 +296,7 @@ def climb_outer(
         control.say(
             f"outer step {n_iter}: loss {-point.value:.10g}, decrement {step.decrement:.2g}"
         )
-        noise = laplace.noise(point.value) / laplace.dispersion(point.mode)
+        noise = laplace.noise(point.value)
         if step.decrement <= max(tol, noise / 100):
             return OuterSolution(laplace, point, free, n_iter, Status.CONVERGED)
         if stop is not None and stop(point, step):

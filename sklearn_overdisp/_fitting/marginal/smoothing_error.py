@@ -1,7 +1,7 @@
 """The degrees of freedom of smooths: for their tests, and for the AIC.
 
 Everything is stated for the inner coefficients, whose prior precision is 1 or 0. V is their
-covariance over the dispersion, and each penalty supplies a *share* of each one's precision.
+covariance, and each penalty supplies a *share* of each one's precision.
 """
 
 from typing import NamedTuple
@@ -25,15 +25,15 @@ class SmoothDf(NamedTuple):
     """What not knowing the smoothness adds to their sum."""
 
 
-def smooth_df(V: Array, shares: Array, coef: Array, dispersion: float) -> SmoothDf:
+def smooth_df(V: Array, shares: Array, coef: Array) -> SmoothDf:
     """Return them, with the correction of Wood, Pya and Säfken (2016) at fixed row weights."""
     prior = shares.sum(axis=0)
     edf = 1 - prior * V.diagonal()
     ranks = 1 - prior * (V**2 @ prior)
     # The curvature of REML's criterion in the logarithms of the smoothing parameters.
-    pulls = shares * coef / np.sqrt(dispersion)
+    pulls = shares * coef
     traces = shares @ V**2 @ shares.T
-    own = pulls @ coef / np.sqrt(dispersion) + shares @ V.diagonal() - shares.sum(axis=1)
+    own = pulls @ coef + shares @ V.diagonal() - shares.sum(axis=1)
     curvature = (np.diag(own) - traces + shares @ shares.T) / 2 - pulls @ V @ pulls.T
     values, vectors = np.linalg.eigh(curvature)
     # XᵀWX is V⁻¹ less the prior, so V XᵀWX V is this.

@@ -75,7 +75,6 @@ class _WorkingModel(NamedTuple):
         laplace, p = self.laplace, self.laplace.pattern
         response = mode.score + self.weight * predictor
         right = np.append(p.tdot(self.units, response), laplace.mean_tdot(response))
-        dispersion = laplace.dispersion(mode)
         outer = mode.outer
         last = np.zeros(len(outer) - laplace.n_fixed)
         boost: Array = np.ones(len(last))
@@ -85,7 +84,7 @@ class _WorkingModel(NamedTuple):
             if (information := self.information(mode)) is None:
                 return None
             inner = information.solve(self._sizes(mode) * right)
-            parts = np.array([inner**2 / dispersion, 1 - information.inverse_diagonal()])
+            parts = np.array([inner**2, 1 - information.inverse_diagonal()])
             by_term = [parts[:, span].sum(axis=1) for span in p.spans[: len(laplace.terms)]]
             by_penalty = laplace.penalties.shares(outer) @ parts[:, p.size :].T
             squares, edf = np.maximum(np.vstack([*by_term, by_penalty]), 1e-12).T
@@ -137,7 +136,6 @@ def working_start(laplace: Laplace, outer: Array, params: Array) -> Mode | None:
         step = solved[1] - mode.inner
         decrement = float(laplace.inner_gradient(mode, mode.score) @ step)
         mode = laplace.advance(mode, step, decrement) or mode
-        decrement /= laplace.dispersion(mode)
         if laplace.model.constant_theta:
             change, gain = _theta_step(laplace, mode)
             mode = laplace.restated(mode, mode.outer + change * np.eye(1, len(outer))[0])
