@@ -88,9 +88,10 @@ def refuse_combinations(formula: Formula, request: Request) -> None:
             "auto() is not for a model with a zero part. Choose the terms with "
             "NegBinRegressor, and use its formula_."
         )
+    has_groups = any(part.random for part in formula.parts.values())
     kinds = {
-        "Random effects": mean.random,
-        "Smooths": mean.smooths,
+        "Random effects": has_groups,
+        "Smooths": any(part.smooths for part in formula.parts.values()),
         "The terms of auto()": mean.auto,
     }
     for what in (what for what, is_used in kinds.items() if is_used):
@@ -100,8 +101,15 @@ def refuse_combinations(formula: Formula, request: Request) -> None:
             raise ValueError(NO_ELASTIC_NET)
     if mean.auto:
         _refuse_with_auto(request)
-    if mean.random:
+    if has_groups:
         _refuse_with_groups(request)
+    zero = formula.parts.get("zero")
+    is_joint = zero and (zero.random or zero.smooths) and not request.family.parts[0].events_only
+    if has_groups and is_joint and request.has_nodes:
+        raise ValueError(
+            "Quadrature cannot serve a zero-inflated model whose zero part has groups or smooths, "
+            "since the two parts' effects are integrated out together. Set quadrature=1."
+        )
 
 
 def check_nested(training: Training) -> None:

@@ -183,6 +183,7 @@ class ReportingMixin:
         ----------
         grouping : str, default=None
             Its name, such as "clinic" or "clinic:ward". It may be left out if there is only one.
+            For the effects of a zero part, write "zero: clinic".
 
         Returns
         -------

@@ -25,11 +25,19 @@ _MOST_GROUP_ENTRIES = 50_000_000
 _MOST_ABSORBED_ENTRIES = 200_000_000
 
 
-class EffectTerms(NamedTuple):
-    """The terms of a part whose coefficients are integrated out or eliminated."""
+class RandomShape(NamedTuple):
+    """What a fit has to know of a random term."""
 
-    n_groups: tuple[int, ...] = ()
-    """For each random term."""
+    position: int
+    """Among a design's groups."""
+    n_groups: int
+    part: int
+
+
+class EffectTerms(NamedTuple):
+    """The terms whose coefficients are integrated out or eliminated. The mean's come first."""
+
+    random: tuple[RandomShape, ...] = ()
     curves: Sequence[Curve] = ()
     n_levels: tuple[int, ...] = ()
     """For each absorbed term."""
@@ -39,21 +47,35 @@ class EffectTerms(NamedTuple):
     @staticmethod
     def of(schema: Schema, quadrature: int | str) -> "EffectTerms":
         """Return those of a schema."""
-        n_groups = tuple(len(term.grouping) for term in schema.random)
+        random = tuple(RandomShape(k, len(t.grouping), t.part) for k, t in enumerate(schema.random))
         n_nodes = None if isinstance(quadrature, str) else quadrature
         n_levels = tuple(len(term.grouping) for term in schema.absorbed)
-        return EffectTerms(n_groups, schema.curves, n_levels, n_nodes)
+        return EffectTerms(random, schema.curves, n_levels, n_nodes)
 
     @property
     def has_variances(self) -> bool:
         """Whether any prior has parameters to estimate."""
-        return bool(self.n_groups or self.curves)
+        return bool(self.random or self.curves)
 
     @property
-    def penalised(self) -> Indices:
-        """The slots of the coefficients that a smooth's penalty holds."""
-        slots = [slot for each in self.curves for slot in each.slots[each.penalties.any(axis=0)]]
-        return np.array(slots, np.intp)
+    def n_parts(self) -> int:
+        """The number of linear predictors that they act through: 2 if the zero part has any."""
+        return 1 + max(
+            [0, *(each.part for each in self.random), *(each.part for each in self.curves)]
+        )
+
+    def of_part(self, k: int) -> "EffectTerms":
+        """Return one part's, for a model in which that comes first."""
+        random = tuple(each._replace(part=0) for each in self.random if each.part == k)
+        curves = [each._replace(part=0) for each in self.curves if each.part == k]
+        return self._replace(random=random, curves=curves)
+
+    def penalised(self, k: int = 0) -> Indices:
+        """Return the slots of a part's coefficients that a smooth's penalty holds."""
+        curves = (each for each in self.curves if each.part == k)
+        return np.array(
+            [s for each in curves for s in each.slots[each.penalties.any(axis=0)]], np.intp
+        )
 
 
 NO_TERMS = EffectTerms()
@@ -107,7 +129,9 @@ class Specification:
         if robust:
             limit, which = _MOST_ROBUST, " with a robust covariance"
         if self.effects.has_variances:
-            n_groups = sum(self.effects.n_groups + self.effects.n_levels)
+            n_groups = sum(each.n_groups for each in self.effects.random) + sum(
+                self.effects.n_levels
+            )
             limit = min(_MOST_LATENT, _MOST_GROUP_ENTRIES // max(n_groups, 1))
             which = " with smooths or this many groups"
         elif sum(self.effects.n_levels) * limit > _MOST_ABSORBED_ENTRIES:

@@ -1,6 +1,7 @@
 """What a model's parameters ask for, as formulas or as the plain columns of X."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -125,11 +126,15 @@ def read_formula(
     parts = {"mean": mean}
     offsets = Offsets(mean.offsets)
     if len(sides) > 1:
-        parts["zero"] = zero = _refuse_latent(expand(sides[1], checker, dot, True), "zero")
+        parts["zero"] = zero = expand(sides[1], checker, dot, True)
+        if zero.absorbed or zero.auto is not None:
+            raise ValueError("absorb() and auto() belong to the mean, not to the zero part.")
         offsets = Offsets(mean.offsets, zero.offsets, mean.offsets * family.parts[1].exposed)
-    elif family.has_zero_part:  # It has the mean's ordinary terms.
+    elif family.has_zero_part:
         zero = expand(right, checker, dot, True)
         parts["zero"] = Expanded(zero.intercept, zero.products)
+        if family.parts[0].events_only:  # No curve or group of its count part bears on the zeros.
+            parts["zero"] = replace(parts["zero"], smooths=zero.smooths, random=zero.random)
     _refuse_unplaced_labels(offsets)
     if theta is not None:
         parts["theta"] = _theta_part(theta, header, dot)
@@ -178,13 +183,9 @@ def _theta_part(text: str, header: Header, dot: list[str]) -> Expanded:
     part = expand(right, Checker(text, header.names), dot, True)
     if left is not None or part.offsets:
         raise ValueError(f"theta's formula has no left side and no offset, unlike {text!r}.")
-    return _refuse_latent(part, "theta")
-
-
-def _refuse_latent(part: Expanded, name: str) -> Expanded:
-    if part.smooths or part.random or part.absorbed or part.auto is not None:
+    if not part.is_ordinary:
         raise ValueError(
-            f"Random effects, smooths, absorb() and auto() belong to the mean, not to the {name} "
+            "Random effects, smooths, absorb() and auto() belong to the mean, not to the theta "
             "part. For a curve there, use ns()."
         )
     return part

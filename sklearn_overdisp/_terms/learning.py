@@ -110,11 +110,14 @@ def learn_schema(
             Grouping.learn(columns, source.head),
             *coder.predictor(covariates),
             refuses_new=settings.handle_unknown == "error",
+            part=k,
         )
-        for covariates, columns in formula.parts["mean"].random
+        for k, part in enumerate(formula.parts.values())
+        for covariates, columns in part.random
     ]
     _check_random(random)
-    _refuse_measurements(formula.parts["mean"].as_smooths, source.head)
+    for part in formula.parts.values():
+        _refuse_measurements(part.as_smooths, source.head)
     absorbed = [
         AbsorbedTerm(Grouping.learn(own, source.head)) for own in formula.parts["mean"].absorbed
     ]
@@ -300,6 +303,7 @@ class _Coder:
                         in_full[k], lacks_constant = True, False
             terms.append(self._term([self._variables[key] for key in keys], in_full))
             earlier.add(frozenset(keys))
+        self._levelled = set()
         terms += [self._smooth(part, *each) for each in part.smooths]
         return Predictor(part.intercept and not part.absorbed, terms)
 
@@ -380,7 +384,9 @@ def _check_random(terms: list[RandomTerm]) -> None:
                 f"term, and that of {term.grouping.name} has {size:,}. For a factor's levels "
                 "within groups, write (1 | g) + (1 | g:factor)."
             )
-    effects = [(t.grouping.identity, each) for t in terms for each in t.coefficient_identities()]
+    effects = [
+        (t.part, t.grouping.identity, each) for t in terms for each in t.coefficient_identities()
+    ]
     if len(set(effects)) < len(effects):
         raise ValueError(
             "One grouping has the same random coefficient twice. For a slope alone, write "

@@ -16,7 +16,7 @@ from .._formula.evaluation import labelled
 from .._formula.expressions import Expression
 from .._records import cached_property, record
 from .._typing import Indices
-from .term import INTERCEPT, Term
+from .term import INTERCEPT, ZERO_PART, Term
 from .variables import Factor, Values, variable_from_plain
 
 
@@ -117,6 +117,13 @@ class RandomTerm:
     covariates: list[Term]
     refuses_new: bool
     """Whether a group that the fit did not see is an error."""
+    part: int = 0
+    """The position of its linear predictor: 1 for a zero part."""
+
+    @property
+    def label(self) -> str:
+        """The grouping's name, which says so if it is the zero part's."""
+        return ZERO_PART * self.part + self.grouping.name
 
     @property
     def sources(self) -> list[str]:
@@ -162,4 +169,5 @@ class RandomTerm:
         """Rebuild a term from its saved form."""
         grouping = Grouping.from_plain(plain["grouping"])
         covariates = list(map(Term.from_plain, plain["covariates"]))
-        return RandomTerm(grouping, plain["intercept"], covariates, plain["refuses_new"])
+        rebuilt: dict[str, Any] = {"grouping": grouping, "covariates": covariates}
+        return RandomTerm(**plain | rebuilt)

@@ -30,7 +30,7 @@ from .absorbed import AbsorbedTerm
 from .factor import FactorTerm
 from .numeric import NumericTerm
 from .random import Grouping, RandomTerm
-from .term import INTERCEPT, Curve, Term
+from .term import INTERCEPT, ZERO_PART, Curve, Term
 from .variables import Factor, Number, Values, Variable
 
 
@@ -169,8 +169,14 @@ class Schema:
 
     @cached_property
     def curves(self) -> list[Curve]:
-        """The mean's penalised coefficients, curve by curve."""
-        return [curve for term in self.terms() if term.is_smooth for curve in term.curves()]
+        """The penalised coefficients, curve by curve. The mean's come first."""
+        return [
+            curve._replace(label=ZERO_PART * k + curve.label, part=k)
+            for k, part in enumerate(self.parts.values())
+            for term in part.terms
+            if term.is_smooth
+            for curve in term.curves()
+        ]
 
     @property
     def grouped(self) -> list[RandomTerm | AbsorbedTerm]:

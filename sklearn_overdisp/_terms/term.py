@@ -16,6 +16,8 @@ from .._typing import Array, Indices, Sparse
 from .variables import Factor, Number, Values, Variable, variable_from_plain
 
 INTERCEPT = "Intercept"
+ZERO_PART = "zero: "
+"""What a table puts before the name of a zero part\'s smooth or grouping."""
 
 
 class Shape(NamedTuple):
@@ -52,6 +54,8 @@ class Curve(NamedTuple):
     term: "Term"
     level: int | None = None
     """The level of ``by`` whose rows it is for."""
+    part: int = 0
+    """The position of its linear predictor: 1 for a zero part."""
 
 
 class Term(ABC):
