@@ -51,15 +51,17 @@ class FixedEffects(Effects):
         return self.rank + sum(int(each.sum()) for each in self.is_empty)
 
     def by_effect(self, design: Design) -> tuple[list[Indices], list[Array]]:
-        """Return each row's level of each factor, and a value of 1."""
+        """Return each row's level of each factor, and its value: 1 unless it is `scaled`."""
         groups = design.groups
-        return [each.codes for each in groups], [np.ones(design.n_rows)] * len(groups)
+        return [each.codes for each in groups], [each.covariates[:, 0] for each in groups]
 
     def information(
         self, codes: list[Indices], values: list[Array], weight: Array
     ) -> AbsorbedInformation:
         """Return DᵀWD."""
-        return AbsorbedInformation(Dummies(codes, list(map(len, self.is_empty))), weight, TOLERANCE)
+        return AbsorbedInformation(
+            Dummies(codes, list(map(len, self.is_empty))), weight[0, 0], TOLERANCE
+        )
 
     @cached_property
     def _by_unseen(self) -> dict[tuple[bool, ...], list[Array]]:
@@ -125,7 +127,7 @@ class FixedEffects(Effects):
                 break
         return [np.append(each, 0.0) for each in effects]
 
-    def known(self, design: Design) -> Array:
+    def known(self, design: Design, part: int = 0) -> Array:
         """Return what the effects add to each row's log mean. An unseen level has their average."""
         codes = np.maximum([each.codes for each in design.groups], -1)
         values = [each.covariates[:, 0] for each in design.groups]

@@ -1,20 +1,21 @@
-"""What a part has besides its slots: coefficients by group, which a fit eliminates."""
+"""What a model has besides its slots: coefficients by group, which a fit eliminates."""
 
-from dataclasses import fields
+from collections.abc import Sequence
+from dataclasses import fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from .._backends.design import Design
 from .._families.family import Family
-from .._families.lognormal import Lognormal
+from .._families.logit_normal import Outcome
 from .._records import record
 from .._typing import Array, Indices
 
 
 @record
 class Effects:
-    """A part that has no effects. Each kind overrides what it changes.
+    """A model that has no effects. Each kind overrides what it changes.
 
     The fields of each are arrays and plain values, for saving.
     """
@@ -34,6 +35,23 @@ class Effects:
         return type(self) is not Effects
 
     @property
+    def n_parts(self) -> int:
+        """The number of linear predictors that they act through."""
+        return 1
+
+    def scaled(self, design: Design, slopes: Sequence[Any]) -> Design:
+        """Return the rows with each effect's value multiplied by a slope in its own predictor."""
+        groups = tuple(
+            each._replace(covariates=(each.covariates.T * slopes[k]).T)
+            for each, k in zip(design.groups, self.term_parts(design), strict=True)
+        )
+        return replace(design, groups=groups)
+
+    def term_parts(self, design: Design) -> Sequence[int]:
+        """Return the linear predictor of each term that has effects."""
+        return [0] * len(design.groups)
+
+    @property
     def n_params(self) -> int:
         """How many parameters an information criterion counts for them."""
         return 0
@@ -43,28 +61,28 @@ class Effects:
         return [], []
 
     def information(self, codes: list[Indices], values: list[Array], weight: Array) -> Any:
-        """Return the information about the effects in some training rows, with their prior's."""
+        """Return the information about the effects, given the rows' curvatures by pair of parts."""
         raise NotImplementedError
 
-    def known(self, design: Design) -> Any:
+    def known(self, design: Design, part: int = 0) -> Any:
         """Return what the fitted effects add to each row's predictor."""
         return 0.0
 
-    def outcome(self, family: Family) -> Family | Lognormal:
+    def outcome(self, family: Family) -> Outcome:
         """Return what turns the linear predictors, and then `spreads`, into predictions."""
         return family
 
     def spreads(self, design: Design) -> list[Array]:
-        """Return the variance that new groups add to the predictor, if the effects are random."""
+        """Return the variance that new groups add to each predictor, if the effects are random."""
         return []
 
-    def spread_gradient(self, design: Design, weights: Array) -> Array:
-        """Return the gradient of a weighted sum of that variance, in the prior's parameters."""
+    def spread_gradient(self, design: Design, weights: Sequence[Array]) -> Array:
+        """Return the gradient of a weighted sum of those, in the prior's parameters."""
         return np.empty(0)
 
     def draw_new(self, design: Design, n_samples: int, random_state: Any) -> Array:
-        """Draw what new groups add to each row's predictor."""
-        return np.zeros((design.n_rows, 1))
+        """Draw what new groups add, by predictor, by row and by draw."""
+        return np.zeros((1, design.n_rows, 1))
 
     def in_population(self, design: Design) -> Design:
         """Return the rows over which effects and predictions are averaged."""

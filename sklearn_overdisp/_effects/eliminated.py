@@ -25,13 +25,19 @@ _STRETCH_ITEMS = 600_000
 def cross(
     rows: MemoryRows, model: Model, pattern: Any, values: Sequence[Any], weight: Array, k: int = 0
 ) -> Array:
-    """Return ZᵀWX for the k-th predictor's columns. ``pattern`` is a `Pattern` or `Dummies`."""
+    """Return ZᵀWX for the k-th predictor's columns.
+
+    ``pattern`` is a `Pattern` or `Dummies`. ``weight`` has the rows' curvatures in that predictor
+    and each one that has effects.
+    """
     result = np.zeros((pattern.size, len(model.bases[k])))
 
     def sums(e: int, number: int) -> Array:
         span = rows.spans[number]
         codes, size = pattern.codes[e][span], pattern.sizes[e]
-        weights = weight[span] * (values[e][span] if np.ndim(values[e]) else values[e])
+        weights = weight[pattern.parts[e], span] * (
+            values[e][span] if np.ndim(values[e]) else values[e]
+        )
         if k == model.n_linear:  # A constant theta.
             return sum_by(codes, size, weights)[:, None]
         design = rows.blocks[number].design.load(model.recipes)
@@ -60,16 +66,16 @@ class Eliminated:
 
     @staticmethod
     def of(effects: Effects, rows: MemoryRows, model: Model, weights: Array) -> "Eliminated":
-        """Eliminate, given the rows' curvatures in the mean's predictor and in each other one."""
+        """Eliminate, given the rows' curvatures in each predictor with effects and in every one."""
         by_block = [effects.by_effect(block.design) for block in rows.blocks]
         codes, values = (
             [np.concatenate(pieces) for pieces in zip(*each, strict=True)]
             for each in zip(*by_block, strict=True)
         )
-        information = effects.information(codes, values, weights[0])
+        information = effects.information(codes, values, weights[:, : len(weights)])
         mixed = [
-            cross(rows, model, information.pattern, values, weight, k)
-            for k, weight in enumerate(weights)
+            cross(rows, model, information.pattern, values, weights[:, k], k)
+            for k in range(weights.shape[1])
         ]
         return Eliminated.given(effects, information, np.hstack(mixed))
 
@@ -107,7 +113,7 @@ class Eliminated:
         return np.asarray((self.sensitivity.T * self.information.added) @ self.sensitivity)
 
     def edf(self, inverse: Array) -> float:
-        """Return the degrees of freedom that the effects add to those of the mean's coefficients.
+        """Return the degrees of freedom that the effects add to those of the coefficients.
 
         ``inverse`` is the covariance of those. Where they can stand in for an effect, as a term
         that is constant in groups can, the prior leaves that effect no freedom of its own.

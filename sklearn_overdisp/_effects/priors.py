@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends.design import Groups
+from .._optimize.basis import Basis
 from .._terms.term import Curve
 from .._typing import Array, Indices, Mask
 
@@ -24,13 +25,14 @@ class GroupPrior(NamedTuple):
     """None for an intercept alone."""
     whitening: Array
     """What the user's covariates were multiplied by."""
+    part: int
 
     @staticmethod
-    def of(groups: Groups, n_groups: int) -> "GroupPrior":
+    def of(groups: Groups, n_groups: int, part: int) -> "GroupPrior":
         """Return the prior of a term, from its part in the training rows."""
         codes, covariates = groups.codes.astype(np.intp), groups.covariates
         if covariates.shape[1] == 1 and (covariates == 1).all():
-            return GroupPrior(codes, n_groups, None, np.eye(1))
+            return GroupPrior(codes, n_groups, None, np.eye(1), part)
         triangle = np.linalg.qr(covariates, mode="r") / np.sqrt(len(codes))
         if (
             len(triangle) < triangle.shape[1]
@@ -40,7 +42,9 @@ class GroupPrior(NamedTuple):
                 "A random term has a covariate that its others determine, or that is always 0."
             )
         whitening = np.linalg.inv(triangle)
-        return GroupPrior(codes, n_groups, np.asfortranarray(covariates @ whitening), whitening)
+        return GroupPrior(
+            codes, n_groups, np.asfortranarray(covariates @ whitening), whitening, part
+        )
 
     @property
     def entries(self) -> tuple[Indices, Indices]:
@@ -64,13 +68,23 @@ class Penalties:
     and a scale of 1.
     """
 
-    def __init__(self, curves: Sequence[Curve], slots: Indices, n_slots: int) -> None:
-        self.diagonals = np.zeros((0, len(slots)))
-        """The diagonal of each S, over the coefficients in the slots."""
+    def __init__(self, curves: Sequence[Curve], bases: Sequence[Basis], size: int) -> None:
+        """State the penalties for the first so many parameters of some parts' bases."""
+        ends = np.cumsum([0, *map(len, bases)])
+        self.diagonals = np.zeros((0, size))
+        """The diagonal of each S."""
+        self.curves: list[slice] = []
+        """Which of those are each curve's."""
+        self.parts: list[int] = []
         for curve in curves:
-            by_slot = np.zeros((len(curve.penalties), n_slots))
+            basis = bases[curve.part]
+            by_slot = np.zeros((len(curve.penalties), len(basis.recipes)))
             by_slot[:, curve.slots] = curve.penalties
-            self.diagonals = np.vstack([self.diagonals, by_slot[:, slots]])
+            diagonals = np.zeros((len(by_slot), ends[-1]))
+            diagonals[:, ends[curve.part] : ends[curve.part + 1]] = by_slot[:, basis.slots]
+            self.curves.append(slice(len(self), len(self) + len(by_slot)))
+            self.parts += [curve.part] * len(by_slot)
+            self.diagonals = np.vstack([self.diagonals, diagonals[:, :size]])
         self.is_penalised = self.diagonals.any(axis=0).astype(float)
 
     def __len__(self) -> int:

@@ -1,14 +1,15 @@
 """The fitted random effects, and what they add to new rows."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.special import exprel
 
 from .._backends.design import Design, indicator
 from .._families.family import Family
+from .._families.logit_normal import LogitNormal, Outcome
 from .._families.lognormal import Lognormal
 from .._optimize.elimination import Elimination, effect_columns
 from .._optimize.grouped import GroupedInformation, Pattern
@@ -32,13 +33,29 @@ class GroupEffects(Effects):
     """For each term, the triangular Λ of its covariates times their whitening."""
     modes: list[Array]
     mode_sensitivity: list[Array]
-    """For each effect, how far each group's mode falls as each of the mean's parameters rises."""
+    """For each effect, how far each group's mode falls as each of the first parameters rises."""
     covariances: list[list[Any]]
     """Pairs of effects, each with their covariance given the data, by the first one's group."""
     elimination: dict[str, Any] | None
     """The fields of their `Elimination`. A saved model may lack it."""
     dispersion: float = 1.0
     """A quasi-likelihood's, by which the rows' weights are divided."""
+    parts: Sequence[int] = ()
+    """Each term's linear predictor, unless all are the mean's."""
+
+    @property
+    def n_parts(self) -> int:
+        """The number of linear predictors that they act through."""
+        return 1 + max(self.parts, default=0)
+
+    def term_parts(self, design: Design) -> Sequence[int]:
+        """Return each term's linear predictor."""
+        return self.parts or [0] * len(self.factors)
+
+    @property
+    def _effect_parts(self) -> list[int]:
+        parts = self.parts or [0] * len(self.factors)
+        return [k for k, factor in zip(parts, self.factors, strict=True) for _ in factor]
 
     @property
     def n_params(self) -> int:
@@ -66,62 +83,62 @@ class GroupEffects(Effects):
         self, codes: list[Indices], values: list[Array], weight: Array
     ) -> GroupedInformation:
         """Return the information about u. Weights that would make it indefinite are left out."""
-        pattern = Pattern([each.astype(np.intp) for each in codes], list(map(len, self.modes)))
+        pattern = Pattern(
+            [each.astype(np.intp) for each in codes], list(map(len, self.modes)), self._effect_parts
+        )
         information = GroupedInformation(pattern, values, weight, self.dispersion)
         if information.is_definite:
             return information
-        return GroupedInformation(pattern, values, weight.clip(0), self.dispersion)
+        return GroupedInformation(
+            pattern, values, weight.clip(0) * np.eye(len(weight))[..., None], self.dispersion
+        )
 
-    def outcome(self, family: Family) -> Lognormal:
+    def outcome(self, family: Family) -> Outcome:
         """Return the family, averaged over new groups."""
-        return Lognormal(family)
+        return LogitNormal(Lognormal(family)) if self.n_parts > 1 else Lognormal(family)
 
     def spreads(self, design: Design) -> list[Array]:
-        """Return `variance`."""
-        return [self.variance(design)]
+        """Return the variance that new groups add to each predictor."""
+        spreads = np.zeros((self.n_parts, design.n_rows))
+        for k, codes, values in zip(self._effect_parts, *self.by_effect(design), strict=True):
+            spreads[k] += (codes < 0) * values**2
+        return list(spreads)
 
     def in_population(self, design: Design) -> Design:
         """Return the rows as members of groups that the fit did not see."""
         groups = tuple(each._replace(codes=np.full(design.n_rows, -1)) for each in design.groups)
         return replace(design, groups=groups)
 
-    def known(self, design: Design) -> Array:
-        """Return what the groups that the fit saw add to the log mean."""
-        rows = zip(*self.by_effect(design), self.modes, strict=True)
-        return np.sum(
-            [
-                (codes >= 0) * values * modes.take(codes, mode="clip")
-                for codes, values, modes in rows
-            ],
-            axis=0,
-        )
+    def known(self, design: Design, part: int = 0) -> Array:
+        """Return what the groups that the fit saw add to one predictor."""
+        total = np.zeros(design.n_rows)
+        for k, codes, values, modes in zip(
+            self._effect_parts, *self.by_effect(design), self.modes, strict=True
+        ):
+            if k == part:
+                total += (codes >= 0) * values * modes.take(codes, mode="clip")
+        return total
 
     def variance(self, design: Design) -> Array:
-        """Return the variance that new groups add to the log mean."""
-        return np.sum(
-            [
-                (codes < 0) * values**2
-                for codes, values in zip(*self.by_effect(design), strict=True)
-            ],
-            axis=0,
-        )
+        """Return the variance that new groups add to the log mean, for rows that are `scaled`."""
+        return np.asarray(np.sum(self.spreads(design), axis=0))
 
-    def spread_gradient(self, design: Design, weights: Array) -> Array:
-        """Return the gradient of a weighted sum of `variance`, in the entries of every Λ."""
+    def spread_gradient(self, design: Design, weights: Sequence[Array]) -> Array:
+        """Return the gradient of a weighted sum of `spreads`, in the entries of every Λ."""
         pieces = []
-        for k, factor in enumerate(self.factors):
-            covariates = design.groups[k].covariates @ self.whitenings[k]
-            moments = (covariates.T * weights * (design.groups[k].codes < 0)) @ covariates
+        for k, part in enumerate(self.term_parts(design)):
+            covariates, factor = design.groups[k].covariates @ self.whitenings[k], self.factors[k]
+            moments = (covariates.T * weights[part] * (design.groups[k].codes < 0)) @ covariates
             pieces.append((2 * moments @ factor)[np.tril_indices(len(factor))])
         return np.concatenate(pieces)
 
     def draw_new(self, design: Design, n_samples: int, random_state: Any) -> Array:
-        """Draw what new groups add to each row's log mean. A group's rows share its effects."""
-        total = np.zeros((design.n_rows, n_samples))
-        for codes, values in zip(*self.by_effect(design), strict=True):
+        """Draw what new groups add, by predictor and by row. A group's rows share its effects."""
+        total = np.zeros((self.n_parts, design.n_rows, n_samples))
+        for k, codes, values in zip(self._effect_parts, *self.by_effect(design), strict=True):
             if (new := codes < 0).any():
                 effects = random_state.standard_normal((-codes.min(), n_samples))
-                total[new] += values[new, None] * effects[-1 - codes[new]]
+                total[k, new] += values[new, None] * effects[-1 - codes[new]]
         return total
 
     def _known_rows(self, design: Design) -> Sparse:
@@ -150,17 +167,17 @@ class GroupEffects(Effects):
             axis=0,
         )
 
-    def error_variance(self, design: Design, columns: Any, covariance: Array) -> Array:
+    def error_variance(self, design: Design, columns: Array, covariance: Array) -> Array:
         """Return what not knowing the known groups' effects adds to the log mean's variance.
 
-        ``columns`` are the rows of X, for the mean's parameters, which have ``covariance``.
+        The rows are `scaled`. ``columns`` has their slopes in the first parameters, whose
+        ``covariance`` is given.
         """
         falls = sum(
             (own * (codes >= 0))[:, None] * each.take(codes, 0, mode="clip")
             for codes, own, each in zip(*self.by_effect(design), self.mode_sensitivity, strict=True)
         )
-        X = columns.toarray() if sparse.issparse(columns) else columns
-        through_coefficients = np.einsum("ij,ij->i", falls @ covariance, falls - 2 * X)
+        through_coefficients = np.einsum("ij,ij->i", falls @ covariance, falls - 2 * columns)
         return self._conditional_variance(design) + through_coefficients
 
     def variance_of_totals(self, design: Design, totals: Sparse) -> Array:

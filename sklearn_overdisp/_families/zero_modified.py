@@ -60,6 +60,14 @@ def _by_row(counts: Counts, in_events: Any, in_zeros: Any = 0.0) -> Any:
     return result
 
 
+def _logistic(counts: Counts, logit: Array) -> Derivatives:
+    """Evaluate the regression of whether each count is positive."""
+    side = np.where(counts.y > 0, 1.0, -1.0)
+    had = side * logit  # The logit of the outcome that each row had.
+    other = expit(-had)
+    return Derivatives(counts.total(log_expit(had)), [side * other], {(0, 0): other * expit(had)})
+
+
 @record
 class ZeroModified(Family):
     """A family that rescales the chances of all the positive counts by one factor."""
@@ -245,13 +253,11 @@ class Hurdle(ZeroModified):
             (_PLACE[a], _PLACE[b]): _by_row(counts, each)
             for (a, b), each in events.curvatures.items()
         }
-        side = np.where(counts.y > 0, 1.0, -1.0)
-        logit = side * etas[1]  # Of the outcome that each row had.
-        other = expit(-logit)
-        scores.insert(1, side * other)
+        zero = _logistic(counts, etas[1])
+        scores.insert(1, zero.scores[0])
         if second:
-            curvatures[1, 1] = other * expit(logit)
-        return Derivatives(events.loglike + counts.total(log_expit(logit)), scores, curvatures)
+            curvatures[1, 1] = zero.curvatures[0, 0]
+        return Derivatives(events.loglike + zero.loglike, scores, curvatures)
 
     def log_kernel(self, y: Array, etas: Etas) -> Array:
         """Return the truncated count's. The mean's predictor has no part in a zero."""
@@ -284,3 +290,21 @@ class Hurdle(ZeroModified):
     def extrapolation(self, edge: Edge) -> float:
         """Judge the count part, which the zeros do nothing to hold down."""
         return edge.tail / _STEEP_LOG_MEAN
+
+
+@record
+class HurdleZeroPart(Hurdle):
+    """A hurdle's logit alone. Its likelihood is apart from the counts', and so can be its fit."""
+
+    @cached_property
+    def parts(self) -> tuple[Part, ...]:
+        """The zero part."""
+        return Hurdle(self.count).parts[1:2]
+
+    def derivatives(self, counts: Counts, etas: Etas, in_theta: bool, second: bool) -> Derivatives:
+        """Evaluate rows."""
+        return _logistic(counts, etas[0])
+
+    def log_kernel(self, y: Array, etas: Etas) -> Array:
+        """Return the log of the chance of what each row had."""
+        return np.asarray(log_expit(np.where(y > 0, etas[0], -etas[0])))

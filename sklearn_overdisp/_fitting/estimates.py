@@ -37,6 +37,7 @@ class Estimates:
     regularised: bool = False
     """Whether a weak penalty was added, because the data do not determine these terms."""
     effects: Effects = NO_EFFECTS
+    """The first part has those of all the parts, since their estimates depend on each other."""
 
     @staticmethod
     def of(basis: Basis, params: Array, terms: Indices, dropped: Rank | None) -> "Estimates":

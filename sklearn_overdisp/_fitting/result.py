@@ -92,7 +92,7 @@ class Fit:
     last_step: list[Array]
     """How each part's coefficients moved after the sums were taken."""
     precision: Array | float = 0.0
-    """What the smooths' priors add to the information about each of the mean's parameters."""
+    """What the smooths' priors add to the information about each of the first parameters."""
     eliminated: Eliminated | None = None
     marginal: Marginal | None = None
 
@@ -104,7 +104,9 @@ class Fit:
     @property
     def n_shrunk(self) -> float:
         """The degrees of freedom that the smooths' priors take from their coefficients."""
-        return float((1 - self.marginal.df.edf).sum()) if self.marginal else 0.0
+        counted = self.parts[: 1 if "no zeros" in self.boundaries else None]
+        size = sum(len(part.params) for part in counted)
+        return float((1 - self.marginal.df.edf[:size]).sum()) if self.marginal else 0.0
 
     @property
     def integration(self) -> Integration:

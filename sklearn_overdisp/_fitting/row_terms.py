@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,22 +89,23 @@ class Position(NamedTuple):
         model, design = self.model, block.design.load()
         offsets = block.offset, block.zero_offset
         etas = linear_predictors(model.family, design, self.coefs, *offsets, self.theta)
-        etas[0] += self.effects.known(design)
+        for k in range(self.effects.n_parts):
+            etas[k] += self.effects.known(design, k)
         if model.constant_theta:
             etas[-1] = np.full(design.n_rows, etas[-1])
         return RowTerms(model, design.load(model.recipes), block.counts, etas)
 
 
-def with_added(block: Block, added: Any, family: Family) -> Block:
-    """Put into a block's offset what some effects add to the mean's predictor, and to no other."""
+def with_added(block: Block, added: Sequence[Any], family: Family) -> Block:
+    """Put into a block's offsets what some effects add to the mean, and to any zero part."""
     is_shared = any(part.exposed for part in family.parts[1:])
-    zero_offset = add(block.zero_offset, -added if is_shared else None)
-    return replace(block, offset=block.offset + added, zero_offset=zero_offset)
+    zero_offset = reduce(add, [-added[0] if is_shared else None, *added[1:]], block.zero_offset)
+    return replace(block, offset=block.offset + added[0], zero_offset=zero_offset)
 
 
 def eliminate(effects: Effects, objective: Objective, params: Array) -> Eliminated:
-    """Eliminate some effects from an objective that has them in its offset."""
+    """Eliminate some effects from an objective that has them in its offsets."""
     rows, model = objective.rows, objective.model
     assert isinstance(rows, MemoryRows)
-    weights = rows.each(lambda block: RowTerms.of(model, params, block).weights()[0])
-    return Eliminated.of(effects, rows, model, np.hstack(weights))
+    weights = rows.each(lambda b: RowTerms.of(model, params, b).weights()[: effects.n_parts])
+    return Eliminated.of(effects, rows, model, np.concatenate(weights, axis=2))

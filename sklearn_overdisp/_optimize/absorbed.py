@@ -70,6 +70,7 @@ class Dummies:
         """Where each factor's effects are, in the order in which the factors were given."""
         self.codes = codes
         self.sizes = sizes
+        self.parts = [0] * len(codes)
         self.n_rows = len(codes[0])
         self.size = starts[-1]
         self.n_largest = starts[1]

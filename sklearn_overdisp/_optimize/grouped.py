@@ -44,8 +44,11 @@ class Cells(NamedTuple):
 class Pattern:
     """Which entries of the information are not zero. It is worked out once for a fit."""
 
-    def __init__(self, codes: list[Indices], sizes: list[int]) -> None:
-        """Take each effect's group in every row, and its number of groups."""
+    def __init__(
+        self, codes: list[Indices], sizes: list[int], parts: list[int] | None = None
+    ) -> None:
+        """Take each effect's group in every row, its number of groups, and its linear predictor."""
+        self.parts = parts or [0] * len(codes)
         self.codes = codes
         self.sizes = sizes
         self.chain = list[int]()
@@ -88,19 +91,21 @@ class Pattern:
         """Return the effects that follow one in the chain."""
         return self.chain[self.chain.index(e) + 1 :]
 
-    def dot(self, values: list[Any], effects: Array) -> Any:
-        """Return ``A @ effects``, where ``values`` has each effect's entry in every row."""
-        terms = (
-            v * effects[span].take(codes)
-            for v, span, codes in zip(values, self.spans, self.codes, strict=True)
-        )
-        return reduce(np.add, terms) if values else 0.0
+    def dot(self, values: list[Any], effects: Array, part: int = 0) -> Any:
+        """Return ``A @ effects`` in one predictor, given each effect's entry in every row."""
+        terms = [
+            values[e] * effects[span].take(self.codes[e])
+            for e, span in enumerate(self.spans)
+            if self.parts[e] == part
+        ]
+        return reduce(np.add, terms) if terms else 0.0
 
     def tdot(self, values: list[Any], rows: Array) -> Array:
-        """Return ``Aᵀ rows``."""
+        """Return ``Aᵀ rows``, given one value for each row, or those for each predictor."""
         result = np.empty(self.size)
         for e, span in enumerate(self.spans):
-            result[span] = self.sums(self.codes[e], self.sizes[e], rows, values[e])
+            own = rows if rows.ndim == 1 else rows[self.parts[e]]
+            result[span] = self.sums(self.codes[e], self.sizes[e], own, values[e])
         return result
 
     def paired_dots(self, e: int, f: int, first: Array, second: Array) -> Array:
@@ -130,22 +135,24 @@ class GroupedInformation(Information):
     """The factors L D Lᵀ of ``AᵀWA + diag(added)``. They mean nothing unless ``is_definite``.
 
     ``values`` has each effect's entry of A in every row. ``added`` is 1 for standard normal random
-    effects and 0 for fixed ones, or else has a number for each column of A.
+    effects and 0 for fixed ones, or else has a number for each column of A. Where effects act
+    through several predictors, ``weight`` has the rows' curvatures in each pair of those.
     """
 
     def __init__(self, pattern: Pattern, values: list[Any], weight: Array, added: Any) -> None:
         self.pattern = p = pattern
-        self.values = values
         self.added = added = np.broadcast_to(added, p.size)
-        entries = {
-            (e, f): p.sums(p.codes[e], p.sizes[e], weight, values[e] * values[f])
-            for e, f in p.parents
-        }
+
+        def sums(e: int, f: int, codes: Indices, size: int) -> Array:
+            rows = weight if weight.ndim == 1 else weight[p.parts[e], p.parts[f]]
+            return p.sums(codes, size, rows, values[e] * values[f])
+
+        entries = {(e, f): sums(e, f, p.codes[e], p.sizes[e]) for e, f in p.parents}
         for e in p.chain:
             entries[e, e] += added[p.spans[e]]
         mixed: dict[int, Any] = {
             e: sum(
-                p.sums(at, len(cells.groups), weight, values[e] * values[c])
+                sums(e, c, at, len(cells.groups))
                 for c, at in zip(p.crossed, cells.of_rows, strict=True)
             )
             for e, cells in p.cells.items()
@@ -153,7 +160,7 @@ class GroupedInformation(Information):
         m = p.n_crossed
         rest = np.diag(added[p.rest].astype(float))
         for (a, first), (b, second) in product(zip(p.crossed, p.columns, strict=True), repeat=2):
-            rest += p.sums(first * m + second, m * m, weight, values[a] * values[b]).reshape(m, m)
+            rest += sums(a, b, first * m + second, m * m).reshape(m, m)
         self.pivots: dict[int, Array] = {}
         self.lower: dict[tuple[int, int], Array] = {}
         self.lower_cells: dict[int, Sparse] = {}
@@ -253,9 +260,9 @@ class GroupedInformation(Information):
         within, _, rest = self._inverse
         return np.concatenate([*(within[e, e] for e in self.pattern.chain), rest.diagonal()])
 
-    def inverse_times_rows(self) -> list[Array]:
+    def inverse_times_rows(self, values: list[Any]) -> list[Array]:
         """Return, for each effect, every row a's entry of ``inverse @ a`` in its own group."""
-        (within, mixed, rest), p, values = self._inverse, self.pattern, self.values
+        (within, mixed, rest), p = self._inverse, self.pattern
         result: list[Any] = [0.0] * len(values)
 
         def add_pair(e: int, f: int, entries: Array) -> None:
