@@ -39,7 +39,7 @@ def moment_dispersion(
     weight = np.concatenate([each.weigh(np.ones(len(each.y))) for each in counts])
     repeats, precision = (weight, 1.0) if repeated else (1.0, weight)
     mean = np.exp(np.concatenate([etas[0] for etas in mode.etas]))
-    left = np.maximum(1 - leverage * mode.weight / repeats, 1e-9)
+    left = np.maximum(1 - leverage * mode.weight[0, 0] / repeats, 1e-9)
     from_others = np.maximum(y - (y - mean) / left, 0.0)
     c = repeats / (from_others + _LEVELLING * laplace.dispersion / precision)
     ratio = c @ (precision * (y - mean) ** 2) / (c @ (mean * left))

@@ -9,6 +9,10 @@ their mode::
 
 Without smooths they are u alone, which is maximum likelihood as in glmmTMB. With smooths or a free
 dispersion they take in all of b, with a flat prior where it has no other, which is REML as in mgcv.
+A zero part may have random effects and smooths too. Its unpenalised coefficients are never inner
+ones, since they may diverge. Its penalised ones come first in its basis, so that the inner
+coefficients are the first of the model's parameters. A row then has a matrix of weights W.
+
 The *outer* parameters are the model's others, then the entries of each Λ, then each penalty's
 standard deviation. Absorbed effects join u, with a flat prior and a Λ of 1.
 """
@@ -17,7 +21,7 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import accumulate
+from itertools import accumulate, combinations_with_replacement, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +42,7 @@ from ..._optimize.information import BorderedInformation
 from ..._optimize.mode import Move, advance, find_mode
 from ..._optimize.model import Model
 from ..._optimize.objective import Objective
-from ..._typing import Array
+from ..._typing import Array, Indices
 from ..specification import EffectTerms
 from .integrals import NUDGE
 
@@ -79,6 +83,11 @@ def _unit_of_weights(objective: Objective, terms: EffectTerms) -> float:
 def _reweighted(factor: float, block: Block) -> Block:
     weight = block.counts.weigh(np.full(len(block.offset), factor))
     return replace(block, counts=Counts(block.counts.y, weight))
+
+
+def definite(weight: Array) -> Array:
+    """Return stand-ins for the rows' weights, with no negative curvature in any direction."""
+    return np.asarray(np.abs(weight) * np.eye(len(weight))[..., None])
 
 
 class InnerInformation(BorderedInformation):
@@ -126,7 +135,9 @@ class Mode:
     value: float
     """The log-likelihood, less half the squared length of the normal inner values."""
     score: Array
+    """By predictor that has inner values, and by row."""
     weight: Array
+    """By pair of those, and by row."""
     information: Any = None
     step: Any = None
     """The Newton step that is left."""
@@ -141,10 +152,10 @@ class _Determinant(NamedTuple):
 
     found: list[Derivatives]
     """Each block's derivatives of the log-likelihood."""
-    slopes: list[Array]
+    slopes: Array
     """In each predictor, by row."""
-    entries: list[Array]
-    """For each effect, each row's own entry of H⁻¹a."""
+    entries: list[list[Array]]
+    """See `Laplace.leverages`."""
     adjoint: Array
     in_last_step: float
     """What the Newton step that is left would add."""
@@ -163,7 +174,7 @@ class Laplace:
         is_factored = isinstance(rows.blocks[0].design.numeric, Factored)
         n_entries = rows.n_rows * rows.layout.n_numeric
         if is_factored or n_entries < _KEEP_LOADED:
-            load = partial(_loaded, len(terms.n_groups) > 1, n_entries < _KEEP_WRITTEN)
+            load = partial(_loaded, len(terms.random) > 1, n_entries < _KEEP_WRITTEN)
             rows = rows.map(load, rows.layout)
             rows.totals = objective.rows.totals
         self.unit_of_weights = 1.0 if repeated else _unit_of_weights(objective, terms)
@@ -174,19 +185,28 @@ class Laplace:
         self.rows = rows
         self.objective = replace(objective, rows=rows)
         self.spans = rows.spans
-        self.terms = [GroupPrior.of(rows.groups(k), size) for k, size in enumerate(terms.n_groups)]
+        self.terms = [GroupPrior.of(rows.groups(k), size, part) for k, size, part in terms.random]
         self.flat = flat
+        self.n_parts = terms.n_parts
         owners = [term for term in self.terms for _ in term.whitening]
         self.pattern = Pattern(
             [term.codes for term in owners] + list(flat.codes),
             [term.n_groups for term in owners] + list(map(len, flat.redundant)),
+            [term.part for term in owners] + [0] * len(flat.codes),
         )
         edges = list(accumulate((len(term.whitening) for term in self.terms), initial=0))
         self.effects = list(map(range, edges, edges[1:]))
         """The effects of each random term."""
-        slots = model.bases[0].slots
-        self.n_inner_coef = len(slots) if terms.curves or model.family.has_free_dispersion else 0
-        self.penalties = Penalties(terms.curves, slots[: self.n_inner_coef], rows.layout.n_slots)
+        is_reml = bool(terms.curves) or model.family.has_free_dispersion
+        self.columns = [
+            model.indices[k][: None if is_reml and part.name == "mean" else len(terms.penalised(k))]
+            for k, part in enumerate(model.family.parts[: self.n_parts])
+        ]
+        """The columns of the inner coefficients, in each predictor."""
+        edges = list(accumulate(map(len, self.columns), initial=0))
+        self.coef_spans = list(map(slice, edges, edges[1:]))
+        self.n_inner_coef = edges[-1]
+        self.penalties = Penalties(terms.curves, model.bases, self.n_inner_coef)
         self.prior = np.append(np.ones(self.pattern.size), self.penalties.is_penalised)
         """The precision of each inner value: 1 if it is standard normal, and 0 if it is flat."""
         for span, redundant in zip(self.pattern.spans[len(owners) :], flat.redundant, strict=True):
@@ -201,6 +221,13 @@ class Laplace:
     def n_fixed(self) -> int:
         """The number of the model's parameters among the outer ones."""
         return int(self.model.spans[-1].stop) - self.n_inner_coef
+
+    @property
+    def outer_parts(self) -> Indices:
+        """The linear predictor that each outer parameter belongs to."""
+        of_params = [k for k, basis in enumerate(self.model.bases) for _ in basis.slots]
+        of_factors = [term.part for term in self.terms for _ in term.entries[0]]
+        return np.array(of_params[self.n_inner_coef :] + of_factors + self.penalties.parts, np.intp)
 
     @property
     def dispersion(self) -> float:
@@ -251,45 +278,67 @@ class Laplace:
         ]
         return factors, values + [1.0] * len(self.flat.codes), self.penalties.scale(outer)
 
-    def mean_dot(self, coef: Array) -> Array:
-        """Return X times some values of the mean's parameters."""
-        model = self.model
-        wide = np.zeros(sum(self.model.recipes.shape))
-        wide[model.indices[0]] = coef
-        return np.concatenate(
-            self.each(lambda _, block, __: block.design.load(model.recipes).dot(wide))
-        )
+    def _by_column(self, coef: Array, k: int) -> Array:
+        """Restate values of the inner coefficients, one a row, for the k-th predictor's design."""
+        wide = np.zeros((sum(self.model.recipes.shape), *coef.shape[1:]))
+        wide[self.columns[k]] = coef[self.coef_spans[k]]
+        return wide
 
-    def inner_dot(self, mode: Mode, inner: Array) -> Any:
-        """Return what some inner values add to the mean's predictor."""
-        effects, coef = np.split(inner, [self.pattern.size])
-        result = self.pattern.dot(mode.values, effects)
-        return result + self.mean_dot(mode.scale * coef) if len(coef) else result
+    def effects_dot(self, values: list[Any], inner: Array) -> Array:
+        """Return what the effects among some inner values add to each predictor."""
+        result = np.empty((self.n_parts, self.rows.n_rows))
+        for k in range(self.n_parts):
+            result[k] = self.pattern.dot(values, inner, k)
+        return result
 
-    def mean_tdot(self, rows: Array) -> Array:
-        """Return Xᵀ times some values of the rows, if the coefficients are inner ones."""
-        if not self.n_inner_coef:
-            return np.empty(0)
-        model = self.model
-        sums: Any = sum(
-            self.each(lambda _, block, span: block.design.load(model.recipes).tdot(rows[span]))
-        )
-        return np.asarray(sums[model.indices[0]])
+    def inner_dot(self, mode: Mode, inner: Array) -> Array:
+        """Return what some inner values add to each predictor."""
+        result = self.effects_dot(mode.values, inner)
+        coef = mode.scale * inner[self.pattern.size :]
+
+        def work(_: int, block: Block, span: slice) -> None:
+            design = block.design.load(self.model.recipes)
+            for k in range(self.n_parts):
+                result[k, span] += design.dot(self._by_column(coef, k))
+
+        if len(coef):
+            self.each(work)
+        return result
+
+    def coef_tdot(self, rows: Array) -> Array:
+        """Return Xᵀ times each predictor's values of the rows, for the inner coefficients."""
+
+        def work(_: int, block: Block, span: slice) -> Array:
+            design = block.design.load(self.model.recipes)
+            pairs = zip(rows, self.columns, strict=True)
+            return np.concatenate([design.tdot(each[span])[columns] for each, columns in pairs])
+
+        return np.asarray(sum(self.each(work))) if self.n_inner_coef else np.empty(0)
 
     def cross(self, values: list[Any], weight: Array, k: int) -> Array:
-        """Return AᵀWX for the k-th predictor's columns."""
+        """Return AᵀWX for the k-th predictor's columns, given its curvatures with the first few."""
         return cross(self.rows, self.model, self.pattern, values, weight, k)
 
     def products(self, values: list[Any], weight: Array) -> tuple[Array, Array]:
         """Return XᵀWX and AᵀWX, for the inner coefficients."""
-        model = self.model
         if not self.n_inner_coef:
             return np.empty((0, 0)), np.empty((self.pattern.size, 0))
+        recipes, spans = self.model.recipes, self.coef_spans
+        pairs = list(combinations_with_replacement(range(self.n_parts), 2))
         pieces = self.each(
-            lambda _, block, span: block.design.load(model.recipes).gram(weight[span])
+            lambda _, block, span: tuple(
+                block.design.load(recipes).gram(weight[a, b, span]) for a, b in pairs
+            )
         )
-        gram = self.rows.layout.assemble(reduce(add, pieces))
-        return gram[np.ix_(model.indices[0], model.indices[0])], self.cross(values, weight, 0)
+        gram = np.empty((self.n_inner_coef,) * 2)
+        for (a, b), piece in zip(pairs, reduce(add, pieces), strict=True):
+            block = self.rows.layout.assemble(piece)[np.ix_(self.columns[a], self.columns[b])]
+            gram[spans[a], spans[b]], gram[spans[b], spans[a]] = block, block.T
+        mixed = [
+            self.cross(values, weight[:, k], k)[:, : len(each)]
+            for k, each in enumerate(self.columns)
+        ]
+        return gram, np.hstack(mixed)
 
     def information(
         self, mode: Mode, weight: Array, products: tuple[Array, Array] | None = None
@@ -305,19 +354,22 @@ class Laplace:
         result = InnerInformation(grouped, sensitivity, gram, mode.scale, of_coef)
         return result if result.is_definite else None
 
-    def _moved(self, mode: Mode, inner: Array, change: Any) -> Mode:
-        """Evaluate the rows at other inner values, which add ``change`` to the mean's predictor."""
-        score, weight = np.empty((2, self.rows.n_rows))
+    def _moved(self, mode: Mode, inner: Array, change: Array) -> Mode:
+        """Evaluate the rows at other inner values, which add ``change`` to their predictors."""
+        parts = range(self.n_parts)
+        score = np.empty((self.n_parts, self.rows.n_rows))
+        weight = np.empty((self.n_parts, *score.shape))
 
-        def work(k: int, block: Block, span: slice) -> tuple[float, list[Any]]:
-            etas = [
-                mode.etas[k][0] + (change[span] if np.ndim(change) else change),
-                *mode.etas[k][1:],
-            ]
+        def work(number: int, block: Block, span: slice) -> tuple[float, list[Any]]:
+            etas = list(mode.etas[number])
+            etas[: self.n_parts] = (etas[k] + change[k, span] for k in parts)
             found = self.model.family.derivatives(block.counts, etas, False, True)
-            score[span], weight[span] = map(
-                block.counts.weigh, (found.scores[0], found.curvatures[0, 0])
-            )
+            for k in parts:
+                score[k, span] = block.counts.weigh(found.scores[k])
+            for a, b in product(parts, parts):
+                weight[a, b, span] = block.counts.weigh(
+                    found.curvatures.get((min(a, b), max(a, b)), 0.0)
+                )
             return found.loglike, etas
 
         loglikes, etas = zip(*self.each(work), strict=True)
@@ -361,21 +413,26 @@ class Laplace:
 
     def start(self, outer: Array, last: Mode | Array) -> Mode:
         """Evaluate the rows where the last mode was, or at some parameters of the mean."""
-        factors, values, scale = self.unpack(outer)
+        factors, _, scale = self.unpack(outer)
         if isinstance(last, Mode):
-            inner = self._carried(last, factors, scale)
-        else:
-            inner = np.append(np.zeros(self.pattern.size), last[: self.n_inner_coef] / scale)
+            return self.at(outer, self._carried(last, factors, scale))
+        return self.at(
+            outer, np.append(np.zeros(self.pattern.size), last[: self.n_inner_coef] / scale)
+        )
+
+    def at(self, outer: Array, inner: Array) -> Mode:
+        """Evaluate the rows at some outer parameters and inner values."""
+        factors, values, scale = self.unpack(outer)
         params = np.append(scale * inner[self.pattern.size :], outer[: self.n_fixed])
         etas = self.each(lambda _, block, __: self.model.load(block, params)[1])
         mode = Mode(outer, factors, values, scale, inner, params, etas, np.nan, inner, inner)
-        return self._moved(mode, inner, self.pattern.dot(values, inner))
+        return self._moved(mode, inner, self.effects_dot(values, inner))
 
     def _inner_tdot(self, mode: Mode, rows: Array) -> Array:
-        return np.append(self.pattern.tdot(mode.values, rows), mode.scale * self.mean_tdot(rows))
+        return np.append(self.pattern.tdot(mode.values, rows), mode.scale * self.coef_tdot(rows))
 
     def inner_gradient(self, mode: Mode, score: Array) -> Array:
-        """Return the gradient in the inner values, given each row's in the mean's predictor."""
+        """Return the gradient in the inner values, given each row's in their predictors."""
         return self._inner_tdot(mode, score) - self.prior * mode.inner
 
     def _n_reused(self, mode: Mode, last: Mode | Array) -> int:
@@ -400,7 +457,7 @@ class Laplace:
             exact = None if number < n_reused else self.information(mode, mode.weight)
             if number < n_reused:
                 information = last.information.rescaled(mode.scale)
-            elif not (information := exact or self.information(mode, np.abs(mode.weight))):
+            elif not (information := exact or self.information(mode, definite(mode.weight))):
                 return None
             gradient = self.inner_gradient(mode, mode.score)
             step = information.solve(gradient)
@@ -434,7 +491,7 @@ class Laplace:
         inner[self.pattern.size :] *= mode.scale / scale
         etas = [[own[0], *(outer[: self.n_fixed].tolist() or own[1:])] for own in mode.etas]
         moved = replace(mode, outer=outer, factors=factors, values=values, scale=scale, etas=etas)
-        return self._moved(moved, inner, 0.0)
+        return self._moved(moved, inner, np.zeros_like(mode.score))
 
     def noise(self, value: float) -> float:
         """Return how far rounding may have moved a log-likelihood."""
@@ -442,22 +499,28 @@ class Laplace:
             abs(value) + 30 * self.rows.totals.rounding * self.unit_of_weights / self.dispersion
         )
 
-    def curvatures(self, mode: Mode, shift: float = 0.0) -> tuple[list[Derivatives], list[Array]]:
-        """Return each block's derivatives, and the rows' curvatures in the mean and each predictor.
+    def curvatures(
+        self, mode: Mode, shift: float = 0.0, part: int = 0
+    ) -> tuple[list[Derivatives], Array]:
+        """Return each block's derivatives, and the rows' curvatures.
 
-        ``shift`` is added to the mean's predictor.
+        Those are in each predictor that has inner values, and then in every one.
+        ``shift`` is added to the predictor of one ``part``.
         """
         model = self.model
-        rows = np.zeros((len(model.bases), self.rows.n_rows))
+        rows = np.zeros((self.n_parts, len(model.bases), self.rows.n_rows))
 
         def work(k: int, block: Block, span: slice) -> Derivatives:
-            etas = [mode.etas[k][0] + shift, *mode.etas[k][1:]]
+            etas = list(mode.etas[k])
+            etas[part] = etas[part] + shift
             found = model.family.derivatives(block.counts, etas, model.free_theta, True)
-            for b, row in enumerate(rows):
-                row[span] = block.counts.weigh(found.curvatures.get((0, b), 0.0))
+            for a, b in np.ndindex(rows.shape[:2]):
+                rows[a, b, span] = block.counts.weigh(
+                    found.curvatures.get((min(a, b), max(a, b)), 0.0)
+                )
             return found._replace(curvatures={}, scores=[]) if shift else found
 
-        return self.each(work), list(rows)
+        return self.each(work), rows
 
     def centred_columns(
         self, mode: Mode, mode_sensitivity: Array, span: slice, design: Design
@@ -473,43 +536,53 @@ class Laplace:
             ).T
         return np.asarray(X)
 
-    def leverages(self, mode: Mode, information: InnerInformation) -> tuple[Array, list[Array]]:
-        """Return ``aᵀH⁻¹a`` for each row a, and for each effect the row's own entry of H⁻¹a."""
-        entries = information.grouped.inverse_times_rows()
-        model = self.model
-        p = self.pattern
-        total = np.zeros(self.rows.n_rows)
-        for own, each in zip(mode.values, entries, strict=True):
-            total += own * each
+    def leverages(
+        self, mode: Mode, information: InnerInformation
+    ) -> tuple[Array, list[list[Array]]]:
+        """Return ``aᵀH⁻¹b``, for what the inner values add to each pair of a row's predictors.
+
+        Then, for each predictor and each effect, comes the row's own entry of H⁻¹a.
+        """
+        p, parts = self.pattern, range(self.n_parts)
+        by_part = [
+            [v if own == k else 0.0 for v, own in zip(mode.values, p.parts, strict=True)]
+            for k in parts
+        ]
+        entries = [information.grouped.inverse_times_rows(values) for values in by_part]
+        total = np.zeros_like(mode.weight)
+        for b, (e, a) in product(parts, enumerate(p.parts)):
+            total[a, b] += mode.values[e] * entries[b][e]
         if not self.n_inner_coef:
             return total, entries
         inverse = information.complement.inverse() * mode.scale * mode.scale[:, None]
-        form = np.zeros((sum(model.recipes.shape),) * 2)
-        form[np.ix_(model.indices[0], model.indices[0])] = inverse
-
         # With M the modes' sensitivity, a row's x moves the predictor as x - Mᵀa does.
         sensitivity = information.mode_sensitivity
-        pulled = np.zeros((p.size, len(form)))
-        pulled[:, model.indices[0]] = sensitivity @ inverse
-
-        direct = [np.empty(len(total)) for _ in p.spans]
+        pulled = sensitivity @ inverse
+        wide = [np.ascontiguousarray(self._by_column(pulled.T, k).T) for k in parts]
+        forms = {
+            (a, b): self._by_column(self._by_column(inverse, a).T, b)
+            for a, b in product(parts, parts)
+        }
+        direct = np.empty((self.n_parts, len(p.spans), self.rows.n_rows))
 
         def work(_: int, block: Block, span: slice) -> None:
-            design = block.design.load(model.recipes)
-            total[span] += design.quadratic(form)
-            for e, own in enumerate(p.spans):
-                direct[e][span] = design.dot_by(p.codes[e][span], pulled[own])
+            design = block.design.load(self.model.recipes)
+            for (a, b), form in forms.items():
+                total[a, b, span] += design.quadratic((form + form.T) / 2)
+            for k, (e, own) in product(parts, enumerate(p.spans)):
+                direct[k, e, span] = design.dot_by(p.codes[e][span], wide[k][own])
 
         self.each(work)
-        left = pulled[:, model.indices[0]]
-        for e, own in enumerate(p.spans):
+        for b, (e, a) in product(parts, enumerate(p.parts)):
             through = sum(
-                mode.values[f] * p.paired_dots(e, f, left[own], sensitivity[other])
+                mode.values[f] * p.paired_dots(e, f, pulled[p.spans[e]], sensitivity[other])
                 for f, other in enumerate(p.spans)
+                if p.parts[f] == b
             )
-            centred = direct[e] - through
-            total -= mode.values[e] * (direct[e] + centred)
-            entries[e] -= centred
+            centred = direct[b, e] - through
+            total[a, b] -= mode.values[e] * centred
+            total[b, a] -= mode.values[e] * direct[b, e]
+            entries[b][e] -= centred
         return total, entries
 
     def factor_rows(self, by_effect: list[Array]) -> list[Array]:
@@ -537,29 +610,28 @@ class Laplace:
         """
         found, curvatures = self.curvatures(mode)
         leverage, entries = self.leverages(mode, mode.information)
-        mode.leverage = leverage
-        nudged = self.curvatures(mode, NUDGE)[1]
-        slopes = [
-            (c - n) * (leverage / (2 * NUDGE)) for c, n in zip(curvatures, nudged, strict=True)
-        ]
-        in_inner = self._inner_tdot(mode, slopes[0])
+        mode.leverage = leverage[0, 0]
+        slopes = np.zeros_like(curvatures[0])
+        for a in range(self.n_parts):
+            # A third derivative is the same in any order, so this gives those in every predictor.
+            falls = curvatures - self.curvatures(mode, NUDGE, a)[1]
+            for own, fall in zip(leverage[a] / (2 * NUDGE), falls, strict=True):
+                slopes += own * fall
+        in_inner = self._inner_tdot(mode, slopes[: self.n_parts])
         adjoint = mode.information.solve(in_inner) + mode.step
-        moved = self.inner_dot(mode, adjoint)
-        for own, curvature in zip(slopes, curvatures, strict=True):
-            own -= curvature * moved
+        for moved, own in zip(self.inner_dot(mode, adjoint), curvatures, strict=True):
+            slopes -= moved * own
         return _Determinant(found, slopes, entries, adjoint, float(in_inner @ mode.step))
 
     def _by_effect(self, mode: Mode, determinant: _Determinant) -> list[Array]:
         """Return the slope in each row's entry of ZΛ. See `value_and_gradient`."""
-        total = determinant.slopes[0] + mode.score
-        pattern = self.pattern
+        total = determinant.slopes[: self.n_parts] + mode.score
+        p = self.pattern
         return [
-            total * mode.inner[span].take(codes)
-            + mode.score * determinant.adjoint[span].take(codes)
-            - mode.weight * entries
-            for span, codes, entries in zip(
-                pattern.spans, pattern.codes, determinant.entries, strict=True
-            )
+            total[k] * mode.inner[p.spans[e]].take(p.codes[e])
+            + mode.score[k] * determinant.adjoint[p.spans[e]].take(p.codes[e])
+            - sum(w * own[e] for w, own in zip(mode.weight[k], determinant.entries, strict=True))
+            for e, k in enumerate(p.parts)
         ]
 
     def row_scores(self, mode: Mode, given: list[Array]) -> tuple[list[Array], list[Array]]:
@@ -595,7 +667,7 @@ class Laplace:
         assert isinstance(in_params, np.ndarray)
         penalty = self.objective.penalty.apply(model, mode.params, in_params, None)
         in_scales = in_params[: self.n_inner_coef] * mode.inner[p.size :]
-        in_scales += self.mean_tdot(mode.score) * adjoint[p.size :]
+        in_scales += self.coef_tdot(mode.score) * adjoint[p.size :]
         gradient = (
             in_params[self.n_inner_coef :],
             self.in_factors(self._by_effect(mode, determinant)),

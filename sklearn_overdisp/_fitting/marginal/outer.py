@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._backends.design import add, sum_by
 from ..._backends.rows import Block
-from ..._families.response import Counts
+from ..._families.response import UNWEIGHTED
 from ..._optimize.convergence import Control, Status
 from ..._optimize.directions import Secants, Step, newton_step
 from ..._optimize.information import DenseInformation
@@ -67,21 +67,21 @@ def profiled_information(laplace: Laplace, mode: Mode) -> Array:
     curvature.
     """
     model, p = laplace.model, laplace.pattern
-    # Under REML, finding the mode has given the block of the mean's coefficients.
-    known, n = mode.information, laplace.n_inner_coef
+    # Finding the mode may have given the block of the mean's coefficients.
+    known = mode.information
+    n = laplace.n_inner_coef if laplace.n_inner_coef == len(model.bases[0]) else 0
     found, curvatures = laplace.curvatures(mode)
     columns = [
-        term.column(a) * mode.inner[p.spans[effects[b]]].take(term.codes)
+        (term.part, term.column(a) * mode.inner[p.spans[effects[b]]].take(term.codes))
         for term, effects in zip(laplace.terms, laplace.effects, strict=True)
         for a, b in zip(*term.entries, strict=True)
     ]
 
     def work(k: int, block: Block, span: slice) -> tuple[Any, ...]:
         design = block.design.load(model.recipes)
-        ones = Counts(np.empty(0))
         mixed = [
-            model.products(design, ones, [c[span] * each[span] for c in curvatures])
-            for each in columns
+            model.products(design, UNWEIGHTED, list(curvatures[part, :, span] * each[span]))
+            for part, each in columns
         ]
         pairs = {at: each for at, each in found[k].curvatures.items() if at != (0, 0) or not n}
         return model.grams(design, block.counts, pairs), np.reshape(
@@ -92,16 +92,17 @@ def profiled_information(laplace: Laplace, mode: Mode) -> Array:
     own = model.matrix(laplace.rows.layout, grams) if len(grams) > 1 or not n else np.zeros((n, n))
     laplace.objective.penalty.apply(model, mode.params, np.zeros(len(own)), own)
     among = np.reshape(
-        [[a @ (mode.weight * b) for a in columns] for b in columns], (len(columns),) * 2
+        [[a @ (mode.weight[j, k] * b) for j, a in columns] for k, b in columns], (len(columns),) * 2
     )
     matrix = np.block([[own, mixed.T], [mixed, among]])
     if n:
         matrix[:n, :n] += known.gram
     if p.size and len(matrix) > n:
         cross = [
-            laplace.cross(mode.values, each, k) for k, each in enumerate(curvatures) if k or not n
+            laplace.cross(mode.values, curvatures[:, k], k)
+            for k in range(bool(n), len(model.bases))
         ]
-        cross += [p.tdot(mode.values, mode.weight * each) for each in columns]
+        cross += [p.tdot(mode.values, mode.weight[:, k] * each) for k, each in columns]
         joined = np.column_stack(cross)
         matrix[n:, n:] -= joined.T @ known.grouped.solve(joined)
         if n:
@@ -152,13 +153,13 @@ def _determinant_curvature(laplace: Laplace, mode: Mode) -> Array:
     It is exact for one grouping. With more, it leaves out how their covariances multiply.
     """
     model, p, grouped = laplace.model, laplace.pattern, mode.information.grouped
-    leverage = laplace.leverages(mode, mode.information)[0]
+    leverage = laplace.leverages(mode, mode.information)[0][0, 0]
     step = 1e-3
-    above, below = (laplace.curvatures(mode, shift)[1][0] for shift in (step, -step))
+    above, below = (laplace.curvatures(mode, shift)[1][0, 0] for shift in (step, -step))
     slope = (above - below) / (2 * step)
-    weight = leverage * (above + below - 2 * mode.weight) / (2 * step**2)
+    weight = leverage * (above + below - 2 * mode.weight[0, 0]) / (2 * step**2)
     weight -= slope * p.dot(mode.values, grouped.solve(p.tdot(mode.values, leverage * slope / 2)))
-    mode_sensitivity = grouped.solve(laplace.cross(mode.values, mode.weight, 0))
+    mode_sensitivity = grouped.solve(laplace.cross(mode.values, mode.weight[0], 0))
     covariances = {
         (e, f): each
         for (e, f), each in grouped.covariances().items()
@@ -195,7 +196,9 @@ def exact_information(laplace: Laplace, point: Outer, free: Mask) -> Array:
     matrix = approximate_information(laplace, point)
     differenced = free.copy()
     size = np.sqrt(np.abs(matrix.diagonal()))
-    has_formula = laplace.n_nodes == 1 and not laplace.n_inner_coef
+    has_formula = (
+        laplace.n_nodes == laplace.n_parts == 1 and laplace.terms and not laplace.n_inner_coef
+    )
     if has_formula and laplace.rows.n_rows * len(free) > _FEW:
         mean = laplace.model.spans[0]
         matrix[mean, mean] += _determinant_curvature(laplace, mode)
@@ -221,11 +224,12 @@ def exact_information(laplace: Laplace, point: Outer, free: Mask) -> Array:
 
 def _spreads(laplace: Laplace) -> Array:
     """Return the change in each outer parameter that moves a linear predictor by about 1."""
-    bases = laplace.model.bases[bool(laplace.n_inner_coef) :]
-    moments = [
-        second_moments(laplace.rows, b).diagonal() if b.slots.tolist() != [0] else [1.0]
-        for b in bases
-    ]
+    moments, model, n_inner = [], laplace.model, laplace.n_inner_coef
+    for basis, span in zip(model.bases, model.spans, strict=True):
+        if span.stop > max(n_inner, span.start):
+            is_constant = basis.slots.tolist() == [0]
+            own = np.ones(1) if is_constant else second_moments(laplace.rows, basis).diagonal()
+            moments.append(own[max(n_inner - span.start, 0) :])
     n_variances = sum(len(term.entries[0]) for term in laplace.terms) + len(laplace.penalties)
     return np.asarray(1 / np.sqrt(np.concatenate([*moments, np.ones(n_variances)])))
 

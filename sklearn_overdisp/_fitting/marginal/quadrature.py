@@ -40,6 +40,8 @@ _POWER = 2.0
 def sparsest_effects(laplace: Laplace) -> list[int]:
     """Return the effects of the grouping with the most groups, of those that have one or two."""
     pattern = laplace.pattern
+    if laplace.n_parts > 1:
+        return []
     for e in sorted(
         range(len(pattern.sizes) - len(laplace.flat.codes)), key=lambda e: -pattern.sizes[e]
     ):
@@ -85,7 +87,7 @@ class Quadrature(Laplace):
             self.model, self._counts, codes, etas, self._loadings(mode), start, **settings
         )
 
-    def _moved(self, mode: Mode, inner: Array, change: Any) -> Mode:
+    def _moved(self, mode: Mode, inner: Array, change: Array) -> Mode:
         """Evaluate at other inner values, and then move the grouping's own to their modes."""
         mode = super()._moved(mode, inner, change)
         if not np.isfinite(mode.value + mode.weight.sum()):
@@ -94,10 +96,10 @@ class Quadrature(Laplace):
         inner = inner.copy()
         for e, modes in zip(self.own, groups.modes.T, strict=True):
             inner[self.pattern.spans[e]] = modes
-        mode = super()._moved(mode, inner, self.pattern.dot(mode.values, inner - mode.inner))
+        mode = super()._moved(mode, inner, self.effects_dot(mode.values, inner - mode.inner))
         mode.integral = groups.integrate(self.n_nodes)
         mode.value += mode.integral.correction - groups.logdet / 2
-        mode.weight = groups.weight
+        mode.weight = groups.weight[None, None]
         return mode
 
     def find_mode(self, outer: Array, last: Mode | Array) -> Mode | None:
@@ -150,13 +152,13 @@ class Quadrature(Laplace):
             by_effect[e] = rows
         if held is None:
             return by_effect
-        entries = self.leverages(mode, held)[1]
+        entries = self.leverages(mode, held)[1][0]
         for e, rows in zip(self.own, self._own_block(mode)[1].T, strict=True):
             entries[e] = entries[e] - rows
-        return [a - self.held_weight * b for a, b in zip(by_effect, entries, strict=True)]
+        return [a - self.held_weight[0, 0] * b for a, b in zip(by_effect, entries, strict=True)]
 
     def _rest_gradient(self, mode: Mode) -> Array:
-        gradient = self.inner_gradient(mode, mode.integral.scores[0])
+        gradient = self.inner_gradient(mode, mode.integral.scores[0][None])
         for e in self.own:
             gradient[self.pattern.spans[e]] = 0.0
         return gradient
@@ -203,7 +205,9 @@ class Quadrature(Laplace):
         loadings = self._loadings(mode)
         codes = self.pattern.codes[self.own[0]]
         blocks = np.tile(np.eye(len(self.own)), (self.pattern.sizes[self.own[0]], 1, 1))
-        np.add.at(blocks, codes, np.einsum("i,ia,ib->iab", self.held_weight, loadings, loadings))
+        np.add.at(
+            blocks, codes, np.einsum("i,ia,ib->iab", self.held_weight[0, 0], loadings, loadings)
+        )
         entries = np.einsum("iab,ib->ia", np.linalg.inv(blocks)[codes], loadings)
         return float(np.linalg.slogdet(blocks)[1].sum()), entries
 

@@ -39,7 +39,8 @@ _LEAST_DEVIATION = 1e-4
 def has_working_model(laplace: Laplace) -> bool:
     """Tell whether the mean is the only predictor, REML is used, and each variance is alone."""
     is_scalar = all(len(term.whitening) == 1 for term in laplace.terms)
-    return laplace.model.n_linear == 1 and bool(laplace.n_inner_coef) and is_scalar
+    model = laplace.model
+    return model.n_linear == 1 and 0 < laplace.n_inner_coef == len(model.bases[0]) and is_scalar
 
 
 class _WorkingModel(NamedTuple):
@@ -73,8 +74,8 @@ class _WorkingModel(NamedTuple):
     def solve(self, mode: Mode, predictor: Array) -> tuple[Array, Array] | None:
         """Return the best outer parameters with theta held, and the inner values under them."""
         laplace, p = self.laplace, self.laplace.pattern
-        response = mode.score + self.weight * predictor
-        right = np.append(p.tdot(self.units, response), laplace.mean_tdot(response))
+        response = mode.score + self.weight[0] * predictor
+        right = np.append(p.tdot(self.units, response), laplace.coef_tdot(response))
         outer = mode.outer
         last = np.zeros(len(outer) - laplace.n_fixed)
         boost: Array = np.ones(len(last))
@@ -128,7 +129,10 @@ def working_start(laplace: Laplace, outer: Array, params: Array) -> Mode | None:
         if not np.isfinite(mode.value + mode.weight.sum()):
             return None
         predictor = np.concatenate([etas[0] for etas in mode.etas]) - offset
-        if not np.average(np.abs(predictor - weighed_at), weights=np.abs(mode.weight)) < _STALE:
+        if (
+            not np.average(np.abs(predictor - weighed_at), weights=np.abs(mode.weight[0, 0]))
+            < _STALE
+        ):
             working, weighed_at = _WorkingModel.at(laplace, mode), predictor
         if (solved := working.solve(mode, predictor)) is None:
             return None
