@@ -27,7 +27,7 @@ from ..._optimize.model import Model
 from ..._optimize.objective import Objective
 from ..._typing import Array, Indices, Mask
 from ..estimates import Estimates
-from ..marginal.describe import describe_climb
+from ..marginal.describe import Integrated, describe_climb
 from ..marginal.fit import find_variances, first_log_theta
 from ..marginal.laplace import Laplace
 from ..result import Fit
@@ -83,7 +83,7 @@ def _objective(specification: Specification, found: _Unpenalised) -> tuple[Objec
     offset = found.block.offset + within.dummies.matrix @ effects
     whole = replace(found.block, design=within.design, offset=offset)
     rows = MemoryRows(layout, [whole.take(span) for span in cut(within.design)])  # type: ignore[arg-type]
-    slots = np.append(within.slots[within.free], specification.effects.penalised)
+    slots = np.append(within.slots[within.free], specification.effects.penalised())
     bases = (Basis.plain(slots, layout.n_slots),)
     theta = specification.theta or math.exp(climb.log_theta)
     return Objective(rows, Model.holding(specification.family, bases, theta)), coef[slots]
@@ -124,7 +124,7 @@ def _with_smooths(
     laplace = Laplace(objective, specification.effects, control.repeated, flat)
     climb = find_variances(laplace, params, control)
     support = Support(objective.rows, [PartSupport(objective.model.bases[0])])
-    fit = describe_climb(specification, objective.rows, support, climb, np.empty((0, 0)), np.nan)
+    fit = describe_climb(specification, objective.rows, support, climb, [Integrated(climb)])
     effects = found.climb.point.vector[-dummies.size :].copy()
     for own, span in zip(dummies.spans, laplace.pattern.spans, strict=True):
         effects[own] += climb.point.mode.inner[span]
@@ -221,7 +221,7 @@ def fit_absorbed(specification: Specification, rows: Rows, control: Control) -> 
     assert isinstance(rows, MemoryRows)
     terms, sizes = specification.effects, specification.effects.n_levels
     slots = rows.layout.by_precedence(specification.terms[0])
-    slots = slots[~np.isin(slots, terms.penalised)]
+    slots = slots[~np.isin(slots, terms.penalised())]
     whole = rows.whole()
     codes = [each.codes for each in whole.design.groups]
     is_empty = [np.bincount(at, whole.counts.y, n) == 0 for at, n in zip(codes, sizes, strict=True)]

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -14,7 +15,7 @@ from ..._families.poisson import QuasiPoisson
 from ..._optimize.convergence import Status
 from ..._optimize.information import DenseInformation
 from ..._optimize.newton import Solution, solution_at
-from ..._typing import Array
+from ..._typing import Array, Indices
 from ..result import Fit, Integration, Marginal, describe
 from ..row_terms import eliminate, with_added
 from ..specification import Specification
@@ -28,14 +29,28 @@ from .smoothing_error import SmoothDf, smooth_df
 _OFF = 0.5
 
 
+class Integrated(NamedTuple):
+    """The climb on a marginal likelihood, or on one of its factors."""
+
+    climb: OuterSolution
+    information: Array = np.empty((0, 0))
+    """About its outer parameters, if the covariance needs that."""
+    error: float = np.nan
+    """What quadrature would add to its log-likelihood, if that is known."""
+    positions: Indices | slice = slice(None)
+    """Of its model's parameters, among the whole model's."""
+
+
 def conditional(climb: OuterSolution) -> Solution:
     """Return the estimates as a solution of the model whose offset has the groups' effects."""
     laplace, mode = climb.laplace, climb.point.mode
     objective, rows = laplace.objective, laplace.given_rows
     if laplace.pattern.size:
-        effects = laplace.pattern.dot(mode.values, mode.inner)
+        effects = laplace.effects_dot(mode.values, mode.inner)
         pairs = zip(rows.blocks, rows.spans, strict=True)
-        blocks = [with_added(block, effects[span], laplace.model.family) for block, span in pairs]
+        blocks = [
+            with_added(block, list(effects[:, span]), laplace.model.family) for block, span in pairs
+        ]
         rows = MemoryRows(rows.layout, blocks)
     objective = replace(objective, rows=rows)
     if objective.model.family.has_free_dispersion:
@@ -43,12 +58,17 @@ def conditional(climb: OuterSolution) -> Solution:
     return solution_at(objective, mode.params, climb.n_iter, climb.status)
 
 
-def _invert(matrix: Array, fit: Fit, n_params: int) -> Array:
-    """Invert an information whose first parameters are a model's, holding whatever diverges."""
+def _finite_directions(fit: Fit, n_params: int) -> Array:
+    """Return columns that span the parameters which do not diverge. A held theta comes last."""
     kept = len(fit.params)
     own = np.eye(kept) if fit.finite is None else fit.finite
     theta = np.eye(n_params - kept)[:, : 0 if "theta zero" in fit.boundaries else None]
-    finite = block_diag(own, theta, np.eye(len(matrix) - n_params))
+    return np.asarray(block_diag(own, theta))
+
+
+def _invert(matrix: Array, finite: Array) -> Array:
+    """Invert an information whose first parameters are a model's, holding whatever diverges."""
+    finite = block_diag(finite[:, finite.any(axis=0)], np.eye(len(matrix) - len(finite)))
     return np.asarray(finite @ DenseInformation(finite.T @ matrix @ finite).inverse() @ finite.T)
 
 
@@ -65,38 +85,58 @@ def _working_information(laplace: Laplace, mode: Mode, fit: Fit) -> InnerInforma
     weights = laplace.each(
         lambda k, b, _: b.counts.weigh(family.working_weight(mode.etas[k], np.exp(mode.etas[k][0])))
     )
-    weight = np.concatenate(weights)
-    products = fit.sums.information / laplace.dispersion, laplace.cross(mode.values, weight, 0)
+    weight = np.concatenate(weights)[None, None]
+    products = fit.sums.information / laplace.dispersion, laplace.cross(mode.values, weight[0], 0)
     return laplace.information(mode, weight, products) or mode.information
 
 
-def _covariance(climb: OuterSolution, fit: Fit, inner: InnerInformation, outer: Array) -> Array:
-    """Return the covariance of the model's parameters and the Λs, given the outer information."""
-    laplace, mode, n = climb.laplace, climb.point.mode, climb.laplace.n_inner_coef
-    n_params = len(mode.params)
+def _covariance(piece: Integrated, finite: Array, gram: Array) -> Array:
+    """Return the covariance of a climb's parameters and its Λs. A GLM's rests on ``gram``."""
+    laplace, mode = piece.climb.laplace, piece.climb.point.mode
+    n, n_params = laplace.n_inner_coef, len(mode.params)
     if not n:
-        return _invert(outer, fit, n_params)
+        return _invert(piece.information, finite)
     # Under REML the coefficients have their Bayesian covariance, given the variances.
     matrix = profiled_information(laplace, mode)[:n_params, :n_params]
     if laplace.model.is_glm:
         matrix[:n], matrix[:, :n] = 0.0, 0.0
-        matrix[:n, :n] = inner.gram
+        matrix[:n, :n] = gram
     scale = np.append(mode.scale, np.ones(n_params - n))
     matrix = matrix * scale * scale[:, None] + np.diag(
-        np.append(inner.prior, np.zeros(n_params - n))
+        np.append(laplace.penalties.is_penalised, np.zeros(n_params - n))
     )
-    covariance = _invert(matrix, fit, n_params) * scale * scale[:, None]
+    covariance = _invert(matrix, finite) * scale * scale[:, None]
     if not laplace.terms:
         return covariance
-    entries = slice(laplace.n_fixed, len(climb.free) - len(laplace.penalties))
-    return np.asarray(block_diag(covariance, DenseInformation(outer).inverse()[entries, entries]))
+    entries = slice(laplace.n_fixed, len(piece.climb.free) - len(laplace.penalties))
+    of_factors = DenseInformation(piece.information).inverse()[entries, entries]
+    return np.asarray(block_diag(covariance, of_factors))
+
+
+def _joint_covariance(
+    climb: OuterSolution, pieces: list[Integrated], fit: Fit, gram: Array
+) -> Array:
+    """Return that of the whole model. The pieces are independent."""
+    n_params = len(climb.point.mode.params)
+    finite = _finite_directions(fit, n_params)
+    blocks, order, n_placed = [], [], n_params
+    for piece in pieces:
+        blocks.append(_covariance(piece, finite[piece.positions], gram))
+        positions = np.arange(n_params)[piece.positions]
+        n_entries = len(blocks[-1]) - len(positions)
+        order += [*positions, *range(n_placed, n_placed + n_entries)]
+        n_placed += n_entries
+    back = np.argsort(order)
+    covariance: Array = block_diag(*blocks)[np.ix_(back, back)]
+    return covariance if climb.status is Status.CONVERGED else covariance * np.nan
 
 
 def _group_effects(climb: OuterSolution, inner: InnerInformation) -> GroupEffects:
     laplace, mode, spans = climb.laplace, climb.point.mode, climb.laplace.pattern.spans
     sensitivity = inner.mode_sensitivity
-    if not laplace.n_inner_coef:
-        sensitivity = inner.grouped.solve(laplace.cross(mode.values, mode.weight, 0))
+    if not laplace.n_inner_coef or laplace.n_parts > 1:
+        mixed = [laplace.cross(mode.values, mode.weight[:, k], k) for k in range(laplace.n_parts)]
+        sensitivity = inner.grouped.solve(np.hstack(mixed))
     return GroupEffects(
         whitenings=[term.whitening for term in laplace.terms],
         factors=mode.factors,
@@ -105,30 +145,46 @@ def _group_effects(climb: OuterSolution, inner: InnerInformation) -> GroupEffect
         covariances=[[e, f, each] for (e, f), each in inner.grouped.covariances().items()],
         elimination=inner.grouped.elimination()._asdict(),
         dispersion=laplace.dispersion,
+        parts=[term.part for term in laplace.terms],
     )
 
 
-def _loglike(climb: OuterSolution, fit: Fit) -> float:
+def _loglike(pieces: list[Integrated], fit: Fit) -> tuple[float, Integration]:
     """Return the log-likelihood at the coefficients, with only the random effects integrated."""
-    laplace, mode = climb.laplace, climb.point.mode
-    if not laplace.terms:
-        return fit.sums.loglike
-    if not laplace.n_inner_coef and not laplace.objective.shrinkage:
-        return climb.point.value
-    effects = mode.inner[: laplace.pattern.size]
-    loglike = (
-        fit.sums.loglike
-        - (laplace.dispersion * effects @ effects + mode.information.grouped.logdet) / 2
-    )
-    return float(loglike + (mode.integral.correction if mode.integral else 0.0))
+    loglike, error, n_nodes = fit.sums.loglike, 0.0, 1
+    mixed = [piece for piece in pieces if piece.climb.laplace.terms]
+    for piece in mixed:
+        laplace, mode = piece.climb.laplace, piece.climb.point.mode
+        effects = mode.inner[: laplace.pattern.size]
+        loglike -= (laplace.dispersion * effects @ effects + mode.information.grouped.logdet) / 2
+        loglike += mode.integral.correction if mode.integral else 0.0
+        if len(pieces) == 1 and not (laplace.n_inner_coef or laplace.objective.shrinkage):
+            loglike = piece.climb.point.value  # It allows for the last step to the mode.
+        error += 0.0 if mode.integral else piece.error
+        n_nodes = max(n_nodes, laplace.n_nodes)
+    if abs(error) > _OFF or (n_nodes > 1 and np.isfinite(error)):
+        return float(loglike + error), Integration(n_nodes, 0.0)
+    return float(loglike), Integration(n_nodes, error if mixed else np.nan)
 
 
-def _smooth_df(climb: OuterSolution, inner: InnerInformation, n_coef: int) -> SmoothDf:
+def _smooth_df(climb: OuterSolution, inner: InnerInformation, n_params: int) -> SmoothDf:
     laplace, mode = climb.laplace, climb.point.mode
     if not len(laplace.penalties):
-        return SmoothDf(np.ones(n_coef), np.ones(n_coef), 0.0)
+        return SmoothDf(np.ones(n_params), np.ones(n_params), 0.0)
     shares, coef = laplace.penalties.shares(mode.outer), mode.inner[laplace.pattern.size :]
-    return smooth_df(inner.complement.inverse(), shares, coef)
+    edf, ranks, uncertainty = smooth_df(inner.complement.inverse(), shares, coef)
+    others = np.ones(n_params - len(edf))
+    return SmoothDf(np.append(edf, others), np.append(ranks, others), uncertainty)
+
+
+def _row_scores(pieces: list[Integrated], given: list[Array]) -> tuple[list[Array], list[Array]]:
+    """Join the pieces' `Laplace.row_scores`. A second piece is a hurdle's zero part."""
+    first, *others = (piece.climb for piece in pieces)
+    scores, of_factors = first.laplace.row_scores(first.point.mode, given)
+    for climb in others:
+        (scores[1],), more = climb.laplace.row_scores(climb.point.mode, given[1:2])
+        of_factors += more
+    return scores, of_factors
 
 
 def describe_climb(
@@ -136,31 +192,25 @@ def describe_climb(
     rows: Rows,
     support: Support,
     climb: OuterSolution,
-    outer: Array,
-    error: float,
+    pieces: list[Integrated],
 ) -> Fit:
-    """Describe a climb's end, given its outer information and the error in its log-likelihood."""
+    """Describe the end of a climb, which may have been made in pieces."""
     laplace, mode = climb.laplace, climb.point.mode
     fit = describe(specification, rows, support, conditional(climb))
     inner = _working_information(laplace, mode, fit)
     # The covariance and the priors are kept for the log-likelihood as it was given.
-    covariance = _covariance(climb, fit, inner, outer) / laplace.dispersion
-    if climb.status is not Status.CONVERGED:
-        covariance = np.full_like(covariance, np.nan)
+    covariance = _joint_covariance(climb, pieces, fit, inner.gram) / laplace.dispersion
     held = np.arange(len(fit.params), len(mode.params))  # A theta that the objective holds.
-    loglike = _loglike(climb, fit)
-    integration = Integration(laplace.n_nodes, 0.0 if mode.integral else error)
-    if abs(error) > _OFF:
-        loglike, integration = loglike + error, Integration(1, 0.0)
+    loglike, integration = _loglike(pieces, fit)
     marginal = Marginal(
         loglike,
         np.delete(np.delete(covariance, held, 0), held, 1),
         float(np.sqrt(covariance[held, held].sum())) or np.nan,
-        _smooth_df(climb, inner, len(fit.parts[0].params)),
+        _smooth_df(climb, inner, len(fit.params)),
         mode.outer[len(mode.outer) - len(laplace.penalties) :] / math.sqrt(laplace.dispersion),
         integration,
         laplace.dispersion if laplace.terms and laplace.model.family.has_free_dispersion else None,
-        None if laplace.n_inner_coef else partial(laplace.row_scores, mode),
+        None if laplace.n_inner_coef else partial(_row_scores, pieces),
     )
     # The conditional fit has the groups' effects in its offsets, but they belong to the rates.
     spans = laplace.each(

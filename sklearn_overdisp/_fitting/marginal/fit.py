@@ -1,18 +1,21 @@
 """Fit a model with random effects or smooths: its starts, and the boundaries of its variances."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
 
 from ..._backends.rows import Rows
+from ..._optimize.basis import Basis
 from ..._optimize.convergence import Control, Status
 from ..._optimize.directions import Step
 from ..._optimize.information import DenseInformation
 from ..._optimize.newton import Solution
 from ..._optimize.objective import Objective
+from ..._optimize.penalties import Regularisation
 from ..._records import record
 from ..._typing import Array, Mask
 from ..maximum import find_maximum, set_up
@@ -23,8 +26,9 @@ from ..support.support import Support
 from ..theta.limits import ceiling, follow_theta, steep_below
 from ..theta.profile import climb_from
 from ..two_part.peaks import evidence, peak_kind
-from .describe import conditional, describe_climb
+from .describe import Integrated, conditional, describe_climb
 from .dispersion import first_dispersion, settle_dispersion
+from .hurdle import join_parts, split_hurdle
 from .laplace import Laplace
 from .outer import (
     MANY_PENALTIES,
@@ -54,13 +58,38 @@ _WIGGLY = 20.0
 
 def _set_up(specification: Specification, rows: Rows) -> tuple[Objective, Support, Objective]:
     """Return the objective of the unpenalised terms, its support, and the one with every column."""
-    penalised = specification.effects.penalised
-    mean, *others = specification.terms
-    terms = mean[~np.isin(mean, penalised)], *others
-    fixed, support = set_up(replace(specification, terms=terms, effects=NO_TERMS), rows)
-    basis, *other_bases = fixed.model.bases
-    basis = replace(basis, slots=np.append(basis.slots, penalised))
-    return fixed, support, replace(fixed, model=replace(fixed.model, bases=(basis, *other_bases)))
+    effects = specification.effects
+    terms = [
+        each[~np.isin(each, effects.penalised(k))] for k, each in enumerate(specification.terms)
+    ]
+    fixed, support = set_up(replace(specification, terms=tuple(terms), effects=NO_TERMS), rows)
+    mean, *others = fixed.model.bases
+    bases = [replace(mean, slots=np.append(mean.slots, effects.penalised())), *others]
+    if len(penalised := effects.penalised(1)):
+        zero = bases[1]
+        bases[1] = Basis(
+            np.append(penalised, zero.slots), zero.replaced + len(penalised), zero.recipes
+        )
+    return fixed, support, replace(fixed, model=replace(fixed.model, bases=tuple(bases)))
+
+
+def _with_every_column(
+    objective: Objective, first: Solution, params: Array
+) -> tuple[Objective, Array]:
+    """Extend the fit of the unpenalised terms, and any weak penalty that it needed, by zeros."""
+    bases, shrinkage = objective.model.bases, first.objective.shrinkage
+    n_linear = objective.model.n_linear
+    pairs = zip(bases[:n_linear], first.objective.model.bases, strict=False)
+    is_fixed = [np.isin(whole.slots, fixed.slots) for whole, fixed in pairs]
+    if isinstance(shrinkage, Regularisation):
+        spread = {k: np.eye(len(is_fixed[k]))[is_fixed[k]] for k in shrinkage.curvatures}
+        curvatures: dict[int, Array] = {
+            k: each.T @ shrinkage.curvatures[k] @ each for k, each in spread.items()
+        }
+        shrinkage = replace(shrinkage, curvatures=curvatures)
+    extended = np.zeros(objective.model.spans[-1].stop)
+    extended[np.concatenate([*is_fixed, np.ones(len(bases) - n_linear, bool)])] = params
+    return replace(objective, shrinkage=shrinkage), extended
 
 
 def first_log_theta(objective: Objective, theta: float) -> float:
@@ -181,6 +210,7 @@ def _off_saddles(climb: OuterSolution, control: Control) -> OuterSolution:
         laplace, point = climb.laplace, climb.point
         variances = np.zeros(len(climb.free), bool)
         variances[laplace.n_fixed : len(variances) - len(laplace.penalties)] = True
+        variances &= climb.free
         tiny = np.flatnonzero(variances & (np.abs(point.mode.outer) < _NEGLIGIBLE))
         if not np.isin(tiny, deviations(laplace)).any() or climb.status is not Status.CONVERGED:
             return climb
@@ -194,9 +224,7 @@ def _off_saddles(climb: OuterSolution, control: Control) -> OuterSolution:
         climb = climb._replace(point=point)
         if laplace.rows.n_rows > _FEW_ROWS:
             return climb
-        matrix = exact_information(laplace, point, climb.free & variances)[
-            np.ix_(variances, variances)
-        ]
+        matrix = exact_information(laplace, point, variances)[np.ix_(variances, variances)]
         values, vectors = np.linalg.eigh(matrix)
         outer = point.mode.outer.copy()
         outer[variances] += 0.1 * vectors[:, 0]
@@ -209,29 +237,36 @@ def _off_saddles(climb: OuterSolution, control: Control) -> OuterSolution:
     return climb
 
 
+def _starts(laplace: Laplace, params: Array) -> list[tuple[Array, int | None]]:
+    """Return parameters to climb from, each with the part that is held on its boundary, if any."""
+    model, totals = laplace.model, laplace.rows.totals
+    names = [part.name for part in model.family.parts]
+    if "zero" not in names or 0 not in model.bases[k := names.index("zero")].slots:
+        return [(params, None)]
+    if model.family.without_zero_part is None:
+        return [(params, k if totals.event_weight >= totals.weight * (1 - 1e-14) else None)]
+    constant = model.bases[k].slots == 0
+    vanished, even = params.copy(), params.copy()
+    vanished[model.spans[k]] = -2 * FAR * constant
+    even[model.spans[k]] = -1.5 * constant
+    is_inside = params[model.spans[k]] @ constant >= -FAR
+    return [(vanished, k), *[(params, None)] * bool(is_inside), (even, None)]
+
+
 def _search(laplace: Laplace, params: Array, control: Control) -> OuterSolution:
     """Climb from each start. A diverging zero part wins only by evidence far beyond chance."""
-    model = laplace.model
-    starts = [params]
-    held = [np.zeros(len(params), bool)]
-    if model.family.without_zero_part is not None and 0 in model.bases[1].slots:
-        zero, constant = model.spans[1], np.eye(1, len(model.bases[1]))[0]
-        starts, held = [params.copy() for _ in range(3)], [held[0].copy() for _ in range(3)]
-        starts[0][zero] = -2 * FAR * constant
-        starts[2][zero] = -1.5 * constant
-        held[0][zero] = True
-        if params[zero.start] < -FAR:
-            del starts[1], held[1]
+    starts = _starts(laplace, params)
     climbs = []
     first_deviations = [0.5]
     if laplace.rows.n_rows <= (_FEW_ROWS if laplace.terms else 2 * _FEW_ROWS) and len(starts) == 1:
         first_deviations.append(2.0 if laplace.terms else _WIGGLY)
-    for (start, fixed), deviation in product(zip(starts, held, strict=True), first_deviations):
-        if (
-            point := outer_point(laplace, _first_outer(laplace, start, deviation), start)
-        ) is not None:
-            free = np.ones(len(point.gradient), bool)
-            free[: laplace.n_fixed] = ~fixed[laplace.n_inner_coef :]
+    for (start, held), deviation in product(starts, first_deviations):
+        outer = _first_outer(laplace, start, deviation)
+        free = laplace.outer_parts != held
+        outer[laplace.n_fixed :] *= free[
+            laplace.n_fixed :
+        ]  # A part that is certain has no effects.
+        if (point := outer_point(laplace, outer, start)) is not None:
             climbs.append(_climb(laplace, point, free, control))
     if not climbs:
         raise ValueError(
@@ -255,7 +290,7 @@ def _by_quadrature(
     climb = _search(quadrature, params, control)
     for _ in range(_MOST_ROUNDS if quadrature.has_rest else 0):
         mode = climb.point.mode
-        renewed = Quadrature(climb.laplace, n_nodes, mode.integral.weight)
+        renewed = Quadrature(climb.laplace, n_nodes, mode.integral.weight[None, None])
         if (point := outer_point(renewed, mode.outer, mode)) is None:
             break
         climb = _climb(renewed, point, climb.free, control)
@@ -318,9 +353,9 @@ def find_variances(laplace: Laplace, params: Array, control: Control) -> OuterSo
 
 
 def _outer_information(climb: OuterSolution) -> Array:
-    if not climb.laplace.terms:
-        return np.empty((0, 0))
     laplace = climb.laplace
+    if laplace.n_inner_coef and not laplace.terms:
+        return np.empty((0, 0))
     if len(laplace.penalties) > MANY_PENALTIES:  # Each difference would cost a step of the climb.
         return approximate_information(laplace, climb.point)
     wanted = climb.free.copy()
@@ -341,41 +376,50 @@ def _error_of(climb: OuterSolution, information: Array) -> float | None:
     return laplace_error(climb.laplace, climb.point.mode, covariance)
 
 
-def fit_marginal(
-    specification: Specification, rows: Rows, control: Control, earlier: WarmStart | None
-) -> Fit:
-    """Fit a model that has random effects or smooths."""
-    fixed, support, objective = _set_up(specification, rows)
-    laplace = Laplace(objective, specification.effects, control.repeated)
-    n_nodes = specification.effects.n_nodes
+def _integrate(
+    start: Callable[[], tuple[Laplace, Array]],
+    n_nodes: int | None,
+    control: Control,
+    climb: OuterSolution | None = None,
+) -> Integrated:
+    """Climb on Laplace's approximation, unless that is done, and then by quadrature if need be."""
+    climb = climb or find_variances(*start(), control)
+    laplace, information = climb.laplace, _outer_information(climb)
     n_effects = len(sparsest_effects(laplace))
     if laplace.terms and not n_effects and n_nodes not in (None, 1):
         raise ValueError(
             "Quadrature needs a grouping with one or two effects in each group, and every one here "
             "has more. Set quadrature=1."
         )
+    if not n_effects or n_nodes == 1 or laplace.model.family.has_free_dispersion:
+        return Integrated(climb, information)
+    if n_nodes is None and (error := _error_of(climb, information)) is not None:
+        return Integrated(climb, information, error)
+    laplace, params = start()
+    weight = climb.point.mode.weight
+    climb = _by_quadrature(laplace, n_nodes or FIT_NODES[n_effects], params, weight, control)
+    return Integrated(climb, _outer_information(climb))
+
+
+def fit_marginal(
+    specification: Specification, rows: Rows, control: Control, earlier: WarmStart | None
+) -> Fit:
+    """Fit a model that has random effects or smooths."""
+    fixed, support, objective = _set_up(specification, rows)
+    terms = specification.effects
+    laplace = Laplace(objective, terms, control.repeated)
 
     @cache
     def start() -> tuple[Laplace, Array]:
-        first, params = _fit_fixed(fixed, support, control)
-        n_fixed, n_coef = (len(each.model.bases[0]) for each in (fixed, objective))
-        shrunk = replace(objective, shrinkage=first.objective.shrinkage)
-        return laplace.with_objective(shrunk), np.insert(
-            params, n_fixed, np.zeros(n_coef - n_fixed)
-        )
+        shrunk, params = _with_every_column(objective, *_fit_fixed(fixed, support, control))
+        return laplace.with_objective(shrunk), params
 
+    if terms.n_parts > 1 and specification.family.parts[0].events_only:
+        halves = split_hurdle(*start(), terms)
+        counts, logit = (
+            _integrate(partial(halves.__getitem__, k), terms.n_nodes, control) for k in (0, 1)
+        )
+        return describe_climb(specification, rows, support, *join_parts(start()[0], counts, logit))
     climb = _resume(laplace, earlier, control) if earlier and support.rows is rows else None
-    climb = climb or find_variances(*start(), control)
-    outer = _outer_information(climb)
-    error = np.nan
-    if n_effects and n_nodes != 1 and not laplace.model.family.has_free_dispersion:
-        if n_nodes is None and (found := _error_of(climb, outer)) is not None:
-            error = found
-        else:
-            (laplace, params) = start()
-            weight = climb.point.mode.weight
-            climb = _by_quadrature(
-                laplace, n_nodes or FIT_NODES[n_effects], params, weight, control
-            )
-            outer = _outer_information(climb)
-    return describe_climb(specification, rows, support, climb, outer, error)
+    piece = _integrate(start, terms.n_nodes, control, climb)
+    return describe_climb(specification, rows, support, piece.climb, [piece])
