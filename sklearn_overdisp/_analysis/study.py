@@ -225,7 +225,7 @@ class Study:
         if family not in self._refits:
             fitted = self.fitted
             specification = Specification.of(family, fitted.parts[0].terms, penalty=fitted.penalty)
-            specification = replace(specification, effects=self._effect_terms)
+            specification = replace(specification, effects=self._effect_terms.of_part(0))
             with all_cores(self.large):
                 self._refits[family] = fit_model(specification, self.rows, self.control)
         return self._refits[family]
@@ -255,14 +255,19 @@ class Study:
         for block, span in zip(self.rows.blocks, self.rows.spans, strict=True):
             block = block if self.finite[span].all() else block.take(self.finite[span])
             if effects and block.design.n_rows:
-                block = with_added(block, effects.known(block.design), fitted.family)
+                block = with_added(
+                    block,
+                    [effects.known(block.design, k) for k in range(effects.n_parts)],
+                    fitted.family,
+                )
             blocks.append(block)
         objective = Objective(rows := MemoryRows(layout, blocks), fitted.model, fitted.penalty)
         if curves and not len(fitted.smoothing):  # A saved model may lack it, but has this.
             hat = Hat.of(objective, fitted.params, 0.0, effects)
             own = slice(0, len(hat.inverse))
             return replace(hat, inverse=fitted.covariance.part(own).matrix / fitted.scale), rows
-        penalties = Penalties(curves, fitted.parts[0].slots, layout.n_slots)
+        size = fitted.model.spans[max([0, *(each.part for each in curves)])].stop
+        penalties = Penalties(curves, fitted.model.bases, size)
         precision = penalties.precision(np.array(fitted.smoothing))
         return Hat.of(objective, fitted.params, precision, effects), rows
 

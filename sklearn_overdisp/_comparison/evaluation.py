@@ -11,6 +11,7 @@ from sklearn.utils import check_random_state
 from .._data.frames import as_matrix, header_of
 from .._data.headers import find_column
 from .._estimators.base import CountModel, check_number
+from .._inference.fitted import NewRows
 from .._inference.tests.results import critical_value
 from .._records import cached_property
 from .._typing import Array, Data, Indices
@@ -113,7 +114,13 @@ class Evaluation:
             y, mean, exposure, weight = y * weight, mean * weight, weight, np.ones(len(y))
         if isinstance(model, CountModel) and (effects := model._fitted().groups) is not None:
             fitted, chunk = model._chunk(X, {})
-            random_effects = effects, fitted.schema.encode(chunk.table, kept).take(kept)
+            design = fitted.schema.encode(chunk.table, kept).take(kept)
+            if effects.n_parts > 1:  # The two parts' effects add up in the log mean.
+                slopes = fitted.outcome.log_mean_slopes(
+                    fitted.etas(NewRows(design, np.log(exposure)))
+                )
+                design = effects.scaled(design, slopes)
+            random_effects = effects, design
         clusters = None if self._groups is None else self._groups[kept]
         return HeldOutRows(y, mean, exposure, weight, kind == "frequency", clusters, random_effects)
 

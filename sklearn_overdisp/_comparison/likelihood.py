@@ -183,10 +183,10 @@ def _lacking(small: Fitted, large: Fitted, k: int) -> list[str]:
     return [t.label for t in terms if t.slots and not any(is_spanned(t, o) for o in others)]
 
 
-def _covariances(fitted: Fitted) -> set[tuple[frozenset[str], ...]]:
+def _covariances(fitted: Fitted) -> set[tuple[Any, ...]]:
     """Return the pairs of random coefficients that have a covariance, each after its grouping."""
     return {
-        (term.grouping.identity, *pair)
+        ((term.part, term.grouping.identity), *pair)
         for term in fitted.schema.random
         for pair in product(term.coefficient_identities(), repeat=2)
     }

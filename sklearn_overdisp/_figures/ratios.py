@@ -347,7 +347,7 @@ def caterpillar(
     y = np.unique(np.linspace(0, len(table) - 1, 2_000).round().astype(int))
     named = len(table) <= 60
     table = table.iloc[y]
-    what = "Rate ratio" if term == "Intercept" else f"Ratio for {term}"
+    what = table.attrs["ratio"].capitalize() if term == "Intercept" else f"Ratio for {term}"
     height = max(1.2 + 0.18 * len(y), 2.5) if named else 4.4
     ax = new_axes(
         ax,

@@ -168,11 +168,12 @@ def _for_tests(
     training: Training, fit: Fit, covariance: Covariance, sampling: Sampling
 ) -> tuple[Covariance, SmallSample | None]:
     """Allow for a small sample, and for few groups."""
-    between = None
+    between = []
     if fit.marginal and training.schema.random:
-        slots, edf = fit.parts[0].slots, fit.marginal.df.edf
-        between = between_groups(fit.objective.rows, training.schema, slots, edf)
-        covariance = replace(covariance, slot_df=between.df)
+        for k, span in enumerate(fit.objective.model.spans[: fit.parts[0].effects.n_parts]):
+            slots, edf = fit.parts[k].slots, fit.marginal.df.edf[span]
+            between.append(between_groups(fit.objective.rows, training.schema, slots, edf, k))
+        covariance = replace(covariance, slot_df=np.concatenate([each.df for each in between]))
     # With absorbed effects, theta itself is already the adjusted one.
     is_exempt = fit.specification.penalty or training.schema.absorbed
     if sampling.cov_type != "model" or is_exempt or fit.status is not Status.CONVERGED:

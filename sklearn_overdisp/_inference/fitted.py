@@ -14,7 +14,7 @@ from .._effects.absorbed import FixedEffects
 from .._effects.effects import Effects
 from .._effects.random import GroupEffects
 from .._families.family import Family
-from .._families.lognormal import Lognormal
+from .._families.logit_normal import Outcome
 from .._fitting.estimates import Estimates
 from .._fitting.result import Integration
 from .._fitting.specification import Specification, WarmStart
@@ -111,12 +111,12 @@ class Fitted:
 
     @cached_property
     def effects(self) -> Effects:
-        """What the mean has besides its slots."""
+        """What the model has besides its slots."""
         return self.parts[0].effects
 
     @property
     def groups(self) -> GroupEffects | None:
-        """The random effects, if the mean has any."""
+        """The random effects, if there are any."""
         return self.effects if isinstance(self.effects, GroupEffects) else None
 
     @property
@@ -155,7 +155,7 @@ class Fitted:
         return bool(np.isclose(self.fingerprint[2], -self.fingerprint[1], rtol=1e-12, atol=0))
 
     @cached_property
-    def outcome(self) -> Family | Lognormal:
+    def outcome(self) -> Outcome:
         """What turns the result of `etas` into predictions."""
         return self.effects.outcome(self.family)
 
@@ -170,12 +170,13 @@ class Fitted:
         """Return the reference for a function of some of a part's coefficients."""
         covariance, df = self.covariance, self.test_df
         no_interval = no_test = self.penalty.refusal
-        slots = [] if k or slots is None else slots
-        if covariance.slot_df is not None:
-            least = float(covariance.slot_df[slots].min(initial=np.inf))
+        slots = [] if slots is None else slots
+        n_slots = self.schema.layout.n_slots
+        if covariance.slot_df is not None and len(covariance.slot_df) > k * n_slots:
+            least = float(covariance.slot_df[k * n_slots :][:n_slots][slots].min(initial=np.inf))
             df = least if self.cov_type == "HAC" and least < np.inf else min(least, df)
-        if self.selected is not None:
-            used = np.arange(self.schema.layout.n_slots)[slots]
+        if self.selected is not None and not k:
+            used = np.arange(n_slots)[slots]
             no_test = SELECTED if np.isin(used, self.selected["slots"]).any() else ""
             no_interval = WITHHELD if np.isin(used, self.selected["withheld"]).any() else ""
         is_hotelling = bool(covariance.n_strata) or self.cov_type == "HAC"
@@ -275,8 +276,8 @@ class Fitted:
         """Return the linear predictors on a loaded design."""
         coefs = [part.coef for part in self.linear_parts]
         etas = linear_predictors(self.family, design, coefs, offset, zero_offset, self.theta)
-        if effects := self.parts[0].effects:
-            etas[0] += effects.known(design)
+        for k in range(self.effects.n_parts) if self.effects else ():
+            etas[k] += self.effects.known(design, k)
         return etas
 
     def with_variance(self, design: Design, etas: list[Any]) -> list[Any]:

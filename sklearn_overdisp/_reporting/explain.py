@@ -128,7 +128,9 @@ def aliasing(fitted: Fitted, k: int) -> str:
         "within a factor's levels. The coefficient is 0 and its error NaN."
     )
     if any(t.is_smooth and np.isin(t.slots, part.aliased).any() for t in schema.terms(role.name)):
-        message += " Beside s(x) and s(z), write a surface as ti(x, z)." * (len(schema.curves) > 1)
+        has_surface = any(len(c.term.variables[0].expression.args) > 1 for c in schema.curves)
+        if has_surface and len(schema.curves) > 1:
+            message += " Beside s(x) and s(z), write a surface as ti(x, z)."
     if changed:
         message += f" Its effect is now part of {listing(changed)}, whose meaning has changed."
     return message
@@ -202,7 +204,7 @@ def cautions(fitted: Fitted) -> list[str]:
     if fitted.specified.parts[0].events_only and (names := _only_in_count_part(fitted)):
         found.append(
             f"The zero part has no term for {listing(names)}, so a hurdle's mean follows only part "
-            "of its effect. Give it one after a bar, as in s(x) | ns(x, 4)."
+            "of its effect. Give it one after a bar, as in s(x) | s(x)."
         )
     if fitted.selected is not None:
         found.append(SELECTED)
@@ -236,7 +238,7 @@ def cautions(fitted: Fitted) -> list[str]:
 
 
 def _only_in_count_part(fitted: Fitted) -> list[str]:
-    """Return the columns that have a smooth, which a zero part cannot share, and no other term."""
+    """Return the columns that have a smooth, and no term in the zero part."""
     schema = fitted.schema
     in_zero_part = {name for term in schema.terms("zero") for name in term.sources}
     smoothed = dict.fromkeys(name for curve in schema.curves for name in curve.term.sources)

@@ -11,6 +11,7 @@ from .._inference.fitted import Fitted
 from .._inference.tests.reference import TOO_WIDE
 from .._inference.tests.results import SELECTED, critical_value, noted
 from .._terms.random import Grouping
+from .._terms.term import ZERO_PART
 from .._typing import Array, Mask
 from .._warnings import listing
 
@@ -41,14 +42,14 @@ def boundary_remarks(fitted: Fitted) -> list[str]:
     remarks = []
     for k, random in enumerate(fitted.schema.random):
         groups = _groups(fitted)
-        name = random.grouping.name
+        name = random.label
         zero = _vanishes(groups, k)
         for term in np.array(random.names())[zero]:
             remarks.append(
                 f"The variance of {term} between the groups of {name} is 0: they differ no more "
                 "than chance would make them. The other estimates are those without that effect."
             )
-        if (groups.factors[k] ** 2).sum() > _HUGE**2:
+        if (groups.factors[k] ** 2).sum() > _HUGE**2 and not random.part:
             remarks.append(
                 f"The groups of {name} differ hugely, as when some have no events. The mean of a "
                 "new group then rests on the normal distribution's far tail: do not rely on it."
@@ -84,7 +85,7 @@ def variance_components(fitted: Fitted, confidence: float) -> pd.DataFrame:
     critical = critical_value(confidence, np.inf)
     at = len(fitted.params)
     for k, random in enumerate(fitted.schema.random):
-        name = random.grouping.name
+        name = random.label
         terms = random.names()
         loadings = groups.loadings(k)
         entries = np.tril_indices(len(terms))
@@ -116,9 +117,10 @@ def variance_components(fitted: Fitted, confidence: float) -> pd.DataFrame:
     return noted(pd.concat(tables), *boundary_remarks(fitted))
 
 
-def _find_grouping(fitted: Fitted, name: str | None) -> Grouping:
+def _find_grouping(fitted: Fitted, name: str | None, part: int = 0) -> Grouping:
     """Return the grouping that the user names, with its columns in any order."""
-    known = {term.grouping.name: term.grouping for term in fitted.schema.grouped}
+    groupings = [t.grouping for t in fitted.schema.random if t.part == part]
+    known = {each.name: each for each in groupings + [t.grouping for t in fitted.schema.absorbed]}
     if name is None and len(known) == 1:
         return next(iter(known.values()))
     if name in known:
@@ -129,7 +131,10 @@ def _find_grouping(fitted: Fitted, name: str | None) -> Grouping:
     # The inner grouping of a / b may go by its own column's name.
     found += [key for key in known if columns[key][-1] == name]
     if not found:
-        raise ValueError(f"{name!r} is not a grouping of the model. Name one of {listing(known)}.")
+        labels = (
+            [*known] if fitted.schema.absorbed else [*{t.label: t for t in fitted.schema.random}]
+        )
+        raise ValueError(f"{name!r} is not a grouping of the model. Name one of {listing(labels)}.")
     return known[found[0]]
 
 
@@ -153,11 +158,14 @@ def fixed_effects(fitted: Fitted, name: str | None) -> "pd.Series[float]":
 def random_effects(fitted: Fitted, name: str | None) -> pd.DataFrame:
     """Return a row for each group of one grouping."""
     groups = _groups(fitted)
-    grouping = _find_grouping(fitted, name)
+    part = min(term.part for term in fitted.schema.random)
+    if isinstance(name, str) and name.startswith(ZERO_PART) and groups.n_parts > 1:
+        name, part = name.removeprefix(ZERO_PART), 1
+    grouping = _find_grouping(fitted, name, part)
     modes: dict[str, Array] = {}
     errors: dict[str, Array] = {}
     for k, term in enumerate(fitted.schema.random):
-        if term.grouping.name != grouping.name:
+        if (term.part, term.grouping.name) != (part, grouping.name):
             continue
         effects = groups.effects_of(k)
         loadings = groups.loadings(k)
@@ -169,7 +177,10 @@ def random_effects(fitted: Fitted, name: str | None) -> pd.DataFrame:
         modes |= zip(term.names(), loadings @ [groups.modes[e] for e in effects], strict=True)
         headings = [f"std_err[{each}]" for each in term.names()]
         errors |= zip(headings, np.sqrt(np.maximum(variances, 0)), strict=True)
-    return noted(pd.DataFrame(modes | errors, grouping.labels()))
+    note = "These are the zero part's effects, on the scale of its logit." if part else ""
+    table = noted(pd.DataFrame(modes | errors, grouping.labels()), note)
+    table.attrs["ratio"] = "odds ratio" if part else "rate ratio"
+    return table
 
 
 def smooth_table(fitted: Fitted) -> pd.DataFrame:

@@ -97,7 +97,7 @@ def table_notes(fitted: Fitted, k: int = 0, slots: Any = ()) -> list[str]:
     notes = [fitted.penalty.refusal, fitted.specified.parts[k].note, *_conditions(fitted, k, slots)]
     if len(fitted.parts[k].aliased):
         notes.append(aliasing(fitted, k))
-    if fitted.groups and not k:
+    if any(term.part == k for term in fitted.schema.random):
         between = " Terms that only the groups inform have t tests."
         notes.append(
             "These ratios hold within a given group."
@@ -306,7 +306,9 @@ def wald_test(fitted: Fitted, terms: Any) -> HypothesisTest:
         if fitted.selected and (reference := fitted.reference(wanted)).no_test:
             return reference.wald_test(np.nan, np.nan)
         if smooths := [
-            k for k, each in enumerate(schema.curves) if np.isin(each.slots, wanted).any()
+            k
+            for k, each in enumerate(schema.curves)
+            if not each.part and np.isin(each.slots, wanted).any()
         ]:
             return _test_of_smooths(fitted, smooths, wanted)
         slots = np.intersect1d(wanted, np.setdiff1d(part.terms, part.aliased)).astype(int)

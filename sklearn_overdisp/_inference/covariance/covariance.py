@@ -42,7 +42,10 @@ class Covariance:
     n_lonely: int = 0
     """The strata with one sampling unit."""
     slot_df: Array | None = None
-    """Each slot's own degrees of freedom, where they differ: with groups, or under HAC."""
+    """Each slot's own degrees of freedom, where they differ: with groups, or under HAC.
+
+    Those of a zero part with groups follow the mean's.
+    """
     lacks_constant: bool = False
     """Whether the first parameter is a constant that has no error, as beside absorbed effects."""
 

@@ -43,7 +43,7 @@ def _information(
         return matrix[mean, mean] + objective.penalty.quadratics.get(0, 0.0), None
     assert isinstance(rows, MemoryRows)
     weights = rows.each(partial(working_weights, model, params))
-    found = Eliminated.of(effects, rows, model, np.concatenate(weights)[None])
+    found = Eliminated.of(effects, rows, model, np.concatenate(weights)[None, None])
     # Subtracting what the effects take would lose the digits of a column that is far from 0.
     grams = (found.gram(b.design, model, w) for b, w in zip(rows.blocks, weights, strict=True))
     return sum(grams, found.prior_gram()), found
@@ -66,11 +66,11 @@ class Hat:
         precision: Array | float = 0.0,
         effects: Effects = NO_EFFECTS,
     ) -> "Hat":
-        """Find H, given what the smooths' priors add for each of the mean's parameters."""
+        """Find H, given what the smooths' priors add for each of the first parameters."""
         model = objective.model
         matrix, eliminated = _information(objective, params, effects)
-        mean = np.arange(len(model.bases[0]))
-        matrix[mean, mean] += precision
+        first = np.arange(np.size(precision) if np.ndim(precision) else 0)
+        matrix[first, first] += precision
         free = objective.penalty.active(params)
         free = free[free < len(matrix)]
         if effects.has_constant:
@@ -105,13 +105,15 @@ class Hat:
     def factors(self, block: Block) -> tuple[Sparse, Sparse]:
         """Return U and J, for which H is ``UUᵀ + J G Jᵀ`` with `middle` for G."""
         terms = RowTerms.of(self.model, self.params, block)
-        slopes = [sparse.diags_array(each) for each in self._slopes(terms)]
+        slopes = self._slopes(terms)
         matrix = terms.design.to_sparse()
         pairs = zip(slopes, self.model.indices, strict=False)
-        columns = sparse.hstack([slope @ matrix[:, at] for slope, at in pairs], "csr")
+        columns = sparse.hstack(
+            [sparse.diags_array(slope) @ matrix[:, at] for slope, at in pairs], "csr"
+        )
         if (eliminated := self.eliminated) is None:
             return columns[:, :0], columns
-        Z = sparse.csr_array(slopes[0] @ eliminated.columns(block.design))
+        Z = eliminated.columns(eliminated.effects.scaled(block.design, slopes))
         chained, crossed = eliminated.elimination.split(Z)
         within = sparse.csr_array(columns - Z @ eliminated.sensitivity)
         scales = sparse.diags_array(eliminated.elimination.pivots**-0.5)

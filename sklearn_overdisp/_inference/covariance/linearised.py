@@ -43,10 +43,9 @@ def degrees_of_freedom(fit: Fit) -> float:
         total -= len(fit.parts[1].params)
     if fit.eliminated is None:
         return total
-    mean = fit.objective.model.spans[0]
-    return total + fit.eliminated.edf(
-        DenseInformation(fit.information.matrix[mean, mean]).inverse()
-    )
+    size = fit.objective.model.spans[fit.eliminated.effects.n_parts - 1].stop
+    inverse = DenseInformation(fit.information.matrix[:size, :size]).inverse()
+    return total + fit.eliminated.edf(inverse)
 
 
 def score_products(terms: RowTerms, block: Block, sampling: Sampling, hat: Hat | None) -> Pairs:
@@ -99,7 +98,7 @@ class Linearised:
         self.prior = np.zeros(len(self.params))
         """What the smooths' priors add to a meat's diagonal. It allows for the smoothing bias."""
         if np.any(fit.precision):
-            self.prior[self.model.spans[0]] = scale * fit.precision
+            self.prior[: np.size(fit.precision)] = scale * fit.precision
 
     def between(self, meat: Array, change: Array | None = None) -> Array:
         """Return the sandwich of a meat. ``change`` corrects the errors that the scores cause."""
@@ -180,9 +179,9 @@ class MixedLinearised(Linearised):
         block = rows.whole()
         assert block.clusters is not None
         stacked = _cluster_rows(self.model, self.params, block)
-        weights = RowTerms.of(self.model, self.params, block).weights()[0]
-        falls = eliminated.columns(block.design) @ eliminated.sensitivity
-        taken = sparse.csr_array(np.vstack([each[:, None] * falls for each in weights]))
+        weights = RowTerms.of(self.model, self.params, block).weights()
+        WZ = [eliminated.columns(eliminated.effects.scaled(block.design, each)) for each in weights]
+        taken = sparse.csr_array(sparse.vstack(WZ) @ eliminated.sensitivity)
         stacked = stacked._replace(weighted=stacked.weighted - taken)
         if self.is_by_likelihood:
             stacked = self._with_marginal_scores(stacked, block.clusters)

@@ -12,6 +12,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.optimize import minimize_scalar
 from scipy.special import ndtri, stdtrit
 
@@ -143,27 +144,24 @@ def _for_theta(fit: Fit, covariance: Covariance, sampling: Sampling) -> tuple[Ar
     return matrix, theta, df
 
 
-def _for_groups(fit: Fit, matrix: Array, between: Between) -> Array:
-    """Inflate the variance of the coefficients that only a few groups inform, given the others."""
-    part = fit.parts[0]
-    n_mean = len(fit.parts[0].params)
+def _for_groups(fit: Fit, matrix: Array, between: Between, k: int) -> Array:
+    """Inflate the variance of the coefficients that only a few groups inform, given the rest."""
+    part, span = fit.parts[k], fit.objective.model.spans[k]
     inflation = between.inflation[part.slots]
     levels = np.unique(inflation[inflation > _FEW_GROUPS])
     if not len(levels) or not np.isfinite(matrix).all():
         return matrix
-    information = DenseInformation(matrix[:n_mean, :n_mean]).inverse()
+    information = DenseInformation(matrix[span, span]).inverse()
     result = matrix.copy()
     for level, rise in zip(levels, np.diff(levels, prepend=1.0), strict=True):
         slots = part.slots[inflation >= level]
         own = np.column_stack([part.basis.reduce(np.eye(1, len(part.coef), s)[0]) for s in slots])
-        result[:n_mean, :n_mean] += (
-            rise * own @ DenseInformation(own.T @ information @ own).solve(own.T)
-        )
+        result[span, span] += rise * own @ DenseInformation(own.T @ information @ own).solve(own.T)
     return result
 
 
 def allow_for_size(
-    fit: Fit, covariance: Covariance, sampling: Sampling, between: Between | None
+    fit: Fit, covariance: Covariance, sampling: Sampling, between: list[Between]
 ) -> tuple[Covariance, SmallSample | None]:
     """Return the covariance that intervals and tests use, and what the textbook's would be."""
     matrix, theta, df = covariance.matrix, np.nan, np.inf
@@ -172,16 +170,22 @@ def allow_for_size(
     )
     if fit.specification.estimates_theta and sampling.df_resid > 0 and is_regular:
         matrix, theta, df = _for_theta(fit, covariance, sampling)
-    is_reml = fit.specification.effects.curves or fit.specification.family.has_free_dispersion
-    if between is not None and not is_reml:  # REML has allowed for those.
-        matrix = _for_groups(fit, matrix, between)
+    is_reml = (
+        fit.specification.effects.of_part(0).curves or fit.specification.family.has_free_dispersion
+    )
+    for k, each in enumerate(between):
+        if k or not is_reml:  # REML has allowed for the mean's.
+            matrix = _for_groups(fit, matrix, each, k)
     if matrix is covariance.matrix and t_over_z(df) <= MATTERS:
         return covariance, None
-    part = fit.parts[0]
     n_mean = len(fit.parts[0].params)
-    known = part.basis.expand(np.eye(n_mean))[part.terms[~part.undefined[part.terms]]]
+    tested = fit.parts[: max(len(between), 1)]
+    known = block_diag(
+        *(p.basis.expand(np.eye(len(p.params)))[p.terms[~p.undefined[p.terms]]] for p in tested)
+    )
+    first = slice(known.shape[1])
     old, new = (
-        ((known @ m[:n_mean, :n_mean]) * known).sum(axis=1) for m in (covariance.matrix, matrix)
+        ((known @ m[first, first]) * known).sum(axis=1) for m in (covariance.matrix, matrix)
     )
     inflation = float(np.fmax.reduce(new / old, initial=1.0))
     if t_over_z(df) * inflation**0.5 <= MATTERS:

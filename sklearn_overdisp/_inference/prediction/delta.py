@@ -145,12 +145,14 @@ def log_mean_error(fitted: Fitted, rows: NewRows) -> Array:
             if slopes[a].any() and slopes[b].any():
                 form = _by_column(fitted, b, halves[a])
                 total += slopes[a] * slopes[b] * wide.quadratic(form if a == b else form + form.T)
-        if fitted.groups is not None:
-            own = fitted.part_covariance(0).matrix
-            columns = wide.columns(np.arange(sum(fitted.model.recipes.shape))) @ _by_column(
-                fitted, 0, np.eye(len(own))
+        if groups := fitted.groups:
+            first = np.eye(len(covariance.matrix), groups.mode_sensitivity[0].shape[1])
+            columns = sum(
+                slopes[a][:, None] * wide.dot(_by_column(fitted, a, first))
+                for a in range(groups.n_parts)
             )
-            total += slopes[0] ** 2 * fitted.groups.error_variance(design, columns, own)
+            own = covariance.matrix[: first.shape[1], : first.shape[1]]
+            total += groups.error_variance(groups.scaled(design, slopes), np.asarray(columns), own)
         moves = sum(slopes[a] * wide.dot(_by_column(fitted, a, probes)).T for a in parts)
         known = known_errors(total, np.transpose(moves))
         return np.where(_undetermined(fitted, design, slopes), np.nan, known)
@@ -172,4 +174,5 @@ def weighted_mean(fitted: Fitted, rows: NewRows, weights: Array) -> Array:
         for span in fitted.schema.layout.factors if len(part.level_shares) else []:
             products[span] += products[span.stop - 1] * part.level_shares[span]
         pieces.append(products[index])
-    return np.concatenate([*pieces, fitted.effects.spread_gradient(design, mean * slopes[-1])])
+    in_spreads = [mean * slope for slope in slopes[len(fitted.family.parts) :]]
+    return np.concatenate([*pieces, fitted.effects.spread_gradient(design, in_spreads)])

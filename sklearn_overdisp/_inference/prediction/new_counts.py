@@ -8,7 +8,7 @@ import numpy as np
 from ..._backends.rows import for_each
 from ..._backends.threads import all_cores
 from ..._families.distributions import LARGEST_DRAW, TOO_LARGE
-from ..._typing import Array
+from ..._typing import Array, Mask
 from ..fitted import Fitted, NewRows
 from ..tests.results import critical_value
 from .delta import log_mean_error
@@ -49,10 +49,29 @@ def sample(fitted: Fitted, rows: NewRows, n_samples: int, random_state: Any) -> 
     if not (distribution(fitted, etas).mean() < LARGEST_DRAW).all():
         raise ValueError(TOO_LARGE)
     etas = etas[: len(fitted.family.parts)]
-    etas[0] = etas[0] + fitted.effects.draw_new(rows.design, n_samples, random_state).T
+    for k, drawn in enumerate(fitted.effects.draw_new(rows.design, n_samples, random_state)):
+        etas[k] = etas[k] + drawn.T
     etas = [np.broadcast_to(eta, shape).ravel() for eta in etas]
     draws = fitted.family.distribution(etas).rvs(size=len(etas[0]), random_state=random_state)
     return np.reshape(draws, shape).T
+
+
+def _own_mean_limits(
+    fitted: Fitted, etas: list[Any], error: Array, reach: float
+) -> tuple[Mask, Array]:
+    """Mark the rows of new groups, whose own log means lie anywhere in the spread of the groups'.
+
+    The limits lie where the log mean rises fastest from a typical group's, for so many deviations.
+    """
+    family = fitted.family
+    typical, variances = etas[: len(family.parts)], np.array(etas[len(family.parts) :])
+    is_new: Mask = variances.sum(axis=0) > 0
+    variances[0] += error**2
+    slopes = np.array(family.log_mean_slopes(typical)[: len(variances)])
+    with np.errstate(invalid="ignore"):
+        moves = reach * slopes * variances / np.sqrt((slopes**2 * variances).sum(axis=0))
+    ends = [[*(typical[: len(moves)] + way * moves), *typical[len(moves) :]] for way in (-1, 1)]
+    return is_new, np.transpose([family.log_mean(each) for each in ends])
 
 
 def mean_interval(fitted: Fitted, rows: NewRows, confidence: float) -> Array:
@@ -60,11 +79,10 @@ def mean_interval(fitted: Fitted, rows: NewRows, confidence: float) -> Array:
     error = log_mean_error(fitted, rows)
     reach = np.outer(fitted.reference().critical(confidence) * error, [-1, 1])
     limits = fitted.log_mean(rows)[:, None] + reach
-    if fitted.groups:  # A new group's own mean lies anywhere in the spread of the groups.
-        mean, *others, variance = fitted.etas(rows)
-        spread = fitted.reference(slice(None)).critical(confidence) * np.sqrt(error**2 + variance)
-        ends = [fitted.family.log_mean([mean + way * spread, *others]) for way in (-1, 1)]
-        limits = np.where(variance[:, None] > 0, np.transpose(ends), limits)
+    if fitted.groups:
+        critical = fitted.reference(slice(None)).critical(confidence)
+        is_new, ends = _own_mean_limits(fitted, fitted.etas(rows), error, critical)
+        limits = np.where(is_new[:, None], ends, limits)
     with np.errstate(over="ignore"):
         return np.exp(limits)
 

@@ -33,8 +33,8 @@ class Between(NamedTuple):
     """The number of groups over those degrees of freedom."""
 
 
-def between_groups(rows: Rows, schema: Schema, slots: Indices, edf: Array) -> Between:
-    """Return the degrees of freedom for each slot's test, which is t if only groups inform it.
+def between_groups(rows: Rows, schema: Schema, slots: Indices, edf: Array, part: int) -> Between:
+    """Return the degrees of freedom of a part's tests, which are t if only groups inform them.
 
     Terms that are constant within groups have the groups' number, less their own ``edf``. So do a
     term with a random slope and its products with those, which compare the groups' slopes.
@@ -49,6 +49,8 @@ def between_groups(rows: Rows, schema: Schema, slots: Indices, edf: Array) -> Be
         found.inflation[own] = np.maximum(found.inflation[own], n_groups / df)
 
     for k, term in enumerate(schema.random):
+        if term.part != part:
+            continue
         codes, covariates = rows.groups(k)
         n_groups = int(np.count_nonzero(np.bincount(codes)))
         columns = list(covariates.T)
@@ -58,6 +60,6 @@ def between_groups(rows: Rows, schema: Schema, slots: Indices, edf: Array) -> Be
             own = _between(rows, codes, covariate, lengths)[slots]
             limit(slots[own], n_groups, edf[own].sum())
         slopes = set(term.coefficient_identities()) - {frozenset()}
-        identities = schema.coefficient_identities()
+        identities = schema.coefficient_identities(list(schema.parts)[part])
         limit([slot for slot in identities if identities[slot] in slopes], n_groups, 1)
     return found

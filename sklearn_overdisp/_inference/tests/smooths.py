@@ -103,15 +103,16 @@ def _lack_of_fit(values: Values, smooth: Curve, rows: Array, edf: float) -> floa
     return float(stats.chi2.sf(statistic, df)) if df >= 1 else np.nan
 
 
-def _scores(fit: Fit, training: Training) -> Array:
-    """Return each training row's score in the mean's predictor, and that score's variance."""
+def _scores(fit: Fit, training: Training, k: int) -> Array:
+    """Return each training row's score in one predictor, and that score's variance."""
     assert isinstance(training.rows, MemoryRows)
     position = fit.position
 
     def block_scores(block: Block) -> Array:
         with np.errstate(all="ignore"):
             terms = position.terms(block)
-            return np.nan_to_num([terms.scores()[0], terms.working_weights()])
+            variance = terms.weights()[k, k].clip(0) if k else terms.working_weights()
+            return np.nan_to_num([terms.scores()[k], variance])
 
     return np.hstack(training.rows.each(block_scores))
 
@@ -135,17 +136,21 @@ def describe_smooths(fit: Fit, training: Training, covariance: Covariance) -> li
     """
     if fit.marginal is None or not (smooths := training.schema.curves):
         return []
-    part, df = fit.parts[0], fit.marginal.df
+    df = fit.marginal.df
     found = []
     values = Values(training.head.table, training.head.kept)
-    scores = _scores(fit, training)
+    scores = {k: _scores(fit, training, k) for k in {each.part for each in smooths}}
     is_modelled = covariance.kind == "model"
     # Rows that are not independent leave patterns in the residuals, whatever the basis.
     is_independent = is_modelled or covariance.kind.startswith("HC")
     for smooth in smooths:
-        at = np.flatnonzero(np.isin(part.slots, smooth.slots))
+        part = fit.parts[smooth.part]
+        at = (
+            np.flatnonzero(np.isin(part.slots, smooth.slots))
+            + fit.objective.model.spans[smooth.part].start
+        )
         edf, square = df.edf[at], np.ix_(at, at)
-        coef, matrix = part.params[at], covariance.matrix[square]
+        coef, matrix = fit.params[at], covariance.matrix[square]
         row = {"edf": float(edf.sum()), "statistic": np.nan, "df": np.nan, "k_too_small": False}
         errors = known_errors(matrix.diagonal(), covariance.unknown[at])
         if len(at) and not part.limits[smooth.slots].any() and np.isfinite(errors).all():
@@ -154,14 +159,18 @@ def describe_smooths(fit: Fit, training: Training, covariance: Covariance) -> li
             else:
                 moments = fit.sums.information[square]
                 statistic, rank = _test(coef, matrix, moments, float(df.ranks[at].sum()))
-            p_value = _lack_of_fit(values, smooth, scores, edf.sum()) if is_independent else 1.0
+            p_value = (
+                _lack_of_fit(values, smooth, scores[smooth.part], edf.sum())
+                if is_independent
+                else 1.0
+            )
             small = p_value < 0.001 or (p_value < 0.05 and edf.sum() > 0.8 * len(smooth.slots))
             small |= edf.sum() > _USED_UP * len(smooth.slots) and len(smooth.slots) >= 9
             row |= {"statistic": statistic, "df": max(rank, 1), "k_too_small": bool(small)}
         if len(at) and np.isfinite(covariance.df):
             by_slot = covariance.slot_df
             row["covariance_df"] = (
-                covariance.df if by_slot is None else float(np.median(by_slot[part.slots[at]]))
+                covariance.df if by_slot is None else float(np.median(by_slot[smooth.slots]))
             )
         found.append(row)
     return found
