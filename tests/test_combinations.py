@@ -66,6 +66,7 @@ TERMS = {
     "absorbed": "f + x + absorb(g) + absorb(k)",
     "absorbed smooth": "f + s(x, k=5) + absorb(g)",
 }
+ZERO_TERMS = {"smooth": "s(z, k=4)", "groups": "(1 | g)"}
 CHOICES = {
     "family": list(FAMILIES),
     "terms": list(TERMS),
@@ -199,7 +200,8 @@ class Study:
         )
         if formula := TERMS[case.terms]:
             offset = " + offset(log(e))" * (case.route == "formula")
-            zero = " | 1" + offset * (case.family == "hurdle") if case.family in TWO_PART else ""
+            zero = ZERO_TERMS.get(case.terms, "1") + offset * (case.family == "hurdle")
+            zero = f" | {zero}" if case.family in TWO_PART else ""
             settings["formula"] = self.name(formula + offset + zero)
         elif case.family in TWO_PART:
             settings["zero_features"] = []
@@ -209,7 +211,13 @@ class Study:
             settings["cluster"] = self.name("g")
         if case.weights != "none":
             settings["weight_kind"] = case.weights
-        if case.terms in GROUPED and case.route == "offset" and case.family != "quasi":
+        is_joint = (case.family, case.terms) == ("zero-inflated", "groups")
+        if (
+            case.terms in GROUPED
+            and case.route == "offset"
+            and case.family != "quasi"
+            and not is_joint
+        ):
             settings["quadrature"] = 7
         if reference is not None:
             settings["reference"] = {self.name("f"): reference}

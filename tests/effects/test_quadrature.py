@@ -51,7 +51,9 @@ def test_it_maximises_the_integral_on_a_fine_grid(kind):
     rng, g = np.random.default_rng(2), np.arange(450) // 3
     y = rng.negative_binomial(2, 2 / (2 + np.exp(0.7 + rng.normal(size=150)[g])))
     y *= rng.random(450) < (1 if kind is NegBinRegressor else 0.75)
-    model = kind(formula="(1 | g)", quadrature=25).fit(pd.DataFrame({"g": g}), y)
+    model = kind(formula="(1 | g)" + " | 1" * (kind is HurdleRegressor), quadrature=25).fit(
+        pd.DataFrame({"g": g}), y
+    )
 
     def loglike(p):
         rows = log_probability(kind, y[:, None], np.exp(p[0] + p[1] * GRID), np.exp(p[2]), p[3])

@@ -156,7 +156,7 @@ def test_a_rating_table_follows_a_curve_between_0_and_1():
 
 def test_a_hurdle_says_that_its_zero_part_lacks_a_smooth():
     data = DATA.assign(y=DATA["y"] // 5)
-    for terms, says in {"s(x)": True, "s(x) | ns(x, 3)": False}.items():
+    for terms, says in {"s(x) | 1": True, "s(x)": False, "s(x) | ns(x, 3)": False}.items():
         summary = HurdleRegressor(formula=f"y ~ {terms}").fit(data).summary()
         assert ("zero part has no term for 'x'" in " ".join(summary.split())) == says
 
