@@ -23,13 +23,29 @@ _PROBE = 2_000
 _FARTHEST = 1e100
 
 
+def _cardinal_values(n_knots: int, is_cyclic: bool) -> Array:
+    values = np.eye(n_knots)
+    return np.vstack([values[:-1, :-1], values[0, :-1]]) if is_cyclic else values
+
+
+def _cardinal(knots: Array, is_cyclic: bool) -> CubicSpline:
+    values = _cardinal_values(len(knots), is_cyclic)
+    return CubicSpline(knots, values, bc_type="periodic" if is_cyclic else "natural")
+
+
+def _penalty_root(knots: Array, is_cyclic: bool) -> Array:
+    """Return R, for which RᵀR is the matrix of ∫f''². Simpson's rule is exact for that."""
+    bends = _cardinal(knots, is_cyclic)(knots, 2)
+    weights = np.sqrt(np.diff(knots) / 6)[:, None]
+    return np.vstack([weights * each for each in (bends[:-1] + bends[1:], bends[:-1], bends[1:])])
+
+
 class _Spline(NamedTuple):
     """The splines that are 1 at one knot and 0 at the others. A cycle's last knot is its first."""
 
     knots: Array
     values: Array
-    penalty: Array
-    """The matrix of ∫f''²."""
+    is_cyclic: bool
     means: Array
     """The mean of each over the rows."""
 
@@ -49,26 +65,36 @@ class _Spline(NamedTuple):
         knots = np.interp(
             np.linspace(0, len(distinct) - 1, n_knots), np.arange(len(distinct)), distinct
         )
-        values = np.eye(n_knots)
-        if period is not None:
-            values = np.vstack([values[:-1, :-1], values[0, :-1]])
-        unit = (knots - knots[0]) / np.ptp(knots)
-        spline = CubicSpline(unit, values, bc_type="natural" if period is None else "periodic")
-        # The second derivative is a line within each piece, so Simpson's rule is exact.
-        bends = spline(unit, 2)
-        widths = np.diff(unit)
-        left, right = bends[:-1].T, bends[1:].T
-        penalty = sum(each * widths @ each.T for each in (left + right, left, right)) / 6
+        spline = _cardinal((knots - knots[0]) / np.ptp(knots), period is not None)
         # The means come from the powers of x within each piece.
         piece = np.clip(np.searchsorted(knots, x, side="right") - 1, 0, n_knots - 2)
         within = (x - knots[piece]) / np.ptp(knots)
         powers = [np.full(len(x), 1 / len(x)) if repeats is None else repeats / repeats.sum()]
         for _ in range(3):
             powers.insert(0, powers[0] * within)
-        moments = [np.bincount(piece, each, len(widths)) for each in powers]
+        moments = [np.bincount(piece, each, n_knots - 1) for each in powers]
+        means = np.einsum("pi,pij->j", moments, spline.c)
         return _Spline(
-            knots, values, np.asarray(penalty), np.einsum("pi,pij->j", moments, spline.c)
+            knots, _cardinal_values(n_knots, period is not None), period is not None, means
         )
+
+    def bends(self, flat: list[Array]) -> tuple[Array, Array]:
+        """Return the eigenvectors of ∫f''² that are orthogonal to some others, and their penalties.
+
+        Evenly spaced knots give the smoothest a penalty of 1, and other knots are scaled to match
+        in the median. A far value makes one direction all but free, and so leaves the rest alone.
+        """
+        rest = null_space(flat)
+        unit = (self.knots - self.knots[0]) / np.ptp(self.knots)
+        # The penalties can span twenty orders, which only their roots keep the digits of.
+        _, roots, vectors = np.linalg.svd(_penalty_root(unit, self.is_cyclic) @ rest, False)
+        if not len(roots):
+            return rest, roots
+        even = np.linalg.svd(
+            _penalty_root(np.linspace(0, 1, len(unit)), self.is_cyclic), compute_uv=False
+        )
+        even = even[: len(roots)] / even[len(roots) - 1]
+        return (rest @ vectors.T)[:, ::-1], ((roots / np.median(roots / even)) ** 2)[::-1]
 
 
 def learn_curve(
@@ -82,10 +108,11 @@ def learn_curve(
 ) -> Learnt:
     """Find a centred spline: its penalised columns and then, unless it is cyclic, a line."""
     spline = _Spline.of(x, repeats, k, period)
-    sizes, vectors = np.linalg.eigh(spline.penalty)
-    n_flat = 2 if period is None else 1
-    coef = vectors[:, n_flat:] / np.sqrt(sizes[n_flat:])
-    coef *= np.sqrt(len(spline.knots)) / max(np.linalg.norm(coef, axis=0).max(initial=0.0), 1e-300)
+    flat: list[Array] = [np.ones(len(spline.means))]
+    if period is None:
+        flat.append((spline.knots - spline.knots[0]) / np.ptp(spline.knots))
+    vectors, penalties = spline.bends(flat)
+    coef = vectors * np.sqrt(len(spline.knots) / penalties)
     if period is None:
         centre = mean(x, repeats)
         line = (spline.knots - centre) / mean((x - centre) ** 2, repeats) ** 0.5
@@ -156,13 +183,15 @@ def _margin(
     The constant comes first, unless the margin is ``centred``.
     """
     spline = _Spline.of(x, repeats, k, period or None)
-    size = len(spline.penalty)
-    rest = null_space([spline.means if centred else np.ones(size)])
-    sizes, vectors = np.linalg.eigh(rest.T @ spline.penalty @ rest)
-    coef = np.sqrt(size) * rest @ vectors
+    size = len(spline.means)
+    flat = [spline.means if centred else np.ones(size)]
     if not period:
-        sizes[0] = 0.0  # The straight line.
-    sizes /= sizes[sizes > 0].min(initial=np.inf)
+        line = (spline.knots - spline.knots[0]) / np.ptp(spline.knots)
+        line -= line @ flat[0] / flat[0].sum()
+        flat.append(line / np.linalg.norm(line))
+    vectors, sizes = spline.bends(flat)
+    coef = np.sqrt(size) * np.column_stack([*flat[1:], vectors])
+    sizes = np.append(np.zeros(len(flat) - 1), sizes)
     if not centred:
         coef = np.column_stack([np.ones(size), coef])
         sizes = np.append(0.0, sizes)

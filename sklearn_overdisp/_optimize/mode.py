@@ -30,11 +30,13 @@ class Move(NamedTuple):
     """How far rounding may have moved the point's value."""
     end: Status | None = None
     """Why the climb should end at the point, if it should."""
+    room: Any = 0.0
+    """How far each row's predictor can rise before its mean counts for anything."""
 
 
 def advance(move: Move, along: Callable[[Move, float], P]) -> P | None:
     """Take as much of a step as gains. ``along`` evaluates the rows at a share of it."""
-    share = _LONGEST_STEP / max(np.max(move.change), _LONGEST_STEP)
+    share = 1 / max(np.max(move.change / (_LONGEST_STEP + move.room)), 1.0)
     least = move.point.value - move.noise
     return line_search(partial(along, move), least, move.decrement, share)
 

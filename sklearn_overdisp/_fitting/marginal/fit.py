@@ -41,6 +41,7 @@ from .outer import (
     outer_point,
 )
 from .quadrature import FIT_NODES, Quadrature, laplace_error, sparsest_effects
+from .smoothness import other_smoothness
 from .working_model import has_working_model, working_start
 
 # A standard deviation below this, on the scale of the linear predictor, may be a boundary.
@@ -52,8 +53,6 @@ _MOST_ROUNDS = 8
 _DEAR_PRODUCTS = 100_000_000
 # A climb is given up if this many times the gain that it predicts would not be enough.
 _OPTIMISM = 10.0
-# A smooth's second start, for a peak at which it bends more than the first climb would find.
-_WIGGLY = 20.0
 
 
 def _set_up(specification: Specification, rows: Rows) -> tuple[Objective, Support, Objective]:
@@ -258,8 +257,8 @@ def _search(laplace: Laplace, params: Array, control: Control) -> OuterSolution:
     starts = _starts(laplace, params)
     climbs = []
     first_deviations = [0.5]
-    if laplace.rows.n_rows <= (_FEW_ROWS if laplace.terms else 2 * _FEW_ROWS) and len(starts) == 1:
-        first_deviations.append(2.0 if laplace.terms else _WIGGLY)
+    if laplace.terms and laplace.rows.n_rows <= _FEW_ROWS and len(starts) == 1:
+        first_deviations.append(2.0)
     for (start, held), deviation in product(starts, first_deviations):
         outer = _first_outer(laplace, start, deviation)
         free = laplace.outer_parts != held
@@ -270,7 +269,8 @@ def _search(laplace: Laplace, params: Array, control: Control) -> OuterSolution:
             climbs.append(_climb(laplace, point, free, control))
     if not climbs:
         raise ValueError(
-            "The random effects have no mode at the start. Centre and scale the columns."
+            "The curves or random effects have no mode at the start. Look for a value that lies "
+            "far from the rest of its column, such as a code for missing, and scale the columns."
         )
     best, *others = climbs
     for other in others:
@@ -337,6 +337,25 @@ def _settled(climb: OuterSolution, control: Control) -> OuterSolution:
     return settle_dispersion(climb, again, control.repeated, control.tol)
 
 
+def _to_best_peak(climb: OuterSolution, control: Control) -> OuterSolution:
+    """Climb from any other smoothness that promises a better peak, for as long as there is one."""
+    for _ in range(_MOST_ROUNDS if len(climb.laplace.penalties) else 0):
+        laplace, mode = climb.laplace, climb.point.mode
+        with np.errstate(all="ignore"):
+            other = other_smoothness(laplace, mode, climb.free)
+        if other is None or (point := outer_point(laplace, other[0], mode)) is None:
+            break
+        again = _climb(laplace, point, climb.free, control)
+        gain, promise = again.value - climb.value, other[1]
+        is_better = abs(gain) > 1e-3 and gain > min(2 * promise, 0.0)
+        if again.status is not Status.CONVERGED:
+            break
+        if not is_better and climb.status is Status.CONVERGED:
+            break
+        climb = _settled(_off_saddles(again, control), control)
+    return climb
+
+
 def find_variances(laplace: Laplace, params: Array, control: Control) -> OuterSolution:
     """Maximise the approximation, from the model's parameters in a fit that has no priors."""
     laplace = _at_first_dispersion(laplace, params, control)
@@ -349,7 +368,8 @@ def find_variances(laplace: Laplace, params: Array, control: Control) -> OuterSo
     climb = None
     if is_dear and has_working_model(laplace):
         climb = _from_working_model(laplace, params, control)
-    return _settled(climb or _search(laplace, params, control), control)
+    climb = _settled(climb or _search(laplace, params, control), control)
+    return _to_best_peak(climb, control)
 
 
 def _outer_information(climb: OuterSolution) -> Array:

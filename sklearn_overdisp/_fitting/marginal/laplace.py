@@ -57,6 +57,11 @@ _KEEP_LOADED = 12_000_000
 _KEEP_WRITTEN = 2_000_000
 # From this many rows, XᵀWX is dear enough to serve for several steps.
 _MANY_ROWS = 20_000
+# A row whose log mean is below this has no weight.
+_SUNK = -20.0
+# A far value gives a surface directions that no row bears on. This share of the diagonal keeps
+# their curvature above rounding.
+_RIDGE = 1e-13
 _NONE = FlatPrior()
 
 
@@ -352,6 +357,9 @@ class Laplace:
         sensitivity = grouped.solve(mixed) if mixed.size else mixed
         gram = gram - mixed.T @ sensitivity
         result = InnerInformation(grouped, sensitivity, gram, mode.scale, of_coef)
+        if not result.is_definite and len(self.penalties):
+            gram[np.diag_indices(len(gram))] *= 1 + _RIDGE
+            result = result.rescaled(mode.scale)
         return result if result.is_definite else None
 
     def _moved(self, mode: Mode, inner: Array, change: Array) -> Mode:
@@ -392,7 +400,12 @@ class Laplace:
         return self._moved(move.point, move.point.inner + share * move.step, share * move.change)
 
     def _move(self, mode: Mode, step: Array, decrement: float) -> Move:
-        return Move(mode, step, self.inner_dot(mode, step), decrement, self.noise(mode.value))
+        move = Move(mode, step, self.inner_dot(mode, step), decrement, self.noise(mode.value))
+        if not move.change.max() > -_SUNK:
+            return move
+        # A far row with no events can lie thousands below the rest, too deep for short steps.
+        etas = np.hstack([own[: self.n_parts] for own in mode.etas])
+        return move._replace(room=np.maximum(_SUNK - etas, 0.0))
 
     def _carried(self, last: Mode, factors: list[Array], scale: Array) -> Array:
         """Restate the last mode for new variances, so that the predictor changes little."""

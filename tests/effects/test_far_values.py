@@ -1,0 +1,34 @@
+"""Smooths of columns whose values are very unevenly spread, against mgcv."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from sklearn_overdisp import PoissonCountRegressor
+
+MGCV = json.loads((Path(__file__).parents[1] / "r" / "far_values.json").read_text())
+# mgcv does not converge on this one. The far row's mean vanishes at either distance.
+MGCV["very far with no events"] = MGCV["far with no events"]
+
+
+def rows(case):
+    i = np.arange(1, 401)
+    u, z = i * 0.6180339887 % 1, i * 0.7548776662 % 1
+    y = stats.poisson.ppf(i**2 * 0.4142135624 % 1, np.exp(1 + 0.7 * np.sin(6 * u)))
+    x = {"lognormal": np.exp(2 * stats.norm.ppf(u)), "clumps": u + 1000 * (u > 0.5)}.get(case, u)
+    if "far" in case:
+        x[0] = 9_999 if case == "far with no events" else 9_999_999
+        y[0] = 3 if case == "far" else 0
+    return pd.DataFrame({"x": x, "z": z}), y
+
+
+@pytest.mark.parametrize("term", ["s(x)", "te(x, z)"])
+@pytest.mark.parametrize("case", MGCV)
+def test_the_curve_bends_as_mgcvs_does(case, term):
+    model = PoissonCountRegressor(formula=term).fit(*rows(case))
+    assert model.deviance_ == pytest.approx(MGCV[case][term]["deviance"], abs=1.5)
+    assert model.smooth_table()["edf"].iloc[0] == pytest.approx(MGCV[case][term]["edf"], abs=1)
