@@ -65,6 +65,21 @@ def test_it_says_when_k_is_too_small():
     assert not large.smooth_table()["k_too_small"].any()
 
 
+def test_a_large_basis_that_is_nearly_used_up_is_too_small():
+    data = curve(lambda x: 3 + 0.2 * np.sin(110 * x), n=1_000).assign(g=np.arange(1_000) // 5)
+    model = PoissonCountRegressor(formula="y ~ s(x, k=50)", cov_type="CR1", cluster="g")
+    row = model.fit(data).smooth_table().iloc[0]
+    assert 45 < row["edf"] < 48
+    assert row["k_too_small"]
+
+
+def test_curves_by_a_factor_get_no_advice_about_surfaces():
+    data = curve(lambda x: 1 + x, n=300).assign(f=list("abc") * 100)
+    with pytest.warns(UserWarning, match="left out") as caught:
+        PoissonCountRegressor(formula="y ~ f + s(x) + s(x, by=f)").fit(data)
+    assert not any("surface" in str(each.message) for each in caught)
+
+
 @pytest.mark.slow
 def test_size_and_coverage():
     rejected, covered, grid = [], [], pd.DataFrame({"x": np.linspace(0.02, 0.98, 25)})

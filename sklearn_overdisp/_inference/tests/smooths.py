@@ -21,8 +21,6 @@ from ..covariance.covariance import CLUSTERED, Covariance, Sampling, known_error
 _BANDS = 3
 # A band's sum is too far from normal unless it has the information of this many events.
 _LEAST_INFORMATION = 2.0
-# A curve that takes this share of a full-sized basis is hardly penalised, whatever is left.
-_USED_UP = 0.98
 
 
 def _test(coef: Array, covariance: Array, moments: Array, rank: float) -> tuple[float, float]:
@@ -103,6 +101,15 @@ def _lack_of_fit(values: Values, smooth: Curve, rows: Array, edf: float) -> floa
     return float(stats.chi2.sf(statistic, df)) if df >= 1 else np.nan
 
 
+def _is_used_up(edf: float, n_columns: int) -> bool:
+    """Tell whether a curve is hardly penalised, whatever is left in the residuals.
+
+    Many rows fill a small basis even where it is enough, so the unused share that is allowed
+    rises from 2% at the default size to 10% from 45 columns.
+    """
+    return n_columns >= 9 and 1 - edf / n_columns < min(n_columns / 450, 0.1)
+
+
 def _scores(fit: Fit, training: Training, k: int) -> Array:
     """Return each training row's score in one predictor, and that score's variance."""
     assert isinstance(training.rows, MemoryRows)
@@ -165,7 +172,7 @@ def describe_smooths(fit: Fit, training: Training, covariance: Covariance) -> li
                 else 1.0
             )
             small = p_value < 0.001 or (p_value < 0.05 and edf.sum() > 0.8 * len(smooth.slots))
-            small |= edf.sum() > _USED_UP * len(smooth.slots) and len(smooth.slots) >= 9
+            small |= _is_used_up(edf.sum(), len(smooth.slots))
             row |= {"statistic": statistic, "df": max(rank, 1), "k_too_small": bool(small)}
         if len(at) and np.isfinite(covariance.df):
             by_slot = covariance.slot_df
