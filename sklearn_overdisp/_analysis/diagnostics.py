@@ -302,7 +302,8 @@ def zero_test(study: Study) -> ZeroTest:
         return ZeroTest(
             **_untested("Test of the number of zeros", observed=observed, expected=expected)
         )
-    estimated = fitted.theta_estimated and not looks_poisson(study.objective, fitted.theta)
+    estimated = fitted.theta_estimated and np.isfinite(fitted.theta)
+    estimated = estimated and not looks_poisson(study.objective, fitted.theta)
     objective, params = with_free_theta(study.objective, fitted.params, estimated)
     rows = objective.rows
     model = objective.model
@@ -351,6 +352,10 @@ def goodness_of_fit(study: Study) -> GoodnessOfFit:
     at = with_free_theta(study.objective, fitted.params, fitted.theta_estimated)
     found = farrington(*at, fitted.weight_kind == "frequency", fitted.df_resid)
     p_value = found.tails()[1]
+    if fitted.small_sample and np.isinf(fitted.theta) and not fitted.model.theta_has_terms:
+        # Few rows often put theta at infinity, where nothing above allows for its bias.
+        at = study.at_adjusted_theta()
+        p_value = farrington(*at, fitted.weight_kind == "frequency", fitted.df_resid).tails()[1]
     deviance_p = stats.chi2.sf(fitted.deviance, fitted.df_resid)
     reliable = repeats @ (study.mean < 5) <= repeats.sum() / 5
     note = f"The deviance is {fitted.deviance:.6g}, p = {deviance_p:.3g}."

@@ -16,7 +16,6 @@ from .._inference.tests.results import SELECTED, critical_value, noted
 from .._optimize.convergence import Status
 from .._optimize.directions import Step
 from .._optimize.information import Constrained, DenseInformation
-from .._optimize.model import Model
 from .._optimize.newton import Solution, maximise
 from .._optimize.objective import Objective, Point
 from .._reporting.explain import SMALL_SAMPLE
@@ -36,7 +35,7 @@ class _Profile:
 
     def __init__(self, study: Study, objective: Objective, params: Array, cutoff: float) -> None:
         self.objective, self.params, self.cutoff = objective, params, cutoff
-        self.control, self.scale = study.control, study.fitted.scale
+        self.control, self.scale = study.control, study.fitted.ratio_scale
         point = objective(params)
         assert point.information is not None
         self.best, self.information = point.value, point.information.matrix
@@ -131,19 +130,6 @@ class _Profile:
         return params, self.objective.information(params).matrix
 
 
-def _at_adjusted_theta(study: Study) -> tuple[Objective, Array]:
-    """Return the likelihood with a constant theta held where a small sample's errors hold it."""
-    fitted = study.fitted
-    assert fitted.small_sample is not None
-    if np.isnan(theta := fitted.small_sample.theta):
-        return study.objective, fitted.params
-    bases = fitted.model.bases[: len(fitted.specified.parts) - 1]
-    objective = replace(study.objective, model=Model.holding(fitted.specified, bases, theta))
-    return objective, maximise(
-        objective, fitted.params[: objective.model.n_coef], study.control
-    ).params
-
-
 def profile_limits(study: Study, confidence: float) -> Array:
     """Return the count part's limits by slot, as R's ``confint`` defines them."""
     fitted = study.fitted
@@ -152,10 +138,9 @@ def profile_limits(study: Study, confidence: float) -> Array:
     cutoff = critical_value(confidence, np.inf)
     if not fitted.scale > 0:
         return limits
-    objective, params = study.objective, fitted.params
-    if fitted.small_sample:
+    if fitted.is_small:
         cutoff = critical_value(confidence, fitted.test_df)
-        objective, params = _at_adjusted_theta(study)
+    objective, params = study.at_adjusted_theta()
     profile = _Profile(study, objective, params, cutoff)
     finite = part.terms[~part.undefined[part.terms]]
     for number, slot in enumerate(finite, 1):
@@ -282,5 +267,5 @@ def drop1(study: Study, groups: dict[str, list[list[int]]]) -> pd.DataFrame:
         note.strip(),
         *reasons,
         SELECTED * bool(fitted.selected),
-        SMALL_SAMPLE if fitted.small_sample else "",
+        SMALL_SAMPLE if fitted.small_sample or (fitted.is_small and not robust) else "",
     )

@@ -37,6 +37,8 @@ from .._inference.fitted import Fitted, NewRows, join_predictors
 from .._inference.prediction.delta import diverging_rows
 from .._inference.prediction.predictions import find_faults, read_chunk
 from .._optimize.convergence import Control
+from .._optimize.model import Model
+from .._optimize.newton import maximise
 from .._optimize.objective import Objective
 from .._records import cached_property
 from .._terms.training import Encoder
@@ -369,6 +371,16 @@ class Study:
             )
         if (self.y % 1).any():
             raise ValueError(f"{what} needs whole counts, and y has fractions.")
+
+    def at_adjusted_theta(self) -> tuple[Objective, Array]:
+        """Return the likelihood and its maximum, at the theta of a small sample's errors if any."""
+        fitted = self.fitted
+        if not fitted.small_sample or np.isnan(theta := fitted.small_sample.theta):
+            return self.objective, fitted.params
+        bases = fitted.model.bases[: len(fitted.specified.parts) - 1]
+        objective = replace(self.objective, model=Model.holding(fitted.specified, bases, theta))
+        start = fitted.params[: objective.model.n_coef]
+        return objective, maximise(objective, start, self.control).params
 
     def count_family(self, what: str, reason: str) -> CountFamily:
         """Return the family, or raise for a zero-inflated or hurdle model."""

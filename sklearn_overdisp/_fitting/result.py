@@ -66,6 +66,8 @@ class Marginal(NamedTuple):
     """A quasi-likelihood's, if it has random effects. Pearson's is then too small."""
     row_scores: Callable[[list[Array]], tuple[list[Array], list[Array]]] | None
     """See `Laplace.row_scores`. Under REML it is None: the coefficients are at a joint mode."""
+    smoothness_variance: Callable[[], Array]
+    """What the first coefficients' covariance gains if the curves' smoothness is not known."""
 
 
 @record

@@ -174,9 +174,8 @@ def _for_tests(
             slots, edf = fit.parts[k].slots, fit.marginal.df.edf[span]
             between.append(between_groups(fit.objective.rows, training.schema, slots, edf, k))
         covariance = replace(covariance, slot_df=np.concatenate([each.df for each in between]))
-    # With absorbed effects, theta itself is already the adjusted one.
-    is_exempt = fit.specification.penalty or training.schema.absorbed
-    if sampling.cov_type != "model" or is_exempt or fit.status is not Status.CONVERGED:
+    is_exempt = sampling.cov_type != "model" or fit.specification.penalty
+    if is_exempt or fit.status is not Status.CONVERGED:
         return covariance, None
     return allow_for_size(fit, covariance, sampling, between)
 
@@ -207,15 +206,20 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
     for_tests, small_sample = covariance, None
     if cov_type != "asymptotic":
         for_tests, small_sample = _for_tests(training, fit, covariance, sampling)
-    for_smooths = covariance
+    for_smooths = replace(covariance, matrix=for_tests.matrix)
     if training.schema.curves and (careful := careful_sampling(fit, sampling)) != sampling:
         for_smooths = estimate_covariance(fit, training.rows, careful, scale)
+    if fit.parts[0].effects.has_constant:
+        for_tests = for_tests.with_constant()
+        small_sample = small_sample and small_sample._replace(
+            textbook=covariance.with_constant().matrix
+        )
     has_theta = not fit.objective.model.theta_has_terms or 0 in fit.parts[-1].terms
     return Fitted(
         specified=specification.family,
         schema=training.schema,
         parts=with_averages(training, *map(with_constant, fit.parts)),
-        covariance=for_tests.with_constant() if fit.parts[0].effects.has_constant else for_tests,
+        covariance=for_tests,
         is_asymptotic=cov_type == "asymptotic",
         small_sample=small_sample,
         theta=fit.theta if has_theta else np.nan,

@@ -25,7 +25,7 @@ from .._records import cached_property, record
 from .._terms.schema import Schema
 from .._typing import Array, Indices, Mask
 from .covariance.covariance import Covariance
-from .covariance.small_sample import SmallSample
+from .covariance.small_sample import MATTERS, SmallSample, t_over_z
 from .tests.reference import WITHHELD, Reference
 from .tests.results import SELECTED
 
@@ -219,6 +219,22 @@ class Fitted:
     def scale(self) -> float:
         """The factor on the family's variance."""
         return self.dispersion if self.is_quasi else 1.0
+
+    @property
+    def is_small(self) -> bool:
+        """Whether likelihood ratios allow for a small sample, as they do wherever t matters."""
+        is_wider = t_over_z(self.test_df) > MATTERS and not self.is_asymptotic
+        return self.small_sample is not None or is_wider
+
+    @property
+    def ratio_scale(self) -> float:
+        """The dispersion that a likelihood ratio is divided by."""
+        if not (self.is_quasi and self.is_small and self.df_resid > 0):
+            return self.scale
+        # A zero adds twice as much to a deviance as to Pearson's statistic, and few rows do not
+        # average that out.
+        inflation = self.small_sample.inflation if self.small_sample else 1.0
+        return max(self.scale * inflation, self.deviance / self.df_resid)
 
     @property
     def test_df(self) -> float:

@@ -323,7 +323,7 @@ def test_profile_limits_under_a_vast_dispersion(seed):
     exposure = rng.lognormal(0, 2, n).round(3) + 0.001
     y = rng.poisson(exposure ** (seed % 2) * rng.gamma(0.3, 10, n))
     X = np.c_[x, group == 1, group == 2]
-    model = QuasiPoissonRegressor().fit(X, y, exposure=exposure)
+    model = QuasiPoissonRegressor(cov_type="asymptotic").fit(X, y, exposure=exposure)
     table = analyze(model, X, y, exposure=exposure).irr_table()
 
     def loglike(j, value, slope):

@@ -1,10 +1,12 @@
 """Intervals and tests hold their level in small samples, few groups and short series."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 from scipy.linalg import sqrtm, toeplitz
 from scipy.signal import lfilter
 
@@ -90,6 +92,79 @@ def test_a_small_sample_covers():
     tables = (NegBinRegressor().fit(*few_rows(seed)).irr_table() for seed in range(150))
     covered = [(t["ci_lower"] < 1) & (t["ci_upper"] > 1) for t in tables]
     assert 0.925 < pd.DataFrame(covered)[["b", "c", "f[v]", "f[w]"]].mean(axis=None) < 0.98
+
+
+def test_quasi_poissons_dispersion_allows_for_clumped_events():
+    rng, X = np.random.default_rng(0), pd.DataFrame({"f": pd.Categorical(np.arange(900) // 3)})
+    X["x"] = rng.normal(size=900)
+    y = negbin(rng, np.full(900, 3.0), 1.0)  # The dispersion is 4, and Pearson's expects 3.
+    model = QuasiPoissonRegressor(formula="x + absorb(f)")
+    row = model.fit(X, y).irr_table().loc["x"]
+    error = np.log(row["ci_upper"] / row["irr"]) / stats.t.isf(0.025, model.df_resid_)
+    assert model.dispersion_ == pytest.approx(3, 0.1)
+    assert model.dispersion_ * (error / row["std_err"]) ** 2 == pytest.approx(4, 0.12)
+    assert_allclose(model.fit(X, y / 50).irr_table().loc["x"], row, 1e-5)
+
+
+def test_quasi_poissons_likelihood_ratios_in_few_rows():
+    X = pd.DataFrame({"f": list("aaaabbbb")})
+    y = np.array([0, 14, 11, 17, 30, 21, 26, 35]) * 10
+    analysis = analyze(model := QuasiPoissonRegressor().fit(X, y), X, y)
+    assert model.deviance_ > 1.3 * model.pearson_chi2_
+
+    def deviance(log_ratio):
+        mean = np.exp(log_ratio * (X["f"] == "b").to_numpy())
+        return 2 * special.xlogy(y, y / (mean * y.sum() / mean.sum())).sum()
+
+    def f_statistic(log_ratio):
+        return (deviance(log_ratio) - model.deviance_) / (model.deviance_ / 6)
+
+    assert analysis.drop1()["p_value"]["f"] == pytest.approx(stats.f.sf(f_statistic(0), 1, 6))
+    for limit in analysis.irr_table().loc["f[b]", ["ci_lower", "ci_upper"]]:
+        assert f_statistic(np.log(limit)) == pytest.approx(stats.f.isf(0.05, 1, 6), 1e-4)
+
+
+def many_terms(seed, size):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(60, 18))).add_prefix("x")
+    return X, negbin(rng, np.full(60, 2.5), size)
+
+
+def test_the_checks_hold_where_few_rows_put_theta_at_infinity():
+    rejected = []
+    for seed in range(60):
+        X, y = many_terms(seed, 3.0)
+        if np.isinf((model := NegBinRegressor().fit(X, y)).theta_):
+            analysis = analyze(model, X, y)
+            rejected.append(analysis.goodness_of_fit().p_value < 0.05)
+            poisson = analyze(PoissonCountRegressor().fit(X, y), X, y)
+            assert analysis.zero_test().p_value == pytest.approx(poisson.zero_test().p_value, 1e-4)
+    assert len(rejected) > 10
+    assert np.mean(rejected) < 0.1
+
+
+@pytest.mark.slow
+def test_nb1s_wald_test_beside_many_terms():
+    models = (NegBinRegressor(variance="linear").fit(*many_terms(s, 1.25)) for s in range(300))
+    rejected = [each.wald_test(["x0", "x1", "x2"]).p_value < 0.05 for each in models]
+    assert 0.015 < np.mean(rejected) < 0.08
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n", [20, 60])
+def test_smooths_of_few_rows_hold_their_level(n):
+    rng, covered, rejected = np.random.default_rng(n), [], []
+    for _ in range(300):
+        X = pd.DataFrame(rng.uniform(size=(n, 2)), columns=["x", "z"])
+        mean = 4 * np.exp(np.sin(5 * X["x"]))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            model = NegBinRegressor(formula="s(x) + s(z)").fit(X, negbin(rng, mean))
+        low, high = model.predict_interval(X).T
+        covered.append(np.mean((low < mean) & (mean < high)))
+        rejected.append(model.smooth_table()["p_value"]["s(z)"] < 0.05)
+    assert 0.935 < np.mean(covered) < 0.975
+    assert np.mean(rejected) < 0.08
 
 
 def test_a_term_between_few_groups_is_tested_as_their_means_would_be():

@@ -24,6 +24,7 @@ from .laplace import InnerInformation, Laplace, Mode
 from .outer import OuterSolution, profiled_information
 from .quadrature import Quadrature
 from .smoothing_error import SmoothDf, smooth_df
+from .smoothness import smoothness_variance
 
 # Quadrature corrects a log-likelihood that is off by this much, which is 1 in the AIC.
 _OFF = 0.5
@@ -211,6 +212,7 @@ def describe_climb(
         integration,
         laplace.dispersion if laplace.terms and laplace.model.family.has_free_dispersion else None,
         None if laplace.n_inner_coef else partial(_row_scores, pieces),
+        partial(smoothness_variance, laplace, mode, inner),
     )
     # The conditional fit has the groups' effects in its offsets, but they belong to the rates.
     spans = laplace.each(

@@ -4,20 +4,23 @@ Theta comes out too large, since the coefficients have taken up some of the spre
 (1987) adjusted likelihood, ``loglike - log det(XᵀWX) / 2``, corrects that as REML does. Errors are
 taken at its theta, with t on the residual degrees of freedom. The variance between a few groups
 is too small for the same reason, by the share of them that the coefficients use.
+Pearson's dispersion is too small where events are few, and a curve's smoothness is barely known.
 """
 
 import math
 from dataclasses import replace
-from functools import cache
-from typing import NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.optimize import minimize_scalar
 from scipy.special import ndtri, stdtrit
 
+from ..._backends.rows import Block, Span
+from ..._families.response import UNWEIGHTED
 from ..._fitting.result import Fit
-from ..._fitting.sums import final_sums
+from ..._fitting.row_terms import RowTerms
 from ..._fitting.theta.limits import ceiling
 from ..._optimize.convergence import Control
 from ..._optimize.information import DenseInformation
@@ -36,6 +39,10 @@ _REACH = 8.0
 _MARGIN = 3.0
 # Up to this many groups for each degree of freedom, t alone covers about 93% or more.
 _FEW_GROUPS = 1.3
+# An inflation of less than this share is not worth working out.
+_LEAST_SHARE = 0.01
+# The bias of a dispersion is known to first order, which is no guide beyond this factor.
+_MOST_INFLATION = 3.0
 _ROUGHLY = Control(tol=1e-5, max_iter=30, reuse=False)
 
 
@@ -48,6 +55,8 @@ class SmallSample(NamedTuple):
     """The adjusted theta, or the exponential of its intercept; NaN if it was not adjusted."""
     n_obs: float
     """The size of a normal sample whose variance would need the same correction."""
+    inflation: float = 1.0
+    """The factor on quasi-Poisson's dispersion."""
 
 
 def t_over_z(df: float) -> float:
@@ -69,6 +78,11 @@ def _most_fall(fit: Fit, n_coef: int) -> float:
         span = model.spans[-1]
         information = 1 / fit.information.inverse_diagonal()[span].min(initial=np.inf)
     return n_coef / (2 * information) if information > 0 else math.inf
+
+
+def _working_grams(model: Model, params: Array, block: Block) -> Any:
+    terms = RowTerms.of(model, params, block)
+    return model.grams(terms.design, UNWEIGHTED, {(0, 0): terms.working_weights()})
 
 
 def _adjusted_theta(fit: Fit, most_fall: float) -> tuple[float, Array] | None:
@@ -101,19 +115,24 @@ def _adjusted_theta(fit: Fit, most_fall: float) -> tuple[float, Array] | None:
             starts[log_theta] = found.params
         return found
 
-    def loss(log_theta: float) -> float:
+    def information(log_theta: float, is_working: bool) -> Array:
         found = refit(log_theta)
-        information = finite[:, in_mean].T @ found.information.matrix @ finite[:, in_mean]
-        return DenseInformation(information).logdet / 2 - found.value
+        if not is_working:
+            return found.information.matrix
+        grams = rows.sum(partial(_working_grams, found.objective.model, found.params))
+        return found.objective.model.matrix(rows.layout, grams)
 
-    def covariance(log_theta: float) -> Array:
-        found = refit(log_theta)
-        information = found.information.matrix
-        if family.is_glm:  # Its errors come from the expected information.
-            information = final_sums(found.objective, found.params, False).information
-        return np.asarray(
-            finite @ DenseInformation(finite.T @ information @ finite).inverse() @ finite.T
-        )
+    # NB1's likelihood learns of the mean from the spread too, which few rows cannot be trusted for.
+    # So it takes the information of its working weights, as a GLM's errors always do.
+    is_linear = not (family.is_glm or family.has_zero_part)
+
+    def loss(log_theta: float) -> float:
+        matrix = finite[:, in_mean].T @ information(log_theta, is_linear) @ finite[:, in_mean]
+        return DenseInformation(matrix).logdet / 2 - refit(log_theta).value
+
+    def covariance(log_theta: float, is_working: bool) -> Array:
+        matrix = finite.T @ information(log_theta, is_working) @ finite
+        return np.asarray(finite @ DenseInformation(matrix).inverse() @ finite.T)
 
     top = ceiling(Objective(rows, Model(family, bases, (0.0,))))
     estimate = math.log(fit.theta) if has_terms else min(math.log(fit.theta), top)
@@ -123,7 +142,8 @@ def _adjusted_theta(fit: Fit, most_fall: float) -> tuple[float, Array] | None:
         best = minimize_scalar(loss, bounds=bounds, options={"xatol": 0.01}).x
         if not loss(best) < loss(estimate):
             return None
-        values, vectors = np.linalg.eigh(covariance(best) - covariance(estimate))
+        more = covariance(best, not family.has_zero_part) - covariance(estimate, family.is_glm)
+        values, vectors = np.linalg.eigh(more)
     return math.exp(best), (vectors * np.maximum(values, 0.0)) @ vectors.T
 
 
@@ -144,6 +164,31 @@ def _for_theta(fit: Fit, covariance: Covariance, sampling: Sampling) -> tuple[Ar
     return matrix, theta, df
 
 
+def _least_count(repeated: bool, block: Block) -> Span:
+    counts = block.counts
+    sizes = counts.y if repeated else counts.weigh(counts.y)
+    return Span.of(sizes[sizes > 0])
+
+
+def _for_dispersion(fit: Fit, sampling: Sampling) -> float:
+    """Return the factor by which Pearson's dispersion is too small.
+
+    A large count raises its own fitted variance. If events come in clumps, as NB1's do, and each
+    coefficient has m of them, the factor is ``1 + (dispersion - 1) / m``. The smallest count stands
+    in for the 1, so that the unit of y does not matter.
+    """
+    if not fit.specification.family.has_free_dispersion or not sampling.df_resid > 0:
+        return 1.0
+    if fit.marginal and fit.marginal.dispersion:  # That estimate has no such bias.
+        return 1.0
+    rows = fit.objective.rows
+    events = rows.totals.events / max(sampling.n_obs - sampling.df_resid, 1.0)
+    if not sampling.dispersion > _LEAST_SHARE * events > 0:
+        return 1.0
+    least = rows.sum(partial(_least_count, sampling.repeated)).low
+    return min(1 + max(sampling.dispersion - least, 0.0) / events, _MOST_INFLATION)
+
+
 def _for_groups(fit: Fit, matrix: Array, between: Between, k: int) -> Array:
     """Inflate the variance of the coefficients that only a few groups inform, given the rest."""
     part, span = fit.parts[k], fit.objective.model.spans[k]
@@ -160,6 +205,38 @@ def _for_groups(fit: Fit, matrix: Array, between: Between, k: int) -> Array:
     return result
 
 
+def _for_smoothness(fit: Fit, matrix: Array, sampling: Sampling) -> tuple[Array, float]:
+    """Return the covariance with a share of the smoothness's, and its mean inflation of a row's.
+
+    With many rows a Bayesian band needs none of it (Nychka, 1988), and with as many rows as columns
+    it needs all. In between, their ratio holds the level in simulations.
+    """
+    share = min(len(fit.params) / sampling.n_obs, 1.0)
+    if fit.marginal is None or not fit.specification.effects.curves or share < _LEAST_SHARE:
+        return matrix, 1.0
+    with np.errstate(all="ignore"):
+        more = fit.marginal.smoothness_variance()
+    result = matrix.copy()
+    result[: len(more), : len(more)] += share * more
+    information = fit.sums.information
+    own = slice(len(information))
+    new, old = (np.vdot(each[own, own], information) for each in (result, matrix))
+    return result, float(new / old)
+
+
+def _largest_inflation(fit: Fit, old: Array, new: Array, n_parts: int) -> float:
+    """Return the largest ratio of a coefficient's variances under two covariances."""
+    known = block_diag(
+        *(
+            p.basis.expand(np.eye(len(p.params)))[p.terms[~p.undefined[p.terms]]]
+            for p in fit.parts[:n_parts]
+        )
+    )
+    first = slice(known.shape[1])
+    before, after = (((known @ m[first, first]) * known).sum(axis=1) for m in (old, new))
+    return float(np.fmax.reduce(after / before, initial=1.0))
+
+
 def allow_for_size(
     fit: Fit, covariance: Covariance, sampling: Sampling, between: list[Between]
 ) -> tuple[Covariance, SmallSample | None]:
@@ -168,7 +245,9 @@ def allow_for_size(
     is_regular = (
         not any(part.regularised for part in fit.parts) and "theta zero" not in fit.boundaries
     )
-    if fit.specification.estimates_theta and sampling.df_resid > 0 and is_regular:
+    # With absorbed effects, theta itself is already the adjusted one.
+    is_biased = fit.specification.estimates_theta and not fit.specification.effects.n_levels
+    if is_biased and sampling.df_resid > 0 and is_regular:
         matrix, theta, df = _for_theta(fit, covariance, sampling)
     is_reml = (
         fit.specification.effects.of_part(0).curves or fit.specification.family.has_free_dispersion
@@ -176,22 +255,17 @@ def allow_for_size(
     for k, each in enumerate(between):
         if k or not is_reml:  # REML has allowed for the mean's.
             matrix = _for_groups(fit, matrix, each, k)
-    if matrix is covariance.matrix and t_over_z(df) <= MATTERS:
-        return covariance, None
-    n_mean = len(fit.parts[0].params)
-    tested = fit.parts[: max(len(between), 1)]
-    known = block_diag(
-        *(p.basis.expand(np.eye(len(p.params)))[p.terms[~p.undefined[p.terms]]] for p in tested)
-    )
-    first = slice(known.shape[1])
-    old, new = (
-        ((known @ m[first, first]) * known).sum(axis=1) for m in (covariance.matrix, matrix)
-    )
-    inflation = float(np.fmax.reduce(new / old, initial=1.0))
-    if t_over_z(df) * inflation**0.5 <= MATTERS:
+    inflation = 1.0
+    if matrix is not covariance.matrix:
+        inflation = _largest_inflation(fit, covariance.matrix, matrix, max(len(between), 1))
+    matrix, of_curves = _for_smoothness(fit, matrix, sampling)
+    of_dispersion = _for_dispersion(fit, sampling)
+    if t_over_z(df) * (max(inflation, of_curves) * of_dispersion) ** 0.5 <= MATTERS:
         return covariance, None
     # A normal sample of n has the inflation n / (n - p).
+    n_mean = len(fit.parts[0].params)
     n_obs = df + n_mean
     if inflation > 1 and not np.isnan(theta):
         n_obs = min(n_obs, n_mean * inflation / (inflation - 1))
-    return replace(covariance, matrix=matrix, df=df), SmallSample(covariance.matrix, theta, n_obs)
+    small = SmallSample(covariance.matrix, theta, n_obs, of_dispersion)
+    return replace(covariance, matrix=matrix * of_dispersion, df=df), small

@@ -16,8 +16,8 @@ def likelihood_ratio_test(
     between = math.inf if larger.is_asymptotic else larger.reference(slots).df
     if between < df_resid and t_over_z(between) > MATTERS:
         df_resid = between
-    elif (small := larger.small_sample) and df_resid < math.inf:
+    elif (small := larger.small_sample) and df_resid < math.inf and not larger.is_quasi:
         # In a normal sample of n, the statistic is n log(1 + df F / df_resid) exactly.
         left = max(small.n_obs - len(larger.parts[0].params), 1.0)
         statistic = left * math.expm1(min(statistic / small.n_obs, 500.0))
-    return chi2_or_f(statistic / (larger.scale or math.nan), df, df_resid, "Likelihood-ratio")
+    return chi2_or_f(statistic / (larger.ratio_scale or math.nan), df, df_resid, "Likelihood-ratio")
