@@ -17,12 +17,14 @@ import numpy as np
 from ..._optimize.convergence import Status
 from ..._typing import Array
 from .laplace import Laplace, Mode
-from .outer import Outer, OuterSolution, outer_point
+from .outer import MANY_PENALTIES, Outer, OuterSolution, outer_point
 
 # The squared residual has a variance near μ (μ + so many dispersions), whose inverse is the best c.
 _LEVELLING = 4.0
 # A climb is repeated until the log of its dispersion is this near to that of its residuals.
 _SETTLED = 1e-4
+# Or this near, where the climb itself ends roughly. Errors are then within a quarter of a percent.
+_ROUGHLY_SETTLED = 5e-3
 _MOST_ROUNDS = 30
 # No round moves that by more than this multiple of the gap.
 _LONGEST = 5.0
@@ -65,11 +67,13 @@ def settle_dispersion(
 ) -> OuterSolution:
     """Climb again under each new dispersion, and lengthen the moves by the secant method."""
     before: tuple[float, float] | None = None
+    is_rough = len(climb.laplace.penalties) > MANY_PENALTIES
+    tol = max(_ROUGHLY_SETTLED if is_rough else _SETTLED, tol)
     for _ in range(_MOST_ROUNDS):
         laplace, mode = climb.laplace, climb.point.mode
         held = math.log(laplace.dispersion)
         gap = math.log(moment_dispersion(laplace, mode, mode.leverage, repeated)) - held
-        if climb.status is not Status.CONVERGED or abs(gap) < max(_SETTLED, tol):
+        if climb.status is not Status.CONVERGED or abs(gap) < tol:
             return climb
         stretch = 1.0
         if before is not None and abs(gap) < 1 and gap != before[1]:

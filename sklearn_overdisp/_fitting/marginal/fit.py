@@ -53,6 +53,8 @@ _MOST_ROUNDS = 8
 _DEAR_PRODUCTS = 100_000_000
 # A climb is given up if this many times the gain that it predicts would not be enough.
 _OPTIMISM = 10.0
+# A climb over many penalties ends roughly, and another peak this near in height is not worth one.
+_SLIGHT = 2.0
 
 
 def _set_up(specification: Specification, rows: Rows) -> tuple[Objective, Support, Objective]:
@@ -240,6 +242,8 @@ def _starts(laplace: Laplace, params: Array) -> list[tuple[Array, int | None]]:
     """Return parameters to climb from, each with the part that is held on its boundary, if any."""
     model, totals = laplace.model, laplace.rows.totals
     names = [part.name for part in model.family.parts]
+    if model.family.parts[0].events_only and totals.counts.high <= 1:  # Every count is a sure 1.
+        return [(params, 0)]
     if "zero" not in names or 0 not in model.bases[k := names.index("zero")].slots:
         return [(params, None)]
     if model.family.without_zero_part is None:
@@ -302,8 +306,11 @@ def _by_quadrature(
 def _from_working_model(laplace: Laplace, params: Array, control: Control) -> OuterSolution | None:
     """Climb from the working model's variances."""
     with np.errstate(all="ignore"):
-        mode = working_start(laplace, _first_outer(laplace, params, 0.5), params)
-    if mode is None or (point := outer_point(laplace, mode.outer, mode)) is None:
+        start = working_start(laplace, _first_outer(laplace, params, 0.5), params, control.repeated)
+    if start is None:
+        return None
+    laplace, mode = start
+    if (point := outer_point(laplace, mode.outer, mode)) is None:
         return None
     climb = _climb(laplace, point, np.ones(len(mode.outer), bool), control)
     return _off_saddles(climb, control) if climb.status is Status.CONVERGED else None
@@ -343,7 +350,9 @@ def _to_best_peak(climb: OuterSolution, control: Control) -> OuterSolution:
         laplace, mode = climb.laplace, climb.point.mode
         with np.errstate(all="ignore"):
             other = other_smoothness(laplace, mode, climb.free)
-        if other is None or (point := outer_point(laplace, other[0], mode)) is None:
+        if other is None or (len(laplace.penalties) > MANY_PENALTIES and abs(other[1]) < _SLIGHT):
+            break
+        if (point := outer_point(laplace, other[0], mode)) is None:
             break
         again = _climb(laplace, point, climb.free, control)
         gain, promise = again.value - climb.value, other[1]

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import solve_triangular
 from scipy.special import softmax
 
 from ..._optimize.information import DenseInformation
@@ -26,12 +27,15 @@ _DECISIVE = 10.0
 
 
 class _Trials(NamedTuple):
-    """A curve's fits at several deviations of its penalties, one a row."""
+    """A curve's fits along a line of deviations, one a row: the present one, and then the range."""
 
     criteria: Array
     aic: Array
     coef: Array
-    covariances: Array
+    axes: Array
+    """Columns along which every fit's coefficients are independent."""
+    variances: Array
+    """Along those."""
 
 
 class _Curve(NamedTuple):
@@ -47,25 +51,26 @@ class _Curve(NamedTuple):
     followers: Array
     """How all the inner coefficients move with each of its own."""
 
-    def at(self, deviations: Array) -> _Trials:
-        scales = (deviations**-2 @ self.diagonals) ** -0.5
-        squares, identity = scales[:, :, None] * scales[:, None, :], np.eye(len(self.scores))
-        matrices = identity + squares * self.information
-        signs, logdets = np.linalg.slogdet(matrices)
-        matrices[~(signs > 0)] = identity
-        inverses, pulls = np.linalg.inv(matrices), scales * self.scores
-        modes = np.einsum("kab,kb->ka", inverses, pulls)
-        fits = (pulls * modes).sum(axis=1)
-        edf = len(identity) - np.einsum("kaa->k", inverses)
-        criteria = np.where(signs > 0, (fits - logdets) / 2, -np.inf)
-        aic = 2 * edf - fits - (modes**2).sum(axis=1)
-        return _Trials(criteria, aic, scales * modes, squares * inverses)
-
-    def line(self, moved: int | slice) -> Array:
-        """Return the present deviations, and then the whole range of one or all of them."""
-        trials = np.tile(self.deviations, (1 + len(_DEVIATIONS), 1))
-        trials.T[moved, 1:] = _DEVIATIONS
-        return trials
+    def along(self, moved: Indices) -> _Trials:
+        """Give some penalties each deviation in turn. One decomposition serves them all."""
+        precisions = np.append(self.deviations[moved[0]], _DEVIATIONS)[:, None] ** -2
+        own = self.diagonals[moved].sum(axis=0)
+        rest = np.delete(self.deviations**-2, moved) @ np.delete(self.diagonals, moved, axis=0)
+        scale = (own + rest) ** -0.5
+        at_one = DenseInformation(np.eye(len(own)) + scale[:, None] * self.information * scale)
+        root = solve_triangular(at_one.factor, np.diag(scale), lower=True, check_finite=False)
+        vectors, values, _ = np.linalg.svd(np.nan_to_num(root * np.sqrt(own)))
+        axes = root.T @ vectors
+        # The penalty's share of each axis is 1 where the rows say nothing, and more only by error.
+        shares = np.minimum(values**2, 1.0)
+        variances = 1 / (1 - shares + precisions * shares)
+        priors = rest + precisions * own
+        coef = (variances * (self.scores @ axes) * (shares < 1 - 1e-9)) @ axes.T
+        fits = coef @ self.scores
+        logdets = at_one.logdet - np.log(variances * priors * scale**2).sum(axis=1)
+        edf = len(own) - (priors * (variances @ axes.T**2)).sum(axis=1)
+        aic = 2 * edf - fits - (priors * coef**2).sum(axis=1)
+        return _Trials((fits - logdets) / 2, aic, coef, axes, variances)
 
 
 def _curves(laplace: Laplace, mode: Mode, inner: InnerInformation) -> Iterator[_Curve]:
@@ -118,12 +123,12 @@ def other_smoothness(laplace: Laplace, mode: Mode, free: Mask) -> tuple[Array, f
         if not free[first + curve.own].all():
             continue
         # A surface's deviations are tried all alike, and then each alone.
-        lines = [curve.line(slice(None))]
-        lines += [curve.line(k) for k in range(len(curve.own)) if len(curve.own) > 1]
-        found = np.array([curve.at(line)[:2] for line in lines])
-        gains, aic = (found[..., 1:] - found[..., :1]).swapaxes(0, 1)
+        every = np.arange(len(curve.own))
+        lines = [every, *(every[:, None] if len(every) > 1 else [])]
+        found = np.array([curve.along(moved)[:2] for moved in lines])
+        gains, aic = (found[..., 1:] - found[-1, :, :1]).swapaxes(0, 1)
         if best := _best_peak(gains, aic):
-            outer[first + curve.own] = lines[best[0]][1 + best[1]]
+            outer[first + curve.own[lines[best[0]]]] = _DEVIATIONS[best[1]]
             promise += gains[best]
     return None if np.array_equal(outer, mode.outer) else (outer, promise)
 
@@ -137,10 +142,11 @@ def smoothness_variance(laplace: Laplace, mode: Mode, inner: InnerInformation) -
     total = np.zeros_like(inner.gram)
     for curve in _curves(laplace, mode, inner):
         for k in range(len(curve.own)):
-            trials = curve.at(curve.line(k))
+            trials = curve.along(np.array([k]))
             weights = softmax(trials.criteria[1:] + np.log(_DEVIATIONS))
             shifts = trials.coef[1:] - trials.coef[0]
-            more = np.tensordot(weights, trials.covariances[1:], 1) - trials.covariances[0]
+            rises = weights @ trials.variances[1:] - trials.variances[0]
+            more = (trials.axes * rises) @ trials.axes.T
             values, vectors = np.linalg.eigh(more + (shifts.T * weights) @ shifts)
             root = curve.followers @ vectors * np.sqrt(np.maximum(values, 0.0))
             total += root @ root.T

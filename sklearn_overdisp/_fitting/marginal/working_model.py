@@ -16,6 +16,7 @@ import numpy as np
 from ..._optimize.model import total_of
 from ..._typing import Array
 from ..theta.limits import ceiling
+from .dispersion import moment_dispersion
 from .laplace import InnerInformation, Laplace, Mode
 
 _MOST_ROUNDS = 12
@@ -34,6 +35,8 @@ _MOST_BOOST = 30.0
 _BOOST_GROWTH = 3.0
 # A deviation of 0 has no gradient, so none goes below this.
 _LEAST_DEVIATION = 1e-4
+# The mean leverage is no guide to a dispersion if the fit leaves less than this share of the rows.
+_LEAST_LEFT = 0.5
 
 
 def has_working_model(laplace: Laplace) -> bool:
@@ -120,7 +123,28 @@ def _theta_step(laplace: Laplace, mode: Mode) -> tuple[float, float]:
     return step, abs(step * score)
 
 
-def working_start(laplace: Laplace, outer: Array, params: Array) -> Mode | None:
+def _with_rough_dispersion(working: _WorkingModel, mode: Mode, repeated: bool) -> _WorkingModel:
+    """Renew a quasi-likelihood's dispersion, as if every row had the mean leverage."""
+    laplace, totals = working.laplace, working.laplace.rows.totals
+    if (information := working.information(mode)) is None:
+        return working
+    edf = len(laplace.prior) - laplace.prior @ information.inverse_diagonal()
+    left = 1 - edf / (totals.weight if repeated else totals.n_rows)
+    if left < _LEAST_LEFT:
+        return working
+    dispersion = moment_dispersion(laplace, mode, 0.0, repeated) / left
+    ratio = laplace.dispersion / dispersion
+    return working._replace(
+        laplace=laplace.with_dispersion(dispersion),
+        weight=working.weight * ratio,
+        gram=working.gram * ratio,
+        cross=working.cross * ratio,
+    )
+
+
+def working_start(
+    laplace: Laplace, outer: Array, params: Array, repeated: bool
+) -> tuple[Laplace, Mode] | None:
     """Alternate between the working model and the weights. None if that fails."""
     mode = laplace.start(outer, params)
     offset = np.concatenate([block.offset for block in laplace.rows.blocks])
@@ -144,7 +168,13 @@ def working_start(laplace: Laplace, outer: Array, params: Array) -> Mode | None:
             change, gain = _theta_step(laplace, mode)
             mode = laplace.restated(mode, mode.outer + change * np.eye(1, len(outer))[0])
             decrement += gain
+        if laplace.model.family.has_free_dispersion:
+            working = _with_rough_dispersion(working, mode, repeated)
+            change = np.log(working.laplace.dispersion / laplace.dispersion)
+            laplace = working.laplace
+            mode = laplace.restated(mode, mode.outer)
+            decrement += (change / _STALE) ** 2
         if decrement < _SETTLED:
             break
     mode.information = working.information(mode)
-    return mode if mode.information else None
+    return (laplace, mode) if mode.information else None
