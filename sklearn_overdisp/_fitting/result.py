@@ -20,7 +20,7 @@ from .._typing import Array
 from .estimates import Estimates
 from .marginal.smoothing_error import SmoothDf
 from .row_terms import Position
-from .specification import Specification
+from .specification import EffectTerms, Specification
 from .sums import Sums, final_sums
 from .support.boundaries import Divergence, count_part_size, find_divergence
 from .support.support import PartSupport, Support, with_separation
@@ -153,13 +153,14 @@ class Fit:
         return self.finite @ inner.inverse() @ self.finite.T
 
 
-def _at_boundaries(solution: Solution) -> tuple[Array, dict[int, Divergence]]:
+def _at_boundaries(solution: Solution, effects: EffectTerms) -> tuple[Array, dict[int, Divergence]]:
     """Return the estimates with stand-ins for those that diverge, and what does in each part."""
     objective = solution.objective
     params = solution.params
     found = {}
     for k in range(0 if objective.model.is_glm else objective.model.n_linear):
-        if (divergence := find_divergence(objective, solution.params, k)) is not None:
+        divergence = find_divergence(objective, solution.params, k, effects.penalised(k))
+        if divergence is not None:
             found[k] = divergence
             moved = params.copy()
             moved[objective.model.spans[k]] = divergence.params
@@ -174,7 +175,7 @@ def describe(specification: Specification, rows: Rows, support: Support, solutio
     objective = solution.objective
     theta = solution.theta
     boundaries = []
-    params, diverging = _at_boundaries(solution)
+    params, diverging = _at_boundaries(solution, specification.effects)
     model, family = objective.model, objective.model.family
     if model.constant_theta and family.has_zero_part and params[-1] <= LEAST_LOG_THETA + 4:
         boundaries.append("theta zero")

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from sklearn_overdisp import PoissonCountRegressor
+from sklearn_overdisp import HurdleRegressor, PoissonCountRegressor
 
 MGCV = json.loads((Path(__file__).parents[1] / "r" / "far_values.json").read_text())
 # mgcv does not converge on this one. The far row's mean vanishes at either distance.
@@ -32,3 +32,14 @@ def test_the_curve_bends_as_mgcvs_does(case, term):
     model = PoissonCountRegressor(formula=term).fit(*rows(case))
     assert model.deviance_ == pytest.approx(MGCV[case][term]["deviance"], abs=1.5)
     assert model.smooth_table()["edf"].iloc[0] == pytest.approx(MGCV[case][term]["edf"], abs=1)
+
+
+@pytest.mark.parametrize(("far", "count"), [(999, 0), (9_999_999, 3)])
+def test_a_hurdles_curves_survive_a_far_row(far, count):
+    X, y = rows("even")
+    y = y * (X["z"] < 0.6 + 0.3 * np.sin(6 * X["x"])).to_numpy()
+    near = HurdleRegressor(formula="s(x)").fit(X[1:], y[1:])
+    X.loc[0, "x"], y[0] = far, count
+    model = HurdleRegressor(formula="s(x)").fit(X, y)
+    assert np.abs(np.log(model.predict(X[1:]) / near.predict(X[1:]))).mean() < 0.05
+    assert (model.smooth_table()["p_value"] < 1e-6).all()

@@ -62,6 +62,8 @@ _SUNK = -20.0
 # A far value gives a surface directions that no row bears on. This share of the diagonal keeps
 # their curvature above rounding.
 _RIDGE = 1e-13
+# They also put a floor under the decrement. After this many steps it may be this much higher.
+_MANY_STEPS, _LOST_DIGITS = 15, 1e3
 _NONE = FlatPrior()
 
 
@@ -77,11 +79,12 @@ def _unit_of_weights(objective: Objective, terms: EffectTerms) -> float:
     """Return the mean prior weight if the climb needs weights that average 1, or else 1.
 
     REML adjusts theta for each coefficient, whatever the weights. Small ones leave the likelihood
-    too weak to stand against that, and large ones undo what absorbed effects need of it.
+    too weak to stand against that, and large ones undo what absorbed effects need of it. Random
+    effects stay as the weights make them, which is as they would be without the smooths.
     """
     model, totals = objective.model, objective.rows.totals
     mean = totals.weight / totals.n_rows
-    is_adjusted = terms.curves and len(model.bases) > 1
+    is_adjusted = terms.curves and len(model.bases) > 1 and not terms.random
     return mean if is_adjusted and (mean < 1 or terms.n_levels) else 1.0
 
 
@@ -405,7 +408,10 @@ class Laplace:
             return move
         # A far row with no events can lie thousands below the rest, too deep for short steps.
         etas = np.hstack([own[: self.n_parts] for own in mode.etas])
-        return move._replace(room=np.maximum(_SUNK - etas, 0.0))
+        room = np.maximum(_SUNK - etas, 0.0)
+        # A row that is high and has no weight is one that the part does not see, or is sure of.
+        weights = np.einsum("aai->ai", mode.weight)
+        return move._replace(room=np.where((etas > _SUNK) & (weights < 1e-9), np.inf, room))
 
     def _carried(self, last: Mode, factors: list[Array], scale: Array) -> Array:
         """Restate the last mode for new variances, so that the predictor changes little."""
@@ -476,6 +482,8 @@ class Laplace:
             step = information.solve(gradient)
             decrement = float(gradient @ step)
             enough = max(tol if number else 1e-6 * tol, 1e-3 * self.noise(mode.value))
+            if number > _MANY_STEPS and len(self.penalties):
+                enough *= _LOST_DIGITS
             if exact and decrement <= enough:
                 found = replace(
                     mode, information=exact, step=step, value=mode.value + decrement / 2

@@ -314,6 +314,8 @@ def climb_outer(
         trial = line_search(along, point.value - noise, step.decrement, share, shrink=1 / 3)
         if trial is None and is_exact and not age:
             is_maximum = step.decrement < _LOST_IN_DIFFERENCES + 1e3 * noise
+            # Far values leave a determinant only a few digits, and a curve needs no more.
+            is_maximum |= len(laplace.penalties) > 0 and step.decrement < _ROUGH
             status = Status.CONVERGED if is_maximum else Status.STALLED
             return OuterSolution(laplace, point, free, n_iter, status)
         before = point

@@ -46,8 +46,13 @@ def count_part_size(model: Model, params: Array, block: Block) -> Array:
     return np.asarray(np.maximum(model.load(block, params)[1][0], 0.0))
 
 
-def find_divergence(objective: Objective, params: Array, k: int) -> Divergence | None:
-    """Return what diverges in the k-th linear predictor, or None if nothing does."""
+def find_divergence(
+    objective: Objective, params: Array, k: int, smoothed: Any = ()
+) -> Divergence | None:
+    """Return what diverges in the k-th linear predictor, or None if nothing does.
+
+    The ``smoothed`` slots have a prior, so they cannot diverge by themselves.
+    """
     rows = objective.rows
     model = objective.model
     basis = objective.model.bases[k]
@@ -74,6 +79,8 @@ def find_divergence(objective: Objective, params: Array, k: int) -> Divergence |
         bears, side = certainty(block)
         return np.asarray(1.0 * (bears & (side == 0)))
 
+    if len(smoothed) and not len(judge_rank(rows, np.setdiff1d(slots, smoothed), in_doubt).dropped):
+        return None
     if len(slots) < len(basis) or not len((rank := judge_rank(rows, slots, in_doubt)).dropped):
         return None
     cone = find_cone(rows, rank.null, lambda block: certainty(block)[1])
