@@ -242,7 +242,7 @@ def simulate(name, size, seed):
 def cell(results):
     """Return a percentage and, in brackets, that of the fits which gave no answer."""
     missing = results.isna().mean()
-    return f"{100 * results.mean():.1f}" + f" ({100 * missing:.0f})" * bool(missing >= 0.005)
+    return f"{100 * results.mean():.1f}" + f" ({100 * missing:.0f})" * bool(missing > 0.005)
 
 
 def main():

@@ -212,7 +212,7 @@ def _wald_tests(fitted: Fitted, groups: dict[str, list[list[int]]]) -> pd.DataFr
     part = fitted.specified.parts[0].label
     return noted(
         table,
-        f"Wald tests{f' of the {part}' * bool(part)}, since REML's likelihoods do not compare.",
+        f"Wald tests{f' of the {part}' * bool(part)}, since these likelihoods do not compare.",
         SELECTED * bool(fitted.selected),
     )
 

@@ -189,6 +189,7 @@ def _covariances(fitted: Fitted) -> set[tuple[Any, ...]]:
         ((term.part, term.grouping.identity), *pair)
         for term in fitted.schema.random
         for pair in product(term.coefficient_identities(), repeat=2)
+        if not (term.part and "no zeros" in fitted.boundaries)
     }
 
 
@@ -221,8 +222,8 @@ def _check_nested(small: Fitted, large: Fitted) -> None:
         raise ValueError("auto() chose its terms on these same rows, so no test of them holds.")
     if small.is_reml or large.is_reml:
         raise ValueError(
-            "Smooths, and quasi-Poisson's random effects, are fitted by REML, so this test does "
-            "not apply. Use wald_test, AIC, or smooth_table()."
+            "Smooths are penalised, and quasi-Poisson's random effects are fitted by REML, so this "
+            "test does not apply. Use wald_test, AIC, or smooth_table()."
         )
     if not _covariances(small) <= _covariances(large):
         raise ValueError(

@@ -79,6 +79,7 @@ covariance_ : ndarray
     The covariance of the intercept, if there is one, and the coefficients.
 dispersion_ : float
     ``pearson_chi2_ / df_resid_``. Only quasi-Poisson scales its errors by it.
+    With random effects, its own is an estimate by moments, which is less biased.
 theta_, theta_bse_ : float
     R's theta and its standard error. Theta is infinite for a Poisson variance.
 deviance_, null_deviance_, pearson_chi2_, df_resid_ : float

@@ -18,6 +18,8 @@ from .lognormal import Lognormal
 # The trapezoid rule is good to ten digits at this spacing, both in the logit and in the normal.
 _SPACING = 0.6
 _REACH = 8.0
+# Scaling a larger deviation down to this changes a chance by under 0.1%.
+_WIDEST = 30.0
 
 
 def _averaged(logit: Array, variance: Array) -> tuple[Array, Array, Array]:
@@ -28,6 +30,9 @@ def _averaged(logit: Array, variance: Array) -> tuple[Array, Array, Array]:
         # The smaller of the two chances keeps its digits.
         side = np.where(logit[new] > 0, -1.0, 1.0)
         centre, deviation = np.maximum(side * logit[new], -LOG_LIMIT), np.sqrt(variance[new])
+        # Far beyond the logit's own spread, the mean chance depends on their ratio alone.
+        shrunk = np.minimum(_WIDEST / deviation, 1.0)
+        centre, deviation = centre * shrunk, deviation * shrunk
         spacing = _SPACING / max(deviation.max(), 1.0)
         nodes = np.arange(-_REACH, _REACH + deviation.max(), spacing)
         mean, first, second = np.zeros((3, len(centre)))
@@ -40,8 +45,8 @@ def _averaged(logit: Array, variance: Array) -> tuple[Array, Array, Array]:
             first += density
             second += density * (1 - 2 * chance)
         result[new] = side * (np.log(mean) - np.log1p(-mean))
-        slope[new] = first / (mean * (1 - mean))
-        bend[new] = side * second / (2 * mean * (1 - mean))
+        slope[new] = shrunk * first / (mean * (1 - mean))
+        bend[new] = side * shrunk**2 * second / (2 * mean * (1 - mean))
     return result, slope, bend
 
 

@@ -166,3 +166,9 @@ class WarmStart(NamedTuple):
         """Return the coefficients as a model's parameters, and theta."""
         pairs = zip(model.bases[: model.n_linear], self.coefs, strict=False)
         return np.concatenate([basis.reduce(coef) for basis, coef in pairs]), self.theta
+
+
+def integrates_mean(family: Family, curves: Sequence[Curve]) -> bool:
+    """Tell whether a marginal likelihood is REML's for the mean. A hurdle's parts are apart."""
+    is_apart = family.parts[0].events_only
+    return family.has_free_dispersion or any(not (is_apart and each.part) for each in curves)

@@ -13,6 +13,7 @@ from .._fitting.result import Fit
 from .._fitting.support.rank import judge_rank
 from .._optimize.convergence import Status
 from .._terms.factor import FactorTerm
+from .._terms.schema import Schema
 from .._terms.training import Training, observations
 from .._typing import Array
 from .covariance.covariance import Covariance, Sampling, combine
@@ -136,10 +137,13 @@ def _has_constant_theta(fit: Fit) -> bool:
     return fit.specification.estimates_theta and (model.constant_theta or not model.free_theta)
 
 
-def _n_params(fit: Fit, n_coef: float) -> float:
+def _n_params(fit: Fit, schema: Schema, n_coef: float) -> float:
     """Return the number of parameters that information criteria count."""
     total = n_coef if fit.specification.penalty else fit.rank - fit.n_shrunk
     total += fit.marginal.df.uncertainty if fit.marginal else 0
+    if "no zeros" in fit.boundaries:  # The zero part's variances are held at 0.
+        sizes = [len(each.names()) for each in schema.random if each.part]
+        total -= sum(size * (size + 1) // 2 for size in sizes)
     return total + fit.parts[0].effects.n_params + _has_constant_theta(fit)
 
 
@@ -233,7 +237,7 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
         df_resid=sampling.df_resid,
         n_obs=training.n_obs,
         n_rows=training.rows.totals.n_rows,
-        n_params=_n_params(fit, n_coef),
+        n_params=_n_params(fit, training.schema, n_coef),
         penalty=specification.penalty,
         weight_kind=training.weight_kind,
         given=training.given,

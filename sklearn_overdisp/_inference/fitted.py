@@ -17,7 +17,7 @@ from .._families.family import Family
 from .._families.logit_normal import Outcome
 from .._fitting.estimates import Estimates
 from .._fitting.result import Integration
-from .._fitting.specification import Specification, WarmStart
+from .._fitting.specification import Specification, WarmStart, integrates_mean
 from .._optimize.convergence import Status
 from .._optimize.model import Model, linear_predictors
 from .._optimize.penalties import ElasticNet
@@ -138,6 +138,11 @@ class Fitted:
     def is_reml(self) -> bool:
         """Whether the coefficients were integrated out too, so that likelihoods do not compare."""
         return bool(self.smooths) or (self.is_quasi and self.groups is not None)
+
+    @property
+    def mean_is_reml(self) -> bool:
+        """Whether the mean's unpenalised coefficients were among those."""
+        return self.is_reml and integrates_mean(self.specified, self.schema.curves)
 
     @property
     def converged(self) -> bool:

@@ -63,8 +63,9 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
             )
         elif fitted.is_latent:
             remedy = (
-                "The data may have too few events for these random effects or smooths, so the "
-                "errors are NaN. Simplify the model, or raise max_iter if that was reached."
+                "The errors are NaN. The data may have too few events for these random effects or "
+                "smooths, too few rows in each group, or a value far from the rest of its column. "
+                "Simplify the model, or raise max_iter if that was reached."
             )
         elif fitted.status is Status.STALLED:
             remedy = "No step gained anything. Centre and scale the columns, or use fewer terms."

@@ -19,6 +19,8 @@ from .._warnings import listing
 _ZERO = 1e-4
 # Beyond this, a new group's mean is some hundred times its median.
 _HUGE = 3.0
+# Beyond this in a zero part, most groups' chances are within 1% of 0 or 1.
+_SEPARATING = 7.0
 # A test whose denominator has fewer degrees of freedom than this has little power.
 _FEW_DF = 4
 
@@ -43,11 +45,18 @@ def boundary_remarks(fitted: Fitted) -> list[str]:
     for k, random in enumerate(fitted.schema.random):
         groups = _groups(fitted)
         name = random.label
+        if random.part and "no zeros" in fitted.boundaries:
+            continue
         zero = _vanishes(groups, k)
         for term in np.array(random.names())[zero]:
             remarks.append(
                 f"The variance of {term} between the groups of {name} is 0: they differ no more "
                 "than chance would make them. The other estimates are those without that effect."
+            )
+        if random.part and (groups.factors[k] ** 2).sum() > _SEPARATING**2:
+            remarks.append(
+                f"The groups of {name} all but separate the zeros from the other counts, so their "
+                "variance is barely known. Its estimate says only that it is large."
             )
         if (groups.factors[k] ** 2).sum() > _HUGE**2 and not random.part:
             remarks.append(
@@ -63,17 +72,20 @@ def boundary_remarks(fitted: Fitted) -> list[str]:
     return remarks
 
 
-def _few_groups(fitted: Fitted, n_groups: int, errors: Array, confidence: float) -> Array:
+def _few_groups(
+    fitted: Fitted, part: int, n_groups: int, errors: Array, confidence: float
+) -> Array:
     """Return the limits of standard deviations, over their estimates, given their logs' errors.
 
     The groups' estimated effects vary by the variance plus their own noise. That total has a
     chi-squared interval, from which the noise is taken away again (Williams, 1962).
     """
-    slot_df = fitted.covariance.slot_df
-    assert slot_df is not None
+    assert fitted.covariance.slot_df is not None
+    slot_df = fitted.covariance.slot_df.reshape(-1, fitted.schema.layout.n_slots)[part]
     df = slot_df[slot_df < n_groups].max(initial=0.0) or n_groups - 1
     total = np.maximum(errors * np.sqrt(2 * n_groups), 1.0)
-    used = df if fitted.is_reml else n_groups  # What the estimate divided its sum of squares by.
+    # What the estimate divided its sum of squares by.
+    used = df if fitted.mean_is_reml and not part else n_groups
     quantiles = stats.chi2.ppf([[(1 + confidence) / 2], [(1 - confidence) / 2]], df)
     return np.sqrt(np.maximum(total * used / quantiles - (total - 1), 0.0))
 
@@ -99,7 +111,7 @@ def variance_components(fitted: Fitted, confidence: float) -> pd.DataFrame:
         with np.errstate(over="ignore"):
             ratios = np.exp(critical * np.outer([-1, 1], errors))
         if fitted.small_sample:
-            ratios = _few_groups(fitted, len(random.grouping), errors, confidence)
+            ratios = _few_groups(fitted, random.part, len(random.grouping), errors, confidence)
         table = {
             "std_dev": np.nan_to_num(deviations),
             "ci_lower": deviations * ratios[0],

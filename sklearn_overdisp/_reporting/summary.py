@@ -48,7 +48,7 @@ def criteria(fitted: Fitted) -> tuple[float, float, float]:
 
 
 def _method(fitted: Fitted) -> str:
-    criterion = "REML" if fitted.is_reml else "maximum likelihood"
+    criterion = "REML" if fitted.mean_is_reml else "maximum likelihood"
     n_nodes, error = fitted.integration
     if n_nodes > 1:
         return f"{criterion}, by adaptive quadrature with {n_nodes} nodes"

@@ -17,7 +17,7 @@ from .variables import Factor, Number, Values, Variable, variable_from_plain
 
 INTERCEPT = "Intercept"
 ZERO_PART = "zero: "
-"""What a table puts before the name of a zero part\'s smooth or grouping."""
+"""What a table puts before the name of a zero part's smooth or grouping."""
 
 
 class Shape(NamedTuple):

@@ -149,3 +149,47 @@ def test_the_error_of_an_average_over_new_groups_follows_its_gradient(kind):
     left_out = [model.fit(DATA[DATA["g"] != g]).predict(new).mean() for g in range(1, 41)]
     found = analyze(model.fit(DATA), DATA).adjusted_predictions()
     assert found["std_err"].iloc[0] == pytest.approx(np.std(left_out) * np.sqrt(39), rel=0.15)
+
+
+def in_groups(seed, n_groups=12):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"x": rng.uniform(size=240), "g": np.arange(240) % n_groups})
+    effects = rng.normal(0, 0.6, (2, n_groups))[:, X["g"]]
+    counts = 1 + rng.poisson(np.exp(1 + effects[0]))
+    return X, counts, rng.random(240) < 1 / (1 + np.exp(-2 * effects[1]))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn_overdisp.SeparationWarning")
+def test_with_no_zeros_the_zero_parts_variance_is_no_parameter():
+    X, y, _ = in_groups(0)
+    both, one = (HurdleRegressor(formula="x + (1 | g)" + bar).fit(X, y) for bar in ("", " | x"))
+    assert both.aic_ == pytest.approx(one.aic_)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_counts_of_only_1_leave_the_count_part_no_variance(seed):
+    X, _, is_positive = in_groups(seed)
+    with pytest.warns(UserWarning, match="Separation"):
+        model = HurdleRegressor(formula="s(x) + (1 | g)").fit(X, 1 * is_positive)
+    assert model.variance_components()["std_dev"]["g"].item() == 0
+
+
+def test_a_hurdles_parts_do_not_change_each_others_intervals():
+    X, y, is_positive = in_groups(1, n_groups=6)
+    tables = [
+        HurdleRegressor(formula=f"{counts} | x + (1 | g)").fit(X, y * is_positive)
+        for counts in ("x", "s(x)", "(1 | g)")
+    ]
+    first, *others = (each.variance_components().loc["zero: g"] for each in tables)
+    for other in others:
+        assert_allclose(other, first, 1e-3)
+    assert "REML" not in HurdleRegressor(formula="(1 | g) | s(x)").fit(X, y * is_positive).summary()
+
+
+def test_groups_that_separate_the_zeros():
+    X, y, _ = in_groups(2)
+    model = HurdleRegressor(formula="(1 | g)").fit(X, y * (X["g"] % 2))
+    assert "all but separate the zeros" in model.summary()
+    # Half of the groups have only zeros, so a new one has half of the others' mean.
+    new = model.predict(pd.DataFrame({"x": [0.5], "g": [99]}))
+    assert new.item() == pytest.approx(y[X["g"] % 2 == 1].mean() / 2, 0.15)

@@ -21,6 +21,7 @@ from ..._backends.rows import Block, Span
 from ..._families.response import UNWEIGHTED
 from ..._fitting.result import Fit
 from ..._fitting.row_terms import RowTerms
+from ..._fitting.specification import integrates_mean
 from ..._fitting.theta.limits import ceiling
 from ..._optimize.convergence import Control
 from ..._optimize.information import DenseInformation
@@ -249,9 +250,7 @@ def allow_for_size(
     is_biased = fit.specification.estimates_theta and not fit.specification.effects.n_levels
     if is_biased and sampling.df_resid > 0 and is_regular:
         matrix, theta, df = _for_theta(fit, covariance, sampling)
-    is_reml = (
-        fit.specification.effects.of_part(0).curves or fit.specification.family.has_free_dispersion
-    )
+    is_reml = integrates_mean(fit.specification.family, fit.specification.effects.curves)
     for k, each in enumerate(between):
         if k or not is_reml:  # REML has allowed for the mean's.
             matrix = _for_groups(fit, matrix, each, k)
