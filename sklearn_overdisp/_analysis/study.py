@@ -136,7 +136,8 @@ class Study:
         variance = np.maximum(fitted.family.variance(etas, mean), TINY)
         pearson = self.weight @ ((self.y - mean) ** 2 / variance)
         moments = self.rows.sum(lambda b: b.design.load().numeric_tdot(b.counts.weighted))
-        slack = 1e-6 * self.rows.totals.unit
+        # A separated row has a mean of up to 1e-12 here, and none in the fit's sums.
+        slack = 1e-6 * self.rows.totals.unit + 1e-12 * self.rows.totals.weight
         error = 1e-7 if fitted.last_step else max(self.wrapping.model.tol, 1e-8) ** 0.5
         same = np.isclose(pearson, fitted.pearson_chi2, rtol=error, atol=slack, equal_nan=True)
         if not same or not same_moments(moments, fitted.event_moments, self.rows.totals.events):

@@ -179,3 +179,11 @@ def test_an_unseen_unit_follows_handle_unknown():
 def test_theta_is_not_overstated(n_times):
     model = NegBinRegressor(formula="y ~ x + absorb(g) + absorb(h)", exposure="e")
     assert model.fit(panel(30_000 // n_times, n_times)).theta_ == pytest.approx(2, 0.06)
+
+
+def test_tiny_counts_beside_a_level_with_no_events_are_still_the_training_data():
+    X = pd.DataFrame({"x": np.arange(12.0) % 5, "g": np.arange(12) // 4})
+    y = np.array([0, 0, 0, 0, 3, 1, 4, 1, 5, 9, 2, 6])
+    model = QuasiPoissonRegressor(formula="x + absorb(g)")
+    large, tiny = (analyze(model.fit(X, y * c), X, y * c).drop1()["p_value"] for c in (1, 1e-7))
+    assert_allclose(tiny, large, 1e-4)
