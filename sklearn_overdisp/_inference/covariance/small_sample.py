@@ -222,7 +222,7 @@ def _for_smoothness(fit: Fit, matrix: Array, sampling: Sampling) -> tuple[Array,
     information = fit.sums.information
     own = slice(len(information))
     new, old = (np.vdot(each[own, own], information) for each in (result, matrix))
-    return result, float(new / old)
+    return result, float(new / old) if old > 0 else 1.0
 
 
 def _largest_inflation(fit: Fit, old: Array, new: Array, n_parts: int) -> float:
