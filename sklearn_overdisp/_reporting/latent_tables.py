@@ -223,8 +223,8 @@ def smooth_table(fitted: Fitted) -> pd.DataFrame:
     small = list(table.index[table["k_too_small"]])
     return noted(
         table[["edf", "max_edf", "df", "statistic", "p_value", "k_too_small"]],
-        f"k looks too small for {listing(small)}: the residuals still have a pattern there. Try "
-        "twice the k." * bool(small),
+        f"k looks too small for {listing(small)}: the curve uses nearly all of its knots, or the "
+        "residuals still have a pattern there. Try twice the k." * bool(small),
         SELECTED * bool(fitted.selected),
         TOO_WIDE if is_weak else "",
         "A curve has no robust test if one row or cluster determines part of it."

@@ -172,6 +172,7 @@ def test_counts_of_only_1_leave_the_count_part_no_variance(seed):
     with pytest.warns(UserWarning, match="Separation"):
         model = HurdleRegressor(formula="s(x) + (1 | g)").fit(X, 1 * is_positive)
     assert model.variance_components()["std_dev"]["g"].item() == 0
+    assert np.isinf(model.theta_)
 
 
 def test_a_hurdles_parts_do_not_change_each_others_intervals():

@@ -27,9 +27,12 @@ def split_hurdle(whole: Laplace, params: Array, terms: EffectTerms) -> list[tupl
     none = Basis.plain(zero.slots[:0], len(zero.recipes))
     counts = replace(objective, model=replace(model, bases=(mean, none, *theta)))
     logit = Objective(whole.rows, Model(HurdleZeroPart(model.family.count), (zero,)))
+    start = np.delete(params, model.spans[1])
+    if counts.model.constant_theta and whole.rows.totals.counts.high <= 1:
+        counts, start = counts.with_theta(np.inf), start[:-1]  # Sure 1s say nothing of theta.
     # The rows' weights are already those of the climb, as if they were repeats.
     return [
-        (Laplace(counts, terms.of_part(0), True), np.delete(params, model.spans[1])),
+        (Laplace(counts, terms.of_part(0), True), start),
         (Laplace(logit, terms.of_part(1), True), params[model.spans[1]]),
     ]
 
