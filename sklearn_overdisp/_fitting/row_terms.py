@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from .._backends.rows import Block, MemoryRows
 from .._effects.effects import Effects
 from .._effects.eliminated import Eliminated
 from .._families.family import Etas, Family
-from .._families.response import Counts
+from .._families.response import UNWEIGHTED, Counts
 from .._optimize.model import Model, linear_predictors
 from .._optimize.objective import Objective
 from .._typing import Array, Sparse
@@ -74,6 +74,17 @@ class RowTerms(NamedTuple):
 def working_weights(model: Model, params: Array, block: Block) -> Array:
     """Return `RowTerms.working_weights` for a block of an objective's rows."""
     return RowTerms.of(model, params, block).working_weights()
+
+
+def _working_gram(model: Model, params: Array, block: Block) -> tuple[Any, ...]:
+    terms = RowTerms.of(model, params, block)
+    return model.grams(terms.design, UNWEIGHTED, {(0, 0): terms.working_weights()})
+
+
+def working_information(objective: Objective, params: Array) -> Array:
+    """Return XᵀWX for the working weights. Any other predictor's block is 0."""
+    rows, model = objective.rows, objective.model
+    return model.matrix(rows.layout, rows.sum(partial(_working_gram, model, params)))
 
 
 class Position(NamedTuple):

@@ -4,7 +4,6 @@ With effects it has two pieces: that of the columns within the groups, and that 
 """
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,19 +12,13 @@ from scipy.linalg import block_diag
 from ..._backends.rows import Block, MemoryRows
 from ..._effects.effects import NO_EFFECTS, Effects
 from ..._effects.eliminated import Eliminated
-from ..._families.response import UNWEIGHTED
 from ..._families.special import TINY
-from ..._fitting.row_terms import RowTerms, eliminate, working_weights
+from ..._fitting.row_terms import RowTerms, eliminate, working_information, working_weights
 from ..._optimize.information import DenseInformation
 from ..._optimize.model import Model
 from ..._optimize.objective import Objective
 from ..._records import record
 from ..._typing import Array, Sparse
-
-
-def _working_gram(model: Model, params: Array, block: Block) -> tuple[Any, ...]:
-    terms = RowTerms.of(model, params, block)
-    return model.grams(terms.design, UNWEIGHTED, {(0, 0): terms.working_weights()})
 
 
 def _information(
@@ -38,7 +31,7 @@ def _information(
         taken = eliminated.taken if eliminated else 0.0
         return objective.information(params).matrix - taken, eliminated
     if not effects:
-        matrix = model.matrix(rows.layout, rows.sum(partial(_working_gram, model, params)))
+        matrix = working_information(objective, params)
         mean = model.spans[0]
         return matrix[mean, mean] + objective.penalty.quadratics.get(0, 0.0), None
     assert isinstance(rows, MemoryRows)

@@ -10,7 +10,7 @@ Pearson's dispersion is too small where events are few, and a curve's smoothness
 import math
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -18,9 +18,8 @@ from scipy.optimize import minimize_scalar
 from scipy.special import ndtri, stdtrit
 
 from ..._backends.rows import Block, Span
-from ..._families.response import UNWEIGHTED
 from ..._fitting.result import Fit
-from ..._fitting.row_terms import RowTerms
+from ..._fitting.row_terms import working_information
 from ..._fitting.specification import integrates_mean
 from ..._fitting.theta.limits import ceiling
 from ..._optimize.convergence import Control
@@ -81,11 +80,6 @@ def _most_fall(fit: Fit, n_coef: int) -> float:
     return n_coef / (2 * information) if information > 0 else math.inf
 
 
-def _working_grams(model: Model, params: Array, block: Block) -> Any:
-    terms = RowTerms.of(model, params, block)
-    return model.grams(terms.design, UNWEIGHTED, {(0, 0): terms.working_weights()})
-
-
 def _adjusted_theta(fit: Fit, most_fall: float) -> tuple[float, Array] | None:
     """Return Cox and Reid's theta, and what it adds to the covariance of the coefficients."""
     model, family = fit.objective.model, fit.specification.family
@@ -120,8 +114,7 @@ def _adjusted_theta(fit: Fit, most_fall: float) -> tuple[float, Array] | None:
         found = refit(log_theta)
         if not is_working:
             return found.information.matrix
-        grams = rows.sum(partial(_working_grams, found.objective.model, found.params))
-        return found.objective.model.matrix(rows.layout, grams)
+        return working_information(found.objective, found.params)
 
     # NB1's likelihood learns of the mean from the spread too, which few rows cannot be trusted for.
     # So it takes the information of its working weights, as a GLM's errors always do.
