@@ -110,6 +110,10 @@ class Totals(NamedTuple):
         """The logarithm of the pooled rate."""
         return float(np.log(self.events)) - self.log_exposure.value
 
+    def n_obs(self, repeated: bool) -> float:
+        """Return the number of observations, given whether a weight counts repeated rows."""
+        return self.weight if repeated else self.n_rows
+
     @property
     def unit(self) -> float:
         """The log-likelihood that the least event stands for: 1 for unweighted whole counts."""

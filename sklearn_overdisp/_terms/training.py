@@ -108,7 +108,7 @@ class Training:
 
 def observations(rows: Rows, weight_kind: str) -> float:
     """Return the number of observations that some rows stand for."""
-    return rows.totals.weight if weight_kind == "frequency" else rows.totals.n_rows
+    return rows.totals.n_obs(weight_kind == "frequency")
 
 
 def prepare(source: Source, formula: Formula, weight_kind: str, settings: Settings) -> Training:

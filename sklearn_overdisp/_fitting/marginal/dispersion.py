@@ -51,9 +51,7 @@ def moment_dispersion(
 def first_dispersion(laplace: Laplace, mode: Mode, repeated: bool) -> Laplace:
     """Return the approximation at the dispersion that some means leave."""
     totals = laplace.rows.totals
-    laplace = laplace.with_dispersion(
-        totals.events / (totals.weight if repeated else totals.n_rows)
-    )
+    laplace = laplace.with_dispersion(totals.events / totals.n_obs(repeated))
     for _ in range(2):  # The weights depend a little on the dispersion itself.
         laplace = laplace.with_dispersion(moment_dispersion(laplace, mode, 0.0, repeated))
     return laplace

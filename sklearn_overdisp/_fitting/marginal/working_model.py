@@ -129,7 +129,7 @@ def _with_rough_dispersion(working: _WorkingModel, mode: Mode, repeated: bool) -
     if (information := working.information(mode)) is None:
         return working
     edf = len(laplace.prior) - laplace.prior @ information.inverse_diagonal()
-    left = 1 - edf / (totals.weight if repeated else totals.n_rows)
+    left = 1 - edf / totals.n_obs(repeated)
     if left < _LEAST_LEFT:
         return working
     dispersion = moment_dispersion(laplace, mode, 0.0, repeated) / left

@@ -65,7 +65,7 @@ def _extrapolation(fit: Solution, control: Control) -> tuple[float, float]:
     """Say how wildly a fit predicts, for new rows and for its own. Above 1 is too wildly."""
     rows, model = fit.objective.rows, fit.objective.model
     highest, means, near_zero = rows.sum(partial(_extremes, model, fit.params, control.repeated))
-    n_obs = rows.totals.weight if control.repeated else rows.totals.n_rows
+    n_obs = rows.totals.n_obs(control.repeated)
     highest = sorted(highest)[-min(_TAIL_ROWS, int(n_obs // 4) + 1) :]
     overlap = near_zero / max(len(model.bases[_fragile_part(model)]), 1)
     edge = Edge(highest[-1], highest[-1] - highest[0], overlap)

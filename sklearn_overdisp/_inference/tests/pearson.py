@@ -93,7 +93,7 @@ def farrington(objective: Objective, params: Array, repeated: bool, df: float) -
         partial(_sums, model, params, repeated)
     )
     totals, shift = objective.rows.totals, 0.0
-    n_obs = totals.weight if repeated else totals.n_rows
+    n_obs = totals.n_obs(repeated)
     left, excess = df / n_obs, variance - 2 * n_obs
     if model.free_theta or not model.is_glm:  # Otherwise it is independent of the scores.
         explained = gradient * objective.information(params).solve(gradient)
