@@ -302,8 +302,7 @@ def zero_test(study: Study) -> ZeroTest:
         return ZeroTest(
             **_untested("Test of the number of zeros", observed=observed, expected=expected)
         )
-    estimated = fitted.theta_estimated and np.isfinite(fitted.theta)
-    estimated = estimated and not looks_poisson(study.objective, fitted.theta)
+    estimated = fitted.theta_estimated and not looks_poisson(study.objective, fitted.theta)
     objective, params = with_free_theta(study.objective, fitted.params, estimated)
     rows = objective.rows
     model = objective.model

@@ -46,7 +46,7 @@ def steep_below(objective: Objective) -> float:
 
 def looks_poisson(objective: Objective, theta: float) -> bool:
     """Tell whether a theta is too large to be told from infinity, if it is still rising."""
-    return math.log(theta) > ceiling(objective) + _BEYOND
+    return math.isinf(theta) or math.log(theta) > ceiling(objective) + _BEYOND
 
 
 class Peak(Protocol):
