@@ -210,9 +210,12 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
     for_tests, small_sample = covariance, None
     if cov_type != "asymptotic":
         for_tests, small_sample = _for_tests(training, fit, covariance, sampling)
-    for_smooths = replace(covariance, matrix=for_tests.matrix)
-    if training.schema.curves and (careful := careful_sampling(fit, sampling)) != sampling:
-        for_smooths = estimate_covariance(fit, training.rows, careful, scale)
+    smooths = []
+    if training.schema.curves:
+        for_smooths = replace(covariance, matrix=for_tests.matrix)
+        if (careful := careful_sampling(fit, sampling)) != sampling:
+            for_smooths = estimate_covariance(fit, training.rows, careful, scale)
+        smooths = describe_smooths(fit, training, for_smooths)
     if fit.parts[0].effects.has_constant:
         for_tests = for_tests.with_constant()
         small_sample = small_sample and small_sample._replace(
@@ -252,7 +255,7 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
         ranges=training.ranges,
         left_out=training.left_out,
         formula=training.formula.text,
-        smooths=describe_smooths(fit, training, for_smooths),
+        smooths=smooths,
         integration=fit.integration,
         own_dispersion=dispersion,
         smoothing=fit.marginal.smoothing.tolist() if fit.marginal else [],
