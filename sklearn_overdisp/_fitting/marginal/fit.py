@@ -350,12 +350,15 @@ def _to_best_peak(climb: OuterSolution, control: Control) -> OuterSolution:
         laplace, mode = climb.laplace, climb.point.mode
         with np.errstate(all="ignore"):
             other = other_smoothness(laplace, mode, climb.free)
-        if other is None or (len(laplace.penalties) > MANY_PENALTIES and abs(other[1]) < _SLIGHT):
+        if other is None:
             break
-        if (point := outer_point(laplace, other[0], mode)) is None:
+        outer, promise = other
+        if len(laplace.penalties) > MANY_PENALTIES and abs(promise) < _SLIGHT:
+            break
+        if (point := outer_point(laplace, outer, mode)) is None:
             break
         again = _climb(laplace, point, climb.free, control)
-        gain, promise = again.value - climb.value, other[1]
+        gain = again.value - climb.value
         is_better = abs(gain) > 1e-3 and gain > min(2 * promise, 0.0)
         if again.status is not Status.CONVERGED:
             break
