@@ -1,5 +1,6 @@
 """The estimates of absorbed effects, and what they add to new rows."""
 
+from collections.abc import Sequence
 from itertools import combinations, product
 
 import numpy as np
@@ -7,15 +8,17 @@ from scipy import sparse
 from scipy.sparse.linalg import lsqr
 from scipy.special import logsumexp
 
-from .._backends.design import Design
+from .._backends.design import Design, indicator
 from .._optimize.absorbed import AbsorbedInformation, Dummies
 from .._records import cached_property, record
-from .._typing import Array, Indices, Mask
+from .._typing import Array, Indices, Mask, Sparse
 from .effects import Effects
 
 # A row lies along the probe, whose entries are near 1, if their product is more than this.
 _ROUNDING = 1e-4
 _MOST_SWEEPS = 200
+# About the mean of a level with no events, whose share of a total is then still of no account.
+_LEAST_PRECISION = 1e-9
 TOLERANCE = 1e-9
 """The relative error to which the effects are taken out of a column."""
 
@@ -44,6 +47,10 @@ class FixedEffects(Effects):
     """The sets of levels that rows connect, as `Dummies` has them. A saved model may lack them."""
     rank: int = 0
     """The number of effects that the rows determine."""
+    sensitivities: Sequence[Array] = ()
+    """How far each level's effect falls as each slope rises. A saved model may lack them."""
+    precisions: Sequence[Array] = ()
+    """The information about each level's effect, if the other factors' were known."""
 
     @property
     def n_params(self) -> int:
@@ -62,6 +69,35 @@ class FixedEffects(Effects):
         return AbsorbedInformation(
             Dummies(codes, list(map(len, self.is_empty))), weight[0, 0], TOLERANCE
         )
+
+    def columns(self, design: Design) -> Sparse:
+        """Return D. Each factor has a last column for the levels that the fit did not see."""
+        pieces = [
+            indicator(np.where(codes < 0, len(own), codes), len(own) + 1, values)
+            for own, codes, values in zip(self.is_empty, *self.by_effect(design), strict=True)
+        ]
+        return sparse.hstack(pieces, "csr")
+
+    @cached_property
+    def _sensitivity(self) -> Array:
+        """With the rows for unseen levels, which get the average, and a column for the constant."""
+        pairs = zip(self.sensitivities, self.shares, strict=True)
+        rows = np.vstack([each for own, shares in pairs for each in (own, shares @ own)])
+        return np.pad(rows, ((0, 0), (1, 0)))
+
+    def falls(self, Z: Sparse) -> Array:
+        """Return how far sums of the effects, one a row, fall as each parameter rises."""
+        return np.asarray(Z @ self._sensitivity) if self.sensitivities else super().falls(Z)
+
+    def variances(self, Z: Sparse) -> Array:
+        """Return the variances of such sums, given the slopes.
+
+        They are exact for one factor. Of several, each is taken as if the others were known.
+        """
+        precisions = self.precisions or [np.zeros(len(each)) for each in self.is_empty]
+        # An unseen level's effect could be anything.
+        every = np.concatenate([np.append(each, 0.0) for each in precisions])
+        return np.asarray(Z.power(2) @ (1 / np.maximum(every, _LEAST_PRECISION)))
 
     @cached_property
     def _by_unseen(self) -> dict[tuple[bool, ...], list[Array]]:

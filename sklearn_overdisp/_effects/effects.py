@@ -5,12 +5,13 @@ from dataclasses import fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy import sparse
 
 from .._backends.design import Design
 from .._families.family import Family
 from .._families.logit_normal import Outcome
 from .._records import record
-from .._typing import Array, Indices
+from .._typing import Array, Indices, Mask, Sparse
 
 
 @record
@@ -68,6 +69,37 @@ class Effects:
         """Return what the fitted effects add to each row's predictor."""
         return 0.0
 
+    def columns(self, design: Design) -> Sparse:
+        """Return Z, which has each row's value of each fitted effect."""
+        return sparse.csr_array((design.n_rows, 0))
+
+    def falls(self, Z: Sparse) -> Array:
+        """Return how far sums of the effects, one a row, fall as the first parameters rise."""
+        return np.empty((Z.shape[0], 0))
+
+    def variances(self, Z: Sparse) -> Array:
+        """Return the variances of such sums, given the other parameters."""
+        return np.zeros(Z.shape[0])
+
+    def shortfall(self, design: Design, shares: Sparse) -> Any:
+        """Return how far the logs of totals lie below their expectations given the data.
+
+        ``shares`` has a row for each total, with every row's share of it.
+        """
+        return 0.0
+
+    def undetermined(self, design: Design) -> Mask:
+        """Mark the rows whose mean the fitted rows leave open, if the slopes do not show that."""
+        return np.zeros(design.n_rows, bool)
+
+    def in_empty_level(self, design: Design) -> Mask:
+        """Mark the rows that have an effect of minus infinity."""
+        return np.zeros(design.n_rows, bool)
+
+    def new_variance(self, design: Design, totals: Sparse) -> Array:
+        """Return the variance that new groups give to totals. See `shortfall` for their form."""
+        return np.zeros(totals.shape[0])
+
     def outcome(self, family: Family) -> Outcome:
         """Return what turns the linear predictors, and then `spreads`, into predictions."""
         return family
@@ -76,9 +108,11 @@ class Effects:
         """Return the variance that new groups add to each predictor, if the effects are random."""
         return []
 
-    def spread_gradient(self, design: Design, weights: Sequence[Array]) -> Array:
-        """Return the gradient of a weighted sum of those, in the prior's parameters."""
-        return np.empty(0)
+    def spread_gradients(
+        self, design: Design, slopes: Sequence[Array], totals: Sparse
+    ) -> list[Array]:
+        """Return the gradients of totals in the prior's parameters, from slopes in `spreads`."""
+        return []
 
     def draw_new(self, design: Design, n_samples: int, random_state: Any) -> Array:
         """Draw what new groups add, by predictor, by row and by draw."""

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate, combinations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import exprel
 
 from .._backends.design import Design, indicator
@@ -17,6 +19,12 @@ from .._records import record
 from .._typing import Array, Indices, Sparse
 from .._warnings import DataWarning, warn
 from .effects import Effects
+
+
+def finest(factors: list[Array], modes: list[Array]) -> int:
+    """Return the term with the most groups, given each term's Λ and each effect's modes."""
+    firsts = accumulate(map(len, factors[:-1]), initial=0)
+    return int(np.argmax([len(modes[e]) for e in firsts]))
 
 
 @record
@@ -42,6 +50,8 @@ class GroupEffects(Effects):
     """A quasi-likelihood's, by which the rows' weights are divided."""
     parts: Sequence[int] = ()
     """Each term's linear predictor, unless all are the mean's."""
+    shortfalls: Array | None = None
+    """By group of the `finest` term: the log of its expected mean over the mean at the modes."""
 
     @property
     def n_parts(self) -> int:
@@ -123,14 +133,19 @@ class GroupEffects(Effects):
         """Return the variance that new groups add to the log mean, for rows that are `scaled`."""
         return np.asarray(np.sum(self.spreads(design), axis=0))
 
-    def spread_gradient(self, design: Design, weights: Sequence[Array]) -> Array:
-        """Return the gradient of a weighted sum of `spreads`, in the entries of every Λ."""
-        pieces = []
+    def spread_gradients(
+        self, design: Design, slopes: Sequence[Array], totals: Sparse
+    ) -> list[Array]:
+        """Return the gradients of totals in the entries of each Λ, from slopes in `spreads`."""
+        columns = []
         for k, part in enumerate(self.term_parts(design)):
-            covariates, factor = design.groups[k].covariates @ self.whitenings[k], self.factors[k]
-            moments = (covariates.T * weights[part] * (design.groups[k].codes < 0)) @ covariates
-            pieces.append((2 * moments @ factor)[np.tril_indices(len(factor))])
-        return np.concatenate(pieces)
+            covariates = design.groups[k].covariates @ self.whitenings[k]
+            values = (covariates @ self.factors[k]).T * (
+                slopes[part] * (design.groups[k].codes < 0)
+            )
+            entries = zip(*np.tril_indices(len(self.factors[k])), strict=True)
+            columns += [2 * (totals @ (covariates[:, a] * values[b]))[:, None] for a, b in entries]
+        return columns
 
     def draw_new(self, design: Design, n_samples: int, random_state: Any) -> Array:
         """Draw what new groups add, by predictor and by row. A group's rows share its effects."""
@@ -141,16 +156,46 @@ class GroupEffects(Effects):
                 total[k, new] += values[new, None] * effects[-1 - codes[new]]
         return total
 
-    def _known_rows(self, design: Design) -> Sparse:
+    def columns(self, design: Design) -> Sparse:
         """Return the rows' entries for the known groups' effects, in the elimination's order."""
-        assert self.elimination is not None
-        size = sum(map(len, self.modes))
-        return effect_columns(*self.by_effect(design), self.elimination["starts"], size)
+        return effect_columns(*self.by_effect(design), self._starts, sum(map(len, self.modes)))
+
+    @property
+    def _starts(self) -> list[int]:
+        if self.elimination is not None:
+            return list(self.elimination["starts"])
+        return list(accumulate(map(len, self.modes[:-1]), initial=0))
+
+    def falls(self, Z: Sparse) -> Array:
+        """Return how far sums of the modes, one a row, fall as the first parameters rise."""
+        pairs = zip(self._starts, self.mode_sensitivity, strict=True)
+        return np.asarray(sum(Z[:, start : start + len(each)] @ each for start, each in pairs))
+
+    def variances(self, Z: Sparse) -> Array:
+        """Return the variances of such sums, given the data and the other parameters."""
+        if self.elimination is not None:
+            return Elimination(**self.elimination).variances(Z)
+        if len(self.modes) == 1:
+            return np.asarray(Z.power(2) @ self.covariances[0][2])
+        return np.where(abs(Z).sum(axis=1) > 0, np.nan, 0.0)
+
+    def shortfall(self, design: Design, shares: Sparse) -> Any:
+        """Return how far the logs of totals lie below their expectations given the data.
+
+        The effects' errors average out over many groups, and leave the bias of their modes. In
+        one group that bias is small beside the error, so a total within one gets none.
+        """
+        if self.shortfalls is None:
+            return 0.0
+        codes = design.groups[finest(self.factors, self.modes)].codes
+        known = indicator(np.maximum(codes, 0), len(self.shortfalls), 1.0 * (codes >= 0))
+        by_group = shares @ known
+        return np.log1p((by_group - by_group.power(2)) @ np.expm1(self.shortfalls))
 
     def _conditional_variance(self, design: Design) -> Array:
         """Return the variance of what known groups add to the log mean, given the coefficients."""
         if self.elimination is not None:
-            return Elimination(**self.elimination).variances(self._known_rows(design))
+            return self.variances(self.columns(design))
         codes, values = self.by_effect(design)
         if len(self.covariances) < len(codes) * (len(codes) + 1) // 2:
             warn(
@@ -167,30 +212,35 @@ class GroupEffects(Effects):
             axis=0,
         )
 
-    def error_variance(self, design: Design, columns: Array, covariance: Array) -> Array:
+    def error_variance(self, design: Design, covariances: Array, covariance: Array) -> Array:
         """Return what not knowing the known groups' effects adds to the log mean's variance.
 
-        The rows are `scaled`. ``columns`` has their slopes in the first parameters, whose
-        ``covariance`` is given.
+        The rows are `scaled`. The first parameters have a ``covariance``, and ``covariances`` with
+        each row's log mean as it would be if the modes were held.
         """
-        falls = sum(
-            (own * (codes >= 0))[:, None] * each.take(codes, 0, mode="clip")
-            for codes, own, each in zip(*self.by_effect(design), self.mode_sensitivity, strict=True)
-        )
-        through_coefficients = np.einsum("ij,ij->i", falls @ covariance, falls - 2 * columns)
+        falls = self.falls(self.columns(design))
+        through_coefficients = np.einsum("ij,ij->i", falls, falls @ covariance - 2 * covariances)
         return self._conditional_variance(design) + through_coefficients
 
-    def variance_of_totals(self, design: Design, totals: Sparse) -> Array:
-        """Return the variance that the groups' effects give to weighted totals of the rows' means.
+    def new_variance(self, design: Design, totals: Sparse) -> Array:
+        """Return the variance that new groups give to totals of the means of `scaled` rows.
 
-        ``totals`` has a row for each total, which holds every row's weight times its mean.
+        Two lognormal means have the covariance ``exp(s) - 1``, where their logarithms have s. For
+        two terms that is ``a + b + a b``, with a and b for what each would give alone.
         """
-        # Lognormal means have the covariance exp(s) - 1, where their logarithms have s.
-        stretch = np.sqrt(exprel(self.variance(design)))
+        codes, values = self.by_effect(design)
+        alone = []
+        for k in range(len(self.factors)):
+            own = [values[e] * (codes[e] < 0) for e in self.effects_of(k)]
+            stretch = np.sqrt(exprel(np.square(own).sum(axis=0)))
+            groups = np.maximum(-design.groups[k].codes, 0).astype(np.int64)
+            alone.append([(groups, each * stretch) for each in own if each.any()])
+        shared = [effect for term in alone for effect in term]
+        for first, second in combinations(alone, 2):
+            shared += [
+                (pd.factorize(f * (g.max() + 1) + g)[0], a * b) for f, a in first for g, b in second
+            ]
         result = np.zeros(totals.shape[0])
-        for codes, values in zip(*self.by_effect(design), strict=True):
-            new = indicator(np.maximum(-codes, 0), max(-codes.min(), 0) + 1, values * stretch)
-            result += (totals @ new[:, 1:]).power(2).sum(axis=1)
-        if self.elimination is not None:
-            result += Elimination(**self.elimination).variances(totals @ self._known_rows(design))
+        for groups, sizes in shared:
+            result += (totals @ indicator(groups, groups.max() + 1, sizes)).power(2).sum(axis=1)
         return result

@@ -213,7 +213,17 @@ def _eliminated(fit: Fit, within: Within, effects: FixedEffects) -> Eliminated:
     weight = np.concatenate(rows.each(partial(working_weights, model, fit.params)))
     information = AbsorbedInformation(within.dummies, weight, TOLERANCE)
     mixed = level_sums(within.design, within.dummies, weight, model.bases[0].slots)
-    return Eliminated.given(effects, information, mixed)
+    eliminated = Eliminated.given(effects, information, mixed)
+    # The fit's dense columns are what the levels' means leave of them, but new rows' are whole.
+    means = np.zeros((within.dummies.size, rows.layout.n_slots))
+    means[:, within.slots] = within.means * within.is_replaced
+    sensitivity = eliminated.sensitivity + means[:, model.bases[0].slots]
+    effects = replace(
+        effects,
+        sensitivities=[sensitivity[span] for span in within.dummies.spans],
+        precisions=[information.diagonal[span] for span in within.dummies.spans],
+    )
+    return replace(eliminated, effects=effects)
 
 
 def fit_absorbed(specification: Specification, rows: Rows, control: Control) -> Fit:

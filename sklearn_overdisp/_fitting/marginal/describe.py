@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from ..._backends.rows import MemoryRows, Rows, Span
-from ..._effects.random import GroupEffects
+from ..._effects.random import GroupEffects, finest
 from ..._families.family import CountFamily
 from ..._families.poisson import QuasiPoisson
 from ..._optimize.convergence import Status
@@ -132,21 +132,46 @@ def _joint_covariance(
     return covariance if climb.status is Status.CONVERGED else covariance * np.nan
 
 
-def _group_effects(climb: OuterSolution, inner: InnerInformation) -> GroupEffects:
+def _shortfalls(climb: OuterSolution, pieces: list[Integrated], k: int) -> Array:
+    """Return the log of each group's expected mean given the data, over its mean at the modes.
+
+    A second piece is a hurdle's zero part, whose effects are independent of the first's.
+    """
+    family, codes = climb.laplace.model.family, climb.laplace.terms[k].codes
+    by_block = zip(*climb.point.mode.etas, strict=True)
+    etas = [np.concatenate(each) if np.ndim(each[0]) else each[0] for each in by_block]
+    at_modes = np.bincount(codes, np.exp(family.log_mean(etas)))
+    result = np.zeros(len(at_modes))
+    for part, (own, *_) in enumerate(pieces):
+        expected = np.zeros(len(codes))
+        for weight, move in own.laplace.likely_moves(own.point.mode) if own.laplace.terms else ():
+            moved = [*etas[:part], etas[part] + move, *etas[part + 1 :]]
+            expected += weight * np.exp(family.log_mean(moved))
+        result += np.nan_to_num(np.log(np.bincount(codes, expected) / at_modes), posinf=0, neginf=0)
+    return result
+
+
+def _group_effects(
+    climb: OuterSolution, pieces: list[Integrated], inner: InnerInformation
+) -> GroupEffects:
     laplace, mode, spans = climb.laplace, climb.point.mode, climb.laplace.pattern.spans
     sensitivity = inner.mode_sensitivity
     if not laplace.n_inner_coef or laplace.n_parts > 1:
         mixed = [laplace.cross(mode.values, mode.weight[:, k], k) for k in range(laplace.n_parts)]
         sensitivity = inner.grouped.solve(np.hstack(mixed))
+    modes = [mode.inner[span] for span in spans]
+    with np.errstate(all="ignore"):
+        shortfalls = _shortfalls(climb, pieces, finest(mode.factors, modes))
     return GroupEffects(
         whitenings=[term.whitening for term in laplace.terms],
         factors=mode.factors,
-        modes=[mode.inner[span] for span in spans],
+        modes=modes,
         mode_sensitivity=[sensitivity[span] for span in spans],
         covariances=[[e, f, each] for (e, f), each in inner.grouped.covariances().items()],
         elimination=inner.grouped.elimination()._asdict(),
         dispersion=laplace.dispersion,
         parts=[term.part for term in laplace.terms],
+        shortfalls=shortfalls,
     )
 
 
@@ -220,7 +245,9 @@ def describe_climb(
     )
     fit = replace(fit, sums=fit.sums._replace(log_rates=sum(spans, Span())), marginal=marginal)
     if laplace.terms:
-        fit = fit.with_effects(eliminate(_group_effects(climb, inner), fit.objective, fit.params))
+        fit = fit.with_effects(
+            eliminate(_group_effects(climb, pieces, inner), fit.objective, fit.params)
+        )
     if len(laplace.penalties):
         fit = fit.with_precision(laplace.penalties.precision(mode.outer) * laplace.dispersion)
     return fit

@@ -6,12 +6,13 @@ nodes are ``m + R z``, where ``R Rᵀ = H⁻¹`` and z runs over the rule for a 
 Pierce, 1994). One node gives Laplace's approximation.
 """
 
+from collections.abc import Iterator
 from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 from ..._backends.design import sum_by
 from ..._families.family import Derivatives
@@ -141,6 +142,12 @@ class GroupIntegrals:
             rise[:] = sum_by(self.codes, len(rise), self.counts.weigh(rows))
             rise -= (move * (self.modes + move / 2)).sum(axis=1)
         return np.nan_to_num(rises, nan=-np.inf) + log_weights[:, None]
+
+    def likely_moves(self, n_nodes: int) -> Iterator[tuple[Array, Array]]:
+        """Yield each node's share of each row's group, and what it adds to the row's predictor."""
+        shares = softmax(self.log_terms(n_nodes), axis=0)
+        for node, share in zip(_rule(n_nodes, self.modes.shape[1])[0], shares, strict=True):
+            yield share[self.codes], self._spread @ node
 
     def integrate(self, n_nodes: int) -> Integral:
         """Integrate, with so many nodes along each effect."""

@@ -17,7 +17,7 @@ The *outer* parameters are the model's others, then the entries of each Λ, then
 standard deviation. Absorbed effects join u, with a flat prior and a Λ of 1.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -151,6 +151,8 @@ class Mode:
     """The Newton step that is left."""
     leverage: Any = None
     """``aᵀH⁻¹a`` for each row a, once the gradient has needed it."""
+    drift: Any = None
+    """How far each row's predictor has its mean above its mode, once the gradient has needed it."""
     integral: Any = None
     """Under quadrature, its `Integral`. The value then includes that."""
 
@@ -640,9 +642,24 @@ class Laplace:
                 slopes += own * fall
         in_inner = self._inner_tdot(mode, slopes[: self.n_parts])
         adjoint = mode.information.solve(in_inner) + mode.step
-        for moved, own in zip(self.inner_dot(mode, adjoint), curvatures, strict=True):
+        moves = self.inner_dot(mode, adjoint)
+        mode.drift = moves[0]
+        for moved, own in zip(moves, curvatures, strict=True):
             slopes -= moved * own
         return _Determinant(found, slopes, entries, adjoint, float(in_inner @ mode.step))
+
+    def likely_moves(self, mode: Mode) -> Iterator[tuple[Any, Array]]:
+        """Yield a rule for averages over how far each row's predictor is from its mode.
+
+        Each node is a weight and a move. To this order the move is normal, given the data, and the
+        adjoint is its mean (Tierney and Kadane, 1986).
+        """
+        if mode.drift is None:
+            mode = replace(mode, step=np.zeros(len(mode.inner)))
+            self._determinant(mode)
+        reach = np.sqrt(3 * np.maximum(mode.leverage, 0.0))
+        for weight, way in ((1 / 6, -1), (2 / 3, 0), (1 / 6, 1)):
+            yield weight, mode.drift + way * reach
 
     def _by_effect(self, mode: Mode, determinant: _Determinant) -> list[Array]:
         """Return the slope in each row's entry of ZΛ. See `value_and_gradient`."""

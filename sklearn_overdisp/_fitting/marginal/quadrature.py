@@ -8,6 +8,7 @@ S is what H leaves of v's block once that grouping's effects are eliminated. Its
 averages over those effects. They are held during a climb, and renewed between climbs.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -35,6 +36,8 @@ _SMALL_DEVIATION = 0.1
 _MATTERS = 0.03
 # Laplace's error in a group grows with the standard deviation by about this power.
 _POWER = 2.0
+# So many nodes give a group's expected mean to a fraction of a percent.
+_NODES_FOR_MEANS = 7
 
 
 def sparsest_effects(laplace: Laplace) -> list[int]:
@@ -139,6 +142,10 @@ class Quadrature(Laplace):
         return integral.scores[: len(given)], self.factor_rows(
             self._in_entries(mode, integral, held)
         )
+
+    def likely_moves(self, mode: Mode) -> Iterator[tuple[Any, Array]]:
+        """Yield the nodes of the grouping's effects, with their weights given the data."""
+        return self.groups_at(mode).likely_moves(min(self.n_nodes, _NODES_FOR_MEANS))
 
     def _in_entries(
         self, mode: Mode, integral: Integral, held: InnerInformation | None

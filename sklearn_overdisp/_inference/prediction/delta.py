@@ -1,13 +1,14 @@
 """The delta method for means and their averages, and which of them the data determine."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations_with_replacement
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from ..._backends.design import Design
+from ..._backends.design import Design, indicator
 from ..._backends.rows import cut
 from ..._typing import Array, Indices, Mask, Sparse
 from ..covariance.covariance import known_errors
@@ -15,6 +16,8 @@ from ..fitted import Fitted, NewRows
 
 # A part that moves the log of a row's mean by less than this has no bearing on it.
 _NO_SLOPE = 1e-3
+# A total keeps its robust error if less than this share of its variance is unknown.
+_NEGLIGIBLE = 0.01
 
 
 def _with_unseen(fitted: Fitted, k: int, by_slot: Array) -> Array:
@@ -107,6 +110,14 @@ def is_determined(fitted: Fitted, design: Design) -> bool:
     return not (is_open & ~vanishes).any()
 
 
+def differ_along_open(fitted: Fitted, first: Design, second: Design) -> Mask:
+    """Mark the pairs of rows whose ratio of means rests on a term that is separated or dropped."""
+    change = second.load().to_sparse() - first.load().to_sparse()
+    size = abs(second.load().to_sparse())
+    change = change.multiply(abs(change) > 1e-12 * size)
+    return np.asarray(_along(fitted, change, _open_directions(fitted, 0)).sum(axis=1) > 0)
+
+
 def moved_beyond_the_data(fitted: Fitted, before: Design, after: NewRows) -> Mask:
     """Mark the rows whose change of mean rests on a term that is separated or dropped."""
     marked = np.zeros(before.n_rows, bool)
@@ -146,13 +157,12 @@ def log_mean_error(fitted: Fitted, rows: NewRows) -> Array:
                 form = _by_column(fitted, b, halves[a])
                 total += slopes[a] * slopes[b] * wide.quadratic(form if a == b else form + form.T)
         if groups := fitted.groups:
-            first = np.eye(len(covariance.matrix), groups.mode_sensitivity[0].shape[1])
-            columns = sum(
-                slopes[a][:, None] * wide.dot(_by_column(fitted, a, first))
-                for a in range(groups.n_parts)
-            )
-            own = covariance.matrix[: first.shape[1], : first.shape[1]]
-            total += groups.error_variance(groups.scaled(design, slopes), np.asarray(columns), own)
+            first = groups.mode_sensitivity[0].shape[1]
+            across = np.zeros((design.n_rows, first))
+            for a in (a for a in parts if slopes[a].any()):
+                across += slopes[a][:, None] * wide.dot(halves[a][:first].T)
+            own = covariance.matrix[:first, :first]
+            total += groups.error_variance(groups.scaled(design, slopes), across, own)
         moves = sum(slopes[a] * wide.dot(_by_column(fitted, a, probes)).T for a in parts)
         known = known_errors(total, np.transpose(moves))
         return np.where(_undetermined(fitted, design, slopes), np.nan, known)
@@ -160,19 +170,80 @@ def log_mean_error(fitted: Fitted, rows: NewRows) -> Array:
     return np.concatenate(fitted.by_block(rows, errors))
 
 
-def weighted_mean(fitted: Fitted, rows: NewRows, weights: Array) -> Array:
-    """Return the weighted sum of the expected counts, followed by its gradient."""
-    etas = fitted.etas(rows)
+class Totals(NamedTuple):
+    """Weighted sums of the expected counts of some rows."""
+
+    results: Array
+    """A row for each total: its value, and then its gradient."""
+    by_effect: Sparse
+    """Its slope in each fitted effect."""
+    members: Sparse
+    """What each row adds to it."""
+    design: Design
+    """The rows, with each effect's value `scaled` by its slope in the log mean."""
+    etas: list[Any]
+    is_undetermined: Mask
+    """The rows whose mean moves with a term that is separated or dropped."""
+
+    @property
+    def is_open(self) -> Mask:
+        """Which totals owe more than rounding to such rows."""
+        sizes = abs(self.members)
+        return np.asarray(sizes @ self.is_undetermined > 1e-6 * sizes.sum(axis=1))
+
+    def known(self) -> Array:
+        """Return the results, with NaN for the totals that are open."""
+        is_known = not self.is_undetermined.any()
+        return self.results if is_known else np.where(self.is_open[:, None], np.nan, self.results)
+
+
+def _sums_by(design: Design, codes: Indices, size: int, values: Array) -> Array:
+    if size == 1:
+        return design.tdot(values)[None]
+    sums = design.sums_by(codes, size, values)
+    if design.mixture is not None:
+        sums[:, : design.layout.n_slots] += (
+            indicator(codes, size, values).T @ design.mixture
+        ).toarray()
+    return sums
+
+
+def weighted_totals(
+    fitted: Fitted, rows: NewRows, weights: Array, codes: Indices, size: int
+) -> Totals:
+    """Sum the weighted expected counts within each code. The effects move with the parameters."""
+    etas, effects = fitted.etas(rows), fitted.effects
     design = _load(fitted, rows.design)
     mean = weights * np.exp(fitted.outcome.log_mean(etas))
     slopes = fitted.outcome.log_mean_slopes(etas)
-    if abs(mean) @ _undetermined(fitted, rows.design.load(), slopes) > 1e-6 * abs(mean).sum():
-        return np.full(1 + len(fitted.covariance.matrix), np.nan)
-    pieces = [np.array([mean.sum()])]
+    members = indicator(codes, size, mean).T
+    pieces: list[Any] = [np.bincount(codes, mean, size)[:, None]]
     for part, index, slope in zip(fitted.parts, fitted.model.indices, slopes, strict=False):
-        products = design.tdot(mean * slope)
+        products = _sums_by(design, codes, size, mean * slope)
         for span in fitted.schema.layout.factors if len(part.level_shares) else []:
-            products[span] += products[span.stop - 1] * part.level_shares[span]
-        pieces.append(products[index])
-    in_spreads = [mean * slope for slope in slopes[len(fitted.family.parts) :]]
-    return np.concatenate([*pieces, fitted.effects.spread_gradient(design, in_spreads)])
+            products[:, span] += np.outer(products[:, span.stop - 1], part.level_shares[span])
+        pieces.append(products[:, index])
+    pieces += effects.spread_gradients(design, slopes[len(fitted.family.parts) :], members)
+    results = np.hstack(pieces)
+    scaled = effects.scaled(design, slopes)
+    by_effect = sparse.csr_array(members @ effects.columns(scaled) if effects else (size, 0))
+    falls = effects.falls(by_effect)
+    results[:, 1 : 1 + falls.shape[1]] -= falls
+    undetermined = _undetermined(fitted, replace(design, extra=None), slopes)
+    return Totals(results, by_effect, members, scaled, etas, undetermined)
+
+
+def compared(new: Array, base: Array, ratio: bool) -> Array:
+    """Return the differences of two sets of results, or the logs of their ratios."""
+    if not ratio:
+        return new - base
+    with np.errstate(divide="ignore", invalid="ignore"):
+        result = new / new[:, :1] - base / base[:, :1]
+        result[:, 0] = np.log(new[:, 0] / base[:, 0])
+    return np.asarray(result)
+
+
+def errors_of(fitted: Fitted, results: Array) -> list[Array]:
+    """Return the errors that intervals use, and the textbook's."""
+    fits = fitted, fitted.textbook
+    return [each.covariance.errors(results[:, 1:], _NEGLIGIBLE) for each in fits]
