@@ -1,31 +1,25 @@
 """Averages of the expected count when some columns are changed, each with its gradient."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from itertools import product
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
-from .._backends.design import Design, Groups
-from .._data.frames import read_column, with_column
+from .._backends.design import sum_by
 from .._data.series import Coded
 from .._inference.fitted import NewRows
 from .._inference.prediction.delta import (
     diverging_rows,
     is_determined,
     moved_beyond_the_data,
-    weighted_mean,
+    weighted_totals,
 )
 from .._inference.prediction.predictions import check_range
-from .._typing import Array, Data, Indices
+from .._typing import Array, Indices, Mask
 from .inputs import Changes, Inputs, Setting
-
-_MOST_CELLS = 200_000
 
 
 class Averager(ABC):
@@ -37,6 +31,7 @@ class Averager(ABC):
         self.fitted = inputs.study.fitted
         self.by = by
         levels, codes = ([None], np.zeros(len(self.study.y))) if by is None else inputs.levels(by)
+        self.codes = codes.astype(np.intp).clip(0)
         self.members = {level: codes == k for k, level in enumerate(levels)}
 
     @abstractmethod
@@ -51,9 +46,26 @@ class Averager(ABC):
         """Return the averages at each setting of a column."""
         return [self(changes | {j: setting}) for setting in settings]
 
+    @abstractmethod
     def limit(self, changes: Changes) -> Array:
         """Return averages that have no gradient, if separated rows with a mean of 0 are why."""
-        return np.full(len(self.members), np.nan)
+
+    def with_limits(self, changes: Changes, j: int, settings: Sequence[Setting]) -> list[Array]:
+        """Return `along`, with any `limit` in place of an average that is NaN."""
+        found = self.along(changes, j, settings)
+        return [
+            self.or_limit(changes | {j: s}, each) for s, each in zip(settings, found, strict=True)
+        ]
+
+    def or_limit(self, changes: Changes, results: Array) -> Array:
+        """Put any `limit` in place of an average that is NaN. Its gradient stays NaN."""
+        if (is_open := np.isnan(results[:, 0])).any():
+            results[is_open, 0] = self.limit(changes)[is_open]
+        return results
+
+    def among(self, rows: Mask) -> Self:
+        """Return what averages over some rows only."""
+        return self
 
     def check_range(self, changes: Changes) -> None:
         """Warn if a setting outside a column's range makes the rates absurd."""
@@ -70,27 +82,32 @@ class RowAverager(Averager):
 
     def __init__(self, inputs: Inputs, by: int | None, rate: bool) -> None:
         super().__init__(inputs, by)
-        weights = [self.study.weight * members for members in self.members.values()]
-        self._shares = [weight / weight.sum() for weight in weights]
+        self._weight = self.study.weight * np.any(list(self.members.values()), axis=0)
         self._rate = rate
         self._training = self.study.design(self.study.X)
+
+    def among(self, rows: Mask) -> Self:
+        """Return what averages over some rows only."""
+        other = copy(self)
+        other._weight = self._weight * rows
+        return other
 
     def _rows(self, changes: Changes, shift: tuple[int, Any] | None = None) -> NewRows:
         X = self.inputs.changed(changes)
         return self.study.encode(X) if shift is None else self.inputs.shifted(X, *shift)
 
-    def _weights(self, rows: NewRows) -> list[Array]:
-        if not self._rate or rows.offset is None:
-            return self._shares
-        exposure = np.exp(rows.offset)
-        return [share / (share @ exposure) for share in self._shares]
+    def _weights(self, rows: NewRows) -> Array:
+        """Return each row's weight over its subgroup's, or over its subgroup's exposure."""
+        exposure = np.exp(rows.offset) if self._rate and rows.offset is not None else 1.0
+        return self._weight / np.bincount(self.codes, self._weight * exposure)[self.codes]
 
     def _average(self, rows: NewRows, factor: Any = 1.0) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
             beyond = moved_beyond_the_data(self.fitted, self._training, rows)
-            results = [weighted_mean(self.fitted, rows, factor * w) for w in self._weights(rows)]
+            weights = factor * self._weights(rows)
+            totals = weighted_totals(self.fitted, rows, weights, self.codes, len(self.members))
         is_open = [(members & beyond).any() for members in self.members.values()]
-        return np.where(np.array(is_open)[:, None], np.nan, results)
+        return np.where(np.array(is_open)[:, None], np.nan, totals.known())
 
     def __call__(self, changes: Changes, shift: tuple[int, Any] | None = None) -> Array:
         """Return the averages with some columns set, and perhaps an amount added to one."""
@@ -159,66 +176,6 @@ class RowAverager(Averager):
         rows = self._rows(changes)
         design = rows.design.load()
         if not is_determined(self.fitted, design):
-            return super().limit(changes)
+            return np.full(len(self.members), np.nan)
         means = np.exp(self.fitted.log_mean(rows)) * ~diverging_rows(self.fitted, design, 0)
-        return np.asarray(np.array(self._weights(rows)) @ means)
-
-
-class BalancedAverager(Averager):
-    """Least-squares means: numbers at their means, and levels weighted alike on the log scale."""
-
-    def _grid(self, members: Any, changes: Changes) -> dict[int, list[Setting]]:
-        """Return the settings of each column. As in emmeans, two numbers count as two levels."""
-        grid = {}
-        repeats = self.study.repeats * members
-        for j in self.inputs.slots:
-            if j in changes:
-                grid[j] = [changes[j]]
-            elif self.inputs.is_continuous(j) and len(np.unique(self.inputs.table.column(j))) > 2:
-                column = self.inputs.table.column(j)
-                known = members & ~np.isnan(column)
-                mean = np.average(column[known], weights=repeats[known])
-                grid[j] = [Setting(float(mean))]
-            else:
-                codes = self.inputs.levels(j)[1]
-                first = np.unique(codes[members], return_index=True)[1]
-                grid[j] = [Setting(None, int(row)) for row in np.flatnonzero(members)[first]]
-        return grid
-
-    def _crossed(self, columns: list[int]) -> list[list[int]]:
-        """Split some columns into sets that share no term, whose averages therefore add."""
-        slots = [set(self.inputs.slots[j]) for j in columns]
-        shared = np.reshape([bool(a & b) for a in slots for b in slots], (len(slots),) * 2)
-        n_sets, labels = connected_components(shared)
-        return [[j for j, k in zip(columns, labels, strict=True) if k == n] for n in range(n_sets)]
-
-    def _average_row(self, members: Any, changes: Changes, shift: tuple[int, Any] | None) -> Design:
-        grid = self._grid(members, changes)
-        cells, weights = [{j: settings[0] for j, settings in grid.items()}], [1.0]
-        for crossed in self._crossed([j for j in grid if len(grid[j]) > 1]):
-            if (size := math.prod(len(grid[j]) for j in crossed)) > _MOST_CELLS:
-                raise ValueError(
-                    f"A balanced average would need {size:,} cells. Use average='rows'."
-                )
-            for settings in product(*(grid[j] for j in crossed)):
-                cells.append(cells[0] | dict(zip(crossed, settings, strict=True)))
-            weights += [1 / size] * size
-            weights[0] -= 1
-        X: Data = self.inputs.frame(int(members.argmax()), {j: [c[j] for c in cells] for j in grid})
-        if shift is not None:
-            X = with_column(X, shift[0], read_column(X, shift[0]).astype(float) + shift[1])
-        design = self.study.checked_design(X).load()
-        row = np.array(weights) @ design.to_sparse()
-        typical: Indices = np.zeros(1, np.intp)  # With no covariates, a group adds nothing.
-        groups = tuple(Groups(typical, 0 * each.covariates[:1]) for each in design.groups)
-        return Design.of_rows(design.layout, sparse.csr_array(row[None]), groups)
-
-    def __call__(self, changes: Changes, shift: tuple[int, Any] | None = None) -> Array:
-        """Return the averages with some columns set, and perhaps an amount added to one."""
-        rows = (NewRows(self._average_row(m, changes, shift), None) for m in self.members.values())
-        return np.array([weighted_mean(self.fitted, each, np.ones(1)) for each in rows])
-
-    def slope(self, changes: Changes, j: int) -> Array:
-        """Return their derivatives in a column, by a central difference."""
-        step = float(self.inputs.step(j).mean())
-        return (self(changes, (j, step)) - self(changes, (j, -step))) / (2 * step)
+        return sum_by(self.codes, len(self.members), self._weights(rows) * means)

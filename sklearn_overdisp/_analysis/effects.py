@@ -7,21 +7,23 @@ import numpy as np
 import pandas as pd
 
 from .._inference.fitted import Fitted
+from .._inference.prediction.delta import compared, errors_of
 from .._inference.tests.reference import Reference, criticals, t_tests
 from .._inference.tests.results import check_at, check_choice, critical_value, noted
 from .._reporting.explain import cautions
 from .._typing import Array
-from .averages import Averager, BalancedAverager, RowAverager
+from .averages import Averager, RowAverager
+from .balanced import BalancedAverager
 from .inputs import Changes, Inputs
 
-# An average keeps its robust error if less than this share of its variance is unknown.
-_NEGLIGIBLE = 0.01
 _POPULATION = "These are for the population: averages over all groups, not for a given one."
 _BALANCED = (
     "These are least-squares means at an exposure of 1: numbers are at their means, and the levels "
     "of other factors count alike on the log scale."
 )
-_NOT_DETERMINED = "A value is NaN if it rests on a term that is separated or dropped."
+_NOT_DETERMINED = (
+    "A value or an interval is NaN if it rests on a term that is separated or dropped."
+)
 _RATIOS = (
     "Each effect is a ratio of average predictions: to the reference level, or for one unit more."
 )
@@ -35,14 +37,14 @@ class Averaging(NamedTuple):
     average: str = "rows"
     per: float = 1.0
 
-    def averager(self, inputs: Inputs, by: int | None) -> Averager:
+    def averager(self, inputs: Inputs, by: int | None, for_ratios: bool = False) -> Averager:
         """Check these settings, and return what averages within each subgroup."""
         critical_value(self.confidence, np.inf)
         check_choice("average", self.average, ("rows", "balanced"))
         if not (isinstance(self.per, Real) and 0 < self.per < np.inf):
             raise ValueError(f"per must be a positive number, not {self.per!r}.")
         if self.average == "balanced":
-            return BalancedAverager(inputs, by)
+            return BalancedAverager(inputs, by, for_ratios)
         if self.per != 1 and not self.rate:
             raise ValueError("per is the exposure that a rate is stated for. Set rate=True too.")
         return RowAverager(inputs, by, self.rate)
@@ -60,26 +62,10 @@ class Averaging(NamedTuple):
         return [*notes, _NOT_DETERMINED * bool(np.isnan(results).any()), *cautions(fitted)]
 
 
-def _errors(fitted: Fitted, results: Array) -> list[Array]:
-    """Return the errors that intervals use, and the textbook's."""
-    fits = fitted, fitted.textbook
-    return [each.covariance.errors(results[:, 1:], _NEGLIGIBLE) for each in fits]
-
-
 def _index(keys: list[tuple[Any, ...]], names: list[str]) -> pd.Index:
     if len(names) == 1:
         return pd.Index([key[0] for key in keys], name=names[0])
     return pd.MultiIndex.from_tuples(keys, names=names)
-
-
-def _compared(new: Array, base: Array, ratio: bool) -> Array:
-    """Return the difference of two averages, or the log of their ratio, with its gradient."""
-    if not ratio:
-        return new - base
-    with np.errstate(divide="ignore", invalid="ignore"):
-        result = new / new[:, :1] - base / base[:, :1]
-        result[:, 0] = np.log(new[:, 0] / base[:, 0])
-    return np.asarray(result)
 
 
 class Comparison(NamedTuple):
@@ -103,12 +89,13 @@ class Comparison(NamedTuple):
         if self.is_chosen or not inputs.is_continuous(j):
             return self._against_one_value(average, changes, j)
         if inputs.is_indicator(j):
-            low, high = average.along(changes, j, inputs.settings(j, [0, 1]))
-        elif self.ratio:
-            low, high = average(changes), average(changes, (j, 1.0))
-        else:
-            return {name: _slope(average, changes, j)}
-        return {name: _compared(high, low, self.ratio)}
+            low, high = average.with_limits(changes, j, inputs.settings(j, [0, 1]))
+            return {name: compared(high, low, self.ratio)}
+        if j not in changes:  # A gap has no unit to add, and would count as no effect.
+            average = average.among(inputs.has_value(j))
+        if self.ratio:
+            return {name: compared(average(changes, (j, 1.0)), average(changes), True)}
+        return {name: _slope(average, changes, j)}
 
     def _against_one_value(self, average: Averager, changes: Changes, j: int) -> dict[Any, Array]:
         inputs = average.inputs
@@ -124,9 +111,9 @@ class Comparison(NamedTuple):
         (base,), settings = inputs.settings(j, [versus]), inputs.settings(j, self.values)
         if self.values is None and not inputs.is_continuous(j):
             settings = [each for each in settings if each != base]
-        first, *others = average.along(changes, j, [base, *settings])
+        first, *others = average.with_limits(changes, j, [base, *settings])
         return {
-            setting.value if self.is_chosen else f"{name}[{setting.value}]": _compared(
+            setting.value if self.is_chosen else f"{name}[{setting.value}]": compared(
                 first if setting == base else each, first, self.ratio
             )
             for setting, each in zip(settings, others, strict=True)
@@ -152,7 +139,11 @@ def _slope(average: Averager, changes: Changes, j: int) -> Array:
 def _interaction_p_value(fitted: Fitted, log_ratios: Array, reference: Reference) -> float:
     """Return the p-value of Wald's test that some subgroups' ratios are all the same."""
     differences = log_ratios[1:] - log_ratios[0]
-    if reference.no_test or not len(differences) or np.isnan(_errors(fitted, differences)[0]).any():
+    if (
+        reference.no_test
+        or not len(differences)
+        or np.isnan(errors_of(fitted, differences)[0]).any()
+    ):
         return np.nan
     gradients = differences[:, 1:]
     values, vectors = np.linalg.eigh(gradients @ fitted.covariance.matrix @ gradients.T)
@@ -199,6 +190,8 @@ def _find_effects(
             if name in effects and inputs.is_indicator(j):
                 kind = "ratio" if comparison.ratio else "difference"
                 notes.append(f"The effect of {name} is the {kind} between 1 and 0.")
+            elif name in effects and j not in changes and not inputs.has_value(j).all():
+                notes.append(f"The effect of {name} is for the rows in which it has a value.")
         except ValueError as refusal:
             if keys is not None:
                 raise
@@ -249,7 +242,7 @@ def marginal_effects(
         return _by_several(inputs, columns, by, at, comparison, averaging)
     fitted, ratio = inputs.study.fitted, comparison.ratio
     by = None if by is None else inputs.find(by, "by", varied=False)
-    average = averaging.averager(inputs, by)
+    average = averaging.averager(inputs, by, ratio)
     found, notes = _find_effects(average, comparison, columns, at)
     effects = [each for own in found.values() for each in own]
     results = np.vstack([each.results for each in effects]) * (1.0 if ratio else averaging.per)
@@ -258,7 +251,7 @@ def marginal_effects(
     references = [each for each in map(fitted.reference, used) for _ in average.members]
     reach = criticals(references, averaging.confidence)
     effect = results[:, 0]
-    (error, textbook) = _errors(fitted, results)
+    (error, textbook) = errors_of(fitted, results)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         back = np.exp if ratio else np.asarray
         table = {
@@ -319,14 +312,11 @@ def adjusted_predictions(
     for changes in grid:
         if j is None:
             steps = [changes]
-            block = np.array([average(changes)])
+            block = np.array([average.or_limit(changes, average(changes))])
         else:
             settings = inputs.settings(j, values)
             steps = [changes | {j: setting} for setting in settings]
-            block = np.array(average.along(changes, j, settings))
-        for step, results in zip(steps, block, strict=True):
-            if (is_open := np.isnan(results[:, 0])).any():
-                results[is_open, 0] = average.limit(step)[is_open]
+            block = np.array(average.with_limits(changes, j, settings))
         if not np.isnan(block).any() and (values is not None or fixed):
             for k in {block[:, 0, 0].argmin(), block[:, 0, 0].argmax()}:
                 average.check_range(steps[k])
@@ -337,7 +327,7 @@ def adjusted_predictions(
             keys += [(*held, *subgroup, *([] if j is None else [s[j].value])) for s in steps]
     results = np.vstack(blocks) * averaging.per
     mean = results[:, 0]
-    (error, textbook) = _errors(fitted, results)
+    (error, textbook) = errors_of(fitted, results)
     reach = fitted.reference(slice(None)).critical(averaging.confidence)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         factor = np.exp(reach * error / mean)

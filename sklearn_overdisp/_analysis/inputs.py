@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from .._data.columns import Table, read_table, read_vector
-from .._data.dates import NUMBERS, check_clock, clock_of
+from .._data.dates import DURATIONS, NUMBERS, check_clock, clock_of
 from .._data.frames import header_of, read_column, select, with_column, with_rows_of
 from .._data.headers import find_column
 from .._data.labels import Labels
@@ -24,6 +24,7 @@ from .derived import derived_columns
 from .study import Study
 
 _MOST_VALUES = 50
+_MICROSECONDS_IN_A_DAY = 86_400e6
 # The fewest and the most points along a number, and how many each column of its basis calls for.
 _POINTS = 25, 2_000
 _FOR_EACH_COLUMN = 8
@@ -68,7 +69,8 @@ class Inputs:
         if (isinstance(X, np.ndarray) and X.dtype.kind == "f") or sparse.issparse(X):
             self.table = read_table(X)
         self.names = self.table.names
-        self._dates: set[int] = set()
+        self._dates: dict[int, str] = {}
+        """The type of each column of dates or durations that has been read as days."""
 
     def _read(self, j: int) -> Any:
         """Read a column as the model does: its dates perhaps as days, and its gaps as a level."""
@@ -77,8 +79,9 @@ class Inputs:
         if not isinstance(column, Coded):
             return column
         name = self.names[j]
-        if column.kind == "date" and name in schema.quantities and not schema.factor_of(name):
-            self._dates.add(j)
+        is_quantity = name in schema.quantities or name in schema.clocks
+        if column.kind == "date" and is_quantity and not schema.factor_of(name):
+            self._dates[j] = "m8[us]" if clock_of(column.levels[0]) == DURATIONS else "M8[us]"
             return as_numbers(column, name, dates=True)
         if not self.study.wrapping.transforms:
             alone = Table([name], True, len(column.codes), columns=[column])
@@ -196,10 +199,25 @@ class Inputs:
             size = np.fmin(size, np.maximum(column, column[column > 0].min()))
         return 1e-5 * size
 
-    def shifted(self, X: Data, j: int, by: Any) -> NewRows:
-        """Encode a copy of X with something added to one column."""
-        values = as_numbers(read_column(X, j), "", dates=True).astype(float) + by
-        return self.study.encode(with_column(X, j, values))
+    def _with_numbers(self, X: Data, j: int, values: Array) -> Data:
+        """Return X with other values of a quantity. Days become dates again, for comparisons."""
+        self.table.column(j)  # Reading it shows whether it holds dates.
+        if j not in self._dates:
+            return with_column(X, j, values)
+        return with_column(X, j, np.round(values * _MICROSECONDS_IN_A_DAY).astype(self._dates[j]))
+
+    def added_to(self, X: Data, j: int, amount: Any) -> Data:
+        """Return a copy of X with something added to one column."""
+        values = as_numbers(read_column(X, j), "", dates=True).astype(float)
+        return self._with_numbers(X, j, values + amount)
+
+    def shifted(self, X: Data, j: int, amount: Any) -> NewRows:
+        """Encode such a copy."""
+        return self.study.encode(self.added_to(X, j, amount))
+
+    def has_value(self, j: int) -> Mask:
+        """Mark the rows in which a quantity is not missing."""
+        return np.asarray(~pd.isna(self.table.column(j)))
 
     @cached_property
     def tied(self) -> dict[int, str]:
@@ -341,7 +359,7 @@ class Inputs:
             return
         if getattr(values[0], "tzinfo", None) is not None:
             check_clock(name, clock, clock_of(values[0]))
-        if values.dtype.kind in "fiu" and clock != "durations":
+        if values.dtype.kind in "fiu" and clock != DURATIONS:
             is_outside = (values < np.nanmin(days)) | (values > np.nanmax(days))
             if is_outside.any():  # Within its range, a number is the days since 1970.
                 check_clock(name, clock, NUMBERS)
@@ -358,7 +376,7 @@ class Inputs:
         n_rows = len(self.study.y)
         for j, setting in changes.items():
             if setting.row is None:
-                X = with_column(X, j, np.full(n_rows, setting.number))
+                X = self._with_numbers(X, j, np.full(n_rows, setting.number))
             else:
                 X = with_rows_of(X, j, np.full(n_rows, setting.row))
         return X
@@ -371,7 +389,7 @@ class Inputs:
         for j, settings in columns.items():
             padded = [*settings, *[settings[0]] * len(sources)]
             if settings[0].row is None:
-                X = with_column(X, j, np.array([each.number for each in padded]))
+                X = self._with_numbers(X, j, np.array([each.number for each in padded]))
             else:
                 X = with_rows_of(
                     X, j, n_rows + np.searchsorted(sources, [s.row or 0 for s in padded])

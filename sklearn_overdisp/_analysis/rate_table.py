@@ -98,6 +98,7 @@ def rate_table(inputs: Inputs, columns: Any, per: float, confidence: float) -> p
     factors = [j for j in factors if of_mean.intersection(inputs.slots[j])]
     if not factors or (keys is not None and factors != chosen):
         raise ValueError("rate_table needs factors. Cut a number into bands, and fit those.")
+    is_survey = fitted.weight_kind == "survey"
     tables = {}
     notes = [inputs.tied[j] for j in factors if j in inputs.tied]
     for j in factors:
@@ -106,19 +107,25 @@ def rate_table(inputs: Inputs, columns: Any, per: float, confidence: float) -> p
         events, exposure = (
             np.bincount(codes, study.weight * each) for each in (study.y, np.exp(study.offset))
         )
+        rates = per * events / exposure
+        if is_survey:
+            events, exposure = (
+                np.bincount(codes, each) for each in (study.y, np.exp(study.offset))
+            )
         names = [str(level) for k, level in enumerate(levels) if k != reference]
         crude = _crude(study, codes, len(levels), reference, confidence)
         crude[reference] = 1.0, np.nan, np.nan
         adjusted = np.insert(
             _adjusted(inputs, j, names, confidence), reference, crude[reference], 0
         )
-        values = np.column_stack([events, exposure, per * events / exposure, crude, adjusted])
+        values = np.column_stack([events, exposure, rates, crude, adjusted])
         tables[inputs.names[j]] = pd.DataFrame(values, pd.Index(levels, dtype=object), _COLUMNS)
     unit = "units of exposure" if np.any(study.offset) else "observations, as there is no exposure"
     return noted(
         pd.concat(tables, names=["column", "level"]),
         f"Rates are per {per:,.10g} {unit}. Adjusted ratios compare the rates that the "
         "model gives all the rows at each level, so they average over any interaction.",
+        "Events and exposure are the sample's. Rates and ratios are weighted." * is_survey,
         fitted.penalty.refusal,
         *cautions(fitted),
         *notes,

@@ -14,7 +14,7 @@ from .columns import Table
 from .series import Coded, as_days
 
 NUMBERS = "numbers"
-_DURATIONS = "durations"
+DURATIONS = "durations"
 _DATES = "dates"
 _ZONED = "dates in the time zone "
 _SECONDS_IN_A_DAY = 86_400
@@ -70,7 +70,7 @@ def read_dates(column: Any, label: str) -> Coded:
 def clock_of(value: Any) -> str:
     """Say what kind of time a value is, in words that differ wherever its days would."""
     if isinstance(value, datetime.timedelta):
-        return _DURATIONS
+        return DURATIONS
     zone = getattr(value, "tzinfo", None)
     if zone is None:
         return _DATES
@@ -93,14 +93,14 @@ def _in_zone(moment: pd.Timestamp, clock: str) -> pd.Timestamp:
 def from_days(days: float, clock: str) -> pd.Timestamp | pd.Timedelta:
     """Return the moment, or the duration, that a fit read as a number of days."""
     duration = pd.Timedelta(np.timedelta64(round(days * _SECONDS_IN_A_DAY), "s"))
-    if clock == _DURATIONS:
+    if clock == DURATIONS:
         return duration
     return _in_zone(pd.Timestamp(0).as_unit("s") + duration, clock)
 
 
 def from_text(text: str, clock: str, label: str) -> pd.Timestamp | pd.Timedelta:
     """Return the moment, or the duration, that some text names."""
-    return pd.Timedelta(text) if clock == _DURATIONS else _in_zone(_moment(text, label), clock)
+    return pd.Timedelta(text) if clock == DURATIONS else _in_zone(_moment(text, label), clock)
 
 
 def check_clock(name: str, fitted: str, given: str) -> None:
