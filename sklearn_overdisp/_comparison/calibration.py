@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
-from .._data.frames import read_column
-from .._data.series import Coded
+from .._data.subgroups import subgroup_codes
 from .._effects.random import GroupEffects
 from .._inference.tests.results import critical_value, noted
-from .._typing import Array, Data, Indices
+from .._typing import Array, Indices
 from .._warnings import rounded
 
 
@@ -29,19 +28,6 @@ class HeldOutRows(NamedTuple):
     """A mixed model's effects, and the design that holds the rows' groups."""
 
 
-def column_values(X: Data, j: int) -> "pd.Series[Any]":
-    """Read a column as numbers, as dates, or as categories in the order of a table."""
-    column = read_column(X, j)
-    if not isinstance(column, Coded):
-        return pd.Series(column)
-    if column.kind == "date":
-        return pd.Series(pd.to_datetime(pd.Index([*column.levels, None]))[column.codes])
-    coded = pd.Categorical.from_codes(column.codes, pd.Index(column.levels))
-    if column.kind != "category":
-        coded = coded.reorder_categories(sorted(column.levels, key=str))
-    return pd.Series(coded)
-
-
 def in_bands(values: "pd.Series[Any]", mass: Array, count: int) -> "pd.Series[Any]":
     """Cut numbers or dates into bands of about equal mass, keeping equal ones together."""
     known = values.notna().to_numpy()
@@ -57,7 +43,7 @@ def in_bands(values: "pd.Series[Any]", mass: Array, count: int) -> "pd.Series[An
             break
     codes = np.full(len(values), -1)
     codes[known] = bands[which]
-    return pd.Series(pd.Categorical.from_codes(codes, pd.Index(labels)))
+    return pd.Series(pd.Categorical.from_codes(codes, pd.Index(labels)), name=values.name)
 
 
 def _by_band(bands: Indices, columns: Indices, values: Array) -> Any:
@@ -94,7 +80,8 @@ def _dispersions(rows: HeldOutRows, bands: Indices, confidence: float) -> Array:
         effects, design = rows.random_effects
         totals = _by_band(bands, np.arange(len(bands)), rows.weight * rows.mean)
         per_event = np.where(actual > 0, actual, expected) / expected**2
-        shared = effects.variance_of_totals(design, totals) * per_event
+        of_known = np.nan_to_num(effects.variances(totals @ effects.columns(design)))
+        shared = (effects.new_variance(design, totals) + of_known) * per_event
         # The rows' own scatter already holds what a new group adds to each row by itself.
         alone = np.bincount(
             bands, squared_weight * rows.mean**2 * np.expm1(effects.variance(design))
@@ -111,10 +98,10 @@ def _dispersions(rows: HeldOutRows, bands: Indices, confidence: float) -> Array:
 
 
 def calibration_table(
-    rows: HeldOutRows, labels: "pd.Series[Any]", name: str, confidence: float
+    rows: HeldOutRows, labels: list["pd.Series[Any]"], confidence: float
 ) -> pd.DataFrame:
-    """Return a row for each label. The interval is the exact Poisson one, for scaled counts."""
-    bands, index = pd.factorize(labels, sort=True, use_na_sentinel=False)
+    """Return a row for each band. The interval is the exact Poisson one, for scaled counts."""
+    bands, index = subgroup_codes(labels)
     n, exposure, actual, expected = (
         np.bincount(bands, rows.weight * each) for each in (1, rows.exposure, rows.y, rows.mean)
     )
@@ -134,4 +121,4 @@ def calibration_table(
         }
     lone = rows.clusters is not None and np.isnan(scale[expected > 0]).any()
     note = "A band that holds only one group has no interval." if lone else ""
-    return noted(pd.DataFrame(table, pd.Index(list(index), name=name)), note)
+    return noted(pd.DataFrame(table, index), note)

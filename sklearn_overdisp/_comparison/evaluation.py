@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_random_state
 
-from .._data.frames import as_matrix, header_of
-from .._data.headers import find_column
+from .._data.frames import as_matrix
+from .._data.subgroups import read_subgroups
 from .._estimators.base import CountModel, check_number
 from .._inference.fitted import NewRows
 from .._inference.tests.results import critical_value
 from .._records import cached_property
 from .._typing import Array, Data, Indices
-from .calibration import HeldOutRows, calibration_table, column_values, in_bands
+from .calibration import HeldOutRows, calibration_table, in_bands
 from .held_out import (
     Forecaster,
     complete_rows,
@@ -34,8 +34,16 @@ class Evaluation:
     """
 
     def __init__(
-        self, model: Any, X: Data, y: Array, weight: Array, exposure: Array, groups: Indices | None
+        self,
+        model: Any,
+        X: Data,
+        y: Array,
+        weight: Array,
+        exposure: Array,
+        groups: Indices | None,
+        given: tuple[Data, Indices],
     ) -> None:
+        self._given, self._positions = given  # The user's X, and its rows that are complete.
         self._groups = groups
         # A copy, since the user may fit the model again before asking for a table.
         forecaster = Forecaster.of(model, X)
@@ -68,14 +76,15 @@ class Evaluation:
         return pd.Series(scores | {"gini": self.lorenz_table().attrs["gini"]})
 
     def calibration_table(
-        self, by: str | int | None = None, n_bins: int = 10, *, confidence: float = 0.95
+        self, by: Any = None, n_bins: int = 10, *, confidence: float = 0.95
     ) -> pd.DataFrame:
         """Tabulate the actual against the expected events.
 
         Parameters
         ----------
-        by : str or int, default=None
-            A column of X. By default the rows are grouped by their predicted rate.
+        by : str, int, array-like or list of them, default=None
+            A column of X, or a label for each row, such as your own bands. Several give a row for
+            each combination. By default the rows are grouped by their predicted rate.
         n_bins : int, default=10
             The number of bands, of about equal exposure, for a number that has more values.
         confidence : float, default=0.95
@@ -92,16 +101,16 @@ class Evaluation:
         check_number("n_bins", n_bins, 1, np.inf, Integral)
         critical_value(confidence, np.inf)
         rows = self._held_out()
-        name = "predicted rate"
-        values = pd.Series(self._rates)
+        columns = [pd.Series(self._rates, name="predicted rate")]
         if by is not None:
-            header = header_of(self._X)
-            j = find_column(by, *header, "by")
-            name = header.names[j]
-            values = column_values(self._X, j)[self._kept].reset_index(drop=True)
-        if values.dtype.kind in "fiuM" and (by is None or values.nunique() > n_bins):
-            values = in_bands(values, rows.weight * rows.exposure, n_bins)
-        return calibration_table(rows, values, name, confidence)
+            columns = [
+                each.iloc[self._positions[self._kept]].reset_index(drop=True)
+                for each in read_subgroups(self._given, by)
+            ]
+        for k, values in enumerate(columns):
+            if values.dtype.kind in "fiuM" and (by is None or values.nunique() > n_bins):
+                columns[k] = in_bands(values, rows.weight * rows.exposure, n_bins)
+        return calibration_table(rows, columns, confidence)
 
     def _held_out(self) -> HeldOutRows:
         """Gather what calibration needs of the rows that have weight and exposure."""
@@ -218,10 +227,10 @@ def evaluate(
     >>> len(evaluate(model, X[1000:], y[1000:]).calibration_table("region"))
     4
     """
-    X = as_matrix(X)
+    X = given = as_matrix(X)
     labels = None if groups is None else read_groups(X, groups)
     X, y, weight, rows = complete_rows(model, X, y, sample_weight)
     sizes = Forecaster.of(model, X).exposure() if exposure is None else named_exposure(X, exposure)
     sizes = np.ones(len(y)) if sizes is None else sizes
     codes = None if labels is None else pd.factorize(labels[rows])[0]
-    return Evaluation(model, X, y, weight, sizes, codes)
+    return Evaluation(model, X, y, weight, sizes, codes, (given, np.arange(given.shape[0])[rows]))

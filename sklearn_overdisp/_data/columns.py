@@ -272,7 +272,7 @@ def names_of(labels: list[Any]) -> list[str]:
 def read_vector(values: Data, label: str, n_rows: int) -> Array:
     """Read one number for each row of X. Rows match by position, whatever their index."""
     if not (type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "fiu"):
-        values = as_numbers(_read_series(values, label, n_rows), label)
+        values = as_numbers(read_series(values, label, n_rows), label)
     if len(values) != n_rows:
         raise ValueError(
             f"{label} has {len(values):,} values but X has {n_rows:,} rows. Their lengths must "
@@ -281,7 +281,8 @@ def read_vector(values: Data, label: str, n_rows: int) -> Array:
     return np.asarray(values, dtype=np.float64)
 
 
-def _read_series(values: Data, label: str, n_rows: int) -> Any:
+def read_series(values: Data, label: str, n_rows: int) -> Any:
+    """Read a value for each row, as `Table.column` gives a column."""
     refuse_dask(values, label)
     if isinstance(values, str):
         raise ValueError(

@@ -63,7 +63,7 @@ def comparison(results: Any, score: str | None = None, *, ax: Axes | None = None
 
 def calibration(
     evaluations: Any,
-    by: str | int | None = None,
+    by: Any = None,
     n_bins: int = 10,
     *,
     confidence: float = 0.95,
@@ -90,8 +90,14 @@ def calibration(
         for name, each in _named(evaluations).items()
     }
     first = next(iter(tables.values()))
+    if first.index.nlevels > 1:
+        tables = {
+            k: t.set_axis([", ".join(map(str, b)) for b in t.index]) for k, t in tables.items()
+        }
     handles = []
-    label = "Predicted rate (log scale)" if by is None else str(first.index.name)
+    label = (
+        "Predicted rate (log scale)" if by is None else ", ".join(filter(None, first.index.names))
+    )
     ax = new_axes(ax, label, "Actual / expected events", (7.5, 4.4))
     bands = pd.Index(list(dict.fromkeys(band for table in tables.values() for band in table.index)))
     for k, table in enumerate(tables.values()):
