@@ -278,10 +278,10 @@ class Study:
             return self.model[-1]
         return self.model.best_estimator_ if wrapper == "grid" else self.model
 
-    def call(self, method, d, *args):
+    def call(self, method, d, *args, **settings):
         by_keyword = self.case.route in ("keyword", "rates") and method != "predict_rate"
         keywords = {"exposure": d["e"].to_numpy()} if by_keyword else {}
-        return getattr(self.regressor, method)(self.X(d), *args, **keywords)
+        return getattr(self.regressor, method)(self.X(d), *args, **keywords, **settings)
 
     def analysis(self):
         return analyze(self.model, self.X(self.d), self.y, **self.given)
@@ -297,6 +297,7 @@ RESULTS = {
     "predict": lambda s, new: s.call("predict", new),
     "predict_rate": lambda s, new: s.call("predict_rate", new),
     "predict_interval": lambda s, new: s.call("predict_interval", new),
+    "predict_total": lambda s, new: s.call("predict_total", new, by=np.arange(len(new)) // 5),
     "predict_zero_probability": lambda s, new: s.call("predict_zero_probability", new),
     "predict_distribution": lambda s, new: s.call("predict_distribution", new).pmf(2),
     "fit_statistics": lambda s, new: s.analysis().fit_statistics()[["aic", "d2_rate"]],
@@ -381,6 +382,27 @@ def check_another_spelling(study, found):
     assert_same(found, results(other, relabelled(new_rows(study.d))), rtol)
 
 
+def check_totals(study, found):
+    case, new = study.case, new_rows(study.d)
+    means = found["predict_total"]
+    assert_allclose(means["total"], np.bincount(np.arange(len(new)) // 5, found["predict"]))
+    by_row = study.call("predict_total", new[:6], by=np.arange(6))
+    assert_allclose(by_row[["ci_lower", "ci_upper"]], found["predict_interval"][:6], 1e-6)
+    counts = study.call("predict_total", new, "count", by=np.arange(len(new)) // 5)
+    if case.terms in ABSORBED or case.wrapper == "search" or case.cov_type == "cluster":
+        assert counts["ci_lower"].isna().all()
+        assert re.search("no interval", counts.attrs["note"])
+    else:
+        assert (counts["std_err"] > means["std_err"]).all()
+        assert counts["total"].between(counts["ci_lower"], counts["ci_upper"]).all()
+    if case.route not in ("keyword", "rates"):
+        other = new[:6].assign(x=0.0)
+        ratio = study.call("predict_total", new[:6], versus=study.X(other), ratio=True)
+        assert_allclose(
+            ratio["total"], found["predict"][:6].sum() / study.call("predict", other).sum()
+        )
+
+
 def check_predictions_agree(study, found):
     case, new = study.case, new_rows(study.d)
     mean, interval = found["predict"], found["predict_interval"]
@@ -391,6 +413,7 @@ def check_predictions_agree(study, found):
         assert np.isnan(interval).all()
     elif case.wrapper != "search":
         assert ((interval[:, 0] < mean) & (mean < interval[:, 1])).all()
+    check_totals(study, found)
     if case.container == "dask":
         lazy = study.model.predict(study.X(new, lazy=True)).compute()
         assert_allclose(lazy, found["predict_rate" if case.route == "rates" else "predict"])

@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -31,6 +32,7 @@ from .._inference.fitted import Fitted, NewRows
 from .._inference.no_events import fit_without_events
 from .._inference.prediction import new_counts, predictions
 from .._inference.prediction.scores import chunk_deviances
+from .._inference.prediction.totals import Summands
 from .._inference.tests.exponent import check_exponents
 from .._inference.tests.results import check_choice
 from .._optimize.convergence import Control
@@ -46,6 +48,7 @@ from .positional import lines_up, refuse_misreading
 from .refusals import Request, check_nested, refuse_combinations
 from .reporting import ReportingMixin
 from .saved import SavedMixin
+from .totals import total_table
 
 _BOOLEANS = bool, np.bool_
 _MANY_ENTRIES = 20_000
@@ -379,13 +382,15 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         self, X: Data, given: dict[str, Data], counts: bool = False
     ) -> tuple[Fitted, NewRows]:
         fitted, chunk = self._read(X, given)
-        rows = predictions.new_rows(fitted, chunk)
-        if counts and rows.offset is None and fitted.weight_kind == "exposure":
-            raise ValueError(
-                "The model was fitted to rates, with the exposure as sample_weight. A count "
-                "depends on its exposure, so pass exposure=."
-            )
-        return fitted, rows
+        return fitted, predictions.new_rows(fitted, chunk, counts)
+
+    def _summands(
+        self, given: dict[str, Data], counts: bool, X: Data, weight: Data
+    ) -> tuple[Fitted, Summands]:
+        fitted, chunk = self._read(X, given | {"sample_weight": weight})
+        rows = predictions.new_rows(fitted, chunk, counts)
+        repeats = chunk.vectors.get("sample_weight", np.ones(chunk.table.n_rows))
+        return fitted, Summands(rows, repeats, np.zeros(len(repeats), np.intp))
 
     def _mean(self, X: Data, given: dict[str, Data]) -> Data:
         with all_cores(is_large(X)):
@@ -502,6 +507,59 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         interval = new_counts.count_interval if kind == "count" else new_counts.mean_interval
         return rows.blanked(interval(fitted, rows, confidence))
 
+    def predict_total(
+        self,
+        X: Data,
+        kind: str = "mean",
+        confidence: float = 0.95,
+        *,
+        by: Any = None,
+        versus: Data = None,
+        ratio: bool = False,
+        sample_weight: Data = None,
+        exposure: Data = None,
+        offset: Data = None,
+    ) -> pd.DataFrame:
+        """Predict the sum of some rows' counts, such as a year's deaths, with an interval.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            As in `predict`. Under HAC errors, its rows are consecutive times.
+        kind : {"mean", "count"}, default="mean"
+            "mean" is for the expected total, and allows for the error in the estimates, which the
+            rows share. "count" is for the total that will be observed. It adds the counts' own
+            variation, and the effect that the rows of each new group share.
+        confidence : float, default=0.95
+            The coverage of the intervals.
+        by : str, int, array-like or list of them, default=None
+            A column of X, or a label for each row, for a total in each subgroup.
+        versus : array-like, sparse matrix or data frame, default=None
+            Other rows, such as ``X.assign(treated=False)``, whose expected total is subtracted.
+            They fall into subgroups by their own values if they have the same ones as X, and
+            otherwise row by row as X does.
+        ratio : bool, default=False
+            Whether to divide by that total instead.
+        sample_weight : array-like of shape (n_samples,) or str, default=None
+            How often each row counts, or the name of that column.
+        exposure, offset : array-like of shape (n_samples,), default=None
+            As in `predict`. With ``versus``, they have to be columns.
+
+        Returns
+        -------
+        DataFrame
+            With ``total``, ``ci_lower``, ``ci_upper`` and ``std_err``, and a row for each subgroup.
+            Where an interval is NaN, ``attrs["note"]`` says why.
+        """
+        if versus is not None and not (exposure is None and offset is None):
+            raise ValueError(
+                "With versus, each set of rows needs its own exposure. Keep it as a column of X, "
+                "and set exposure='<column>' on the estimator."
+            )
+        read = partial(self._summands, {"exposure": exposure, "offset": offset}, kind == "count")
+        columns = self._fitted().schema.header.names
+        return total_table(read, columns, X, kind, confidence, by, versus, ratio, sample_weight)
+
     def predict_distribution(self, X: Data, *, exposure: Data = None, offset: Data = None) -> Any:
         """Predict the distribution of each row's count. Quasi-Poisson has none, and raises.
 
@@ -558,6 +616,8 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         """Draw counts from `predict_distribution`.
 
         In each draw, the rows of a group that the fit did not see share one random effect.
+        The draws hold the estimates fixed, so their sums vary too little. For an interval of a sum,
+        use `predict_total`.
 
         Parameters
         ----------

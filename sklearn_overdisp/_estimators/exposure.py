@@ -4,11 +4,13 @@ import warnings
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.columns import Labelled, is_frame
@@ -25,7 +27,7 @@ from .._inference.prediction.scores import Deviances
 from .._typing import Array, Data
 from .._warnings import listing
 from .base import CountModel, forget_fit
-from .forwarding import ForwardingMixin, forwarded
+from .forwarding import ForwardingMixin, forwarded, offers
 from .positional import refuse_misreading
 from .requests import WEIGHT, requested, requested_name, routing_is_on
 from .routing import (
@@ -35,6 +37,7 @@ from .routing import (
 )
 from .saved import SavedMixin
 from .search import PenaltySearchCV
+from .totals import total_table
 from .two_part import TwoPartModel
 from .validation import with_validation_as_rates
 from .wrapping import (
@@ -319,6 +322,38 @@ class ExposureRegressor(
         rows = rows & (~np.isnan(predictions) | (policy == "error"))
         vectors = {role: values[rows] for role, values in chunk.vectors.items()}
         return Deviances.of(vectors["y"], predictions[rows], vectors.get(WEIGHT)).explained()
+
+    @available_if(offers("predict_total"))  # type: ignore[untyped-decorator]
+    def predict_total(
+        self,
+        X: Data,
+        kind: str = "mean",
+        confidence: float = 0.95,
+        *,
+        by: Any = None,
+        versus: Data = None,
+        ratio: bool = False,
+        sample_weight: Data = None,
+    ) -> pd.DataFrame:
+        """Call the last step's ``predict_total``, with the exposure from X.
+
+        Parameters
+        ----------
+        X, kind, confidence, by, versus, ratio, sample_weight
+            As for the regressors. Columns are those of X, before any step.
+
+        Returns
+        -------
+        DataFrame
+            The totals, with their intervals.
+        """
+
+        def read(X: Data, weight: Data) -> Any:
+            last, inner, vectors = self._inner(X)
+            return last._summands(vectors, kind == "count", inner, weight)
+
+        check_is_fitted(self)
+        return total_table(read, self._names, X, kind, confidence, by, versus, ratio, sample_weight)
 
     predict_interval = forwarded(CountModel.predict_interval, through_steps=True)
     predict_distribution = forwarded(CountModel.predict_distribution, through_steps=True)

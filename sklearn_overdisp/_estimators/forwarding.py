@@ -15,16 +15,22 @@ from .counts import NegBinRegressor
 from .two_part import TwoPartModel
 
 
+def offers(name: str) -> Callable[["ForwardingMixin"], bool]:
+    """Return a test of whether a wrapper's regressor is one of ours, and has a method."""
+
+    def is_offered(wrapper: "ForwardingMixin") -> bool:
+        wrapped = wrapper._wrapped()
+        return isinstance(wrapped, CountModel | ForwardingMixin) and hasattr(wrapped, name)
+
+    return is_offered
+
+
 def forwarded(method: Callable[..., Any], through_steps: bool = False) -> Any:
     """Offer a method of the wrapped regressor, where that is one of ours and has it.
 
     With ``through_steps``, X passes through the wrapper's steps, and the exposure comes from it.
     """
     name = method.__name__
-
-    def is_offered(wrapper: "ForwardingMixin") -> bool:
-        wrapped = wrapper._wrapped()
-        return isinstance(wrapped, CountModel | ForwardingMixin) and hasattr(wrapped, name)
 
     def directly(self: Any, *args: Any, **kwargs: Any) -> Any:
         check_is_fitted(self)
@@ -40,7 +46,7 @@ def forwarded(method: Callable[..., Any], through_steps: bool = False) -> Any:
         own = inspect.signature(method)
         positional = [each for each in own.parameters.values() if each.kind != each.KEYWORD_ONLY]
         forward.__signature__ = own.replace(parameters=positional)
-    return available_if(is_offered)(forward)
+    return available_if(offers(name))(forward)
 
 
 class ForwardingMixin(ABC):

@@ -12,6 +12,24 @@ from .distributions import negative_binomial, negbin_cumulants
 from .family import CountFamily, Etas
 
 
+def gamma_quantiles(chances: Array, mean: Array, variance: Array) -> Array:
+    """Return quantiles of the gamma distribution with a mean and a variance."""
+    return np.asarray(stats.gamma.ppf(chances, mean**2 / variance, scale=variance / mean))
+
+
+def matched_quantiles(chances: Array, mean: Array, variance: Array) -> Array:
+    """Return quantiles of the negative binomial with a mean and a variance.
+
+    None has a variance below its mean, so a rounded gamma distribution then stands in.
+    """
+    with np.errstate(all="ignore"):
+        size = np.where(variance > mean, mean**2 / (variance - mean), np.inf)
+        result = negative_binomial.ppf(chances, mean, size)
+        if (is_narrow := variance < mean * (1 - 1e-12)).any():
+            result = np.where(is_narrow, np.round(gamma_quantiles(chances, mean, variance)), result)
+    return np.where(mean > 0, result, 0.0)
+
+
 @record
 class GammaPoisson(CountFamily):
     """A Poisson count whose mean has a gamma distribution, with the family's size as its shape."""
@@ -34,9 +52,4 @@ class GammaPoisson(CountFamily):
         with np.errstate(all="ignore"):
             mu = np.exp(etas[0])
             spread = scale * self.variance(etas, mu) + (mu * error) ** 2 * (1 + 1 / self.size(etas))
-            size = np.where(spread > mu, mu**2 / (spread - mu), np.inf)
-            result = negative_binomial.ppf(chances, mu, size)
-            if not scale >= 1:  # No negative binomial has a variance below its mean.
-                narrow = np.round(stats.gamma.ppf(chances, mu**2 / spread, scale=spread / mu))
-                result = np.where(spread >= mu, result, narrow)
-            return np.where(mu > 0, result, 0.0)
+        return matched_quantiles(chances, mu, spread)

@@ -74,6 +74,10 @@ class LogitNormal:
         """Return the log of the chance of a positive count."""
         return self.counts.log_positive(self._without_effect(etas))
 
+    def variance(self, etas: Etas, mean: Array) -> Array:
+        """Return the variance of a count, but for what the count part's effect adds."""
+        return self.counts.variance(self._without_effect(etas), mean)
+
     def distribution(self, etas: Etas) -> Any:
         """Return the frozen SciPy distribution of each row's count."""
         return self.counts.distribution(self._without_effect(etas))

@@ -4,6 +4,7 @@ Its last linear predictor is that effect's variance in each row: 0 where every g
 """
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ from .negbin1 import LinearNegativeBinomial
 # The trapezoid rule for a standard normal. It reaches further up, where large means weigh in.
 _NODES = np.arange(-8.0, 12.01, 0.25)
 _LOG_WEIGHTS = -(_NODES**2) / 2 - logsumexp(-(_NODES**2) / 2)
+# One node in so many gives a variance to seven digits.
+_COARSE = 4
 # The spacing of the nodes for a probability, on the scale of arcsinh.
 _SPACING = 0.15
 _RUN_NODES = 128
@@ -73,6 +76,16 @@ class Lognormal:
     def log_positive(self, etas: Etas) -> Array:
         """Return the log of the chance of a positive count."""
         return self._average(self.family.log_positive, etas)
+
+    def variance(self, etas: Etas, mean: Array) -> Array:
+        """Return the variance of a count within its group, averaged over new groups."""
+        result = np.array(self.family.variance(etas[:-1], mean))
+        if (new := etas[-1] > 0).any():
+            result[new] = 0.0
+            nodes = islice(self._at_nodes(etas, new), None, None, _COARSE)
+            for own, weight in zip(nodes, softmax(_LOG_WEIGHTS[::_COARSE]), strict=True):
+                result[new] += weight * self.family.variance(own, np.exp(self.family.log_mean(own)))
+        return result
 
     def distribution(self, etas: Etas) -> Any:
         """Return the frozen SciPy distribution of each row's count."""

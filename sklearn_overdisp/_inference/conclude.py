@@ -258,5 +258,6 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
         smooths=smooths,
         integration=fit.integration,
         own_dispersion=dispersion,
+        has_fractions=bool(training.rows.totals.fractions),
         smoothing=fit.marginal.smoothing.tolist() if fit.marginal else [],
     )

@@ -108,6 +108,8 @@ class Fitted:
     """The standard deviation that goes with each penalty of each curve, if it was kept."""
     own_dispersion: float | None = None
     """The one that quasi-Poisson's random effects were estimated under."""
+    has_fractions: bool = False
+    """Whether y was an amount, such as a payment, rather than a count."""
 
     @cached_property
     def effects(self) -> Effects:
@@ -202,6 +204,13 @@ class Fitted:
             return self
         covariance = replace(self.covariance, matrix=self.small_sample.textbook, df=np.inf)
         return replace(self, covariance=covariance, small_sample=None)
+
+    def at_adjusted_theta(self, etas: list[Any]) -> tuple[Outcome, list[Any]]:
+        """Return `outcome` and some linear predictors, at the theta of a small sample's errors."""
+        if not self.small_sample or np.isnan(theta := self.small_sample.theta):
+            return self.outcome, etas
+        slopes = etas[-1] - self.parts[-1].coef[0] if self.model.theta_has_terms else 0.0
+        return self.specified, [*etas[: len(self.specified.parts) - 1], np.log(theta) + slopes]
 
     @property
     def has_likelihood(self) -> bool:

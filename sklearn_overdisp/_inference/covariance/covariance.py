@@ -1,6 +1,7 @@
 """The covariance of the estimates, and the errors that it gives."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -48,6 +49,11 @@ class Covariance:
     """
     lacks_constant: bool = False
     """Whether the first parameter is a constant that has no error, as beside absorbed effects."""
+    noise: Sequence[float] = ()
+    """What a sandwich by rows found of the counts' variation, as multiples of the family's.
+
+    That is their variance, their covariance at lag 1, and its decay with each further lag.
+    """
 
     def with_constant(self) -> "Covariance":
         """Put such a constant before the parameters."""

@@ -13,6 +13,7 @@ from ..._typing import Array
 from .absorbed import AbsorbedLinearised
 from .covariance import CLUSTERED, ROUNDING, Covariance, Sampling
 from .linearised import Linearised, MixedLinearised
+from .noise import count_noise
 from .serial import choose_lags, lagged_meat
 from .serial_bias import serial_correction
 from .survey import linearised_meat, stratified_jackknife
@@ -134,9 +135,10 @@ def _by_row(linearised: Linearised, rows: Rows, sampling: Sampling) -> Covarianc
     if is_corrected and not is_shrunk and len(fit.parts[0].params):
         change, slot_df = serial_correction(fit, rows, lags)
         df = float(np.median(slot_df[fit.parts[0].slots]))
-    return Covariance(
-        linearised.between(meat, change), unknown, kind, lags=lags, df=df, slot_df=slot_df
-    )
+    matrix = linearised.between(meat, change)
+    is_plain = not (is_shrunk or fit.parts[0].effects or sampling.design)
+    noise = count_noise(fit, rows, matrix, lags, sampling) if is_plain else ()
+    return Covariance(matrix, unknown, kind, lags=lags, df=df, slot_df=slot_df, noise=noise)
 
 
 def _beside_variances(robust: Covariance, modelled: Array) -> Covariance:

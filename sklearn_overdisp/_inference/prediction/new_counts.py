@@ -93,12 +93,7 @@ def count_interval(fitted: Fitted, rows: NewRows, confidence: float) -> Array:
     tails = np.array([[1 - confidence], [1 + confidence]]) / 2
     etas = fitted.etas(rows)
     error = np.zeros(len(etas[0])) if fitted.penalty else log_mean_error(fitted, rows)
-    outcome = fitted.outcome
-    if fitted.small_sample and not np.isnan(theta := fitted.small_sample.theta):
-        outcome = fitted.specified
-        n_linear = len(fitted.specified.parts) - 1
-        slopes = etas[-1] - fitted.parts[-1].coef[0] if fitted.model.theta_has_terms else 0.0
-        etas = [*etas[:n_linear], np.log(theta) + slopes]
+    outcome, etas = fitted.at_adjusted_theta(etas)
 
     def limits(error: Array, *etas: Any) -> Array:
         return outcome.count_quantiles(etas, tails, error, fitted.scale)

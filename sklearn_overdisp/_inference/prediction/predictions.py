@@ -72,11 +72,16 @@ def _check_route(fitted: Fitted, now: list[str]) -> None:
     )
 
 
-def new_rows(fitted: Fitted, chunk: Chunk) -> NewRows:
-    """Encode rows for prediction. A row without exposure may have any level."""
+def new_rows(fitted: Fitted, chunk: Chunk, counts: bool = False) -> NewRows:
+    """Encode rows for predicting means, or ``counts``. One without exposure may have any level."""
     design = fitted.schema.encode_new(chunk.table, chunk.kept)
     check_estimable(fitted, design, chunk.kept)
     exposed = "exposure" in chunk.vectors or "offset" in chunk.vectors
+    if counts and not exposed and fitted.weight_kind == "exposure":
+        raise ValueError(
+            "The model was fitted to rates, with the exposure as sample_weight. A count "
+            "depends on its exposure, so pass exposure=."
+        )
     offset = log_exposure(chunk.vectors, slice(None), design.n_rows) if exposed else None
     rows = NewRows(design, offset, chunk.vectors.get("zero_offset"), chunk.incomplete)
     check_range(fitted, chunk.table, rows)
