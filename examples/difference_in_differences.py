@@ -11,7 +11,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
-from sklearn_overdisp import QuasiPoissonRegressor, plots
+from sklearn_overdisp import QuasiPoissonRegressor, analyze, plots
 
 rng = np.random.default_rng(1)
 town, year = np.divmod(np.arange(16_000), 8)
@@ -34,5 +34,5 @@ data["since"] = np.where(lowers, year - 4, -1)
 model.set_params(
     formula="crashes ~ C(since) + absorb(town) + absorb(year)", reference={"since": -1}
 )
-plots.irr_forest(model.fit(data))
+plots.effect_curves(analyze(model.fit(data), data), "since", ratio=True)
 plt.show()

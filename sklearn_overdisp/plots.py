@@ -13,7 +13,8 @@ from ._figures.checks import (
     variance_vs_mean,
 )
 from ._figures.comparison import calibration, comparison, lorenz, penalty_search, pit
-from ._figures.ratios import caterpillar, coefficient_path, effect_curves, irr_forest
+from ._figures.curves import effect_curves
+from ._figures.ratios import caterpillar, coefficient_path, irr_forest
 from ._figures.surface import effect_surface
 
 __all__ = [

@@ -311,6 +311,17 @@ class Inputs:
         factor = self.study.fitted.schema.factor_of(self.names[j])
         return factor.reference if factor is not None and factor.levels == levels else 0
 
+    def timeline(self, j: int) -> tuple[list[Any], Any] | None:
+        """Return a factor's levels and its reference, if they are in an order, as times are."""
+        if j not in self.slots or self.is_continuous(j):
+            return None
+        column, levels = self.table.column(j), self.levels(j)[0]
+        is_ordered = not isinstance(column, Coded) or column.is_ordered or column.kind == "date"
+        is_ordered |= all(type(level) in (int, float) for level in levels)
+        if not is_ordered or len(levels) < 3 or MISSING in levels:
+            return None
+        return levels, levels[self.reference(j, levels)]
+
     def _n_points(self, j: int, extent: float) -> int:
         """Return enough points to draw the most winding curve that a column's terms can make."""
         n_columns = len(self.slots[j]) if self.study.wrapping.transforms else 1.0

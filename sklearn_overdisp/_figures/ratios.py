@@ -1,4 +1,4 @@
-"""Figures of ratios and curves."""
+"""Figures of ratios and coefficients."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,10 +12,8 @@ from .._inference.tests.results import check_choice, critical_value
 from .._reporting.latent_tables import random_effects
 from .._reporting.prose import p_value, row_labels
 from .._reporting.tables import ratio_table
-from .style import COLOURS, GUIDE, colour, log_axis, new_axes, side_legend, wrapped
+from .style import GUIDE, colour, log_axis, new_axes, side_legend, wrapped
 
-# A curve that spans this factor gets a log axis.
-_WIDE = 30
 _RATIOS = "irr", "odds_ratio", "theta_ratio", "effect", "relativity"
 
 
@@ -171,111 +169,6 @@ def irr_forest(
         side_legend(
             ax, handles, [f"{key} ({parts[key]})" if parts.get(key) else key for key in tables]
         )
-    return ax
-
-
-def _split_curves(table: pd.DataFrame, along: int) -> tuple[dict[str, pd.DataFrame], str | None]:
-    """Split a table into curves along one level of its index, or along a number that ``at`` set."""
-    levels = table.index.to_frame(index=False)
-    numeric = [k for k in range(1, levels.shape[1]) if levels.dtypes.iloc[k].kind in "fM"]
-    if levels.columns[0] == "term" and numeric:
-        along = numeric[0]
-    others = levels.drop(columns=levels.columns[along])
-    table = table.set_axis(table.index.get_level_values(along))
-    if others.columns.empty:
-        return {"": table}, None
-    labels = others.map(lambda v: f"{v:g}" if isinstance(v, float) else str(v)).agg(
-        ", ".join, axis=1
-    )
-    title = ", ".join(str(name) for name in others if name != "term")
-    return {label: table[(labels == label).to_numpy()] for label in labels.unique()}, title
-
-
-def effect_curves(
-    analysis: Any,
-    column: str | int,
-    values: Any = None,
-    *,
-    versus: Any = None,
-    by: str | int | None = None,
-    confidence: float = 0.95,
-    rate: bool = False,
-    ratio: bool = False,
-    at: Mapping[Any, Any] | None = None,
-    average: str = "rows",
-    per: float = 1.0,
-    ax: Axes | None = None,
-) -> Axes:
-    """Draw predictions or effects: curves with bands for a number, and points for a factor.
-
-    Parameters
-    ----------
-    analysis : Analysis
-        From `analyze`.
-    column, values, by, confidence, rate, at, average, per
-        As in ``Analysis.adjusted_predictions``, whose table is drawn.
-    versus, ratio
-        With either, the table of ``Analysis.marginal_effects`` is drawn instead.
-    ax : matplotlib Axes, default=None
-        Where to draw; a new figure by default.
-
-    Returns
-    -------
-    matplotlib Axes
-        The axes. They are logarithmic for ratios, and for curves that span a factor of 30.
-    """
-    settings = {"by": by, "confidence": confidence, "rate": rate, "at": at, "average": average}
-    what = "rate" if rate or average == "balanced" else "count"
-    what += f" per {per:,.10g}" * (per != 1)
-    is_effect = ratio or versus is not None
-    if is_effect:
-        table = analysis.marginal_effects(
-            column, values, versus=versus, ratio=ratio, per=per, **settings
-        )
-        what = "Rate ratio" if ratio else f"Difference in {what}"
-        what += f" against {versus}" * (versus is not None)
-    else:
-        table = analysis.adjusted_predictions(column, values, per=per, **settings)
-        what = f"Expected {what}"
-    table = table.rename(columns={"effect": "prediction"})
-    groups, legend = _split_curves(table, 0 if versus is not None else table.index.nlevels - 1)
-    places = next(iter(groups.values())).index
-    means = table["prediction"][table["prediction"] > 0]
-    curve = places.dtype.kind in "fM"
-    handles = []
-    logarithmic = ratio or (not is_effect and means.max() > _WIDE * means.min())
-    what += " (log scale)" * bool(logarithmic)
-    if curve:
-        ax = new_axes(ax, str(places.name), what)
-    else:
-        labels = [wrapped(level) for level in places]
-        row = max(
-            0.1 + 0.17 * max(label.count("\n") + 1 for label in labels), 0.12 + 0.1 * len(groups)
-        )
-        ax = new_axes(
-            ax,
-            what if places.name == "term" else f"{what}, by {places.name}",
-            "",
-            (7.5, max(2.5, 1.2 + len(places) * row)),
-        )
-        ax.set_yticks(range(len(places)), labels, parse_math=False, fontsize="small")
-        ax.set_ylim(len(places) - 0.5, -0.5)
-    for k, part in enumerate(groups.values()):
-        ends = part["ci_lower"], part["ci_upper"]
-        if curve:
-            ax.fill_between(places, *ends, color=colour(k), alpha=0.18, linewidth=0)
-            style = ("-", "--", ":")[k // len(COLOURS) % 3]
-            handles += ax.plot(places, part["prediction"], style, color=colour(k))
-        else:
-            y = np.arange(len(places)) + 0.7 * ((k + 0.5) / len(groups) - 0.5)
-            ax.hlines(y, *ends, color=colour(k))
-            handles += ax.plot(part["prediction"], y, "o", color=colour(k), markersize=5)
-    if logarithmic and len(means):
-        log_axis(ax, "y" if curve else "x", with_one=ratio)
-    if is_effect:
-        (ax.axhline if curve else ax.axvline)(int(ratio), **GUIDE)
-    if legend is not None:
-        side_legend(ax, handles, list(groups), legend or None)
     return ax
 
 
