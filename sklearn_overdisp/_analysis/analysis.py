@@ -12,6 +12,7 @@ import pandas as pd
 
 from .._backends.threads import all_cores
 from .._estimators.base import check_number
+from .._inference.covariance.covariance import CLUSTERED
 from .._inference.tests.results import HypothesisTest
 from .._records import cached_property
 from .._reporting import report, tables
@@ -22,7 +23,7 @@ from .diagnostics import GoodnessOfFit, ZeroTest
 from .figures import draw_figures
 from .inputs import Inputs
 from .study import Study
-from .varying import varying_effects
+from .varying import has_time, varying_effects
 
 
 class Analysis:
@@ -53,6 +54,10 @@ class Analysis:
             )
         values = np.column_stack([inputs.table.column(j) for j in positions]).astype(float)
         return values[~np.isnan(values).any(axis=1)]
+
+    def _timeline(self, column: Any) -> tuple[list[Any], Any] | None:
+        """Return `Inputs.timeline`, for a figure."""
+        return self._inputs.timeline(self._inputs.find(column, "column", varied=False))
 
     def irr_table(
         self,
@@ -485,7 +490,8 @@ class Analysis:
         figures : bool, default=True
             Whether to include the figures, which need the ``plot`` extra.
         autocorrelation : bool, default=None
-            Whether to test and draw the residuals in row order. By default, only under HAC errors.
+            Whether to test and draw the residuals in row order. By default that is done under HAC
+            errors, and where a predictor runs with unclustered rows as time does.
 
         Returns
         -------
@@ -493,7 +499,10 @@ class Analysis:
             The file.
         """
         study, inputs = self._study, self._inputs
-        serial = study.fitted.cov_type == "HAC" if autocorrelation is None else autocorrelation
+        serial = autocorrelation
+        if serial is None:
+            cov_type = study.fitted.cov_type
+            serial = cov_type == "HAC" or (cov_type not in CLUSTERED and has_time(inputs))
         varying = varying_effects(inputs, confidence)
         bases = (curve.term.variables[0].expression for curve in study.fitted.schema.curves)
         surfaces = list(dict.fromkeys(each.columns for each in bases if len(each.columns) == 2))

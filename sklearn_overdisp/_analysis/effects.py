@@ -49,14 +49,14 @@ class Averaging(NamedTuple):
             raise ValueError("per is the exposure that a rate is stated for. Set rate=True too.")
         return RowAverager(inputs, by, self.rate)
 
-    def notes(self, fitted: Fitted, results: Array) -> list[str]:
-        """Return what a reader has to know of some averages."""
+    def notes(self, fitted: Fitted, results: Array, ratio: bool = False) -> list[str]:
+        """Return what a reader has to know of some averages, or of their ratios."""
         notes = [fitted.penalty.refusal]
         if self.average == "balanced":
             notes.append(_BALANCED + " They are for a typical group." * bool(fitted.groups))
         elif fitted.groups is not None:
             notes.append(_POPULATION)
-        notes.append(fitted.effects.note)
+        notes.append("" if ratio else fitted.effects.note)
         if self.per != 1:
             notes.append(f"Rates are per {self.per:,.10g} units of exposure.")
         return [*notes, _NOT_DETERMINED * bool(np.isnan(results).any()), *cautions(fitted)]
@@ -275,9 +275,7 @@ def marginal_effects(
     keys = [(t, *each.at, *g) for t, own in found.items() for each in own for g in subgroups]
     others = [inputs.names[j] for j in (*inputs.grid(at)[0], by) if j is not None]
     index = _index(keys, [name if comparison.is_chosen else "term", *others])
-    result = noted(
-        pd.DataFrame(table, index), *dict.fromkeys(averaging.notes(fitted, results) + notes)
-    )
+    result = noted(pd.DataFrame(table, index), *averaging.notes(fitted, results, ratio), *notes)
     result.attrs["ratio"] = bool(ratio)
     return result
 
@@ -290,8 +288,8 @@ def _by_several(inputs: Inputs, columns: Any, by: Any, at: Any, *settings: Any) 
     keys = [(*key[:-1], t.index.names[-1], key[-1]) for t in tables for key in t.index]
     names = [*tables[0].index.names[:-1], "subgroup", "level"]
     index = pd.MultiIndex.from_frame(pd.DataFrame(keys, columns=names, dtype=object))
-    notes = (note for table in tables for note in table.attrs.get("note", "").splitlines())
-    result = noted(pd.DataFrame(np.vstack(tables), index, tables[0].columns), *dict.fromkeys(notes))
+    notes = (table.attrs.get("note", "") for table in tables)
+    result = noted(pd.DataFrame(np.vstack(tables), index, tables[0].columns), *notes)
     result.attrs["ratio"] = tables[0].attrs["ratio"]
     return result
 

@@ -68,9 +68,10 @@ def draw_figures(
             lambda ax: plots.irr_forest(terms, per=per, ax=ax).set_xlabel(label), caption, size
         )
     yield '<div class="grid">'
-    for name, at in ((each.name, each.at) for each in varying if each.is_curve):
-        curve = partial(plots.effect_curves, analysis, name, at=at, rate=True)
-        yield _figure(curve, f"The adjusted curve in {name}, with its interval.")
+    for name, drawn in ((each.name, each.drawn) for each in varying if each.drawn is not None):
+        curve = partial(plots.effect_curves, analysis, name, rate=True, **drawn)
+        what = "The ratios for" if drawn.get("ratio") else "The adjusted curve in"
+        yield _figure(curve, f"{what} {name}, with intervals.")
     for pair in surfaces:
         draw = partial(plots.effect_surface, analysis, pair, rate=True)
         yield _figure(draw, f"The adjusted surface over {pair[0]} and {pair[1]}.")

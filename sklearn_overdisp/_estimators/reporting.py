@@ -47,7 +47,8 @@ class ReportingMixin:
         DataFrame
             Indexed by term, with the columns ``irr``, ``ci_lower``, ``ci_upper``, ``pct_change``,
             ``coef``, ``std_err``, ``statistic`` and ``p_value``. The intercept's "ratio" is the
-            baseline rate. Any remarks are in ``attrs["note"]``, and print below the table.
+            baseline rate, which has no ``pct_change``. Any remarks are in ``attrs["note"]``, and
+            print below the table.
         """
         return tables.ratio_table(self._fitted(), confidence, per, reference_rows)
 

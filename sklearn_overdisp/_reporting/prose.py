@@ -47,6 +47,12 @@ def p_value(value: float) -> str:
     return "< 0.001" if value < 0.001 else f"{value:.3f}" if value < 0.1 else f"{value:.2f}"
 
 
+def p_statement(value: float) -> str:
+    """Write a p-value as in "p = 0.12" or "p < 0.001"."""
+    p = p_value(value)
+    return f"p {p if p[0] in '<>' else '= ' + p}"
+
+
 def ratio_and_interval(ratio: float, low: float, high: float) -> tuple[str, str]:
     """Round a ratio and its limits alike: to two decimals, or more if they are all near 1."""
     values = np.array([ratio, low, high])
@@ -55,6 +61,8 @@ def ratio_and_interval(ratio: float, low: float, high: float) -> tuple[str, str]
     if 0 < reach < 0.1:
         decimals = min(2 - int(np.log10(reach)), 12)
         texts = [f"{v:.{decimals}f}" if np.isfinite(v) else figure(v) for v in values]
+    elif texts[1] == texts[2] and 100 <= low < high < 1e9:
+        texts = [f"{value:,.1f}" for value in values]
     return texts[0], BLANK if np.isnan(values[1:]).all() else f"{texts[1]} to {texts[2]}"
 
 
@@ -108,9 +116,8 @@ def effects(
                     key: row[key] ** (power * np.log(1.1))
                     for key in ("irr", "ci_lower", "ci_upper")
                 }
-                row["pct_change"] = 100 * (row["irr"] - 1)
-            change = row["pct_change"]
-            way = "higher" if row["pct_change"] > 0 else "lower"
+            change = 100 * (row["irr"] - 1)
+            way = "higher" if change > 0 else "lower"
             ratio, interval = ratio_and_interval(row["irr"], row["ci_lower"], row["ci_upper"])
             detail = "" if interval == BLANK else f"{100 * confidence:g}% interval {interval}"
             if slot in tied:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from html import escape
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import pandas as pd
 
 from .._inference.covariance.covariance import CLUSTERED
 from .._inference.fitted import Fitted
+from .._inference.tests.results import df_text
 from . import prose
 from .latent_tables import latent_tables
 from .prose import row_labels
@@ -64,8 +66,7 @@ def _ratio_table(table: pd.DataFrame, name: str, confidence: float, said: list[s
 
 
 def _p(test: Any) -> str:
-    p = prose.p_value(getattr(test, "p_value", test))
-    return f"p {p if p[0] in '<>' else '= ' + p}"
+    return prose.p_statement(getattr(test, "p_value", test))
 
 
 def _exposure(test: Any) -> tuple[str, str] | None:
@@ -77,11 +78,13 @@ def _exposure(test: Any) -> tuple[str, str] | None:
     )
 
 
-def _autocorrelation(test: Any) -> tuple[str, str]:
+def _autocorrelation(is_allowed_for: bool, test: Any) -> tuple[str, str]:
     claim = "There is no clear sign of autocorrelation."
     if test.p_value < _LEVEL:
         claim = "The residuals are autocorrelated."
-    return claim, f"That between neighbouring rows is {test.estimate:.2f}"
+        if test.estimate > 0 and not is_allowed_for:
+            claim += " If the rows are times, the intervals are too narrow: use HAC or clusters."
+    return claim, f"The correlation of neighbouring rows is {test.estimate:.2f}"
 
 
 def _dispersion(test: Any) -> tuple[str, str]:
@@ -123,10 +126,11 @@ def _findings(analysis: Any, fitted: Fitted, binary: bool, serial: bool) -> Iter
         )
 
     checks: dict[Callable[[], Any], Callable[[Any], Any]] = {analysis.exposure_test: _exposure}
+    is_correlated = fitted.cov_type in (*CLUSTERED, "HAC")
     if serial:
-        checks[analysis.autocorrelation_test] = _autocorrelation
+        checks[analysis.autocorrelation_test] = partial(_autocorrelation, is_correlated)
     # The others assume independent rows, and a y of 0 or 1 has no variance of its own to test.
-    if fitted.cov_type not in (*CLUSTERED, "HAC") and not binary:
+    if not (is_correlated or binary):
         checks[dispersion_test] = _dispersion
         checks[analysis.zero_test] = _zeros
         checks[analysis.goodness_of_fit] = _lack_of_fit
@@ -141,22 +145,29 @@ def _findings(analysis: Any, fitted: Fitted, binary: bool, serial: bool) -> Iter
 
 def _term_tests(drops: pd.DataFrame, said: list[str]) -> str:
     cells = {
-        "df": drops["df"].map(lambda df: prose.BLANK if np.isnan(df) else f"{df:g}"),
+        "df": drops["df"].map(lambda df: prose.BLANK if np.isnan(df) else df_text(df)),
         "Statistic": drops["statistic"].map(prose.figure),
         "p": drops["p_value"].map(prose.p_value),
     }
     return _table(pd.DataFrame(cells), new_notes(drops, said))
 
 
-def _fit(statistics: "pd.Series[float]") -> str:
-    names = {
-        "d2_rate": "Deviance explained",
-        "mcfadden_r2": "McFadden's R²",
-        "nagelkerke_r2": "Nagelkerke's R²",
-        "rmse": "Root mean squared error",
+def _fit(fitted: Fitted, statistics: "pd.Series[float]") -> str:
+    """Say how much the terms explain. An R² from the likelihood is near 1 for any large counts."""
+    text = f"The root mean squared error is {prose.figure(statistics['rmse'])}."
+    # Effects for units explain nearly all of their sizes, which says nothing of the terms.
+    if not (fitted.effects or np.isnan(share := statistics["d2_rate"])):
+        text += f" The terms explain {share:.0%} of the Poisson deviance."
+    return _paragraph(text, "")
+
+
+def _latent_table(table: pd.DataFrame, said: list[str]) -> str:
+    formats: dict[Any, Any] = {"p_value": prose.p_value, "df": df_text, "edf": df_text}
+    cells = {
+        name: column.map(formats.get(name, prose.figure if column.dtype.kind == "f" else str))
+        for name, column in table.items()
     }
-    shown = statistics[list(names)].dropna().rename(names).map(prose.figure)
-    return _table(shown.to_frame("").T)
+    return _table(pd.DataFrame(cells), new_notes(table, said))
 
 
 class Varying(NamedTuple):
@@ -167,11 +178,10 @@ class Varying(NamedTuple):
     """The coefficients that it has a part in."""
     p_interaction: float
     """For the test of the terms in which it interacts; NaN if there is none."""
-    is_curve: bool
-    at: dict[str, Any]
-    """The levels of any factor that has a curve for each."""
     table: pd.DataFrame
-    """Adjusted rates for a curve, and otherwise ratios."""
+    """Adjusted rates for a curve that has them, and otherwise ratios."""
+    drawn: dict[str, Any] | None = None
+    """The arguments of `effect_curves`, if it has a figure of its own."""
 
 
 def _varying(effect: Varying, measure: str, confidence: float, said: list[str]) -> str:
@@ -180,7 +190,7 @@ def _varying(effect: Varying, measure: str, confidence: float, said: list[str]) 
         return "".join(map(_paragraph, new_notes(table, said)))
     others = " or ".join(str(each) for each in table.index.names if each not in ("term", name))
     lead, heading = f"These are the ratios for {name}.", f"{measure.title()} ratio"
-    if effect.is_curve:
+    if not table.attrs.get("ratio"):
         lead, heading = f"These are the adjusted {measure}s along {name}.", f"Adjusted {measure}"
     if not np.isnan(p_value := effect.p_interaction):
         claim = f"There is no clear sign that the effect of {name} differs with"
@@ -190,6 +200,7 @@ def _varying(effect: Varying, measure: str, confidence: float, said: list[str]) 
     cells = [prose.ratio_and_interval(*row[:3]) for row in table.to_numpy()]
     labels = row_labels(table.index)
     shown = pd.DataFrame(cells, labels, [heading, f"{100 * confidence:g}% interval"])
+    shown = shown.loc[:, (shown != prose.BLANK).any()]
     return f"<h3>{escape(name)}</h3><p>{escape(lead)}</p>{_table(shown, new_notes(table, said))}"
 
 
@@ -212,7 +223,7 @@ class Subject(NamedTuple):
 def _with_subgroups(table: pd.DataFrame, varying: list[Varying]) -> pd.DataFrame:
     """Put the ratios that depend on other columns before those that do not, for the forest."""
     columns = ["irr", "ci_lower", "ci_upper"]
-    own = [each.table for each in varying if not (each.is_curve or each.table.empty)]
+    own = [each.table for each in varying if each.drawn is None and not each.table.empty]
     tables = [pd.DataFrame(t.to_numpy()[:, :3], row_labels(t.index), columns) for t in own]
     result = pd.concat([*tables, pd.DataFrame(table[columns])])
     result.attrs = table.attrs
@@ -233,6 +244,7 @@ def render(
     )
     named = fitted.schema.names_in
     table, joint = split_wide(fitted, table)
+    tested = {*joint.index, *(curve.term.label for curve in fitted.schema.curves)}
     wide = {slot for term in wide_terms(fitted) for slot in term.slots}
     involved = {slot for each in varying for slot in each.slots}
     # With unequal exposures, an outcome of 0 or 1 still gives rates.
@@ -244,7 +256,10 @@ def render(
         notices.append(_BINARY)
     body = [f"<h1>{heading}</h1>", html_facts(fitted, digits=3)]
     body += [_paragraph(text, "notice") for text in notices]
-    body += [f"<h2>{ratio}s</h2>", _ratio_table(table, ratio, confidence, notices)]
+    body += [
+        f"<h2>{ratio}s</h2>",
+        _ratio_table(table, ratio, confidence, notices) * bool(len(table)),
+    ]
     if (
         (fitted.is_latent or fitted.absorbed or not profiled)
         and fitted.cov_type == "model"
@@ -258,9 +273,9 @@ def render(
             "<p>Splines and large factors are tested as a whole.</p>",
             _term_tests(joint, notices),
         ]
-    body.append("<p>Each effect is an association, with the other terms held fixed.</p><ul>")
+    body.append(_paragraph("Each effect is an association, with the other terms held fixed."))
     sentences = prose.effects(fitted, table, confidence, per, measure, tied, involved | wide)
-    body += [*(f"<li>{escape(text)}</li>" for text in dict.fromkeys(sentences)), "</ul>"]
+    body += ["<ul>", *(f"<li>{escape(text)}</li>" for text in dict.fromkeys(sentences)), "</ul>"]
     body += [_varying(each, measure, confidence, notices) for each in varying]
     for k, part in enumerate(fitted.specified.parts[1 : len(fitted.linear_parts)], 1):
         other = ratio_table(fitted, confidence, per, False, k)
@@ -270,17 +285,7 @@ def render(
         body.append(_ratio_table(other, name.capitalize(), confidence, notices))
         body += [_term_tests(joint, notices)] if len(joint) else []
     for name, other in latent_tables(fitted, confidence).items():
-        cells = {
-            column: other[column].map(
-                prose.p_value
-                if column == "p_value"
-                else prose.figure
-                if other[column].dtype.kind == "f"
-                else str
-            )
-            for column in other
-        }
-        body += [f"<h2>{name}</h2>", _table(pd.DataFrame(cells), new_notes(other, notices))]
+        body += [f"<h2>{name}</h2>", _latent_table(other, notices)]
     if findings := list(_findings(analysis, fitted, binary, serial)):
         body += ["<h2>Checks</h2><ul>", *findings, "</ul>"]
     testable = not fitted.penalty and (fitted.family.has_deviance or fitted.cov_type == "model")
@@ -290,8 +295,11 @@ def render(
         and len(fitted.schema.terms()) <= _MOST_PROFILED
         and fitted.parts[0].terms.any()
     ):
-        body += ["<h2>Leaving out each term</h2>", _term_tests(analysis.drop1(), notices)]
-    body += ["<h2>Fit</h2>", _fit(analysis.fit_statistics())]
+        drops = analysis.drop1()
+        if fitted.is_reml or fitted.cov_type != "model":  # Wald's tests are not said twice.
+            drops = drops[[name not in tested for name in drops.index]]
+        body += ["<h2>Leaving out each term</h2>", _term_tests(drops, notices)] * bool(len(drops))
+    body += ["<h2>Fit</h2>", _fit(fitted, analysis.fit_statistics())]
     if figures:
         alone = table.drop(index=named({*tied, *involved}), errors="ignore")
         body += ["<h2>Figures</h2>", *figures(_with_subgroups(alone, varying), ratio, binary)]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .._inference.fitted import Fitted
-from .._inference.tests.results import AS_TYPED
+from .._inference.tests.results import AS_TYPED, df_text
 from .._warnings import counted, rounded
 from .explain import cautions, problems, remarks
 from .latent_tables import latent_tables
@@ -61,7 +61,7 @@ def facts(fitted: Fitted, digits: int = 6) -> dict[str, str]:
     """Describe the data and the fit, in a few lines."""
     given = fitted.given
     places = digits // 3
-    found = {"Observations": f"{fitted.n_obs:,.10g} ({fitted.df_resid:,.7g} residual df)"}
+    found = {"Observations": f"{fitted.n_obs:,.10g} ({df_text(fitted.df_resid)} residual df)"}
     if n_left_out := fitted.left_out[0]:
         columns = ", ".join(f"{name} in {n:,}" for name, n in fitted.left_out[1].items())
         found["Left out"] = f"{counted(n_left_out, 'incomplete row')} (missing {columns})"
@@ -129,6 +129,8 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
     def cell(name: str, value: object) -> str:
         if not isinstance(value, float):
             return str(value)
+        if name in ("df", "edf") and not np.isnan(value):
+            return df_text(value)
         if name == "p_value" and value < 1e-16:
             return "<1e-16"
         if name in ("irr", "odds_ratio", "ci_lower", "ci_upper") and 0 < abs(value - 1) < 0.1:

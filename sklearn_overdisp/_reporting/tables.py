@@ -40,6 +40,11 @@ def covariance_name(fitted: Fitted) -> str:
     return "model-based" if fitted.cov_type == "model" else f"robust ({fitted.cov_type})"
 
 
+def wald_note(fitted: Fitted) -> str:
+    """Say where a table's intervals come from."""
+    return f"Wald intervals, from {covariance_name(fitted)} standard errors."
+
+
 def part_terms(fitted: Fitted, k: int = 0) -> list[Term]:
     """Return the terms of one part. Only the first lists a factor that has a single level."""
     present = set(fitted.parts[k].terms.tolist())
@@ -104,7 +109,7 @@ def table_notes(fitted: Fitted, k: int = 0, slots: Any = ()) -> list[str]:
             + between * (fitted.covariance.slot_df is not None)
         )
     if fitted.cov_type != "model" and not fitted.penalty:
-        notes.append(f"Wald intervals, from {covariance_name(fitted)} standard errors.")
+        notes.append(wald_note(fitted))
     return notes + cautions(fitted)
 
 
@@ -175,6 +180,7 @@ def ratio_table(
     references = [fitted.reference([slot], k) for slot in slots]
     index = pd.Index(schema.names_in(slots), name="term")
     table = ratio_frame(index, coef, list(errors), criticals(references, confidence), references)
+    table.loc[np.isin(slots, _baselines(fitted, k)), "pct_change"] = np.nan
     notes = [*table_notes(fitted, k, slots), note]
     if limits is not None:
         with np.errstate(over="ignore"):
@@ -189,6 +195,12 @@ def ratio_table(
     if reference_rows:
         table.attrs["references"] = schema.names_in(np.setdiff1d(slots, part.terms).astype(int))
     return table
+
+
+def _baselines(fitted: Fitted, k: int) -> list[int]:
+    """Return the slots whose "ratios" are rates: the intercept, or levels that stand in for it."""
+    full = (t for t in part_terms(fitted, k) if isinstance(t, FactorTerm) and t.in_full[0])
+    return [0, *(slot for term in full if not fitted.effects.has_constant for slot in term.slots)]
 
 
 def _with_references(fitted: Fitted, k: int) -> list[int]:
@@ -276,6 +288,7 @@ def contrast(fitted: Fitted, spec: Any, versus: str | None, confidence: float) -
     table = ratio_frame(
         index, coef, (error, textbook), criticals(references, confidence), references
     )
+    table.loc[weights[:, _baselines(fitted, 0)].sum(axis=1) != 0, "pct_change"] = np.nan
     return noted(table, *table_notes(fitted, 0, _unaware(fitted, weights)))
 
 
@@ -286,7 +299,7 @@ def _unaware(fitted: Fitted, weights: Array) -> set[int]:
     return set() if aware else used
 
 
-def _test_of_smooths(fitted: Fitted, chosen: list[int], slots: list[int]) -> HypothesisTest:
+def smooths_test(fitted: Fitted, chosen: list[int], slots: list[int]) -> HypothesisTest:
     """Return the test of a smooth, or the sum of those of its levels, which share no rows."""
     smooths = fitted.schema.curves
     n_terms = len({smooths[k].term for k in chosen})
@@ -310,7 +323,7 @@ def wald_test(fitted: Fitted, terms: Any) -> HypothesisTest:
             for k, each in enumerate(schema.curves)
             if not each.part and np.isin(each.slots, wanted).any()
         ]:
-            return _test_of_smooths(fitted, smooths, wanted)
+            return smooths_test(fitted, smooths, wanted)
         slots = np.intersect1d(wanted, np.setdiff1d(part.terms, part.aliased)).astype(int)
         weights = (slots[:, None] == np.arange(schema.layout.n_slots)).astype(float)
     else:

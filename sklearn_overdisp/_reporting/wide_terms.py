@@ -11,14 +11,15 @@ from .tables import joint_test, part_terms
 _MOST_LISTED = 12
 
 
+def has_basis(term: Term) -> bool:
+    """Tell whether one of a term's numbers has several columns, as a spline has."""
+    return any(len(number.suffixes) > 1 for number in term.numbers)
+
+
 def wide_terms(fitted: Fitted, k: int = 0) -> list[Term]:
     """Return a part's bases, such as splines but not smooths, and its large factors."""
-    return [
-        term
-        for term in part_terms(fitted, k)
-        if not term.is_smooth
-        and (len(term.slots) > _MOST_LISTED or any(len(n.suffixes) > 1 for n in term.numbers))
-    ]
+    terms = (term for term in part_terms(fitted, k) if not term.is_smooth)
+    return [term for term in terms if len(term.slots) > _MOST_LISTED or has_basis(term)]
 
 
 def joint_p_value(fitted: Fitted, slots: list[int], k: int = 0) -> tuple[int, float, float]:

@@ -89,7 +89,8 @@ def test_a_separated_level_has_no_effect_and_no_count_interval(visits, estimator
     want = analysed(model, X[~gone], y[~gone]).marginal_effects("dose")["effect"] * (~gone).mean()
     with pytest.warns(SeparationWarning):
         effects = analysed(model, X, y).marginal_effects()
-    assert list(effects.index[effects["effect"].isna()]) == ["site[c]"]
+    at_reference = model.predict(X.assign(site="a")).mean()
+    assert effects["effect"]["site[c]"] == pytest.approx(-at_reference)
     assert list(effects.index[effects["std_err"].isna()]) == ["site[c]"]
     assert effects["effect"]["dose"] == pytest.approx(want["dose"], 1e-4)
     assert (np.isnan(model.predict_interval(X, "count")).all(axis=1) == gone).all()

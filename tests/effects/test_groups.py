@@ -152,7 +152,7 @@ def test_rank_and_separation_among_the_fixed_terms(study):
     with pytest.warns(SeparationWarning, match="kind"), pytest.warns(RankWarning, match="twice"):
         model = NegBinRegressor(formula="y ~ x + twice + kind + (1 | clinic)").fit(data)
     rest = NegBinRegressor(formula="y ~ x + kind + (1 | clinic)").fit(data[data["kind"] != "v"])
-    assert_allclose(model.irr_table().dropna(), rest.irr_table(), 1e-3)
+    assert_allclose(model.irr_table().dropna(subset="std_err"), rest.irr_table(), 1e-3)
     assert analyze(model, data).residuals()[data["kind"] == "v"].abs().max() < 1e-4
 
 

@@ -4,6 +4,7 @@ import copy
 import pickle
 from functools import cache
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -78,6 +79,10 @@ def test_saved_models_clone_refit_and_are_analysed(file, name):
     assert_allclose(first.marginal_effects(), second.marginal_effects(), 1e-4, 1e-9)
 
 
+def is_baseline(table):
+    return np.isnan(table) & (np.arange(table.shape[1]) == 3)
+
+
 @pytest.mark.filterwarnings("ignore:The absorbed effects have no", "ignore:The prediction is NaN")
 @pytest.mark.parametrize(("file", "name"), [(f, name) for f in KINDS for name in KINDS[f]])
 def test_every_kind_of_model_says_what_it_said_when_it_was_saved(file, name):
@@ -86,6 +91,8 @@ def test_every_kind_of_model_says_what_it_said_when_it_was_saved(file, name):
     for each in (model, pickle.loads(pickle.dumps(model))):
         says = answers(each, X)
         assert says["terms"] == said["terms"]
+        # A baseline rate had a pct_change, the fourth column, which meant nothing.
+        said["table"] = np.where(is_baseline(says["table"]), np.nan, said["table"])
         for key in ("table", "predictions", "intervals"):
             assert_allclose(says[key], said[key], 1e-9, 1e-12, err_msg=key)
     assert "Observations" in model.summary()

@@ -38,7 +38,7 @@ def test_irr_table(model):
         "irr": np.exp(coef),
         "ci_lower": np.exp(coef - reach * error),
         "ci_upper": np.exp(coef + reach * error),
-        "pct_change": 100 * (np.exp(coef) - 1),
+        "pct_change": np.append(np.nan, 100 * (np.exp(coef[1:]) - 1)),
         "coef": coef,
         "std_err": error,
         "statistic": coef / error,

@@ -35,11 +35,17 @@ class NotedFrame(pd.DataFrame):
 
 
 def noted(table: pd.DataFrame, *notes: str) -> pd.DataFrame:
-    """Attach notes to a table."""
+    """Attach notes to a table, each once."""
     result = NotedFrame(table)
     if any(notes):
-        result.attrs["note"] = "\n".join(filter(None, notes))
+        lines = (line for note in notes if note for line in note.splitlines())
+        result.attrs["note"] = "\n".join(dict.fromkeys(lines))
     return result
+
+
+def df_text(df: float) -> str:
+    """Write degrees of freedom to one decimal, or to none if they are whole or many."""
+    return f"{df:,.0f}" if df >= 100 else f"{df:.1f}".removesuffix(".0")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +79,7 @@ class HypothesisTest:
         return iter((self.statistic, self.p_value))
 
     def __str__(self) -> str:
-        df = "" if self.df is None else " and ".join(f"{d:.10g}" for d in np.ravel(self.df))
+        df = "" if self.df is None else " and ".join(map(df_text, np.ravel(self.df)))
         text = f"{self.method}: statistic {self.statistic:.6g}{df and f' on {df} df'}"
         estimate = "" if self.estimate is None else f", estimate {self.estimate:.6g}"
         p_value = "p < 1e-300" if self.p_value < 1e-300 else f"p = {self.p_value:.3g}"
