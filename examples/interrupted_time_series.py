@@ -32,8 +32,8 @@ for cov_type in ("model", "HAC"):
 
 print(f"\n{analyze(model, data).autocorrelation_test()}")
 later = data[data["after"]]
-averted = (model.predict(later.assign(after=False)) - model.predict(later)).sum()
-print(f"\nAbout {averted:,.0f} admissions were averted in {len(later)} months.")
+print(f"\nAdmissions averted in {len(later)} months:")
+print(model.predict_total(later.assign(after=False), versus=later).round())
 
 ax = data.plot.scatter("month", "admissions", s=12, color="grey")
 ax.plot(month, model.predict(data), label="Fitted")

@@ -70,6 +70,7 @@ def run(example, *arguments, folder):
         ("analysis.py", "report.html"),
         ("interrupted_time_series.py", "HAC errors"),
         ("claim_frequency.py", "Boosting: Gini"),
+        ("excess_deaths.py", "at least"),
         ("trial.py", "least-squares means"),
         ("forecast.py", "80% band"),
         ("difference_in_differences.py", "absorb(year): 0."),

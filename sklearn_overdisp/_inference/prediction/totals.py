@@ -245,6 +245,8 @@ def compare_totals(
         for each in (new.totals, base.totals)
     )
     of_effects = fitted.effects.variances(by_effect := sparse.csr_array(first - second))
+    if fitted.effects.has_constant:  # Absorbed effects do not know the dispersion.
+        of_effects *= fitted.scale if fitted.cov_type == "model" else fitted.dispersion
     error, textbook = _errors(fitted, results, of_effects)
     reference = fitted.reference(_slots_that_differ(fitted, new.totals, base.totals, ratio))
     reach = reference.critical(confidence) * error
