@@ -5,6 +5,7 @@ from ._analysis.diagnostics import GoodnessOfFit, ZeroTest
 from ._comparison.cross import cross_compare
 from ._comparison.evaluation import Evaluation, evaluate
 from ._comparison.likelihood import compare_models, lr_test, qaic
+from ._comparison.regression_table import regression_table
 from ._estimators.counts import NegBinRegressor, PoissonCountRegressor, QuasiPoissonRegressor
 from ._estimators.exposure import ExposureRegressor
 from ._estimators.path import RegularizationPath, regularization_path
@@ -38,5 +39,6 @@ __all__ = [
     "evaluate",
     "lr_test",
     "qaic",
+    "regression_table",
     "regularization_path",
 ]

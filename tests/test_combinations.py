@@ -40,6 +40,7 @@ from sklearn_overdisp import (
     evaluate,
     metrics,
     plots,
+    regression_table,
 )
 
 N_ROWS = 160
@@ -447,6 +448,7 @@ def check_every_other_call(study):
         assert set(public_methods(study.model.estimator_[-1])) <= set(public_methods(study.model))
     assert np.isfinite(study.regressor.score(X, y, **study.given))
     assert compare_models(study.model).shape[1] == 1
+    assert (regression_table(study.model) != "").all(axis=None)
     for scorer in (metrics.log_score, metrics.neg_crps):
         score = attempt(case, lambda scorer=scorer: scorer(study.model, X, y, **weights))
         assert score is None or score < 0

@@ -104,6 +104,7 @@ class Totals(NamedTuple):
     log_exposure: LogSum
     fractions: int
     """Positive if any count is not whole."""
+    unweighted_events: float
 
     @property
     def log_rate(self) -> float:
@@ -143,6 +144,7 @@ def block_totals(block: Block) -> tuple[Any, ...]:
         offsets,
         LogSum(math.log(exposure) + offsets.high),
         int(not counts.are_whole),
+        events if counts.weight is None else float(counts.y.sum()),
     )
 
 

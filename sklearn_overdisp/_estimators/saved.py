@@ -26,7 +26,7 @@ _SCALARS = """
 theta theta_estimated theta_bse loglike deviance null_deviance pearson_chi2 wrong_variance
 df_resid n_obs n_rows n_params weight_kind given round_counts fingerprint event_moments n_iter
 boundaries last_step is_asymptotic smooths smoothing log_rates ranges
-left_out own_dispersion has_fractions
+left_out own_dispersion has_fractions sum_of_y
 """
 _PART = """
 coef terms slots replaced recipes params aliased alias_directions separating_directions limits

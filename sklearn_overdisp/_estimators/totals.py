@@ -104,4 +104,4 @@ def total_table(
     table = np.vstack([each.table for each in found])
     notes = [*(reason for each in found for reason in each.reasons), *cautions(fitted)]
     names = ["total", "ci_lower", "ci_upper", "std_err"]
-    return noted(pd.DataFrame(table, index, names), *dict.fromkeys(notes))
+    return noted(pd.DataFrame(table, index, names), *notes)

@@ -258,6 +258,7 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
         smooths=smooths,
         integration=fit.integration,
         own_dispersion=dispersion,
+        sum_of_y=training.rows.totals.unweighted_events,
         has_fractions=bool(training.rows.totals.fractions),
         smoothing=fit.marginal.smoothing.tolist() if fit.marginal else [],
     )

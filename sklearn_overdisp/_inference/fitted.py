@@ -110,6 +110,8 @@ class Fitted:
     """The one that quasi-Poisson's random effects were estimated under."""
     has_fractions: bool = False
     """Whether y was an amount, such as a payment, rather than a count."""
+    sum_of_y: float = np.nan
+    """Without the weights. A saved model may lack it."""
 
     @cached_property
     def effects(self) -> Effects:
@@ -155,6 +157,13 @@ class Fitted:
     def has_events(self) -> bool:
         """Whether any training count was positive."""
         return bool(self.fingerprint[1])
+
+    @property
+    def n_events(self) -> float:
+        """The events that were observed. Only repeats and exposures multiply them."""
+        is_multiplied = self.weight_kind in ("frequency", "exposure")
+        is_weighted = "sample_weight" in self.given and not is_multiplied
+        return self.sum_of_y if is_weighted else float(self.fingerprint[1])
 
     @property
     def is_binary(self) -> bool:
