@@ -259,7 +259,8 @@ def compare_totals(
         is_open = new.is_open | base.is_open | ~np.isclose(new.n_open, base.n_open)
     found = found.without(is_open, _OPEN).without(True, reference.no_interval)
     if fitted.effects.has_constant:
-        rests_on_them = of_effects > error**2 / 2 + _NO_VARIANCE
+        has_other_levels = abs(first.sign() - second.sign()).sum(axis=1) > 0
+        rests_on_them = has_other_levels | (of_effects > error**2 / 2 + _NO_VARIANCE)
         found = found.without(ratio & rests_on_them, _BETWEEN_LEVELS).without(not ratio, _ABSORBED)
     return _with_refusals(fitted, found, sides, by_effect)
 
