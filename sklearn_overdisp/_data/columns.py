@@ -107,8 +107,8 @@ class Table:
             matrix[np.flatnonzero(gap), j] = value
         return replace(self, matrix=matrix)
 
-    def with_column(self, position: int, values: Array) -> "Table":
-        """Replace one column by numbers. A sparse matrix becomes dense, so keep the rows few."""
+    def with_column(self, position: int, values: Any) -> "Table":
+        """Replace one column. A sparse matrix becomes dense, so keep the rows few."""
         if self.columns is not None:
             columns = list(self.columns)
             columns[position] = values

@@ -138,3 +138,22 @@ def check_clocks(table: Table, clocks: dict[str, str]) -> None:
                 check_clock(name, clocks[name], clock_of(column.levels[0]))
         elif clocks[name] != NUMBERS and not pd.isna(column).all():
             check_clock(name, clocks[name], NUMBERS)
+
+
+def clipped(table: Table, name: str, low: float, high: float) -> Table:
+    """Hold a column of numbers or dates within a range, which for dates is in days."""
+    column = table.column(j := table.positions[name])
+    if not isinstance(column, Coded):
+        is_within = not ((column < low) | (column > high)).any()
+        return (
+            table if is_within else table.with_column(j, np.clip(column.astype(float), low, high))
+        )
+    if column.kind != "date":
+        return table
+    days, clock = as_days(column.levels, name), clock_of(column.levels[0])
+    levels: Any = [from_days(each, clock) for each in days.clip(low, high)]
+    return (
+        table
+        if low <= days.min() and days.max() <= high
+        else table.with_column(j, column._replace(levels=levels))
+    )

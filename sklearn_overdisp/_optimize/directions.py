@@ -1,11 +1,13 @@
 """Newton, quasi-Newton and proximal Newton steps."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from .._typing import Array
+from .inequalities import Inequalities, Solve, holding
 from .information import Constrained, DenseInformation, Information
 from .lasso import lasso_step
 from .objective import Point
@@ -45,6 +47,10 @@ class Secants:
         if (curvature := move @ fall_of_gradient) > 0:
             scale = np.sqrt(curvature)
             self._pairs.append((move / scale, fall_of_gradient / scale))
+
+    def solver(self, information: Information) -> Solve:
+        """Return what multiplies a vector by the inverse of a corrected information matrix."""
+        return lambda vector: self.step(vector, partial(newton_step, information)).move
 
     def step(self, gradient: Array, old_step: Callable[[Array], Step]) -> Step:
         """Return the corrected step, given the step that the old matrix takes for any gradient."""
@@ -100,31 +106,65 @@ class Curvature:
             move[:-1] -= move[-1] * sensitivity
         return Step(move, float(gradient.dot(move)), regular, slope)
 
+    def restrained(self, point: Point, inequalities: Inequalities) -> Step:
+        """Return the step that is best among those that obey some inequalities."""
+        coef, solve = point.params[: len(self._coef.matrix)], self._coef.solve
+
+        def best(gradient: Array) -> Array:
+            return inequalities.restrain(coef, solve(gradient), solve)
+
+        def taken(mixed: Array, move: Array) -> float:
+            held = inequalities.binding(coef + move, solve)
+            return float(mixed @ holding(self._coef.inverse(), held) @ mixed)
+
+        return self._with_theta(point, best, taken, lambda move: float(point.gradient @ move))
+
     def proximal(self, point: Point, l1_weights: Array, concave: bool) -> Step:
         """Return the step that is best under an L1 penalty."""
-        n_coef = len(l1_weights)
-        gradient, coef = point.gradient[:n_coef], point.params[:n_coef]
+        coef = point.params[: len(l1_weights)]
         curvature = self._coef.matrix if concave else self._coef.factor @ self._coef.factor.T
-        move = lasso_step(curvature, gradient, coef, l1_weights)
+
+        def best(gradient: Array) -> Array:
+            return lasso_step(curvature, gradient, coef, l1_weights)
+
+        def taken(mixed: Array, move: Array) -> float:
+            active = np.flatnonzero((coef + move != 0) | (l1_weights == 0))
+            sensitivity = DenseInformation(curvature[np.ix_(active, active)]).solve(mixed[active])
+            return float(mixed[active] @ sensitivity)
+
+        return self._with_theta(point, best, taken, partial(_promise, point, l1_weights))
+
+    def _with_theta(
+        self,
+        point: Point,
+        best: Callable[[Array], Array],
+        taken: Callable[[Array, Array], float],
+        promise: Callable[[Array], float],
+    ) -> Step:
+        """Add theta's move to a step in which some of the coefficients are held.
+
+        ``best`` gives their move for a gradient, ``taken`` what those that are then free take from
+        theta's curvature, and ``promise`` the gain of a whole move to first order.
+        """
+        gradient = point.gradient[: len(self._coef.matrix)]
+        move = best(gradient)
         if not self._has_theta:
-            return Step(move, _promise(point, move, l1_weights))
+            return Step(move, promise(move))
         mixed, own = self.information.matrix[-1, :-1], self.information.matrix[-1, -1]
         slope = float(point.gradient[-1] - mixed @ move)
         shift, regular = 0.0, True
         if not self._holds_theta:
-            active = np.flatnonzero((coef + move != 0) | (l1_weights == 0))
-            sensitivity = DenseInformation(curvature[np.ix_(active, active)]).solve(mixed[active])
-            shift, regular = _theta_step(slope, own - mixed[active] @ sensitivity)
-            joint = lasso_step(curvature, gradient - shift * mixed, coef, l1_weights)
-            if _promise(point, np.append(joint, shift), l1_weights) > 0:
+            shift, regular = _theta_step(slope, own - taken(mixed, move))
+            joint = best(gradient - shift * mixed)
+            if promise(np.append(joint, shift)) > 0:
                 move = joint
             else:  # The active set changed under it, so leave the two moves apart.
                 shift, regular = _theta_step(point.gradient[-1], own)
         move = np.append(move, shift)
-        return Step(move, _promise(point, move, l1_weights), regular, slope)
+        return Step(move, promise(move), regular, slope)
 
 
-def _promise(point: Point, move: Array, l1_weights: Array) -> float:
+def _promise(point: Point, l1_weights: Array, move: Array) -> float:
     """Return the gain of a move to first order, less what it adds to the L1 penalty."""
     n_coef = len(l1_weights)
     before = point.params[:n_coef]

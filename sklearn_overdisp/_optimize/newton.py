@@ -136,7 +136,7 @@ class _Newton:
         self.objective = objective
         self.control = control
         self.fixed = fixed
-        self.reuses = control.reuse and objective.rows.gram_cost > _DEAR
+        self.reuses = control.reuse and objective.rows.gram_cost > _DEAR and not objective.monotone
         self.moves_theta = objective.model.constant_theta and (fixed is None or not fixed[-1])
         self.point = self._first_point(start, second=guess is None or not self.reuses)
         self._use(self.point.information or guess)
@@ -165,7 +165,9 @@ class _Newton:
     def choose_step(self) -> None:
         """Find the step that the quadratic approximation calls for."""
         model, l1_weights = self.objective.model, self.objective.penalty.l1_weights
-        if l1_weights is None:
+        if self.objective.inequalities is not None:
+            self.step = self.curvature.restrained(self.point, self.objective.inequalities)
+        elif l1_weights is None:
             self.step = self.curvature.newton(self.point)
         else:
             self.step = self.curvature.proximal(self.point, l1_weights, model.is_glm)

@@ -1,5 +1,6 @@
 """The penalised log-likelihood and its derivatives, from one pass over the rows."""
 
+from collections.abc import Sequence
 from dataclasses import field
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,7 +9,9 @@ import numpy as np
 
 from .._backends.rows import Block, Rows, Span
 from .._records import cached_property, record
+from .._terms.monotone import Monotone
 from .._typing import Array
+from .inequalities import Inequalities
 from .information import DenseInformation
 from .model import Model
 from .penalties import ElasticNet, Penalty, Regularisation
@@ -37,15 +40,21 @@ class Objective:
     rows: Rows
     model: Model
     shrinkage: ElasticNet | Regularisation = field(default_factory=ElasticNet)
+    monotone: Sequence[Monotone] = ()
 
     def with_theta(self, theta: float) -> "Objective":
         """Hold theta at a value."""
-        return Objective(self.rows, self.model.with_theta(theta), self.shrinkage)
+        return Objective(self.rows, self.model.with_theta(theta), self.shrinkage, self.monotone)
 
     @cached_property
     def penalty(self) -> Penalty:
         """The penalty, on the scale of the summed likelihood."""
         return self.shrinkage.on(self.model, self.rows.totals.weight)
+
+    @cached_property
+    def inequalities(self) -> Inequalities | None:
+        """The constraints on the mean's parameters, which `origin` obeys."""
+        return Inequalities.of(self.monotone, self.model.bases[0]) if self.monotone else None
 
     @cached_property
     def origin(self) -> Array:

@@ -52,6 +52,7 @@ class Settings(NamedTuple):
     reference: dict[Any, Any] | str | None
     handle_unknown: str
     handle_missing: str
+    directions: dict[str, int] = {}  # noqa: RUF012
 
 
 def learn_schema(
@@ -69,7 +70,7 @@ def learn_schema(
     if is_plain and len(formula.parts) == 1 and settings.handle_missing != "indicate":
         (names, named), intercept = formula.header, formula.parts["mean"].intercept
         roles = tuple(formula.roles.items())
-        return _numeric_schema(tuple(names), named, roles, intercept, settings[1:], tuple(single))
+        return _numeric_schema(tuple(names), named, roles, intercept, settings[1:3], tuple(single))
     if formula.is_written:
         state = partial(with_stated_levels, source=source, scan=scan)
         parts = {k: p.rewritten(state) for k, p in formula.parts.items()}

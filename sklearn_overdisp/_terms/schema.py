@@ -12,6 +12,7 @@ from scipy import sparse
 from .._backends.design import Design, Layout, add
 from .._backends.factored import Factored, Tensor
 from .._data.columns import Labelled, Table, read_table, with_more_columns
+from .._data.dates import clipped
 from .._data.frames import as_columns, header_of, named_columns
 from .._data.headers import Header, check_header, find_column
 from .._data.labels import Labels, as_factor
@@ -78,6 +79,8 @@ class Schema:
     """For each column that a formula reads as a quantity: numbers, or dates in which zone."""
     inner_labels: dict[str, list[Any]] = field(default_factory=dict)
     """The labels of each column that is read only within expressions, as in ``I(f == "a")``."""
+    limits: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """The range of each column whose effect stays level beyond it."""
 
     def __post_init__(self) -> None:
         """Give each term its slots: first those with numeric columns, and then those with codes."""
@@ -364,6 +367,8 @@ class Schema:
 
     def design(self, values: Values) -> Design:
         """Build the design, from the variables of some rows."""
+        for name, (low, high) in self.limits.items():
+            values = Values(clipped(values.table, name, low, high), values.needed)
         table, plain = values.table, self._plain_columns
         filled = table.filled(
             {name: fill for name, fill in self._fills.items() if name in table.gaps}
@@ -456,6 +461,7 @@ class Schema:
             "single": self.single,
             "clocks": self.clocks,
             "inner_labels": self.inner_labels,
+            "limits": self.limits,
             "handle_missing": self.handle_missing,
             "absorbed": [term.grouping.plain() for term in self.absorbed],
         }

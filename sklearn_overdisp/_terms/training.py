@@ -1,6 +1,7 @@
 """Turn what ``fit`` was given into a schema and blocks of rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from .._families.response import Counts
 from .._formula.formula import Formula
 from .._records import cached_property, record
 from .learning import Settings, learn_schema
+from .monotone import Monotone, constraints_of, could_turn
 from .schema import Schema
 
 
@@ -94,6 +96,13 @@ class Training:
     head: Chunk
     """The rows as they were given, if they are in memory."""
     formula: Formula
+    directions: dict[str, int]
+    """The way in which the rate must go along each column that is constrained."""
+
+    @cached_property
+    def monotone(self) -> list[Monotone]:
+        """The inequalities that say so."""
+        return constraints_of(self.schema, self.head, self.directions) if self.directions else []
 
     @cached_property
     def design(self) -> SampleDesign | None:
@@ -141,6 +150,8 @@ def prepare(source: Source, formula: Formula, weight_kind: str, settings: Settin
     predictors = set(schema.predictors)
     limits = zip(head.table.names, scan.ranges.low.tolist(), scan.ranges.high.tolist(), strict=True)
     ranges = {name: (low, high) for name, low, high in limits if name in predictors and low <= high}
+    if turning := [name for name in settings.directions if could_turn(schema, name)]:
+        schema = replace(schema, limits={name: ranges[name] for name in turning})
     left_out = scan.n_incomplete, dict(scan.lost or {})
     return Training(
         rows,
@@ -155,4 +166,5 @@ def prepare(source: Source, formula: Formula, weight_kind: str, settings: Settin
         left_out,
         head,
         formula,
+        settings.directions,
     )
