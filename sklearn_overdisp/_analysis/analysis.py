@@ -67,8 +67,9 @@ class Analysis:
     ) -> pd.DataFrame:
         """Tabulate the rate ratios with profile-likelihood intervals, as R's ``confint``.
 
-        A separated term gets a one-sided interval. Under a robust covariance, and with smooths
-        or random or absorbed effects, the intervals are Wald's. Each limit takes a few refits.
+        A separated term gets a one-sided interval. Under a robust covariance, with smooths, with
+        random or absorbed effects, and where a constraint binds, the intervals are Wald's. Each
+        limit takes a few refits.
 
         Parameters
         ----------
@@ -85,6 +86,7 @@ class Analysis:
         if (
             fitted.is_latent
             or fitted.absorbed
+            or fitted.pooled
             or fitted.penalty
             or fitted.cov_type != "model"
             or any(p.regularised for p in fitted.parts)

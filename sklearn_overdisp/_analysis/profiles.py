@@ -12,6 +12,7 @@ from .._fitting.specification import Specification
 from .._fitting.support.rank import judge_rank
 from .._inference.fitted import Fitted
 from .._inference.tests.likelihood_ratio import likelihood_ratio_test
+from .._inference.tests.reference import BOUND
 from .._inference.tests.results import SELECTED, critical_value, noted
 from .._optimize.convergence import Status
 from .._optimize.directions import Step
@@ -214,6 +215,7 @@ def _wald_tests(fitted: Fitted, groups: dict[str, list[list[int]]]) -> pd.DataFr
         table,
         f"Wald tests{f' of the {part}' * bool(part)}, since these likelihoods do not compare.",
         SELECTED * bool(fitted.selected),
+        BOUND * bool(fitted.pooled),
     )
 
 
@@ -223,7 +225,7 @@ def drop1(study: Study, groups: dict[str, list[list[int]]]) -> pd.DataFrame:
     robust = study.fitted.cov_type != "model"
     if fitted.penalty:
         raise ValueError(fitted.penalty.refusal)
-    if fitted.is_reml:
+    if fitted.is_reml or fitted.pooled:
         return _wald_tests(fitted, groups)
     if robust:
         study.count_family("drop1 under a robust covariance", "use wald_test for the count part")

@@ -272,7 +272,7 @@ class Study:
         size = fitted.model.spans[max([0, *(each.part for each in curves)])].stop
         penalties = Penalties(curves, fitted.model.bases, size)
         precision = penalties.precision(np.array(fitted.smoothing))
-        return Hat.of(objective, fitted.params, precision, effects), rows
+        return Hat.of(objective, fitted.params, precision, effects).holding(fitted.parts[0]), rows
 
     def leverages(self, fitted: Fitted) -> Array:
         """Return the leverage of each observation that a row stands for."""

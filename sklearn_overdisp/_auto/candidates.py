@@ -42,12 +42,16 @@ def _is_skewed(values: Array, sizes: Any) -> bool:
 class Candidate:
     """One column, in the rows that are kept. A number with two values counts as a factor."""
 
-    def __init__(self, name: str, chunk: Chunk, y: Array, repeats: Array) -> None:
+    def __init__(
+        self, name: str, chunk: Chunk, y: Array, repeats: Array, is_monotone: bool
+    ) -> None:
         expression = Expression.of_column(name)
         table = chunk.table
         column = table.column(table.positions[name])
         gap = table.gap_in([name])
         self.name = name
+        self.is_monotone = is_monotone
+        """Whether it is constrained, and so may have only one fixed term of its own."""
         self.text = expression.identity
         self.is_text = isinstance(column, Coded) and column.kind != "date"
         values: Any
@@ -77,7 +81,7 @@ class Candidate:
     @property
     def has_many_levels(self) -> bool:
         """Whether it is a factor that can only be a random effect."""
-        return not self.is_number and self.n_values > _FEW_LEVELS
+        return not (self.is_number or self.is_monotone) and self.n_values > _FEW_LEVELS
 
     @property
     def is_mostly_single(self) -> bool:
@@ -141,7 +145,9 @@ class Candidate:
     def departure_from(self, other: "Candidate") -> str | None:
         """Return text for how a number departs from another, if it follows that one closely."""
         for each in (self, other):
-            if not (each.is_number and np.isfinite(each.distinct).all() and each._spread):
+            if each.is_monotone or not (
+                each.is_number and np.isfinite(each.distinct).all() and each._spread
+            ):
                 return None
         if abs(correlation := self._ranks @ other._ranks) < _COLLINEAR:
             return None
@@ -168,7 +174,7 @@ class Candidate:
         if self.is_only_gaps:
             return f"is.na({self.text})"
         is_small = self.n_values == 2 or ((is_clear or adjusts) and self.n_values <= _FEW_LEVELS)
-        if not (is_small and self.has_events):
+        if not (self.is_monotone or (is_small and self.has_events)):
             return f"(1 | {self.text})"
         return self.text if self.is_text or self.is_indicator else f"clip({self.text})"
 

@@ -97,7 +97,9 @@ class Selection:
     def _candidates(self) -> list[Candidate]:
         found: list[Candidate] = []
         for name in (names := self._own.formula.parts["mean"].auto or ()):
-            column = Candidate(name, self._own.head, self._y, self._repeats)
+            column = Candidate(
+                name, self._own.head, self._y, self._repeats, name in self._own.directions
+            )
             if column.n_values < 2:
                 self.left_out[name] = "constant"
             elif column.is_response:
@@ -148,7 +150,11 @@ class Selection:
         terms = []
         for column, found in screen.choose(cuts, _KNOT_LEVEL, _MOST_REFINED).items():
             column.n_knots = found.cells[0].size
-            if self._may_group and column.n_knots == column.n_values > FEW_VALUES:
+            if (
+                self._may_group
+                and not column.is_monotone
+                and column.n_knots == column.n_values > FEW_VALUES
+            ):
                 column.n_knots = _MORE_KNOTS[0]
                 terms.append(f"(1 | {column.narrow_bands()[0]})")
         return terms
@@ -251,8 +257,9 @@ class Selection:
         columns = {c: is_clear for c, is_clear in offered.items() if c.name not in self.left_out}
         screen = self._screen(self._restate_collinear(columns, fitted))
         by_value = self._add_knots([each for each in columns if not each.departure], screen)
-        pairs = self._pairs(list(columns), screen)
-        rough = list(dict.fromkeys(by_value + self._roughness(list(columns), screen)))
+        free = [each for each in columns if not each.is_monotone]
+        pairs = self._pairs(free, screen)
+        rough = list(dict.fromkeys(by_value + self._roughness(free, screen)))
         formula = self._formula(self._own_terms(columns) + rough + pairs)
         say(f"auto: adding {len(pairs)} interactions, and fitting {formula}")
         return self._prepare(formula)

@@ -1,6 +1,7 @@
 """What every estimator does: read the data, keep the fit, predict and score."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
@@ -40,12 +41,13 @@ from .._optimize.penalties import ElasticNet
 from .._reporting.explain import problems
 from .._reporting.summary import criteria
 from .._terms.learning import Settings
+from .._terms.monotone import read_directions
 from .._terms.schema import Schema
 from .._terms.training import Training, prepare
 from .._typing import Array, Data
 from .._warnings import DataWarning, warn
 from .positional import lines_up, refuse_misreading
-from .refusals import Request, check_nested, refuse_combinations
+from .refusals import Request, check_nested, refuse_combinations, refuse_with_monotone
 from .reporting import ReportingMixin
 from .saved import SavedMixin
 from .totals import total_table
@@ -100,6 +102,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
     offset: str | int | None
     weight_kind: str
     reference: dict[Any, Any] | str | None
+    monotonic_cst: Any
     handle_missing: str
     handle_unknown: str
     cov_type: str
@@ -238,11 +241,14 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             formula = formula_of_columns(
                 header, roles, intercept, family, zero_features, self._theta_formula()
             )
+        directions = read_directions(self.monotonic_cst, formula.header)
+        if directions:
+            refuse_with_monotone(formula, family, bool(self.alpha and self.l1_ratio), is_dask(X))
         training = prepare(
             source,
             formula,
             weight_kind,
-            Settings(self.reference, self.handle_unknown, self.handle_missing),
+            Settings(self.reference, self.handle_unknown, self.handle_missing, directions),
         )
         if any(offsets):
             zero_is_exposed = any(part.exposed for part in family.parts[1:])
@@ -263,25 +269,33 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
     def _given_theta(self) -> float | None:
         return None
 
-    def _specification(self, schema: Schema) -> Specification:
+    def _specification(self, training: Training) -> Specification:
         """Say what the parameters ask for, in terms of the schema's slots."""
-        return Specification.of(
+        schema = training.schema
+        specification = Specification.of(
             self._family(),
             *map(schema.slots, schema.parts),
             theta=self._given_theta(),
             penalty=ElasticNet(float(self.alpha), float(self.l1_ratio)),
             effects=EffectTerms.of(schema, self.quadrature),
         )
+        return (
+            replace(specification, monotone=training.monotone)
+            if training.directions
+            else specification
+        )
 
     def _solve(self, training: Training, earlier: Fitted | None) -> Fitted:
         """Fit the model, from an earlier fit if that can serve as a start."""
-        specification = self._specification(training.schema)
+        specification = self._specification(training)
         specification.check_size(robust=self.cov_type not in _MODEL_BASED or self._is_survey)
         if self.cov_type in CLUSTERED:
             check_nested(training)
         if not training.has_events:
             return fit_without_events(training, specification)
-        start = None if earlier is None else earlier.as_start(training.schema, specification)
+        start = None
+        if earlier and not training.directions:  # A start would have to obey the constraints.
+            start = earlier.as_start(training.schema, specification)
         fit = fit_model(specification, training.rows, self._control(training.weight_kind), start)
         return self._conclude(training, fit)
 

@@ -36,6 +36,7 @@ class LogLinearModel(CountModel):
         offset: str | int | None = None,
         weight_kind: str = "auto",
         reference: dict[Any, Any] | str | None = None,
+        monotonic_cst: Any = None,
         handle_unknown: str = "warn",
         handle_missing: str = "error",
         cov_type: str = "model",
@@ -56,6 +57,7 @@ class LogLinearModel(CountModel):
         self.offset = offset
         self.weight_kind = weight_kind
         self.reference = reference
+        self.monotonic_cst = monotonic_cst
         self.handle_unknown = handle_unknown
         self.handle_missing = handle_missing
         self.cov_type = cov_type
@@ -206,6 +208,7 @@ class NegBinRegressor(LogLinearModel):
         offset: str | int | None = None,
         weight_kind: str = "auto",
         reference: dict[Any, Any] | str | None = None,
+        monotonic_cst: Any = None,
         handle_unknown: str = "warn",
         handle_missing: str = "error",
         cov_type: str = "model",
@@ -227,6 +230,7 @@ class NegBinRegressor(LogLinearModel):
             offset=offset,
             weight_kind=weight_kind,
             reference=reference,
+            monotonic_cst=monotonic_cst,
             handle_unknown=handle_unknown,
             handle_missing=handle_missing,
             cov_type=cov_type,

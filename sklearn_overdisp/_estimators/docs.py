@@ -37,6 +37,9 @@ reference : dict or "largest", default=None
     ``{column: level}``. "largest", for all factors or as one's level, is the level with the most
     exposure, or else rows. Otherwise a factor's reference is its first level that has rows, in a
     categorical dtype's order or else in sorted order.
+monotonic_cst : dict or array-like of int, default=None
+    By column, or for each column of X: 1 if the rate may never fall along it, -1 if it may never
+    rise, and 0 for no constraint. A factor needs an order. Models with a zero part refuse it.
 handle_unknown : {"warn", "average", "error"}, default="warn"
     "average" gives a level that the fit did not see the exposure-weighted mean of the levels'
     rate ratios. "warn" does so with a warning, but raises if the level only looks like a known

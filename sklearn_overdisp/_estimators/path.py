@@ -113,10 +113,10 @@ def regularization_path(
     given = {"y": y, "sample_weight": sample_weight, "exposure": exposure, "offset": offset}
     with all_cores(is_large(X)):
         training = estimator._prepare(X, given)
-        refuse_latent(training)
+        refuse_latent(training, bool(l1_ratio))
         if not training.has_events:
             raise ValueError("y is all zeros, so every penalty predicts 0 and there is no path.")
-        specification = estimator._specification(training.schema)
+        specification = estimator._specification(training)
         terms = specification.terms[0]
         if np.ndim(alphas) == 0:
             strongest = strongest_penalty(specification, training.rows)

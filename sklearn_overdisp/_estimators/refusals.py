@@ -6,6 +6,7 @@ import numpy as np
 
 from .._backends.rows import MemoryRows
 from .._families.family import Family
+from .._families.poisson import Poisson
 from .._formula.formula import Formula
 from .._inference.covariance.covariance import CLUSTERED
 from .._optimize.grouped import parents_of
@@ -112,6 +113,18 @@ def refuse_combinations(formula: Formula, request: Request) -> None:
         )
 
 
+def refuse_with_monotone(formula: Formula, family: Family, is_lasso: bool, on_dask: bool) -> None:
+    """Raise for what cannot be combined with ``monotonic_cst``."""
+    reasons = {
+        "a zero part, which moves the rate too. Use NegBinRegressor": family.has_zero_part,
+        "the lasso. Set l1_ratio=0": is_lasso,
+        "absorb(). Use C(g) or (1 | g) in its place": formula.parts["mean"].absorbed,
+        "Dask. Call .compute() first": on_dask,
+    }
+    for reason in (reason for reason, is_used in reasons.items() if is_used):
+        raise ValueError(f"monotonic_cst cannot be combined with {reason}.")
+
+
 def check_nested(training: Training) -> None:
     """Raise unless every group of every random term lies within one cluster."""
     rows = training.rows
@@ -127,10 +140,12 @@ def check_nested(training: Training) -> None:
                 )
 
 
-def refuse_latent(training: Training) -> None:
+def refuse_latent(training: Training, is_lasso: bool) -> None:
     """Raise unless a model can follow a path of penalties."""
     schema = training.schema
     if schema.is_latent or training.formula.parts["mean"].auto:
         raise ValueError(NO_ELASTIC_NET)
+    if training.directions:
+        refuse_with_monotone(training.formula, Poisson(), is_lasso, False)
     if schema.absorbed:
         raise ValueError("absorb() cannot be combined with a penalty. Use C(g) in its place.")

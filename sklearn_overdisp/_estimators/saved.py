@@ -26,11 +26,11 @@ _SCALARS = """
 theta theta_estimated theta_bse loglike deviance null_deviance pearson_chi2 wrong_variance
 df_resid n_obs n_rows n_params weight_kind given round_counts fingerprint event_moments n_iter
 boundaries last_step is_asymptotic smooths smoothing log_rates ranges
-left_out own_dispersion has_fractions sum_of_y
+left_out own_dispersion has_fractions sum_of_y pooled
 """
 _PART = """
 coef terms slots replaced recipes params aliased alias_directions separating_directions limits
-n_separated level_shares regularised
+n_separated level_shares regularised held bound
 """
 _COVARIANCE = """
 matrix unknown kind n_clusters fell_back ways one_way_stands_in lags df n_strata n_lonely

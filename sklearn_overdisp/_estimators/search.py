@@ -231,7 +231,7 @@ class PenaltySearchCV(
         matrix = as_matrix(X.X if isinstance(X, Labelled) else X)
         with all_cores(is_large(X)):
             whole = models[0]._prepare(X, given)
-            refuse_latent(whole)
+            refuse_latent(whole, bool(listed.any()))
             grids = [self._grid(model, whole) for model in models]
             # Every fold reads the weights as the whole data does.
             models = [clone(model).set_params(weight_kind=whole.weight_kind) for model in models]
@@ -359,7 +359,7 @@ class PenaltySearchCV(
             return listed_alphas(self.alphas)
         check_number("alphas", self.alphas, 1, np.inf, Integral)
         penalty = ElasticNet(0.0, model.l1_ratio or 1.0)
-        specification = replace(model._specification(training.schema), penalty=penalty)
+        specification = replace(model._specification(training), penalty=penalty, monotone=())
         shares = np.geomspace(*(_LASSO_RANGE if model.l1_ratio else _RIDGE_RANGE), self.alphas)
         if not training.has_events:  # Every penalty predicts 0.
             return shares
@@ -395,7 +395,7 @@ class PenaltySearchCV(
             control = model._control(training.weight_kind)
             control.say(f"fold {number + 1}, l1_ratio {model.l1_ratio:g}")
             path = follow_path(
-                model._specification(training.schema),
+                model._specification(training),
                 training.rows,
                 alphas,
                 replace(control, report=None),

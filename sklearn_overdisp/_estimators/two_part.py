@@ -40,6 +40,7 @@ class TwoPartModel(CountModel):
         offset: str | int | None = None,
         weight_kind: str = "auto",
         reference: dict[Any, Any] | str | None = None,
+        monotonic_cst: Any = None,
         handle_unknown: str = "warn",
         handle_missing: str = "error",
         cov_type: str = "model",
@@ -61,6 +62,7 @@ class TwoPartModel(CountModel):
         self.offset = offset
         self.weight_kind = weight_kind
         self.reference = reference
+        self.monotonic_cst = monotonic_cst
         self.handle_unknown = handle_unknown
         self.handle_missing = handle_missing
         self.cov_type = cov_type

@@ -1,11 +1,13 @@
 """The estimates of one linear predictor, and what may be said of them."""
 
+from collections.abc import Sequence
 from dataclasses import field, replace
 
 import numpy as np
 
 from .._effects.effects import NO_EFFECTS, Effects
 from .._optimize.basis import Basis
+from .._optimize.inequalities import holding
 from .._records import cached_property, record
 from .._typing import Array, Indices, Mask
 from .support.rank import Rank
@@ -36,6 +38,10 @@ class Estimates:
     """If unseen levels are averaged: each level's share of that average, by slot."""
     regularised: bool = False
     """Whether a weak penalty was added, because the data do not determine these terms."""
+    held: Sequence[Array] = ()
+    """The functions of the parameters that binding constraints hold at 0."""
+    bound: Sequence[int] = ()
+    """The slots of the terms that those belong to."""
     effects: Effects = NO_EFFECTS
     """The first part has those of all the parts, since their estimates depend on each other."""
 
@@ -66,6 +72,10 @@ class Estimates:
     def rank(self) -> int:
         """The number of terms that earlier ones do not determine."""
         return len(self.terms) - len(self.aliased)
+
+    def holding(self, covariance: Array) -> Array:
+        """Restate a covariance that begins with these parameters', with the constraints held."""
+        return holding(covariance, np.array(self.held)) if len(self.held) else covariance
 
     def diverging(self, separating_directions: Array, limits: Array, n_rows: int) -> "Estimates":
         """Add some directions that the data do not fix, with the limits that are known."""

@@ -15,7 +15,10 @@ def set_up(specification: Specification, rows: Rows) -> tuple[Objective, Support
     """Return the objective on the rows and terms that have finite estimates."""
     support = find_support(specification, rows)
     model = specification.model([part.basis for part in support.parts])
-    return Objective(support.rows, model, specification.penalty), support
+    monotone = specification.monotone
+    if (cone := support.parts[0].cone) is not None:
+        monotone = [cone.finite_part(each) for each in monotone]
+    return Objective(support.rows, model, specification.penalty, monotone), support
 
 
 def find_maximum(

@@ -11,6 +11,7 @@ from scipy.linalg import block_diag
 from .._backends.rows import Rows
 from .._effects.eliminated import Eliminated
 from .._optimize.convergence import Status
+from .._optimize.inequalities import Inequalities
 from .._optimize.information import DenseInformation
 from .._optimize.newton import Solution
 from .._optimize.objective import Objective
@@ -105,10 +106,12 @@ class Fit:
 
     @property
     def n_shrunk(self) -> float:
-        """The degrees of freedom that the smooths' priors take from their coefficients."""
+        """The degrees of freedom that the smooths' priors and binding constraints take."""
+        if self.marginal is None:
+            return float(len(self.parts[0].held))
         counted = self.parts[: 1 if "no zeros" in self.boundaries else None]
         size = sum(len(part.params) for part in counted)
-        return float((1 - self.marginal.df.edf[:size]).sum()) if self.marginal else 0.0
+        return float((1 - self.marginal.df.edf[:size]).sum())
 
     @property
     def integration(self) -> Integration:
@@ -146,11 +149,11 @@ class Fit:
         return replace(self, parts=parts, information=information, eliminated=eliminated)
 
     def bread(self) -> Array:
-        """Return the inverse of the information, with whatever diverges held."""
+        """Return the inverse of the information, with whatever diverges or binds held."""
         if self.finite is None:
-            return self.information.inverse()
+            return self.parts[0].holding(self.information.inverse())
         inner = DenseInformation(self.finite.T @ self.information.matrix @ self.finite)
-        return self.finite @ inner.inverse() @ self.finite.T
+        return self.parts[0].holding(self.finite @ inner.inverse() @ self.finite.T)
 
 
 def _at_boundaries(solution: Solution, effects: EffectTerms) -> tuple[Array, dict[int, Divergence]]:
@@ -209,6 +212,8 @@ def describe(specification: Specification, rows: Rows, support: Support, solutio
         if isinstance(objective.shrinkage, Regularisation) and k in objective.shrinkage.curvatures:
             estimates = replace(estimates, regularised=True)
         parts.append(estimates)
+    if objective.monotone:
+        parts[0] = _with_binding(parts[0], objective, information)
     if "theta zero" in boundaries and 0 in specification.terms[0]:
         parts[0].limits[0] = -np.inf
     finite = None
@@ -233,6 +238,20 @@ def describe(specification: Specification, rows: Rows, support: Support, solutio
         solution.status,
         [basis.expand(step[span]) for basis, span in zip(model.bases, model.spans, strict=True)],
     )
+
+
+def _with_binding(
+    part: Estimates, objective: Objective, information: DenseInformation
+) -> Estimates:
+    """Add to the mean's estimates which constraints bind."""
+    own = objective.model.spans[0]
+    solve = DenseInformation(information.matrix[own, own]).solve
+    held, bound = [], []
+    for constraint in objective.monotone:
+        if len(rows := Inequalities.of([constraint], part.basis).binding(part.params, solve)):
+            held += list(rows)
+            bound += constraint.slots.tolist()
+    return replace(part, held=held, bound=bound)
 
 
 def _last_pass(objective: Objective, params: Array, apart: bool) -> tuple[Sums, DenseInformation]:

@@ -12,6 +12,7 @@ from .._optimize.basis import Basis
 from .._optimize.model import Model
 from .._optimize.penalties import ElasticNet
 from .._records import record
+from .._terms.monotone import Monotone
 from .._terms.schema import Schema
 from .._terms.term import Curve
 from .._typing import Array, Indices
@@ -92,6 +93,7 @@ class Specification:
     """The value of theta, if it is given."""
     penalty: ElasticNet = _NO_PENALTY
     effects: EffectTerms = NO_TERMS
+    monotone: Sequence[Monotone] = ()
 
     @staticmethod
     def of(

@@ -26,6 +26,9 @@ from .tests.between import between_groups
 from .tests.pearson import variance_is_wrong, with_free_theta
 from .tests.smooths import careful_sampling, describe_smooths
 
+# Log rates that differ by less than this were pooled.
+_SAME_RATE = 1e-8
+
 
 def fingerprint(rows: Rows) -> Array:
     """Return three sums over the counts and one over the exposure, in any unit and order."""
@@ -199,6 +202,17 @@ def _has_wrong_variance(training: Training, fit: Fit, sampling: Sampling) -> boo
     return variance_is_wrong(fit, sampling)
 
 
+def _pooled(fit: Fit) -> dict[str, list[list[Any]]]:
+    """Return `Fitted.pooled`."""
+    part, found = fit.parts[0], {}
+    for column, slots, rises, levels in fit.specification.monotone:
+        if slots[0] in part.bound:
+            ends: Any = np.flatnonzero(rises @ part.coef[slots] > _SAME_RATE) + 1 if levels else []
+            runs = np.split(np.array(levels, object), ends)
+            found[column] = [run.tolist() for run in runs if len(run) > 1]
+    return found
+
+
 def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> Fitted:
     """Record a fit."""
     specification, sums = fit.specification, fit.sums
@@ -259,6 +273,7 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
         integration=fit.integration,
         own_dispersion=dispersion,
         sum_of_y=training.rows.totals.unweighted_events,
+        pooled=_pooled(fit) or None,
         has_fractions=bool(training.rows.totals.fractions),
         smoothing=fit.marginal.smoothing.tolist() if fit.marginal else [],
     )

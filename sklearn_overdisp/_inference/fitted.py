@@ -26,7 +26,7 @@ from .._terms.schema import Schema
 from .._typing import Array, Indices, Mask
 from .covariance.covariance import Covariance
 from .covariance.small_sample import MATTERS, SmallSample, t_over_z
-from .tests.reference import WITHHELD, Reference
+from .tests.reference import BOUND, WITHHELD, Reference
 from .tests.results import SELECTED
 
 
@@ -110,6 +110,8 @@ class Fitted:
     """The one that quasi-Poisson's random effects were estimated under."""
     has_fractions: bool = False
     """Whether y was an amount, such as a payment, rather than a count."""
+    pooled: dict[str, list[list[Any]]] | None = None
+    """For each column whose constraint binds: the runs of levels that share a rate, if any."""
     sum_of_y: float = np.nan
     """Without the weights. A saved model may lack it."""
 
@@ -195,6 +197,10 @@ class Fitted:
             used = np.arange(n_slots)[slots]
             no_test = SELECTED if np.isin(used, self.selected["slots"]).any() else ""
             no_interval = WITHHELD if np.isin(used, self.selected["withheld"]).any() else ""
+        bound = self.parts[0].bound  # Means, which are of every slot, hold the constraints fixed.
+        may_be_bound = len(bound) and not (k or isinstance(slots, slice))
+        if may_be_bound and np.isin(np.arange(n_slots)[slots], bound).any():
+            no_interval = no_test = no_test or BOUND
         is_hotelling = bool(covariance.n_strata) or self.cov_type == "HAC"
         return Reference(df, no_interval, no_test, is_hotelling)
 

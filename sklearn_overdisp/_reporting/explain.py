@@ -5,7 +5,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .._inference.covariance.covariance import CLUSTERED
 from .._inference.fitted import Fitted
-from .._inference.tests.reference import WITHHELD
+from .._inference.tests.reference import BOUND, WITHHELD
 from .._inference.tests.results import SELECTED
 from .._optimize.convergence import Status
 from .._terms.term import INTERCEPT
@@ -184,6 +184,16 @@ def remarks(fitted: Fitted) -> list[str]:
     if not fitted.has_events:
         return []
     found = [BOUNDARIES[name] for name in fitted.boundaries] + boundary_remarks(fitted)
+    for name, runs in (fitted.pooled or {}).items():
+        which = "; ".join(listing(run, len(run)) for run in runs)
+        found.append(
+            f"The monotonic constraint on {name!r} binds"
+            + (
+                f", and pools these levels: {which}."
+                if runs
+                else ", so its effect is flat in places."
+            )
+        )
     reasons: dict[str, list[str]] = {}
     for name, reason in fitted.selected["left_out"].items() if fitted.selected else ():
         reasons.setdefault(reason, []).append(name)
@@ -211,6 +221,8 @@ def cautions(fitted: Fitted) -> list[str]:
         found.append(SELECTED)
     if fitted.selected and fitted.selected["withheld"]:
         found.append(WITHHELD)
+    if fitted.pooled:
+        found.append(BOUND)
     if fitted.small_sample:
         found.append(SMALL_SAMPLE)
     if covariance.unknown.size:

@@ -8,7 +8,7 @@ from scipy import stats
 
 from .._effects.random import GroupEffects
 from .._inference.fitted import Fitted
-from .._inference.tests.reference import TOO_WIDE
+from .._inference.tests.reference import BOUND, TOO_WIDE
 from .._inference.tests.results import SELECTED, critical_value, noted
 from .._terms.random import Grouping
 from .._terms.term import ZERO_PART
@@ -226,6 +226,7 @@ def smooth_table(fitted: Fitted) -> pd.DataFrame:
         f"k looks too small for {listing(small)}: the curve uses nearly all of its knots, or the "
         "residuals still have a pattern there. Try twice the k." * bool(small),
         SELECTED * bool(fitted.selected),
+        BOUND if any(each.no_test == BOUND for each in references) else "",
         TOO_WIDE if is_weak else "",
         "A curve has no robust test if one row or cluster determines part of it."
         if is_open

@@ -228,11 +228,21 @@ def describe_climb(
     covariance = _joint_covariance(climb, pieces, fit, inner.gram) / laplace.dispersion
     held = np.arange(len(fit.params), len(mode.params))  # A theta that the objective holds.
     loglike, integration = _loglike(pieces, fit)
+    df = _smooth_df(climb, inner, len(fit.params))
+    precision = laplace.penalties.precision(mode.outer) * laplace.dispersion
+    if len(fit.parts[0].held):
+        # The influence matrix is V XᵀWX, and XᵀWX is V⁻¹ less the prior.
+        own = laplace.model.spans[0]
+        free = covariance[own, own]
+        covariance = fit.parts[0].holding(covariance)
+        lost = free - covariance[own, own]
+        df.edf[own] -= DenseInformation(free).solve(lost).diagonal()
+        df.edf[: len(precision)] += lost.diagonal()[: len(precision)] * precision
     marginal = Marginal(
         loglike,
         np.delete(np.delete(covariance, held, 0), held, 1),
         float(np.sqrt(covariance[held, held].sum())) or np.nan,
-        _smooth_df(climb, inner, len(fit.params)),
+        df,
         mode.outer[len(mode.outer) - len(laplace.penalties) :] / math.sqrt(laplace.dispersion),
         integration,
         laplace.dispersion if laplace.terms and laplace.model.family.has_free_dispersion else None,
@@ -249,5 +259,5 @@ def describe_climb(
             eliminate(_group_effects(climb, pieces, inner), fit.objective, fit.params)
         )
     if len(laplace.penalties):
-        fit = fit.with_precision(laplace.penalties.precision(mode.outer) * laplace.dispersion)
+        fit = fit.with_precision(precision)
     return fit

@@ -1,7 +1,7 @@
 """Fit a model with random effects or smooths: its starts, and the boundaries of its variances."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
@@ -17,6 +17,7 @@ from ..._optimize.newton import Solution
 from ..._optimize.objective import Objective
 from ..._optimize.penalties import Regularisation
 from ..._records import record
+from ..._terms.monotone import Monotone
 from ..._typing import Array, Mask
 from ..maximum import find_maximum, set_up
 from ..result import Fit
@@ -433,6 +434,21 @@ def _integrate(
     return Integrated(climb, _outer_information(climb))
 
 
+def _constrained(climb: OuterSolution, monotone: Sequence[Monotone]) -> OuterSolution:
+    """Move the coefficients to their mode under some constraints, with the variances held."""
+    mode = climb.point.mode
+    laplace = climb.laplace.with_objective(replace(climb.laplace.objective, monotone=monotone))
+    if not (step := laplace.restrained(mode, 0 * mode.inner, mode.information.solve)).any():
+        return climb
+    point = outer_point(laplace, mode.outer, replace(mode, inner=mode.inner + step))
+    if point is None:
+        raise ValueError(
+            "The curves have no mode under monotonic_cst. Look for a value that lies far from the "
+            "rest of its column, and check each constraint's direction."
+        )
+    return climb._replace(laplace=laplace, point=point)
+
+
 def fit_marginal(
     specification: Specification, rows: Rows, control: Control, earlier: WarmStart | None
 ) -> Fit:
@@ -440,6 +456,11 @@ def fit_marginal(
     fixed, support, objective = _set_up(specification, rows)
     terms = specification.effects
     laplace = Laplace(objective, terms, control.repeated)
+    monotone = objective.monotone
+    if (
+        laplace.n_inner_coef
+    ):  # REML has no gradient at a constrained mode, so that comes afterwards.
+        fixed, objective = (replace(each, monotone=()) for each in (fixed, objective))
 
     @cache
     def start() -> tuple[Laplace, Array]:
@@ -454,4 +475,6 @@ def fit_marginal(
         return describe_climb(specification, rows, support, *join_parts(start()[0], counts, logit))
     climb = _resume(laplace, earlier, control) if earlier and support.rows is rows else None
     piece = _integrate(start, terms.n_nodes, control, climb)
+    if monotone and laplace.n_inner_coef:
+        piece = piece._replace(climb=_constrained(piece.climb, monotone))
     return describe_climb(specification, rows, support, piece.climb, [piece])

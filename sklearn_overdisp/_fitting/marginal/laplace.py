@@ -38,6 +38,7 @@ from ..._families.poisson import ScaledPoisson
 from ..._families.response import UNWEIGHTED, Counts
 from ..._optimize.convergence import Status
 from ..._optimize.grouped import GroupedInformation, Pattern
+from ..._optimize.inequalities import Inequalities, Solve
 from ..._optimize.information import BorderedInformation
 from ..._optimize.mode import Move, advance, find_mode
 from ..._optimize.model import Model
@@ -456,6 +457,14 @@ class Laplace:
         """Return the gradient in the inner values, given each row's in their predictors."""
         return self._inner_tdot(mode, score) - self.prior * mode.inner
 
+    def restrained(self, mode: Mode, step: Array, solve: Solve) -> Array:
+        """Cut a step of the inner values down to what any constraints on them allow."""
+        if (inequalities := self.objective.inequalities) is None or not self.n_inner_coef:
+            return step
+        positions, matrix = inequalities
+        own = Inequalities(self.pattern.size + positions, matrix * mode.scale[positions])
+        return own.restrain(mode.inner, step, solve)
+
     def _n_reused(self, mode: Mode, last: Mode | Array) -> int:
         """Return how many steps may use the last mode's XᵀWX, which is dear to form."""
         if not (isinstance(last, Mode) and self.n_inner_coef):
@@ -481,7 +490,7 @@ class Laplace:
             elif not (information := exact or self.information(mode, definite(mode.weight))):
                 return None
             gradient = self.inner_gradient(mode, mode.score)
-            step = information.solve(gradient)
+            step = self.restrained(mode, information.solve(gradient), information.solve)
             decrement = float(gradient @ step)
             enough = max(tol if number else 1e-6 * tol, 1e-3 * self.noise(mode.value))
             if number > _MANY_STEPS and len(self.penalties):

@@ -12,7 +12,7 @@ from ..._backends.design import add, sum_by
 from ..._backends.rows import Block
 from ..._families.response import UNWEIGHTED
 from ..._optimize.convergence import Control, Status
-from ..._optimize.directions import Secants, Step, newton_step
+from ..._optimize.directions import Secants, Step
 from ..._optimize.information import DenseInformation
 from ..._optimize.line_search import line_search
 from ..._typing import Array, Indices, Mask
@@ -296,7 +296,11 @@ def climb_outer(
             secants = Secants()
             age = 0
             matrix = None
-        step = secants.step(point.gradient[free], partial(newton_step, information))
+        solve = secants.solver(information)
+        best = solve(point.gradient[free])
+        if (inequalities := laplace.objective.inequalities) and not laplace.n_inner_coef:
+            best = inequalities.restrain(point.mode.outer[free], best, solve)
+        step = Step(best, float(point.gradient[free] @ best))
         control.say(
             f"outer step {n_iter}: loss {-point.value:.10g}, decrement {step.decrement:.2g}"
         )

@@ -18,7 +18,7 @@ from scipy.special import logsumexp
 
 from ..._families.response import UNWEIGHTED, Counts
 from ..._optimize.convergence import Status
-from ..._optimize.directions import Secants, newton_step
+from ..._optimize.directions import Secants
 from ..._optimize.mode import Move, find_mode
 from ..._typing import Array
 from .integrals import GroupIntegrals, Integral
@@ -122,9 +122,10 @@ class Quadrature(Laplace):
                 if before is not None:
                     secants.learn(mode.inner - before[0], before[1] - gradient)
                 before = mode.inner, gradient
-                step = secants.step(gradient, partial(newton_step, held))
-                if step.decrement > _MODE_TOL * self.rows.totals.unit:
-                    return self._move(mode, step.move, step.decrement)
+                solve = secants.solver(held)
+                step = self.restrained(mode, solve(gradient), solve)
+                if (decrement := float(gradient @ step)) > _MODE_TOL * self.rows.totals.unit:
+                    return self._move(mode, step, decrement)
             return Move(mode, mode.inner, None, 0.0, end=Status.CONVERGED)
 
         mode, status = find_mode(self.start(outer, last), newton, self._along, _MOST_STEPS)

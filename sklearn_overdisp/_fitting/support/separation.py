@@ -6,7 +6,7 @@ that stay put. Linear programmes find it from a working set of the other rows, w
 no row contradicts the answer, so that the rows are never gathered in one place.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -17,6 +17,7 @@ from scipy.optimize import linprog
 from ..._backends.rows import Block, Rows, Span
 from ..._families.family import Part
 from ..._records import record
+from ..._terms.monotone import Monotone
 from ..._typing import Array, Mask, Sparse
 
 Sides = Callable[[Block], Array]
@@ -130,6 +131,13 @@ class Cone:
         """Mark the rows that are not separated."""
         return ~self.separated(block)
 
+    def finite_part(self, constraint: Monotone) -> Monotone:
+        """Leave out the steps that become infinite, and so hold in any case."""
+        moves = _product(
+            sparse.csr_array(constraint.rises), sparse.csr_array(self.null)[constraint.slots]
+        )
+        return constraint._replace(rises=constraint.rises * (np.diff(moves.indptr) == 0)[:, None])
+
     def stand_in(self, rows: Rows, coef: Array, part: Part, beyond: Sides | None = None) -> Array:
         """Return finite coefficients that put every separated row within 1e-12 of its limit.
 
@@ -184,8 +192,13 @@ class Cone:
         return limits
 
 
-def find_cone(rows: Rows, null_vectors: Array, sides: Sides) -> Cone | None:
-    """Find the separation, if any, given the null space of the rows that have to stay put."""
+def find_cone(
+    rows: Rows, null_vectors: Array, sides: Sides, monotone: Sequence[Monotone] = ()
+) -> Cone | None:
+    """Find the separation, if any, given the null space of the rows that have to stay put.
+
+    A step of a monotone column is one more row that may only gain.
+    """
     null = sparse.csr_array(null_vectors)
     if not (found := rows.sum(partial(_largest_gains, sides, null))):
         return None
@@ -194,11 +207,14 @@ def find_cone(rows: Rows, null_vectors: Array, sides: Sides) -> Cone | None:
     null = sparse.csr_array(null_vectors / np.where(largest > 0, largest, 1.0))
     inside = np.zeros(null.shape[1])
     edges = sparse.csr_array((0, null.shape[1]))
+    steps = [_product(sparse.csr_array(each.rises), null[each.slots]) for each in monotone]
+    steps = [each[np.diff(each.indptr) > 0] for each in steps if each.nnz]
     for _ in range(100 + null.shape[1]):
         found = rows.sum(partial(_objections, sides, null, inside)) if null.shape[1] else []
         if not found:
             return Cone(sides, null, inside, edges) if edges.shape[0] else None
-        edges = _unit_rows(sparse.vstack([edges, *found], format="csr"))
+        edges = _unit_rows(sparse.vstack([edges, *found, *steps], format="csr"))
+        steps = []
         helped = _can_gain(edges)
         if not helped.all():
             still = sparse.csr_array(_leaving_still(edges[~helped]))

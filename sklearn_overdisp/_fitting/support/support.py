@@ -109,7 +109,9 @@ def find_support(specification: Specification, rows: Rows) -> Support:
         if part.zeros_go and len(events.dropped) > len(whole.dropped):
             if len(whole.dropped):
                 events = judge_rank(rows, whole.basis.slots, has_events)
-            cone = find_cone(kept, events.null, partial(_zeros_go, part.zeros_go))
+            cone = find_cone(
+                kept, events.null, partial(_zeros_go, part.zeros_go), specification.monotone
+            )
             if parts and cone is not None and not _singles_out_levels(cone, kept):
                 cone = None
         parts.append(PartSupport(whole.basis, whole, cone, kept))

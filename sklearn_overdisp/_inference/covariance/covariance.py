@@ -124,6 +124,8 @@ def term_covariance(part: Estimates, covariance: Covariance) -> Array:
     if any(variance < 0 for variance in result.diagonal().tolist()):
         np.fill_diagonal(result, np.maximum(result.diagonal(), 0.0))
     blank = part.undefined[terms] | part.regularised
+    if len(part.bound):
+        blank |= np.isin(terms, part.bound)
     if covariance.unknown.size:
         unknown = part.basis.expand(covariance.unknown)[terms]
         blank |= np.isnan(known_errors(result.diagonal(), unknown))
@@ -156,4 +158,5 @@ def combine(part: Estimates, weights: Array, covariance: Covariance) -> tuple[Ar
             > 1e-8 * (np.abs(weights) @ np.abs(part.alias_directions))
         ).any(axis=1)
     values[dropped] = errors[dropped] = np.nan
+    errors[weights[:, list(part.bound)].any(axis=1)] = np.nan
     return values, errors + (np.nan if part.regularised else 0.0)

@@ -3,6 +3,7 @@
 With effects it has two pieces: that of the columns within the groups, and that of the effects.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..._backends.rows import Block, MemoryRows
 from ..._effects.effects import NO_EFFECTS, Effects
 from ..._effects.eliminated import Eliminated
 from ..._families.special import TINY
+from ..._fitting.estimates import Estimates
 from ..._fitting.row_terms import RowTerms, eliminate, working_information, working_weights
 from ..._optimize.information import DenseInformation
 from ..._optimize.model import Model
@@ -71,6 +73,10 @@ class Hat:
         inverse = np.zeros_like(matrix)
         inverse[np.ix_(free, free)] = DenseInformation(matrix[np.ix_(free, free)]).inverse()
         return Hat(model, params, inverse, eliminated)
+
+    def holding(self, mean: Estimates) -> "Hat":
+        """Return H with the constraints that bind in some estimates held."""
+        return replace(self, inverse=mean.holding(self.inverse))
 
     def leverages(self, block: Block) -> Array:
         """Return the diagonal, for a model with no zero part."""

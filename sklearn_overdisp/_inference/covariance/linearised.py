@@ -30,6 +30,10 @@ def degrees_of_freedom(fit: Fit) -> float:
     """
     n_coef, penalty = fit.objective.model.n_coef, fit.objective.penalty
     if fit.specification.penalty:
+        if len(fit.parts[0].held):
+            return float(
+                np.vdot(fit.bread()[:n_coef, :n_coef], fit.sums.information[:n_coef, :n_coef])
+            )
         at = penalty.active(fit.params[:n_coef])
         if not penalty.quadratics:
             return len(at)
@@ -45,7 +49,7 @@ def degrees_of_freedom(fit: Fit) -> float:
         return total
     size = fit.objective.model.spans[fit.eliminated.effects.n_parts - 1].stop
     inverse = DenseInformation(fit.information.matrix[:size, :size]).inverse()
-    return total + fit.eliminated.edf(inverse)
+    return total + fit.eliminated.edf(fit.parts[0].holding(inverse))
 
 
 def score_products(terms: RowTerms, block: Block, sampling: Sampling, hat: Hat | None) -> Pairs:
@@ -111,7 +115,7 @@ class Linearised:
     def row_meat(self, sampling: Sampling) -> Array:
         """Return the meat of the HC kinds."""
         hat = (
-            Hat.of(self.fit.objective, self.params, self.fit.precision)
+            Hat.of(self.fit.objective, self.params, self.fit.precision).holding(self.fit.parts[0])
             if sampling.needs_hat
             else None
         )

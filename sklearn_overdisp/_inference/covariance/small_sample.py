@@ -13,7 +13,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, null_space
 from scipy.optimize import minimize_scalar
 from scipy.special import ndtri, stdtrit
 
@@ -91,6 +91,8 @@ def _adjusted_theta(fit: Fit, most_fall: float) -> tuple[float, Array] | None:
     # What diverges is held, but a likelihood is flat there and would not move it anyway.
     finite = np.eye(n_coef) if fit.finite is None else fit.finite[:n_coef]
     finite = finite[:, finite.any(axis=0)]
+    if len(fit.parts[0].held):
+        finite = null_space(fit.parts[0].held)
     in_mean = finite[:n_mean].any(axis=0)
     has_terms = fit.specification.theta_has_terms and model.free_theta
     if has_terms and 0 not in fit.parts[-1].terms:
@@ -105,7 +107,9 @@ def _adjusted_theta(fit: Fit, most_fall: float) -> tuple[float, Array] | None:
             held = np.append(log_theta, fit.parts[-1].coef[1:])
             held = np.append(held, np.zeros(sum(b.recipes.shape[1] for b in bases)))
         start = starts[min(starts, key=lambda each: abs(each - log_theta))]
-        found = maximise(Objective(rows, Model(family, bases, (held,))), start, _ROUGHLY)
+        found = maximise(
+            replace(fit.objective, model=Model(family, bases, (held,))), start, _ROUGHLY
+        )
         if found.converged:
             starts[log_theta] = found.params
         return found
@@ -222,7 +226,9 @@ def _largest_inflation(fit: Fit, old: Array, new: Array, n_parts: int) -> float:
     """Return the largest ratio of a coefficient's variances under two covariances."""
     known = block_diag(
         *(
-            p.basis.expand(np.eye(len(p.params)))[p.terms[~p.undefined[p.terms]]]
+            p.basis.expand(np.eye(len(p.params)))[
+                np.setdiff1d(p.terms[~p.undefined[p.terms]], p.bound).astype(int)
+            ]
             for p in fit.parts[:n_parts]
         )
     )

@@ -248,7 +248,7 @@ def compare_totals(
     if fitted.effects.has_constant:  # Absorbed effects do not know the dispersion.
         of_effects *= fitted.scale if fitted.cov_type == "model" else fitted.dispersion
     error, textbook = _errors(fitted, results, of_effects)
-    reference = fitted.reference(_slots_that_differ(fitted, new.totals, base.totals, ratio))
+    reference = fitted.reference(_slots_that_differ(sides, ratio))
     reach = reference.critical(confidence) * error
     found = _tabulated(results[:, 0], centre, error, centre - reach, centre + reach, textbook)
     is_open = new.n_open + base.n_open > 0
@@ -265,12 +265,12 @@ def compare_totals(
     return _with_refusals(fitted, found, sides, by_effect)
 
 
-def _slots_that_differ(fitted: Fitted, new: Totals, base: Totals, ratio: bool) -> Indices:
-    """Return the mean's slots that a comparison rests on. A difference scales with the level."""
-    part, span = fitted.parts[0], fitted.model.spans[0]
-    first, second = (each.results[:, 1:][:, span] / each.results[:, :1] for each in (new, base))
-    differs = (abs(first - second) > 1e-9 * (abs(first) + abs(second))).any(axis=0)
-    return np.append(part.slots[differs], np.zeros(int(not ratio), np.intp))
+def _slots_that_differ(sides: list[Summands], ratio: bool) -> Indices:
+    """Return the slots that a comparison rests on. A difference scales with the level too."""
+    first, second = (e.rows.design.load().tdot(e.repeats) / e.repeats.sum() for e in sides)
+    differs = ~np.isclose(first, second, 1e-9, 1e-12)
+    differs[0] = not ratio
+    return np.flatnonzero(differs)
 
 
 def _with_refusals(

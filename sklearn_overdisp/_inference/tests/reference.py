@@ -13,6 +13,10 @@ WITHHELD = (
     "Your own terms have no intervals either: auto() left out columns of weak effect, which may "
     "confound them. Give it at most 20 columns."
 )
+BOUND = (
+    "A term whose monotonic constraint binds has no intervals or tests. The other terms, means and "
+    "totals hold those constraints fixed."
+)
 TOO_WIDE = (
     "There is no test of more terms than the covariance has degrees of freedom, and little power "
     "near that number. It takes more clusters, a longer series, or fewer terms or knots."

@@ -160,7 +160,8 @@ def describe_smooths(fit: Fit, training: Training, covariance: Covariance) -> li
         coef, matrix = fit.params[at], covariance.matrix[square]
         row = {"edf": float(edf.sum()), "statistic": np.nan, "df": np.nan, "k_too_small": False}
         errors = known_errors(matrix.diagonal(), covariance.unknown[at])
-        if len(at) and not part.limits[smooth.slots].any() and np.isfinite(errors).all():
+        is_free = not (part.limits[smooth.slots].any() or np.isin(smooth.slots, part.bound).any())
+        if len(at) and is_free and np.isfinite(errors).all():
             if is_modelled and smooth.penalties.any(axis=0).all() and (errors > 0).all():
                 statistic, rank = _variance_test(coef, matrix, edf)
             else:
