@@ -15,7 +15,7 @@ from .._reporting.latent_tables import (
     variance_components,
 )
 from .._reporting.pairwise import pairwise_table
-from .._reporting.rating import rating_table
+from .._reporting.rating.tables import rating_table
 from .._reporting.summary import Summary, summarise
 
 
@@ -53,28 +53,37 @@ class ReportingMixin:
         return tables.ratio_table(self._fitted(), confidence, per, reference_rows)
 
     def rating_table(
-        self, values: Mapping[Any, Any] | None = None, *, confidence: float = 0.95
-    ) -> pd.DataFrame:
+        self,
+        values: Mapping[Any, Any] | None = None,
+        *,
+        confidence: float = 0.95,
+        split: bool = False,
+    ) -> Any:
         """Tabulate the whole model as a base rate times relativities, for a spreadsheet or SQL.
 
-        Terms that share a column are tabulated together, under a name such as ``age:sex`` and with
-        tuples as their values. A model with a zero part has no such table.
+        An interaction has a name such as ``age:sex``, and takes in its columns' own terms. Those
+        that two interactions hold enter only the first. A model with a zero part has no such table.
 
         Parameters
         ----------
         values : dict, default=None
-            ``{column: values}``. By default every level and group, and round numbers across a
-            number's range.
+            ``{column: values}``. By default every level, group and band, and round numbers across
+            a number's range.
         confidence : float, default=0.95
             The coverage of the intervals.
+        split : bool, default=False
+            Whether to return a plain frame for each term, which a database can take.
 
         Returns
         -------
-        DataFrame
-            Indexed by term and value, with ``relativity``, ``ci_lower`` and ``ci_upper``. The first
-            term is "Base". The product of a row's relativities over the terms is `predict_rate`.
+        DataFrame or dict of DataFrame
+            With ``relativity``, ``ci_lower`` and ``ci_upper``. The first term is "Base". The
+            product of a row's relativities is `predict_rate`, times any fixed relativity that an
+            ``offset()`` states. One frame is indexed by term and value. Split frames have the
+            term's columns instead, with ``x_from``, ``x_to`` and ``x_closed`` for a band of x.
+            Their ``kind`` is "value", "gap" or "unseen", joined by colons for several columns.
         """
-        return rating_table(self._fitted(), values, confidence)
+        return rating_table(self._fitted(), values, confidence, split)
 
     def summary(self, confidence: float = 0.95) -> Summary:
         """Describe the model, how its data were read, and its estimates.

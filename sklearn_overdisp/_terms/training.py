@@ -147,7 +147,7 @@ def prepare(source: Source, formula: Formula, weight_kind: str, settings: Settin
     whole = scan.clues is not None and scan.clues.whole_products
     encoder = Encoder(schema, weight_kind, whole, clusters)
     rows = source.rows(encoder, schema.layout, scan.n_kept)
-    predictors = set(schema.predictors)
+    predictors = {*schema.predictors, *schema.offsets.sources}
     limits = zip(head.table.names, scan.ranges.low.tolist(), scan.ranges.high.tolist(), strict=True)
     ranges = {name: (low, high) for name, low, high in limits if name in predictors and low <= high}
     if turning := [name for name in settings.directions if could_turn(schema, name)]:

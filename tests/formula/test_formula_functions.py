@@ -289,6 +289,8 @@ def test_a_rating_table_has_each_rows_rate_under_its_own_value(rows, formula, co
     rates = (table[column] * table.iloc[0]).to_dict()
     values = d[column].fillna("(missing)") if column == "gappy" else d[column]
     values = values.astype(str) if "|" in formula else values  # A group's label is text.
+    if isinstance(next(iter(rates)), pd.Interval):
+        rates = {value: rate for band, rate in rates.items() for value in values if value in band}
     assert_allclose([rates[value] for value in values], model.predict(d))
 
 

@@ -1,0 +1,1 @@
+"""The whole model as a base rate times relativities."""
