@@ -61,6 +61,8 @@ TERMS = {
     "smooth": "f + s(x, k=5)",
     "surface": "f + te(x, z, k=3) + s(x, by=k, k=3)",
     "auto": "f + s(x, k=4) + auto(z)",
+    "monotone": "f + ns(x, 3) + factor(k) + cut(z, c(0, 1.5, 2, 4))",
+    "monotone smooth": "f + s(x, k=5) + z",
     "groups": "f + x + (1 | g)",
     "crossed": "f + x + (1 | g) + (1 | k)",
     "slopes": "f + x + (x | g)",
@@ -78,7 +80,8 @@ CHOICES = {
     "missing": ["error", "drop", "indicate"],
     "cov_type": ["model", "asymptotic", "HC1", "cluster"],
 }
-SMOOTH = ("smooth", "surface", "auto", "absorbed smooth")
+MONOTONE = ("monotone", "monotone smooth")
+SMOOTH = ("monotone smooth", "smooth", "surface", "auto", "absorbed smooth")
 GROUPED = ("groups", "crossed", "slopes")
 ABSORBED = ("absorbed", "absorbed smooth")
 LATENT = SMOOTH + GROUPED
@@ -113,6 +116,10 @@ def can_be_written(case):
 def refusal(case):
     """Return the words in which a fit refuses, if it does, and the case that follows the advice."""
     if case.container == "dask" and case.weights == "survey":
+        return r"\.compute\(\)", case._replace(container="pandas")
+    if case.terms in MONOTONE and case.family in TWO_PART and case.container != "dask":
+        return "zero part", case._replace(family="negbin")
+    if case.terms == "monotone" and case.container == "dask":
         return r"\.compute\(\)", case._replace(container="pandas")
     if case.terms == "auto" and case.family in TWO_PART:
         return "zero part", case._replace(family="negbin")
@@ -210,6 +217,8 @@ class Study:
             settings["theta"] = self.name("~ x")
         if case.cov_type == "cluster":
             settings["cluster"] = self.name("g")
+        if case.terms in MONOTONE:
+            settings["monotonic_cst"] = {self.name("z"): 1, self.name("k"): -1}
         if case.weights != "none":
             settings["weight_kind"] = case.weights
         is_joint = (case.family, case.terms) == ("zero-inflated", "groups")
@@ -280,7 +289,10 @@ class Study:
         return self.model.best_estimator_ if wrapper == "grid" else self.model
 
     def call(self, method, d, *args, **settings):
-        by_keyword = self.case.route in ("keyword", "rates") and method != "predict_rate"
+        by_keyword = self.case.route in ("keyword", "rates") and method not in (
+            "predict_rate",
+            "predict_terms",
+        )
         keywords = {"exposure": d["e"].to_numpy()} if by_keyword else {}
         return getattr(self.regressor, method)(self.X(d), *args, **keywords, **settings)
 
@@ -297,6 +309,7 @@ def new_rows(d):
 RESULTS = {
     "predict": lambda s, new: s.call("predict", new),
     "predict_rate": lambda s, new: s.call("predict_rate", new),
+    "predict_terms": lambda s, new: s.call("predict_terms", new).sum(axis=1),
     "predict_interval": lambda s, new: s.call("predict_interval", new),
     "predict_total": lambda s, new: s.call("predict_total", new, by=np.arange(len(new)) // 5),
     "predict_zero_probability": lambda s, new: s.call("predict_zero_probability", new),
@@ -415,6 +428,8 @@ def check_predictions_agree(study, found):
     elif case.wrapper != "search":
         assert ((interval[:, 0] < mean) & (mean < interval[:, 1])).all()
     check_totals(study, found)
+    if case.family not in TWO_PART:
+        assert_allclose(np.exp(found["predict_terms"]) * new["e"].to_numpy(), mean)
     if case.container == "dask":
         lazy = study.model.predict(study.X(new, lazy=True)).compute()
         assert_allclose(lazy, found["predict_rate" if case.route == "rates" else "predict"])

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._auto.selection import Selection
 from .._backends.threads import all_cores
-from .._data.columns import Labelled, is_dask
+from .._data.columns import Labelled, in_memory, is_dask
 from .._data.frames import as_columns, header_of, named_columns
 from .._data.headers import Header
 from .._data.missing import POLICIES
@@ -39,6 +39,7 @@ from .._inference.tests.results import check_choice
 from .._optimize.convergence import Control
 from .._optimize.penalties import ElasticNet
 from .._reporting.explain import problems
+from .._reporting.rating.tariff import Tariff
 from .._reporting.summary import criteria
 from .._terms.learning import Settings
 from .._terms.monotone import read_directions
@@ -449,6 +450,43 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         """
         return self._mean(X, {})
 
+    def predict_terms(self, X: Data) -> pd.DataFrame:
+        """Split each row's log rate by term, to say why it has its rate.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            As in `predict_rate`.
+
+        Returns
+        -------
+        DataFrame
+            The logarithms of the row's relativities, with the names of `rating_table`'s terms. They
+            add up to the log of `predict` over the exposure. A model with a zero part has none.
+        """
+        return self._terms(X, X, {})
+
+    def _terms(self, given: Data, X: Data, vectors: dict[str, Data]) -> pd.DataFrame:
+        """Return `predict_terms`, given a wrapper's X, its steps' output and its offset."""
+        tariff = Tariff(self._fitted(), {})
+        fitted, chunk = self._read(in_memory(X), {})
+        table = chunk.table
+        rows = predictions.new_rows(fitted, chunk)
+        shares = tariff.by_rater(table, rows)
+        # Beside an exposure, a column of offsets is a fixed relativity.
+        if fitted.given.keys() >= {"exposure", "offset"} and not fitted.schema.offsets.mean:
+            at = (
+                {"offset": table.positions[name]}
+                if (name := fitted.schema.roles.get("offset")) in table.positions
+                else {}
+            )
+            own = Chunk.read(table, at, {"offset": vectors.get("offset")}).vectors
+            shares |= {f"offset({fitted.given['offset']})": each for each in own.values()}
+        values = rows.blanked(np.column_stack(list(shares.values())))
+        return pd.DataFrame(
+            values, given.index if isinstance(given, pd.DataFrame) else None, list(shares)
+        )
+
     def score(
         self,
         X: Data,
@@ -550,8 +588,8 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             A column of X, or a label for each row, for a total in each subgroup.
         versus : array-like, sparse matrix or data frame, default=None
             Other rows, such as ``X.assign(treated=False)``, whose expected total is subtracted.
-            They fall into subgroups by their own values if they have the same ones as X, and
-            otherwise row by row as X does.
+            They fall into subgroups by their own values, unless they are X with nothing changed
+            but the column ``by``, or ``by`` has labels. Then they are divided as X is.
         ratio : bool, default=False
             Whether to divide by that total instead.
         sample_weight : array-like of shape (n_samples,) or str, default=None

@@ -323,6 +323,23 @@ class ExposureRegressor(
         vectors = {role: values[rows] for role, values in chunk.vectors.items()}
         return Deviances.of(vectors["y"], predictions[rows], vectors.get(WEIGHT)).explained()
 
+    @available_if(offers("predict_terms"))  # type: ignore[untyped-decorator]
+    def predict_terms(self, X: Data) -> pd.DataFrame:
+        """Call the last step's ``predict_terms``. The terms are of the columns that it is given.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            As in `predict_rate`.
+
+        Returns
+        -------
+        DataFrame
+            Each row's log rate, split by term.
+        """
+        last, inner, vectors = self._inner(X, per_unit=True)
+        return last._terms(X, inner, vectors)
+
     @available_if(offers("predict_total"))  # type: ignore[untyped-decorator]
     def predict_total(
         self,

@@ -421,6 +421,7 @@ class PenaltySearchCV(
     predict = forwarded(CountModel.predict)
     predict_rate = forwarded(CountModel.predict_rate)
     predict_interval = forwarded(CountModel.predict_interval)
+    predict_terms = forwarded(CountModel.predict_terms)
     predict_total = forwarded(CountModel.predict_total)
     predict_distribution = forwarded(CountModel.predict_distribution)
     predict_quantile = forwarded(CountModel.predict_quantile)

@@ -38,7 +38,10 @@ def holding(covariance: Array, held: Array) -> Array:
         return covariance
     sizes = np.sqrt(np.maximum(among.diagonal(), 1e-300))
     inverse = np.linalg.pinv(among / sizes / sizes[:, None], 1e-12, hermitian=True)
-    return np.asarray(covariance - (across.T / sizes) @ inverse @ (across.T / sizes).T)
+    result: Array = covariance - (across.T / sizes) @ inverse @ (across.T / sizes).T
+    is_fixed = result.diagonal() < 1e-12 * covariance.diagonal()  # What is left is rounding.
+    result[is_fixed] = result[:, is_fixed] = 0.0
+    return result
 
 
 def _nearest(rows: Array, point: Array) -> Array:
