@@ -52,6 +52,8 @@ class GroupEffects(Effects):
     """Each term's linear predictor, unless all are the mean's."""
     shortfalls: Array | None = None
     """By group of the `finest` term: the log of its expected mean over the mean at the modes."""
+    is_short: bool = False
+    """Whether the training rows' means at the modes add up to clearly too little."""
 
     @property
     def n_parts(self) -> int:
@@ -183,14 +185,17 @@ class GroupEffects(Effects):
         """Return how far the logs of totals lie below their expectations given the data.
 
         The effects' errors average out over many groups, and leave the bias of their modes. In
-        one group that bias is small beside the error, so a total within one gets none.
+        one group that bias is small beside the error, so a total within one gets none, unless the
+        totals themselves are to be corrected and so have to add up.
         """
         if self.shortfalls is None:
             return 0.0
         codes = design.groups[finest(self.factors, self.modes)].codes
         known = indicator(np.maximum(codes, 0), len(self.shortfalls), 1.0 * (codes >= 0))
         by_group = shares @ known
-        return np.log1p((by_group - by_group.power(2)) @ np.expm1(self.shortfalls))
+        if not self.is_short:
+            by_group = by_group - by_group.power(2)
+        return np.log1p(by_group @ np.expm1(self.shortfalls))
 
     def _conditional_variance(self, design: Design) -> Array:
         """Return the variance of what known groups add to the log mean, given the coefficients."""

@@ -227,7 +227,8 @@ def from_format_3(saved: Saved) -> Saved:
     if "_state" not in saved:
         return saved
     state = dict(saved["_state"])
-    state |= {"own_dispersion": None, "has_fractions": False, "sum_of_y": np.nan, "pooled": None}
+    is_weighted = "sample_weight" in state["given"]
+    state["has_fractions"] = bool(state["fingerprint"][1] % 1) and not is_weighted
     state["schema"] = _as_literal(state["schema"]) | {"clocks": {}}
     covariance = state["covariance"] = state["covariance"] | {"n_lonely": 0}
     slot_df = covariance["slot_df"] = state.pop("slot_df")

@@ -69,7 +69,7 @@ def to_state(fitted: Fitted) -> dict[str, Any]:
 def from_state(state: dict[str, Any]) -> Fitted:
     """Rebuild a fit from the result of `to_state`."""
     return Fitted(
-        **{key: state[key] for key in _split(_SCALARS)},
+        **{key: state[key] for key in _split(_SCALARS) if key in state},
         specified=SAVED_FAMILIES[state["family"]],
         formula=state.get("formula"),
         selected=state.get("selected"),

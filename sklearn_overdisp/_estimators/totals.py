@@ -37,20 +37,49 @@ def _read(
     return read(take_out(X, {}, list(map(header.names.index, extra)))[0] if extra else X, weight)
 
 
-def _matched(versus: Data, by: Any, codes: Indices, index: "pd.Index[Any]") -> Indices:
-    """Return the totals that the other rows belong to: by their own labels, or else by position."""
-    is_named = not any(map(pd.api.types.is_list_like, listed(by, versus)))
+def _is_unchanged(X: Data, versus: Data, name: str) -> bool | None:
+    """Tell whether both have a column alike, row by row. None if that says nothing of the rows."""
+    if not all(name in header_of(each).names for each in (X, versus)):
+        return None
+    own, other = (read_subgroups(each, name)[0] for each in (X, versus))
+    (codes, labels), (others, their_labels) = subgroup_codes([own]), subgroup_codes([other])
+    if not (labels.equals(their_labels) and np.array_equal(codes, others)):
+        return False
+    return True if len(labels) > 1 else None
+
+
+def _matched(
+    X: Data, versus: Data, columns: list[str], by: Any, codes: Indices, index: "pd.Index[Any]"
+) -> Indices:
+    """Return the totals that the other rows belong to.
+
+    A copy of X in which only the columns of ``by`` are changed is divided as X is.
+    """
+    is_as_long = versus.shape[0] == X.shape[0]
+    keys = listed(by, X)
     names = header_of(versus).names
-    labels = index[:0]
-    if is_named and all(key in names or not isinstance(key, str) for key in listed(by, versus)):
-        own, labels = subgroup_codes(read_subgroups(versus, by))
-        if len(labels) == len(index) and ((places := index.get_indexer(labels)) >= 0).all():
-            return places[own]
-    if versus.shape[0] == len(codes):
-        return codes
+    if any(pd.api.types.is_list_like(k) or (isinstance(k, str) and k not in names) for k in keys):
+        if is_as_long:
+            return codes
+        raise ValueError("versus has other rows than X, so by has to name columns of both.")
+    own, labels = subgroup_codes(read_subgroups(versus, by))
+    found = index.get_indexer(labels)[own]
+    if is_as_long:
+        others = (name for name in columns if name not in index.names)
+        signs = {_is_unchanged(X, versus, name) for name in others} - {None}
+        if False not in signs or np.array_equal(found, codes):
+            return codes
+        if True in signs:
+            raise ValueError(
+                "versus differs from X in the column of by, and in some others but not all. To "
+                "divide both as X is divided, pass the labels, as in by=X['column']. To divide "
+                "each by its own values, shuffle the rows of versus."
+            )
+    if len(labels) == len(index) and (found >= 0).all():
+        return found
     raise ValueError(
-        "With by, versus needs the same values of that column as X, or a row for each of X's. Only "
-        f"one of them has {listing(index.symmetric_difference(labels, sort=False).tolist())}."
+        "With by, versus needs the same subgroups as X. Only one of them has "
+        f"{listing(index.symmetric_difference(labels, sort=False).tolist())}."
     )
 
 
@@ -86,10 +115,13 @@ def total_table(
         versus = as_matrix(versus)
         if not isinstance(weight, str | None) and versus.shape[0] != X.shape[0]:
             raise ValueError("versus has other rows than X, so name a column as sample_weight.")
-        other = _read(read, columns, versus, by, weight)[1]
-        sides.append(
-            other if by is None else other._replace(codes=_matched(versus, by, codes, index))
-        )
+        try:
+            other = _read(read, columns, versus, by, weight)[1]
+        except ValueError as error:
+            raise ValueError(f"In versus: {error}") from error
+        if by is not None:
+            other = other._replace(codes=_matched(X, versus, columns, by, codes, index))
+        sides.append(other)
     found = []
     with all_cores(True), np.errstate(all="ignore"):
         for stretch in stretches(len(index), fitted.schema.layout.n_slots, _MOST_ENTRIES):
@@ -101,7 +133,7 @@ def total_table(
                 )
             else:
                 found.append(compare_totals(fitted, some, len(span), bool(ratio), confidence))
-    table = np.vstack([each.table for each in found])
+    table = np.vstack([np.empty((0, 4)), *(each.table for each in found)])
     notes = [*(reason for each in found for reason in each.reasons), *cautions(fitted)]
     names = ["total", "ci_lower", "ci_upper", "std_err"]
     return noted(pd.DataFrame(table, index, names), *notes)

@@ -112,6 +112,9 @@ def test_rare_events_in_many_known_groups_add_up():
     assert found["total"].item() == pytest.approx(d["y"].sum(), rel=3e-3)
     assert model.predict(d).sum() < 0.9 * d["y"].sum()
     assert "not the sum of predict" in found.attrs["note"]
+    assert model.predict_total(d, by=d["g"] % 500)["total"].sum() == pytest.approx(
+        found["total"].item()
+    )
 
 
 def test_lagged_products_are_the_sum_over_pairs():
@@ -190,6 +193,40 @@ def test_a_changed_column_divides_both_sides_as_it_does_x(study):
     model = NegBinRegressor(formula="y ~ f").fit(study)
     ratios = model.predict_total(study, by="f", versus=study.assign(f="a"), ratio=True)
     assert_allclose(ratios["total"], [1, *np.exp(model.coef_)])
+    model = NegBinRegressor(formula="y ~ flag + x + z").fit(study)
+    some = study.assign(flag=study["flag"] & (study["g"] > 9))
+    assert model.predict_total(study, by="flag", versus=some).loc[False, "total"] == 0
+    with pytest.raises(ValueError, match="pass the labels"):
+        model.predict_total(study, by="flag", versus=some.assign(x=0.0))
+    with pytest.raises(ValueError, match="Only one of them has 'a'"):
+        model.predict_total(study[:50], by="f", versus=study[study["f"] != "a"][-50:])
+    assert model.predict_total(study[:0], by="f").shape == (0, 4)
+
+
+def test_a_subgroup_does_not_depend_on_the_others(study):
+    model = PoissonCountRegressor(formula="y ~ x + (1 | g)").fit(study[study["g"] < 5])
+    both = model.predict_total(study, by="g").loc[0]
+    assert_allclose(model.predict_total(study[study["g"] == 0]).iloc[0], both)
+
+
+@pytest.mark.parametrize("cov_type", ["HC1", "HAC"])
+def test_the_counts_noise_does_not_depend_on_the_spelling(study, cov_type):
+    first, second = (
+        PoissonCountRegressor(formula=f"y ~ {terms}", cov_type=cov_type).fit(study)
+        for terms in ("f * flag + x", "0 + f:flag + I(1000 * x)")
+    )
+    errors = [each.predict_total(study, "count")["std_err"].item() for each in (first, second)]
+    assert errors[0] == pytest.approx(errors[1])
+    own = [
+        np.diff(
+            [
+                first.predict_total(study, k, sample_weight=np.full(400, w))["std_err"].item() ** 2
+                for k in ("mean", "count")
+            ]
+        )
+        for w in (1, 10)
+    ]
+    assert_allclose(own[1], 10 * own[0])
 
 
 @pytest.mark.parametrize(

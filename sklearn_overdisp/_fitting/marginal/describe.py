@@ -28,6 +28,8 @@ from .smoothness import smoothness_variance
 
 # Quadrature corrects a log-likelihood that is off by this much, which is 1 in the AIC.
 _OFF = 0.5
+# The sum of the predictions stands for a total, unless it is so many errors from its expectation.
+_FAR_SHORT = 1.9
 
 
 class Integrated(NamedTuple):
@@ -132,23 +134,30 @@ def _joint_covariance(
     return covariance if climb.status is Status.CONVERGED else covariance * np.nan
 
 
-def _shortfalls(climb: OuterSolution, pieces: list[Integrated], k: int) -> Array:
-    """Return the log of each group's expected mean given the data, over its mean at the modes.
+def _shortfalls(climb: OuterSolution, pieces: list[Integrated], k: int) -> tuple[Array, bool]:
+    """Return `GroupEffects.shortfalls` by the groups of a term, and `GroupEffects.is_short`.
 
     A second piece is a hurdle's zero part, whose effects are independent of the first's.
     """
     family, codes = climb.laplace.model.family, climb.laplace.terms[k].codes
     by_block = zip(*climb.point.mode.etas, strict=True)
     etas = [np.concatenate(each) if np.ndim(each[0]) else each[0] for each in by_block]
-    at_modes = np.bincount(codes, np.exp(family.log_mean(etas)))
+    means = np.exp(family.log_mean(etas))
+    weights = np.concatenate(
+        [b.counts.weigh(np.ones(len(b.offset))) for b in climb.laplace.rows.blocks]
+    )
+    at_modes = np.bincount(codes, weights * means)
     result = np.zeros(len(at_modes))
     for part, (own, *_) in enumerate(pieces):
         expected = np.zeros(len(codes))
         for weight, move in own.laplace.likely_moves(own.point.mode) if own.laplace.terms else ():
             moved = [*etas[:part], etas[part] + move, *etas[part + 1 :]]
             expected += weight * np.exp(family.log_mean(moved))
-        result += np.nan_to_num(np.log(np.bincount(codes, expected) / at_modes), posinf=0, neginf=0)
-    return result
+        result += np.nan_to_num(
+            np.log(np.bincount(codes, weights * expected) / at_modes), posinf=0, neginf=0
+        )
+    error = np.sqrt(climb.laplace.dispersion * weights @ family.variance(etas, means))
+    return result, bool(abs(at_modes @ np.expm1(result)) > _FAR_SHORT * error)
 
 
 def _group_effects(
@@ -161,7 +170,7 @@ def _group_effects(
         sensitivity = inner.grouped.solve(np.hstack(mixed))
     modes = [mode.inner[span] for span in spans]
     with np.errstate(all="ignore"):
-        shortfalls = _shortfalls(climb, pieces, finest(mode.factors, modes))
+        shortfalls, is_short = _shortfalls(climb, pieces, finest(mode.factors, modes))
     return GroupEffects(
         whitenings=[term.whitening for term in laplace.terms],
         factors=mode.factors,
@@ -172,6 +181,7 @@ def _group_effects(
         dispersion=laplace.dispersion,
         parts=[term.part for term in laplace.terms],
         shortfalls=shortfalls,
+        is_short=is_short,
     )
 
 

@@ -14,6 +14,7 @@ from scipy.linalg import solve_banded
 from ..._backends.rows import Block, Rows
 from ..._fitting.result import Fit
 from ..._fitting.row_terms import Position
+from ..._optimize.information import DenseInformation
 from ..._typing import Array, Indices
 from .covariance import Sampling
 from .serial import Lagged
@@ -25,12 +26,19 @@ def _sums(position: Position, block: Block) -> tuple[float, float, Lagged]:
     return terms.working_weights().sum(), float(scores @ scores), Lagged.of(scores[:, None], 1)
 
 
+def _weighted_columns(position: Position, block: Block) -> Array:
+    terms = position.terms(block)
+    return terms.design.tdot(terms.working_weights())[position.model.indices[0]]
+
+
 def _level(fit: Fit, rows: Rows) -> Array:
-    """Return the parameters that raise every row's mean alike, or else all that there are."""
-    slots, layout = fit.parts[0].slots, rows.layout
-    first = layout.factors[layout.main_effects[0]] if layout.main_effects else slice(0, np.inf)
-    is_level = slots == 0 if 0 in slots else (slots >= first.start) & (slots < first.stop)
-    return np.pad(is_level, (0, len(fit.params) - len(slots))).astype(float)
+    """Return the parameters that come nearest to raising every row's log mean by 1."""
+    level, mean = np.zeros(len(fit.params)), fit.objective.model.spans[0]
+    level[mean] = fit.parts[0].slots == 0
+    if not level.any():
+        sums = rows.sum(partial(_weighted_columns, fit.position))
+        level[mean] = DenseInformation(fit.information.matrix[mean, mean]).solve(sums)
+    return level
 
 
 def count_noise(
@@ -38,7 +46,8 @@ def count_noise(
 ) -> tuple[float, ...]:
     """Return `Covariance.noise`.
 
-    Their sum over all lags is the sandwich's variance of the overall level, over the model's.
+    The covariances add up, over all lags, to the sandwich's variance of the overall level
+    over the model's.
     """
     level = _level(fit, rows)
     gradient = fit.information.matrix @ level

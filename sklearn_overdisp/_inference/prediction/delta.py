@@ -197,7 +197,8 @@ class Totals(NamedTuple):
         return self.results if is_known else np.where(self.is_open[:, None], np.nan, self.results)
 
 
-def _sums_by(design: Design, codes: Indices, size: int, values: Array) -> Array:
+def sums_by(design: Design, codes: Indices, size: int, values: Array) -> Array:
+    """Return the sum of values times new rows within each code."""
     if size == 1:
         return design.tdot(values)[None]
     sums = design.sums_by(codes, size, values)
@@ -219,7 +220,7 @@ def weighted_totals(
     members = indicator(codes, size, mean).T
     pieces: list[Any] = [np.bincount(codes, mean, size)[:, None]]
     for part, index, slope in zip(fitted.parts, fitted.model.indices, slopes, strict=False):
-        products = _sums_by(design, codes, size, mean * slope)
+        products = sums_by(design, codes, size, mean * slope)
         for span in fitted.schema.layout.factors if len(part.level_shares) else []:
             products[:, span] += np.outer(products[:, span.stop - 1], part.level_shares[span])
         pieces.append(products[:, index])

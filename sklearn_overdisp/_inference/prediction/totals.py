@@ -13,9 +13,9 @@ from ..._typing import Array, Indices, Mask, Sparse
 from ..covariance.covariance import CLUSTERED
 from ..covariance.noise import lagged_products
 from ..fitted import Fitted, NewRows
-from ..tests.reference import Reference
+from ..tests.reference import Reference, criticals
 from ..tests.results import critical_value
-from .delta import Totals, compared, errors_of, weighted_totals
+from .delta import Totals, compared, errors_of, sums_by, weighted_totals
 
 _ABSORBED = (
     "The absorbed effects have no covariance, so totals and their differences have no intervals. "
@@ -39,8 +39,10 @@ _SHORT = (
     "predict gives each known group its most likely effect, and over so many small groups those "
     "add up to too little. So a total averages over the effects, and is not the sum of predict."
 )
-# A total is the sum of the predictions, unless that is so many errors from its expectation.
-_FAR_SHORT = 1.9
+_UNCORRECTED = (
+    "This model was saved without the means of its groups' effects, so a total over many small "
+    "known groups may be too low. Fit it again."
+)
 # A variance of a log ratio that is mere rounding.
 _NO_VARIANCE = 1e-12
 
@@ -127,17 +129,19 @@ def _errors(fitted: Fitted, results: Array, of_effects: Array) -> list[Array]:
     return [np.sqrt(each**2 + of_effects) for each in errors_of(fitted, results)]
 
 
-def _tabulated(values: Array, centre: Array, error: Array, *columns: Array) -> Estimate:
-    """Join the totals to their limits and errors. ``error`` is that of their expected values."""
-    is_short = abs(centre - values) > _FAR_SHORT * error
-    table = np.column_stack([np.where(is_short, centre, values), *columns])
-    return Estimate(table, [_SHORT] * bool(is_short.any()))
+def _tabulated(fitted: Fitted, values: Array, centre: Array, *columns: Array) -> Estimate:
+    """Join the totals to their limits and errors."""
+    groups = fitted.groups
+    is_short = bool(groups and groups.is_short and (centre != values).any())
+    reasons = [_SHORT] * is_short + [_UNCORRECTED] * bool(groups and groups.shortfalls is None)
+    return Estimate(np.column_stack([centre if is_short else values, *columns]), reasons)
 
 
-def _reference(fitted: Fitted, totals: Totals) -> Reference:
-    """Return the reference for totals. The level of new groups is known only from the groups."""
-    has_new = any(each.any() for each in fitted.effects.spreads(totals.design))
-    return fitted.reference(slice(None) if has_new else None)
+def _criticals(fitted: Fitted, totals: Totals, confidence: float) -> Array:
+    """Return each total's. The level of new groups is known only from the groups."""
+    is_new = np.sum(fitted.effects.spreads(totals.design), axis=0) + np.zeros(totals.design.n_rows)
+    known, new = (fitted.reference(each).critical(confidence) for each in (None, slice(None)))
+    return np.where(totals.members @ is_new > 0, new, known)
 
 
 def _own_variances(fitted: Fitted, summands: Summands, totals: Totals) -> Array:
@@ -146,10 +150,12 @@ def _own_variances(fitted: Fitted, summands: Summands, totals: Totals) -> Array:
     outcome, etas = fitted.at_adjusted_theta(totals.etas)
     variances = np.nan_to_num(outcome.variance(etas, np.exp(outcome.log_mean(etas))), posinf=np.inf)
     # Robust errors do not trust the family's variance, so nor does a total.
-    scale = fitted.scale if fitted.cov_type == "model" else [*noise, fitted.dispersion][0]
+    scale = fitted.scale
+    if fitted.cov_type != "model":
+        scale = noise[0] if len(noise) else fitted.dispersion
     result = scale * np.bincount(summands.codes, summands.repeats * variances, size)
     if fitted.cov_type == "HAC" and len(noise):
-        deviations = summands.repeats * np.sqrt(variances)
+        deviations = np.sqrt(summands.repeats * variances)
         result += lagged_products(noise, deviations, summands.codes, size)
     return np.asarray(result)
 
@@ -196,12 +202,12 @@ def _of_counts(fitted: Fitted, summands: Summands, side: _Side, confidence: floa
     plain = _own_variances(fitted.textbook, summands, totals) if fitted.small_sample else own
     # Where a variance is estimated, it grows by as much as t does over z.
     z = critical_value(confidence, np.inf)
-    widening = (_reference(fitted, totals).critical(confidence) / z) ** 2
+    widening = (_criticals(fitted, totals, confidence) / z) ** 2
     own = own * (critical_value(confidence, fitted.test_df) / z) ** 2 + widening * error**2
     tails = np.array([[1 - confidence], [1 + confidence]]) / 2
     limits = _count_limits(fitted, tails, side.centre, own, widening * shared)
     limits[:, np.isnan(own)] = np.nan
-    found = _tabulated(values, side.centre, error, *limits, np.sqrt(plain + shared + textbook**2))
+    found = _tabulated(fitted, values, side.centre, *limits, np.sqrt(plain + shared + textbook**2))
     if fitted.specified.has_zero_part:
         found.table[:, 1] = _with_excess_zeros(
             fitted, summands, totals.etas, tails[0, 0], found.table
@@ -214,10 +220,8 @@ def _of_means(fitted: Fitted, side: _Side, confidence: float) -> Estimate:
     totals = side.totals
     values = totals.results[:, 0]
     error, textbook = side.errors(fitted)
-    reach = (
-        _reference(fitted, totals).critical(confidence) * error / np.where(values, side.centre, 1.0)
-    )
-    return _tabulated(values, side.centre, error, *side.centre * np.exp([-reach, reach]), textbook)
+    reach = _criticals(fitted, totals, confidence) * error / np.where(values, side.centre, 1.0)
+    return _tabulated(fitted, values, side.centre, *side.centre * np.exp([-reach, reach]), textbook)
 
 
 def estimate_totals(
@@ -248,29 +252,37 @@ def compare_totals(
     if fitted.effects.has_constant:  # Absorbed effects do not know the dispersion.
         of_effects *= fitted.scale if fitted.cov_type == "model" else fitted.dispersion
     error, textbook = _errors(fitted, results, of_effects)
-    reference = fitted.reference(_slots_that_differ(sides, ratio))
-    reach = reference.critical(confidence) * error
-    found = _tabulated(results[:, 0], centre, error, centre - reach, centre + reach, textbook)
+    references = _references(fitted, sides, size, ratio)
+    reach = criticals(references, confidence) * error
+    found = _tabulated(fitted, results[:, 0], centre, centre - reach, centre + reach, textbook)
     is_open = new.n_open + base.n_open > 0
     if ratio:
         found.table[:, :3] = np.exp(found.table[:, :3])
         found.table[:, 3] *= found.table[:, 0]
         # Rows whose mean is 0 on both sides have no part in a ratio.
         is_open = new.is_open | base.is_open | ~np.isclose(new.n_open, base.n_open)
-    found = found.without(is_open, _OPEN).without(True, reference.no_interval)
+    found = found.without(is_open, _OPEN)
+    for reason in {each.no_interval for each in references}:
+        found = found.without([each.no_interval == reason for each in references], reason)
     if fitted.effects.has_constant:
         has_other_levels = abs(first.sign() - second.sign()).sum(axis=1) > 0
         rests_on_them = has_other_levels | (of_effects > error**2 / 2 + _NO_VARIANCE)
-        found = found.without(ratio & rests_on_them, _BETWEEN_LEVELS).without(not ratio, _ABSORBED)
+        reason = _BETWEEN_LEVELS if fitted.absorbed and fitted.absorbed.precisions else _SAVED
+        found = found.without(ratio & rests_on_them, reason).without(not ratio, _ABSORBED)
     return _with_refusals(fitted, found, sides, by_effect)
 
 
-def _slots_that_differ(sides: list[Summands], ratio: bool) -> Indices:
-    """Return the slots that a comparison rests on. A difference scales with the level too."""
-    first, second = (e.rows.design.load().tdot(e.repeats) / e.repeats.sum() for e in sides)
+def _references(fitted: Fitted, sides: list[Summands], size: int, ratio: bool) -> list[Reference]:
+    """Return each comparison's, by the slots that differ. A difference has the level's too."""
+    sums = (sums_by(e.rows.design.load(), e.codes, size, e.repeats) for e in sides)
+    first, second = (each / each[:, :1] for each in sums)
     differs = ~np.isclose(first, second, 1e-9, 1e-12)
-    differs[0] = not ratio
-    return np.flatnonzero(differs)
+    differs[:, 0] = not ratio
+    keys = [row.tobytes() for row in np.packbits(differs, axis=1)]
+    found = {
+        key: fitted.reference(row) for key, row in dict(zip(keys, differs, strict=True)).items()
+    }
+    return [found[key] for key in keys]
 
 
 def _with_refusals(
