@@ -40,12 +40,12 @@ class BalancedAverager(Averager):
     @cached_property
     def _codes(self) -> dict[int, Indices]:
         """Each row's level of each factor. As in emmeans, two numbers count as two levels."""
-        inputs = self.inputs
-        return {
-            j: inputs.levels(j)[1]
-            for j in inputs.slots
-            if not (inputs.is_continuous(j) and len(np.unique(inputs.table.column(j))) > 2)
-        }
+        return {j: self.inputs.levels(j)[1] for j in self.inputs.slots if not self._is_number(j)}
+
+    def _is_number(self, j: int) -> bool:
+        if self.inputs.is_continuous(j):
+            return len(np.unique(self.inputs.table.column(j))) > 2
+        return self.inputs.is_binned(j)
 
     def _is_nested(self, inner: int, outer: int) -> bool:
         """Tell whether a factor's levels determine another's, or have terms only within them."""

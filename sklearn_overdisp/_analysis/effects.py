@@ -158,6 +158,8 @@ class _Effect(NamedTuple):
     column: int
     at: tuple[Any, ...]
     results: Array
+    rows: Any
+    """Those that it is averaged over, or True for all."""
 
 
 def _find_effects(
@@ -185,13 +187,15 @@ def _find_effects(
     for j, changes in ((j, each) for j in chosen for each in grid):
         name = inputs.names[j]
         inputs.study.say(f"marginal effect of {name}")
+        rows: Any = True
         try:
             effects = comparison.effects(average, changes, j)
             if name in effects and inputs.is_indicator(j):
                 kind = "ratio" if comparison.ratio else "difference"
                 notes.append(f"The effect of {name} is the {kind} between 1 and 0.")
             elif name in effects and j not in changes and not inputs.has_value(j).all():
-                notes.append(f"The effect of {name} is for the rows in which it has a value.")
+                rows = inputs.has_value(j)
+                notes.append(f"The effect of {name} is for the rows that have it, if any do.")
         except ValueError as refusal:
             if keys is not None:
                 raise
@@ -199,7 +203,7 @@ def _find_effects(
             notes.append(str(refusal))
         values = tuple(setting.value for setting in changes.values())
         for term, results in effects.items():
-            found.setdefault(term, []).append(_Effect(j, values, results))
+            found.setdefault(term, []).append(_Effect(j, values, results, rows))
     if not found:
         raise ValueError("There is no effect to state: no column has two values to compare.")
     return found, notes
@@ -226,9 +230,10 @@ def _subgroup_columns(
             )
     members = np.array(list(average.members.values()))
     repeats = study.repeats if average.fitted.weight_kind == "frequency" else np.ones(len(study.y))
+    counted = [members & each.rows for each in effects]
     columns = {
-        "n": np.tile(members @ repeats, len(effects)),
-        "events": np.tile(members @ (repeats * study.y), len(effects)),
+        "n": np.concatenate([each @ repeats for each in counted]),
+        "events": np.concatenate([each @ (repeats * study.y) for each in counted]),
         "p_interaction": np.repeat(p_values, len(members)),
     }
     return columns, notes

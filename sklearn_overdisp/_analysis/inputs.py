@@ -273,6 +273,12 @@ class Inputs:
             return False
         return bool(np.abs(a - 2 * b + c).sum() < 0.1 * np.abs(b - a).sum())
 
+    def is_binned(self, j: int) -> bool:
+        """Tell whether a column that is not continuous has too many numbers to be levels."""
+        column = self.table.column(j)
+        most = max(_MOST_VALUES, len(self._known_levels(j)))
+        return not isinstance(column, Coded) and len(pd.unique(column[~pd.isna(column)])) > most
+
     def _known_levels(self, j: int) -> list[Any]:
         """Return the model's levels for the column of the same name, if it has any."""
         factor = self.study.fitted.schema.factor_of(self.names[j])
@@ -315,12 +321,12 @@ class Inputs:
         """Return a factor's levels and its reference, if they are in an order, as times are."""
         if j not in self.slots or self.is_continuous(j):
             return None
-        column, levels = self.table.column(j), self.levels(j)[0]
+        column = self.table.column(j)
+        levels = [each for each in self.levels(j)[0] if each != MISSING]
         is_ordered = not isinstance(column, Coded) or column.is_ordered or column.kind == "date"
         is_ordered |= all(type(level) in (int, float) for level in levels)
-        if not is_ordered or len(levels) < 3 or MISSING in levels:
-            return None
-        return levels, levels[self.reference(j, levels)]
+        every = self.levels(j)[0]
+        return (levels, every[self.reference(j, every)]) if is_ordered and len(levels) > 2 else None
 
     def _n_points(self, j: int, extent: float) -> int:
         """Return enough points to draw the most winding curve that a column's terms can make."""

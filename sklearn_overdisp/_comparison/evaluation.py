@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.utils import check_random_state
 
 from .._data.frames import as_matrix
-from .._data.subgroups import read_subgroups
+from .._data.subgroups import listed, read_subgroups
 from .._estimators.base import CountModel, check_number
 from .._inference.fitted import NewRows
 from .._inference.tests.results import critical_value
@@ -25,6 +25,9 @@ from .held_out import (
     predict_rows,
     read_groups,
 )
+
+# An array of numbers is taken for the user's own bands, unless it has more values than this.
+_MOST_OWN_BANDS = 100
 
 
 class Evaluation:
@@ -108,7 +111,9 @@ class Evaluation:
                 for each in read_subgroups(self._given, by)
             ]
         for k, values in enumerate(columns):
-            if values.dtype.kind in "fiuM" and (by is None or values.nunique() > n_bins):
+            is_given = by is not None and pd.api.types.is_list_like(listed(by, self._given)[k])
+            most = max(n_bins, _MOST_OWN_BANDS) if is_given else n_bins
+            if values.dtype.kind in "fiuM" and (by is None or values.nunique() > most):
                 columns[k] = in_bands(values, rows.weight * rows.exposure, n_bins)
         return calibration_table(rows, columns, confidence)
 

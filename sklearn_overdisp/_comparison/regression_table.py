@@ -12,10 +12,12 @@ from .._estimators.base import check_number
 from .._estimators.inside import fit_of, name_models
 from .._inference.fitted import Fitted
 from .._inference.tests.results import critical_value, noted
+from .._reporting.explain import problems
 from .._reporting.latent_tables import variance_components
-from .._reporting.prose import figure, p_statement
+from .._reporting.prose import figure, label_text, p_statement
 from .._reporting.summary import criteria
 from .._reporting.tables import (
+    baselines,
     covariance_name,
     part_terms,
     ratio_table,
@@ -33,7 +35,8 @@ Cell = tuple[tuple[str, str], str]
 """A row's term and level, and one model's text in it."""
 
 _MODEL = "Model"
-_FACTS = "Rows", "Events", "Absorbed", "Theta", "Dispersion", "AIC", "Standard errors"
+_AFTER_THE_PARTS = 3
+_FACTS = "Family", "Rows", "Events", "Absorbed", "Theta", "Dispersion", "AIC", "Standard errors"
 
 
 def _number(value: float, digits: int) -> str:
@@ -62,41 +65,53 @@ def _test(fitted: Fitted, term: Term, k: int) -> str:
     return "no test" if np.isnan(p_value) else p_statement(p_value)
 
 
-def _name(term: Term) -> str:
+def _name(term: Term, order: list[int]) -> str:
     """Name a term, with ``year`` for ``C(year)``."""
-    names = (getattr(each, "column", None) or each.expression.text for each in term.variables)
-    return term.label if term.is_smooth else ":".join(names)
+    names = [getattr(each, "column", None) or each.expression.text for each in term.variables]
+    return term.label if term.is_smooth else ":".join(names[k] for k in order)
 
 
-def _levels(term: Term) -> list[str]:
+def _levels(term: Term, order: list[int]) -> list[str]:
     """Name the cell of each of a term's coefficients."""
-    factors = [
-        [str(each.levels[n]) for n in term.kept_levels(k)]
-        for k, each in enumerate(term.variables)
+    labels = [
+        [label_text(each.levels[n]) for n in term.kept_levels(k)]
         if isinstance(each, Factor)
+        else [None]
+        for k, each in enumerate(term.variables)
     ]
-    return [":".join(reversed(cell)) for cell in product(*reversed(factors))]
+    cells = (cell[::-1] for cell in product(*reversed(labels)))
+    return [":".join(text for k in order if (text := cell[k]) is not None) for cell in cells]
 
 
 def _part_cells(
-    fitted: Fitted, k: int, table: pd.DataFrame, per: Mapping[Any, float], digits: int
+    fitted: Fitted,
+    k: int,
+    table: pd.DataFrame,
+    per: Mapping[Any, float],
+    digits: int,
+    spellings: dict[frozenset[str], list[str]],
 ) -> Iterator[Cell]:
-    """Yield the cells of one part, from its table with the reference rows."""
+    """Yield the cells of one part. The first model with a term sets its ``spellings``."""
     prefix = f"{fitted.specified.parts[k].name}: " if k else ""
+    if k == 1 and fitted.specified.parts[0].events_only:  # A hurdle's odds are of an event.
+        prefix = "nonzero: "
     sizes = units(fitted, per)[0]
+    rates = baselines(fitted, k)
     rows = dict(zip(table.index, table.to_numpy()[:, :3].tolist(), strict=True))
     for term in part_terms(fitted, k):
-        name = prefix + _name(term)
+        keys = [each.expression.identity for each in term.variables]
+        order = list(map(keys.index, spellings.setdefault(term.identity, keys)))
+        name = prefix + _name(term, order)
         if term.is_smooth or has_basis(term):
             yield (name, ""), _test(fitted, term, k)
             continue
-        slots, levels = term.slots, _levels(term)
+        slots, levels = term.slots, _levels(term, order)
         if isinstance(term, FactorTerm):
-            slots, levels = list(term.level_slots), list(map(str, term.factor.levels))
+            slots, levels = list(term.level_slots), list(map(label_text, term.factor.levels))
         for slot, level in zip(slots, levels, strict=True):
             unit = f"per {sizes[slot]:,.10g}" if sizes[slot] != 1 else ""
             value, low, high = rows[label := fitted.schema.slot_names[slot]]
-            text = _estimate(value, low, high, digits)
+            text = "baseline " * (slot in rates) + _estimate(value, low, high, digits)
             if label in table.attrs["references"]:
                 text = f"{_number(1.0, digits)} (reference)"
             yield (name, ", ".join(filter(None, (level, unit)))), text
@@ -111,6 +126,7 @@ def _spread_cells(fitted: Fitted, confidence: float, digits: int) -> Iterator[Ce
 
 def _facts(fitted: Fitted) -> dict[str, str]:
     facts = {"Rows": f"{fitted.n_obs:,.10g}", "Standard errors": covariance_name(fitted)}
+    facts["Family"] = fitted.specified.title
     if not np.isnan(events := fitted.n_events):
         facts["Events"] = f"{round(events, 2):,.15g}"
     if fitted.schema.absorbed:
@@ -187,14 +203,19 @@ def regression_table(
     columns: dict[str, dict[tuple[str, str], str]] = {name: {} for name in fits}
     parts: dict[str, int] = {}
     notes: dict[str, list[str]] = {}
+    spellings: dict[frozenset[str], list[str]] = {}
     for (name, fitted), own in zip(fits.items(), _shared_out(per, [*fits.values()]), strict=True):
         said = [] if fitted.penalty else [wald_note(fitted)]
+        said += [message for message, _ in problems(fitted)]
+        said += ["y is 0 or 1, so without an exposure these are risk ratios."] * fitted.is_binary
         by_part = []
         for k in range(len(fitted.linear_parts)):
             table = ratio_table(fitted, confidence, own, True, k)
-            by_part.append((k, _part_cells(fitted, k, table, own, digits)))
+            by_part.append((k, _part_cells(fitted, k, table, own, digits, spellings)))
             said += table.attrs.get("note", "").splitlines()
-        by_part += [(3, _spread_cells(fitted, confidence, digits))] if fitted.groups else []
+        by_part += (
+            [(_AFTER_THE_PARTS, _spread_cells(fitted, confidence, digits))] if fitted.groups else []
+        )
         for k, cells in by_part:
             for key, text in cells:
                 columns[name][key] = text

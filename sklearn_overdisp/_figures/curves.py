@@ -1,12 +1,14 @@
 """The figure of predictions or effects along one column."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from .._reporting.prose import label_text
 from .style import COLOURS, GUIDE, colour, log_axis, new_axes, side_legend, wrapped
 
 # A curve that spans this factor gets a log axis.
@@ -23,7 +25,7 @@ def _split_curves(table: pd.DataFrame, along: int) -> tuple[Curves, str | None]:
     table = table.set_axis(table.index.get_level_values(along))
     if others.columns.empty:
         return {"": table}, None
-    texts = others.map(lambda v: f"{v:g}" if isinstance(v, float) else str(v))
+    texts = others.map(label_text)
     labels = texts.agg(", ".join, axis=1)
     title = ", ".join(str(name) for name in others if name != "term")
     return {label: table[(labels == label).to_numpy()] for label in labels.unique()}, title
@@ -54,11 +56,11 @@ def _bands(ax: Axes, curves: Curves) -> list[Any]:
 
 def _periods(ax: Axes, curves: Curves, places: "pd.Index[Any]", reference: Any) -> list[Any]:
     """Draw points with time running across. Numbers keep their distances."""
-    is_number = places.dtype.kind in "fiu"
+    is_number = all(isinstance(place, Real) for place in places)
     x = places.to_numpy(float) if is_number else np.arange(len(places), dtype=float)
     spacing = np.diff(np.sort(x)).min() if len(x) > 1 else 1.0
     step = -(-len(x) // _MOST_TICKS)
-    labels = [f"{p:g}" if is_number else str(p).removesuffix(" 00:00:00") for p in places[::step]]
+    labels = list(map(label_text, places[::step]))
     slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if sum(map(len, labels)) > 45 else {}
     ax.set_xticks(x[::step], [wrapped(e, 20) for e in labels], parse_math=False, **slant)
     is_reference = np.array([place == reference for place in places])
@@ -130,7 +132,7 @@ def effect_curves(
             column, values, versus=versus, ratio=ratio, per=per, **settings
         )
         what = "Rate ratio" if ratio else f"Difference in {what}"
-        what += f" against {versus}" * (versus is not None)
+        what += f" against {label_text(versus)}" * (versus is not None)
     else:
         table = analysis.adjusted_predictions(column, values, per=per, **settings)
         what = f"Expected {what}"

@@ -16,11 +16,18 @@ BLANK = "\u2013"
 _LOG_BASES = {"log": 1.0, "log2": np.log(2), "log10": np.log(10)}
 
 
+def label_text(label: Any) -> str:
+    """Write a label: a number briefly, and a day without its midnight."""
+    if isinstance(label, pd.Timestamp) and label == label.normalize():
+        return str(label.date())
+    return f"{label:.12g}" if isinstance(label, float) else str(label)
+
+
 def row_labels(index: "pd.Index[Any]") -> list[str]:
     """Name each row of a table by its term, and by the value of each column in its index."""
 
     def piece(name: Any, value: Any) -> str:
-        text = f"{value:g}" if isinstance(value, float) else str(value)
+        text = f"{value:g}" if isinstance(value, float) else label_text(value)
         return (
             text
             if name in (None, "term", "value", "column", "subgroup", "level")

@@ -39,6 +39,8 @@ figure { margin: 1.5rem 0; } img { max-width: 100%; }
 _PROFILE_LIMIT = 5_000_000
 _MOST_PROFILED = 50
 _LEVEL = 0.05
+# A dispersion so large that is not significant can only come from a few rows.
+_WILD = 5.0
 _BINARY = (
     "y is only ever 0 or 1, so it varies less than a count would. Refit with robust errors, such "
     "as cov_type='HC1', for intervals of the right width: that is the modified Poisson regression."
@@ -91,6 +93,8 @@ def _dispersion(test: Any) -> tuple[str, str]:
     claim = "There is no clear sign that the counts vary more than a Poisson model allows."
     if test.p_value < _LEVEL:
         claim = "The counts vary more than a Poisson model allows."
+    elif test.estimate > _WILD:
+        claim = "A few rows vary far more than the rest. Look for impossible ones."
     if test.estimate < 1 and test.p_value < _LEVEL:
         claim = "The counts are underdispersed: they vary less than a Poisson model assumes."
     return claim, f"Their variance is about {prose.figure(test.estimate)} times the mean"
@@ -156,7 +160,7 @@ def _fit(fitted: Fitted, statistics: "pd.Series[float]") -> str:
     """Say how much the terms explain. An R² from the likelihood is near 1 for any large counts."""
     text = f"The root mean squared error is {prose.figure(statistics['rmse'])}."
     # Effects for units explain nearly all of their sizes, which says nothing of the terms.
-    if not (fitted.effects or np.isnan(share := statistics["d2_rate"])):
+    if not fitted.effects and (share := statistics["d2_rate"]) > 0:
         text += f" The terms explain {share:.0%} of the Poisson deviance."
     return _paragraph(text, "")
 

@@ -180,7 +180,7 @@ def ratio_table(
     references = [fitted.reference([slot], k) for slot in slots]
     index = pd.Index(schema.names_in(slots), name="term")
     table = ratio_frame(index, coef, list(errors), criticals(references, confidence), references)
-    table.loc[np.isin(slots, _baselines(fitted, k)), "pct_change"] = np.nan
+    table.loc[np.isin(slots, baselines(fitted, k)), "pct_change"] = np.nan
     notes = [*table_notes(fitted, k, slots), note]
     if limits is not None:
         with np.errstate(over="ignore"):
@@ -197,7 +197,7 @@ def ratio_table(
     return table
 
 
-def _baselines(fitted: Fitted, k: int) -> list[int]:
+def baselines(fitted: Fitted, k: int) -> list[int]:
     """Return the slots whose "ratios" are rates: the intercept, or levels that stand in for it."""
     full = (t for t in part_terms(fitted, k) if isinstance(t, FactorTerm) and t.in_full[0])
     return [0, *(slot for term in full if not fitted.effects.has_constant for slot in term.slots)]
@@ -288,7 +288,7 @@ def contrast(fitted: Fitted, spec: Any, versus: str | None, confidence: float) -
     table = ratio_frame(
         index, coef, (error, textbook), criticals(references, confidence), references
     )
-    table.loc[weights[:, _baselines(fitted, 0)].sum(axis=1) != 0, "pct_change"] = np.nan
+    table.loc[weights[:, baselines(fitted, 0)].sum(axis=1) != 0, "pct_change"] = np.nan
     return noted(table, *table_notes(fitted, 0, _unaware(fitted, weights)))
 
 

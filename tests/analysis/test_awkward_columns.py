@@ -93,7 +93,7 @@ def test_calibration_by_several_columns_and_by_own_bands(study):
     d = study.assign(x=study["x"].mask(study.index < 5))
     model = PoissonCountRegressor(formula="y ~ x", handle_missing="drop").fit(d)
     found, bands = evaluate(model, d, d["y"]), pd.cut(d["z"], [0, 0.2, 1])
-    for by in (["f", "flag"], bands, ["f", bands], d["f"].tolist()):
+    for by in (["f", "flag"], bands, d["g"].to_numpy(), ["f", bands], d["f"].tolist()):
         want = (
             d["y"]
             .mask(d["x"].isna())

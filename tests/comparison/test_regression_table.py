@@ -7,6 +7,7 @@ from scipy import stats
 from sklearn_overdisp import (
     HurdleRegressor,
     NegBinRegressor,
+    PoissonCountRegressor,
     QuasiPoissonRegressor,
     regression_table,
 )
@@ -15,7 +16,7 @@ from sklearn_overdisp import (
 def test_a_factor_alone_has_the_ratios_of_its_means(study):
     men, women = study[study["flag"]], study[~study["flag"]]
     models = {
-        "Men": QuasiPoissonRegressor(formula="y ~ f", cov_type="HC0").fit(men),
+        "Men": PoissonCountRegressor(formula="y ~ f", cov_type="HC0").fit(men),
         "Women": NegBinRegressor(formula="y ~ x + f", reference={"f": "b"}).fit(women),
     }
     table = regression_table(models, 0.9, per={"x": 10}, digits=3)
@@ -41,13 +42,13 @@ def test_curves_are_one_row_and_both_parts_are_there(study):
     assert cells.index.get_level_values(0).unique().tolist() == [
         "flag",
         "s(x, by=f)",
-        "zero: flag",
-        "zero: ns(z, 3)",
+        "nonzero: flag",
+        "nonzero: ns(z, 3)",
         "Standard deviation",
         "Model",
     ]
     assert cells["s(x, by=f)"].str.startswith("p ").tolist() == [True]
-    assert cells["zero: flag", "True"].startswith(f"{model.odds_ratio_table().iloc[1, 0]:.2f} (")
+    assert cells["nonzero: flag", "True"].startswith(f"{model.odds_ratio_table().iloc[1, 0]:.2f} (")
 
 
 def test_a_surveys_events_are_the_samples(study):
@@ -68,3 +69,13 @@ def test_labels_stay_text(study):
     cells = [cell for row in openpyxl.load_workbook(file).active for cell in row if cell.value]
     assert {cell.data_type for cell in cells} == {"s"}
     assert {"=1+1", "007"} <= {cell.value.strip() for cell in cells}
+
+
+def test_one_interaction_has_one_row_and_a_rate_is_no_ratio(study):
+    models = [
+        NegBinRegressor(formula=f"y ~ {each}").fit(study)
+        for each in ("f * flag", "0 + f + flag + flag:f", "flag * f")
+    ]
+    table = regression_table(models)
+    assert table.loc[("f:flag", "b:True")].nunique() == 1
+    assert table.loc["f"].iloc[:, 1].str.startswith("baseline").all()
