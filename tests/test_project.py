@@ -69,7 +69,7 @@ def run(example, *arguments, folder):
         ("grid_search.py", "HurdleRegressor()"),
         ("analysis.py", "report.html"),
         ("interrupted_time_series.py", "HAC errors"),
-        ("claim_frequency.py", "Boosting: Gini"),
+        ("claim_frequency.py", "Rates from SQL"),
         ("excess_deaths.py", "at least"),
         ("trial.py", "least-squares means"),
         ("forecast.py", "80% band"),
