@@ -9,7 +9,7 @@ from .checker import Checker
 from .expressions import Expression
 from .spellings import respelt
 from .syntax import Node, chain
-from .transforms import is_smooth
+from .transforms import FIELD, is_smooth
 
 # A product is a set of variables, held as the bits of an integer. A dict keeps their order.
 Products = dict[int, None]
@@ -56,6 +56,10 @@ class Expanded:
         """Return the columns that its own terms and its offsets use."""
         used = (*replace(self, auto=None).expressions(), *self.offsets)
         return {name for each in used for name in each.columns}
+
+    def lagged(self) -> set[str]:
+        """Return the columns that its terms take the lags of."""
+        return {name for each in self.variables() for name in each.lagged}
 
     def rewritten(self, change: Callable[[Expression], Expression]) -> "Expanded":
         """Return a copy in which each expression of a term is changed."""
@@ -107,12 +111,19 @@ class _Expander:
         self._variables: list[Expression] = []
         self._positions: dict[str, int] = {}
         self._n_removals = 0
+        self._with_levels: list[list[Expression]] = []
 
     def expand(self, node: Node) -> Expanded:
         products = sorted(self._sum(node, outermost=True), key=int.bit_count)
         if len(products) > MAX_COEFFICIENTS:
             raise ValueError(_TOO_MANY)
         self._result.products = [tuple(self._variables[k] for k in _members(p)) for p in products]
+        for grouping in self._with_levels:  # Unless the formula gives them a random intercept.
+            keys = [
+                {e.identity for e in own} for each, own in self._result.random if each.intercept
+            ]
+            if {each.identity for each in grouping} not in keys:
+                self._result.random.insert(0, (Expanded(True), grouping))
         return self._result
 
     def _variable(self, expression: Expression) -> int:
@@ -151,6 +162,8 @@ class _Expander:
         node = respelt(node, self._checker.error)
         if node.op == "(" and node.args[0].op in ("|", "||"):
             self._random_term(node, *node.args[0].args)
+        elif (node.op, node.value) == ("call", "s.fs"):
+            self._group_curves(node)
         elif node.op == "call" and is_smooth(node.value):
             self._smooth(node)
         elif (node.op, node.value) == ("call", "offset"):
@@ -201,17 +214,26 @@ class _Expander:
                 self._result.absorbed.append(product)
 
     def _smooth(self, node: Node) -> None:
-        if node.value == "s" and len(node.args) > 1 and node.args[1].op != "number":
-            problem = (
-                "s() has one column. For a surface write te(x, z), and for each level use by=."
-            )
-            raise self._checker.error(node, problem)
         keywords = dict(node.keywords)
         by = [self._checker.expression(keywords.pop("by"))] if "by" in keywords else []
         smooth = self._checker.call(replace(node, keywords=keywords)), *by
+        if by and node.value == FIELD:
+            raise self._checker.error(node, "a smooth over areas takes no by.")
         known = [[each.identity for each in other] for other in self._result.smooths]
         if [each.identity for each in smooth] not in known:
             self._result.smooths.append(smooth)
+
+    def _group_curves(self, node: Node) -> None:
+        """Give each group a level, a slope and some bends, with one variance for each of those."""
+        x, right = node.args
+        bends = self._checker.call(replace(node, args=(x,)))
+        groups = expand(right, self._checker, [], True)
+        if len(groups.products) != 1 or any(each.transforms for each in groups.variables()):
+            raise self._checker.error(right, 'the groups are labels, as in s(x, g, bs="fs").')
+        line = Expression("scale", f"scale({bends.args[0].text})", args=bends.args)
+        for each in [bends] if "period" in bends.options else [line, bends]:
+            self._result.random.append((Expanded(False, [(each,)]), list(groups.products[0])))
+        self._with_levels.append(list(groups.products[0]))
 
     def _random_term(self, node: Node, left: Node, right: Node) -> None:
         error = self._checker.error

@@ -241,9 +241,14 @@ def learn_ns(
     """Find the cubic splines whose second derivative is 0 at both boundary knots."""
     n_inner = 0 if df is None else whole_number("df", df, 1) - 1
     sequence = _knots(x, repeats, n_inner, knots, Boundary_knots, 4)
-    every = np.eye(len(sequence) - 4)[:, 1:]
-    bends = BSpline(sequence, every, 3)(sequence[[0, -1]], nu=2)
-    return {"knots": sequence, "coef": every @ np.linalg.qr(bends.T, mode="complete")[0][:, 2:]}
+    return {"knots": sequence, "coef": natural_splines(sequence, 1)}
+
+
+def natural_splines(knots: Array, first: int) -> Array:
+    """Return them as combinations of the B-splines, from the first that is used."""
+    every = np.eye(len(knots) - 4)[:, first:]
+    bends = BSpline(knots, every, 3)(knots[[0, -1]], nu=2)
+    return np.asarray(every @ np.linalg.qr(bends.T, mode="complete")[0][:, 2:])
 
 
 def with_straight_ends(spline: Any, x: Array, knots: Array) -> Array:

@@ -12,14 +12,16 @@ import numpy as np
 from .._data.columns import Table
 from .._data.dates import day_as_text, written_days
 from .._data.labels import suggestion
+from .._data.lags import MOST_LAGS, lag_name
 from .._data.scan import MAX_COEFFICIENTS
 from .._data.series import WRITTEN_DATE
 from .evaluation import numbers
 from .expressions import Expression
 from .functions import ARITHMETIC, FUNCTIONS, LOGIC
+from .lags import at_lag
 from .spellings import respelt
 from .syntax import Node, parse_expression, syntax_error
-from .transforms import TRANSFORMS, is_smooth
+from .transforms import FIELD, TRANSFORMS, is_smooth
 
 _CONSTANTS = dict.fromkeys(["TRUE", "True", "T"], 1.0) | dict.fromkeys(["FALSE", "False", "F"], 0.0)
 _CONSTANTS |= {"pi": np.pi, "np.pi": np.pi, "Inf": np.inf, "np.inf": np.inf}
@@ -31,14 +33,16 @@ _CALLS: dict[str, Any] = {
     "ifelse": lambda test, yes, no: None,
     "interaction": lambda a, b, *more: None,
     "is.na": lambda x, *more: None,
+    FIELD: lambda area, *, k=None: None,
 }
 _SIGNATURES = {name: inspect.signature(function) for name, function in _CALLS.items()}
 _SEQUENCE = inspect.signature(lambda from_=1.0, to=None, by=None, length_out=None: None)
+_LAGGED = inspect.signature(lambda x, max_lag, df=None: None)
 _SPELT_ELSEWHERE = {"cr": "ns", "ln": "log", "min": "pmin", "max": "pmax", "standardize": "scale"}
 # These give several columns, which can only be centred or scaled.
-_BASES = "poly", "bs", "ns", "harmonic"
+_BASES = "poly", "bs", "ns", "harmonic", "lagged"
 # These are whole terms, which not even an interaction may hold.
-_TERMS = "offset", "absorb", "auto"
+_TERMS = "offset", "absorb", "auto", "s.fs"
 _DEEPEST = 200
 
 
@@ -98,12 +102,15 @@ class Checker:
         name = node.value
         known = [*_SIGNATURES, *TRANSFORMS, "absorb", "auto"]
         if name not in known:
+            known = [each for each in known if not each.startswith("s.")]
             raise self.error(
                 node,
                 f"{self.source(node).partition('(')[0].strip()!r} is not a function that a "
                 f"formula may use{suggestion(_SPELT_ELSEWHERE.get(name, name), known)}. They are "
                 f"{', '.join(known)}.",
             )
+        if name == "lagged" and self._names is not None:
+            node = self._with_every_lag(node)
         if name in TRANSFORMS:
             return self._transform(node, depth)
         signature = _SIGNATURES[name]
@@ -114,6 +121,28 @@ class Checker:
         return Expression(
             name, self.source(node), "relevel" if is_position else None, parts, options
         )
+
+    def _with_every_lag(self, node: Node) -> Node:
+        """Write the first argument of ``lagged`` out for each lag, as a saved formula has it."""
+        given = self._bound(node, _LAGGED, node.args, node.keywords).arguments
+        inner = given.pop("x")
+        max_lag = self._constant(given["max_lag"])
+        if isinstance(max_lag, list) or max_lag % 1 or not 0 <= max_lag <= MOST_LAGS:
+            raise self.error(node, f"max_lag must be a whole number from 0 to {MOST_LAGS:,}.")
+        names = set(Checker(self.text, None).expression(inner).columns)
+        assert self._names is not None
+        names = {n for n in names if n not in _CONSTANTS or lag_name(n, 0) in self._names}
+        if len(names) != 1:
+            raise self.error(node, "lagged() takes one column, or a function of one.")
+        (name,), lags = names, range(int(max_lag) + 1)
+        if absent := [k for k in lags if lag_name(name, k) not in self._names]:
+            raise self.error(
+                node,
+                f"X lacks {lag_name(name, absent[0])!r}. Make the lags first, with "
+                f"add_lags(X, {name!r}, {lags[-1]}).",
+            )
+        args = tuple(at_lag(inner, k, name) for k in lags)
+        return replace(node, args=args, keywords=given)
 
     def _bound(
         self, node: Node, signature: inspect.Signature, args: Any, keywords: Any, known: str = ""
@@ -140,14 +169,16 @@ class Checker:
         known = ["x, z, ..." if transform.has_margins else "x", _listed(signature)]
         listed = ", ".join(filter(None, known + ["by", "bs"] * bool(transform.penalties)))
         if not node.args:
-            raise self.error(node, f"{node.value}() takes {listed}, and x is missing.")
+            raise self.error(
+                node, f"{node.spelling or node.value}() takes {listed}, and x is missing."
+            )
         bound = self._bound(node, signature, node.args[n_columns:], node.keywords, listed)
         constants = {key: self._constant(v, key == "labels") for key, v in bound.arguments.items()}
         if node.value == "cut" and _has_text(bound.arguments["breaks"]):
             # R's bands of dates hold their first day, and are named after it.
             starts = np.sort(np.ravel(constants["breaks"]))[:-1]
             constants = {"right": 0.0, "labels": list(map(day_as_text, starts))} | constants
-        may_hold_basis = node.value in ("center", "scale") and not depth
+        may_hold_basis = node.value in ("center", "scale", "lagged") and not depth
         inner = 0 if may_hold_basis else depth + 1
         parts = tuple(self.expression(each, inner) for each in node.args[:n_columns])
         return Expression(node.value, self.source(node), args=parts, options=constants)

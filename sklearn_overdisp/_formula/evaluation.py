@@ -19,7 +19,7 @@ from .expressions import Expression
 from .functions import ARITHMETIC, FUNCTIONS, LOGIC
 from .orders import ORDERINGS, are_rising_numbers, unwrapped
 from .syntax import COMPARISONS
-from .transforms import TRANSFORMS
+from .transforms import FIELD, TRANSFORMS
 
 _JOINING_DATES = *COMPARISONS, "-", "pmin", "pmax", "ifelse"
 
@@ -46,6 +46,8 @@ def evaluate(expression: Expression, table: Table) -> Any:
             return ARITHMETIC[op](*values) if len(values) == 2 else ARITHMETIC[op](0.0, values[0])
         if op in FUNCTIONS:
             return FUNCTIONS[op](*values)
+        if op == "lagged":
+            return TRANSFORMS[op].apply(values, **(expression.learnt or {}))
         x = _together(values)
         return TRANSFORMS[op].apply(np.where(np.isinf(x), np.nan, x), **(expression.learnt or {}))
 
@@ -221,6 +223,7 @@ def _as_date(expression: Expression, table: Table) -> Coded:
 _OF_LABELS: dict[str, Callable[[Expression, Table], Any]] = {
     "I": lambda expression, table: evaluate(expression.args[0], table),
     "C": _factor,
+    FIELD: _factor,
     "%in%": _member,
     "interaction": _interaction,
     "ifelse": _choice,
@@ -318,11 +321,17 @@ def refuse_undefined(expression: Expression, table: Table, needed: Mask | None) 
 
 def learning_from(expression: Expression, table: Table, repeats: Array | None) -> Expression:
     """Return a copy whose transforms have learnt from some rows, each with its repeats."""
-    args = tuple(learning_from(each, table, repeats) for each in expression.args)
-    expression = replace(expression, args=args)
+    is_lagged = expression.op == "lagged"
+    args = tuple(
+        learning_from(each, table, repeats) for each in expression.args[: 1 if is_lagged else None]
+    )
+    # Every lag goes through the basis that the first has learnt.
+    shared = [part.learnt for part in args[0].transforms] if is_lagged else []
+    later = (each.knowing(iter(shared), False) for each in expression.args[len(args) :])
+    expression = replace(expression, args=(*args, *later))
     if expression.op not in TRANSFORMS:
         return expression
-    gap = gap_in(expression, table)
+    gap = gap_in(args[0] if is_lagged else expression, table)
     present = slice(None) if gap is None else ~gap
     values = _together([checked(each, table, None) for each in args])[present]
     try:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._data.lags import lag_name
 from .._records import cached_property, record
 from .bases import Learnt
 from .functions import LOGIC
@@ -65,6 +66,12 @@ class Expression:
         return [part for part in self.walk() if part.op in TRANSFORMS]
 
     @property
+    def lagged(self) -> dict[str, tuple[str, ...]]:
+        """The columns that it takes the lags of, each with the names of those lags."""
+        calls = (part.columns for part in self.walk() if part.op == "lagged")
+        return {own[0].removesuffix(lag_name("", 0)): own for own in calls}
+
+    @property
     def has_step(self) -> bool:
         """Whether it makes a comparison, and so can jump."""
         return any(part.op in _STEPS for part in self.walk())
@@ -107,7 +114,7 @@ class Expression:
     def _as_operand(self, least_binding: float) -> str:
         return self.identity if self._binding >= least_binding else f"({self.identity})"
 
-    def knowing(self, learnt: Iterator[Learnt], is_literal: bool) -> "Expression":
+    def knowing(self, learnt: Iterator[Learnt | None], is_literal: bool) -> "Expression":
         """Return a copy whose `transforms` have what they learnt before, in their order."""
         args = tuple(each.knowing(learnt, is_literal) for each in self.args)
         own = next(learnt) if self.op in TRANSFORMS else None

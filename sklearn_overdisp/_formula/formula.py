@@ -13,6 +13,7 @@ from .algebra import Expanded, expand
 from .checker import Checker
 from .expressions import Expression
 from .indicators import missing_under
+from .lags import is_among_lags
 from .offsets import Offsets
 from .orders import in_order_of
 from .syntax import Node, chain, parse
@@ -118,8 +119,10 @@ def read_formula(
         raise checker.error(sides[-1], problem)
     mean = expand(sides[0], checker, dot, intercept)
     taken = {own[0].text for own in mean.absorbed if len(own) == 1}
-    if taken := (taken if mean.auto is None else mean.columns()):
-        dot = [name for name in dot if name not in taken]
+    taken = taken if mean.auto is None else mean.columns()
+    lagged = mean.lagged().union(*(expand(each, checker, dot, True).lagged() for each in sides[1:]))
+    if taken or lagged:
+        dot = [name for name in dot if not (name in taken or is_among_lags(name, lagged))]
         mean = expand(sides[0], checker, dot, intercept)
     if mean.auto is not None and not mean.intercept:
         raise ValueError("auto() needs an intercept, since its curves and groups are centred.")

@@ -16,6 +16,7 @@ from .._typing import Array
 from .bases import Learnt, check_period, mean, whole_number
 
 _MOST_KNOTS = 200
+_MOST_GROUP_KNOTS = 40
 _MOST_MARGINS = 3
 # A column is tabulated by value if this many of its rows have under half as many values.
 _PROBE = 2_000
@@ -125,6 +126,21 @@ def learn_curve(
         "constant": constant,
         "select": bool(select),
     }
+
+
+def learn_bends(
+    x: Array, repeats: Array | None, k: float = 10, period: float | None = None
+) -> Learnt:
+    """Find the penalised columns of a group's curve, which are orthogonal to its line."""
+    learnt = learn_curve(x, repeats, whole_number("k", k, 3, _MOST_GROUP_KNOTS), period)
+    if period is not None:
+        return learnt
+    if learnt["values"].shape[1] < 2:
+        raise ValueError("the column has only two values, so it has no curve. Write (x | g).")
+    line = (x - mean(x, repeats)) / mean((x - mean(x, repeats)) ** 2, repeats) ** 0.5
+    shares = np.full(len(x), 1 / len(x)) if repeats is None else repeats / repeats.sum()
+    values, slopes = learnt["values"], factored(x, learnt).tdot(shares * line)
+    return learnt | {"values": (values - np.outer(values[:, -1], slopes))[:, :-1]}
 
 
 def _with_constant(columns: Array, constant: float, value: float = 1.0) -> Array:

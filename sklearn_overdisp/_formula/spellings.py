@@ -17,9 +17,10 @@ _NAMES = {
 }
 _KEYWORDS = {"ref": "reference"}
 _BASES = (
-    'the basis is a cubic regression spline, so leave bs out or write bs="cr". For a cycle, write '
-    's(x, bs="cc", period=12), and for a random effect (1 | g).'
+    'bs is one of "cr", "cs", "cc", "tp", "ts", "re", "fs" and "mrf", and a surface\'s margins are '
+    '"cr" or "cc". A cycle needs its period, as in s(x, bs="cc", period=12).'
 )
+_SHRINKING = {"cs": "cr", "ts": "tp"}
 
 Refusal = Callable[[Node, str], ValueError]
 
@@ -36,7 +37,39 @@ def respelt(node: Node, error: Refusal) -> Node:
         return replace(node.args[0], op="name")
     if name == "C":
         return _factor(node, error)
+    if name == "s":
+        return _with_basis(node, error)
     return _smooth(node, error) if is_smooth(name) and "bs" in keywords else node
+
+
+def _with_basis(node: Node, error: Refusal) -> Node:
+    """Turn ``s()`` into the call for its basis. Of several columns, that is a thin-plate spline."""
+    keywords = dict(node.keywords)
+    if ends_in_k := len(node.args) > 1 and node.args[-1].op == "number":
+        keywords["k"] = node.args[-1]
+    args = node.args[:-1] if ends_in_k else node.args
+    basis = keywords.pop("bs") if "bs" in keywords else Node("text", node.span, value="")
+    name = basis.value or ("tp" if len(args) > 1 else "cr")
+    if name in _SHRINKING:
+        name, keywords["select"] = _SHRINKING[name], Node("number", node.span, value=1.0)
+    if name == "fs":
+        if (margin := keywords.pop("xt", None)) and margin.value != (
+            "cc" if "period" in keywords else "cr"
+        ):
+            raise error(
+                margin, "a group's curve is a cubic spline, or with period= a cycle. Leave xt out."
+            )
+        if len(args) != 2:
+            raise error(node, 'bs="fs" takes a number and then the groups, as in s(x, g, bs="fs").')
+    elif name == "mrf" and "xt" in keywords:
+        raise error(keywords["xt"], "give the neighbours to the estimator, as neighbors=.")
+    elif name not in ("tp", "mrf") and len(args) > 1:
+        raise error(node, "this basis has one column. For a surface write s(x, z) or te(x, z).")
+    if name in ("tp", "fs", "mrf"):
+        return replace(node, value=f"s.{name}", args=args, keywords=keywords)
+    if basis.value and basis.value not in _SHRINKING:
+        return _smooth(node, error)
+    return replace(node, args=args, keywords=keywords)
 
 
 def _factor(node: Node, error: Refusal) -> Node:

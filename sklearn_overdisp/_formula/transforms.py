@@ -8,7 +8,7 @@ import numpy as np
 
 from .._backends.factored import Tensor
 from .._typing import Array
-from . import bases, smoothers
+from . import bases, lags, smoothers, thin_plate
 from .bases import Learnt
 
 
@@ -39,7 +39,7 @@ class Transform(NamedTuple):
     """For a smooth's basis, a function that gives `Curve.penalties`."""
     has_margins: bool = False
     """Whether it takes several columns."""
-    factored: Callable[[Array, Learnt], Tensor] | None = None
+    factored: Callable[[Array, Learnt], Tensor | None] | None = None
     """Gives the columns in a form that takes less memory, if they have one."""
 
 
@@ -63,9 +63,17 @@ TRANSFORMS = {
     "s": _spline(smoothers.learn_curve, smoothers.curve_penalties),
     "te": _spline(smoothers.learn_surface, itemgetter("penalties"), has_margins=True),
     "ti": _spline(smoothers.learn_interaction, itemgetter("penalties"), has_margins=True),
+    "lagged": Transform(lags.learn_lags, lags.crossed, lags.suffixes, has_margins=True),
+    # These are what s() stands for under other bases.
+    "s.tp": _spline(thin_plate.learn_plate, thin_plate.penalties, has_margins=True)._replace(
+        apply=thin_plate.written, factored=thin_plate.factored
+    ),
+    "s.fs": Transform(smoothers.learn_bends, smoothers.written, _numbered("values")),
 }
+FIELD = "s.mrf"
+"""The smooth over areas, which is of labels and so is no transform."""
 
 
 def is_smooth(name: str) -> bool:
     """Tell whether a function is a smooth's basis, which is so if it has penalties."""
-    return name in TRANSFORMS and TRANSFORMS[name].penalties is not None
+    return name == FIELD or (name in TRANSFORMS and TRANSFORMS[name].penalties is not None)

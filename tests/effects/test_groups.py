@@ -217,7 +217,7 @@ def test_ten_groups_cover():
             NegBinRegressor(formula="y ~ s(age, by=poly(x, 2))"),
             "factor or one number|inside another",
         ),
-        (NegBinRegressor(formula="y ~ s(age, x)"), "one column"),
+        (NegBinRegressor(formula='y ~ s(age, x, bs="cr")'), "one column"),
     ],
 )
 def test_refusals(study, model, message):

@@ -93,7 +93,7 @@ def test_a_surface_is_reported_and_drawn_near_its_data(tmp_path):
     assert max((p.vertices @ [1, 1 / 12]).max(initial=0) for p in paths) < 1.15
     assert "surface over x and z" in analysis.to_html(tmp_path / "report.html").read_text("utf-8")
     plt.close("all")
-    with pytest.raises(ValueError, match=r"te\(x, z\)"):
+    with pytest.warns(UserWarning, match=r"12-fold.*use te\(\)"):
         NegBinRegressor(formula="y ~ s(x, z)").fit(data)
 
 

@@ -56,7 +56,7 @@ def test_other_spellings(terms, same):
 @pytest.mark.parametrize(
     ("terms", "words"),
     [
-        ('s(age, bs="tp")', 'write bs="cr"'),
+        ('s(age, bs="gp")', 'bs is one of "cr"'),
         ('s(age, bs="cc")', "period=12"),
         ("tan(age)", "may use. They"),
         ("sqr(age)", "nearest is 'sqrt'"),
