@@ -104,6 +104,7 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
     weight_kind: str
     reference: dict[Any, Any] | str | None
     monotonic_cst: Any
+    neighbors: Any
     handle_missing: str
     handle_unknown: str
     cov_type: str
@@ -249,7 +250,9 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
             source,
             formula,
             weight_kind,
-            Settings(self.reference, self.handle_unknown, self.handle_missing, directions),
+            Settings(
+                self.reference, self.handle_unknown, self.handle_missing, directions, self.neighbors
+            ),
         )
         if any(offsets):
             zero_is_exposed = any(part.exposed for part in family.parts[1:])

@@ -1,6 +1,6 @@
 """The Poisson, quasi-Poisson and negative binomial estimators."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -37,6 +37,7 @@ class LogLinearModel(CountModel):
         weight_kind: str = "auto",
         reference: dict[Any, Any] | str | None = None,
         monotonic_cst: Any = None,
+        neighbors: Mapping[Any, Sequence[Any]] | None = None,
         handle_unknown: str = "warn",
         handle_missing: str = "error",
         cov_type: str = "model",
@@ -58,6 +59,7 @@ class LogLinearModel(CountModel):
         self.weight_kind = weight_kind
         self.reference = reference
         self.monotonic_cst = monotonic_cst
+        self.neighbors = neighbors
         self.handle_unknown = handle_unknown
         self.handle_missing = handle_missing
         self.cov_type = cov_type
@@ -209,6 +211,7 @@ class NegBinRegressor(LogLinearModel):
         weight_kind: str = "auto",
         reference: dict[Any, Any] | str | None = None,
         monotonic_cst: Any = None,
+        neighbors: Mapping[Any, Sequence[Any]] | None = None,
         handle_unknown: str = "warn",
         handle_missing: str = "error",
         cov_type: str = "model",
@@ -231,6 +234,7 @@ class NegBinRegressor(LogLinearModel):
             weight_kind=weight_kind,
             reference=reference,
             monotonic_cst=monotonic_cst,
+            neighbors=neighbors,
             handle_unknown=handle_unknown,
             handle_missing=handle_missing,
             cov_type=cov_type,

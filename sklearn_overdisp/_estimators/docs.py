@@ -40,6 +40,8 @@ reference : dict or "largest", default=None
 monotonic_cst : dict or array-like of int, default=None
     By column, or for each column of X: 1 if the rate may never fall along it, -1 if it may never
     rise, and 0 for no constraint. A factor needs an order. Models with a zero part refuse it.
+neighbors : dict, default=None
+    For ``s(area, bs="mrf")``: from each area's label to a list of its neighbours' labels.
 handle_unknown : {"warn", "average", "error"}, default="warn"
     "average" gives a level that the fit did not see the exposure-weighted mean of the levels'
     rate ratios. "warn" does so with a warning, but raises if the level only looks like a known

@@ -41,6 +41,7 @@ class TwoPartModel(CountModel):
         weight_kind: str = "auto",
         reference: dict[Any, Any] | str | None = None,
         monotonic_cst: Any = None,
+        neighbors: Mapping[Any, Sequence[Any]] | None = None,
         handle_unknown: str = "warn",
         handle_missing: str = "error",
         cov_type: str = "model",
@@ -63,6 +64,7 @@ class TwoPartModel(CountModel):
         self.weight_kind = weight_kind
         self.reference = reference
         self.monotonic_cst = monotonic_cst
+        self.neighbors = neighbors
         self.handle_unknown = handle_unknown
         self.handle_missing = handle_missing
         self.cov_type = cov_type

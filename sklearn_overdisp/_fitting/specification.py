@@ -33,6 +33,7 @@ class RandomShape(NamedTuple):
     """Among a design's groups."""
     n_groups: int
     part: int
+    is_curve: bool
 
 
 class EffectTerms(NamedTuple):
@@ -48,7 +49,9 @@ class EffectTerms(NamedTuple):
     @staticmethod
     def of(schema: Schema, quadrature: int | str) -> "EffectTerms":
         """Return those of a schema."""
-        random = tuple(RandomShape(k, len(t.grouping), t.part) for k, t in enumerate(schema.random))
+        random = tuple(
+            RandomShape(k, len(t.grouping), t.part, t.is_curve) for k, t in enumerate(schema.random)
+        )
         n_nodes = None if isinstance(quadrature, str) else quadrature
         n_levels = tuple(len(term.grouping) for term in schema.absorbed)
         return EffectTerms(random, schema.curves, n_levels, n_nodes)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from .._formula.evaluation import checked, evaluate, gap_in, gaps_by_column, lea
 from .._formula.expressions import Expression
 from .._formula.formula import Formula
 from .._formula.indicators import indicator, with_indicators
+from .._formula.transforms import FIELD
 from .._typing import Array
 from .._warnings import listing
 from .absorbed import AbsorbedTerm
@@ -33,6 +35,7 @@ from .factor_levels import (
     set_references,
     with_stated_levels,
 )
+from .field import FieldTerm, learn_areas, learn_field
 from .interaction import InteractionTerm
 from .numeric import NumericTerm
 from .random import Grouping, RandomTerm
@@ -53,6 +56,7 @@ class Settings(NamedTuple):
     handle_unknown: str
     handle_missing: str
     directions: dict[str, int] = {}  # noqa: RUF012
+    neighbors: Any = None
 
 
 def learn_schema(
@@ -78,6 +82,7 @@ def learn_schema(
     written = [each for part in formula.parts.values() for each in part.variables()]
     # Where one variable is spelt in two ways, the first spelling names it.
     expressions = {each.identity: each for each in reversed(written)}
+    maps = {key: expressions.pop(key) for key, e in list(expressions.items()) if e.op == FIELD}
     expressions = _learn_transforms(expressions, source, scan, repeated)
     levels = find_levels(expressions, source, scan)
     if formula.is_written:  # A formula reads dates as numbers.
@@ -99,12 +104,16 @@ def learn_schema(
     for key, found in levels.items():
         variables[key] = learn_factor(expressions[key], found, repeated, source, scan)
     set_references(variables, levels, settings.reference, formula)
+    areas = {key: learn_areas(each, settings.neighbors, source.head) for key, each in maps.items()}
+    fields = {
+        k: learn_field(e, settings.neighbors, source.head, repeated) for k, e in areas.items()
+    }
     # So that each of a full set of dummies keeps one coefficient, a boolean column is not given
     # both its levels in place of the intercept. A formula follows R, which does so.
     dummies = {key for key in levels if levels[key].kind == "boolean" and not formula.is_written}
     dummies |= {key for key in levels if expressions[key].op == "is.na"}
     ordered = {key for key in levels if levels[key].is_ordered and expressions[key].op == "column"}
-    coder = _Coder(variables, dummies, ordered, formula)
+    coder = _Coder(variables, fields, dummies, ordered, formula)
     predictors = {name: coder.predictor(part) for name, part in formula.parts.items()}
     random = [
         RandomTerm(
@@ -184,7 +193,7 @@ def _learn_transforms(
     learners = {key: e for key, e in expressions.items() if e.op != "column" and e.transforms}
     if not learners:
         return expressions
-    for smooth in (each for each in learners.values() if each.is_smooth):
+    for smooth in (each for each in learners.values() if each.is_smooth or each.op == "s.fs"):
         _refuse_labels(smooth, source, scan)
     arguments = [a for each in learners.values() for part in each.transforms for a in part.args]
     stride = max(math.ceil(scan.n_kept / source.most_gathered), 1)
@@ -202,7 +211,7 @@ def _refuse_labels(smooth: Expression, source: Source, scan: Scan) -> None:
             raise ValueError(
                 f"In the formula's {smooth.text}, {name} must hold numbers, but holds labels. For "
                 f"a curve for each level, write {name} + s(x, by={name}). For a random effect, "
-                f"write (1 | {name})."
+                f'write (1 | {name}). For a random curve, write s(x, {name}, bs="fs").'
             )
 
 
@@ -276,9 +285,15 @@ class _Coder:
     """Chooses each term's kind, and R's contrasts for its factors."""
 
     def __init__(
-        self, variables: dict[str, Variable], dummies: set[str], ordered: set[str], formula: Formula
+        self,
+        variables: dict[str, Variable],
+        fields: dict[str, FieldTerm],
+        dummies: set[str],
+        ordered: set[str],
+        formula: Formula,
     ) -> None:
         self._variables = variables
+        self._fields = fields
         self._dummies = dummies
         self._ordered = ordered
         self._levelled: set[str] = set()
@@ -316,6 +331,8 @@ class _Coder:
         return FactorTerm(variables, in_full, variables[0].expression.identity in self._interacting)
 
     def _smooth(self, part: Expanded, call: Expression, by: Expression | None = None) -> Term:
+        if call.op == FIELD:
+            return copy(self._fields[call.identity])
         variable = self._variables[call.identity]
         assert isinstance(variable, Number)
         basis = replace(variable, expression=replace(variable.expression, text=call.text))
@@ -370,7 +387,7 @@ def _check_size(part: Predictor) -> None:
         raise ValueError(
             f"The limit is {_MOST_CURVES} smooth curves, and the model has {n_curves:,}. Each "
             f"level of by= has its own, as in {max(smooths, key=_size).label}. For many groups, "
-            "use one curve and a random slope, as in s(x) + (x | g)."
+            "use one curve and random ones around it, as in s(x) + s(x, g, bs='fs')."
         )
 
 
@@ -379,7 +396,8 @@ def _check_random(terms: list[RandomTerm]) -> None:
         if len(term.grouping) < 2:
             name = term.grouping.name
             raise ValueError(f"{name!r} has one group, and a random term needs at least two.")
-        if (size := term.intercept + sum(map(_size, term.covariates))) > _MOST_RANDOM_COEFFICIENTS:
+        size = term.intercept + sum(map(_size, term.covariates))
+        if size > _MOST_RANDOM_COEFFICIENTS and not term.is_curve:
             raise ValueError(
                 f"The limit is {_MOST_RANDOM_COEFFICIENTS} correlated coefficients in a random "
                 f"term, and that of {term.grouping.name} has {size:,}. For a factor's levels "

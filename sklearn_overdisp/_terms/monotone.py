@@ -67,6 +67,8 @@ def _own_terms(schema: Schema, name: str) -> list[Term]:
     terms = [term for term in schema.terms() if name in term.sources and not term.is_for_gaps]
     shared = [term.label for term in terms if len(term.sources) > 1]
     shared += [f"the random effects of {t.label}" for t in schema.random if name in t.sources]
+    if name in schema.lagged:
+        raise ValueError(f"monotonic_cst cannot hold for {name!r}, whose terms are of its lags.")
     if shared:
         raise ValueError(
             f"monotonic_cst cannot hold for {name!r}, which is in an interaction: {shared[0]}. "

@@ -126,6 +126,11 @@ class RandomTerm:
         return ZERO_PART * self.part + self.grouping.name
 
     @property
+    def is_curve(self) -> bool:
+        """Whether its coefficients are a curve's bends, which are independent and vary alike."""
+        return any(v.expression.op == "s.fs" for each in self.covariates for v in each.variables)
+
+    @property
     def sources(self) -> list[str]:
         """The columns of X that it uses, beginning with the grouping's."""
         labels = [name for each in self.grouping.factors for name in each.expression.columns]

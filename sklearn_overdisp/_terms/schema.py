@@ -23,6 +23,7 @@ from .._data.series import MISSING
 from .._formula.checker import from_plain, to_plain
 from .._formula.expressions import Expression
 from .._formula.indicators import missing_under
+from .._formula.lags import refuse_stale_lags
 from .._formula.offsets import Offsets
 from .._records import cached_property, record
 from .._typing import Array, Data, Indices, Mask
@@ -223,6 +224,12 @@ class Schema:
         return [name for name in self.header.names if name in used]
 
     @cached_property
+    def lagged(self) -> dict[str, tuple[str, ...]]:
+        """The columns whose lags have terms, each with the names of those lags."""
+        found = (item for each in self.expressions for item in each.lagged.items())
+        return dict(sorted(found, key=lambda item: len(item[1])))
+
+    @cached_property
     def quantities(self) -> set[str]:
         """The columns of X that some term reads as a number, and not as a label."""
         return {n for v in self.variables if isinstance(v, Number) for n in v.expression.columns}
@@ -302,7 +309,7 @@ class Schema:
     def _wanted(self, given: dict[str, Data]) -> set[str]:
         roles = [name for role, name in self.roles.items() if role not in ("y", "sample_weight")]
         named = [each for each in given.values() if isinstance(each, str)]
-        return {*self.predictors, *self.offsets.sources, *roles, *named}
+        return {*self.predictors, *self.offsets.sources, *self.lagged, *roles, *named}
 
     def read(self, X: Data, given: dict[str, Data], estimator: Any = None) -> Table:
         """Read X's columns under the fit's names. Those that are no predictors may be absent.
@@ -409,6 +416,8 @@ class Schema:
         for name in self.inner_labels if self.handle_unknown != "average" else ():
             if name in table.positions:  # A rate needs no offset.
                 refuse_look_alikes(table, name, self.known_labels[name], needed)
+        for name, lags in self.lagged.items():
+            refuse_stale_lags(table, name, lags, needed)
         values = Values(table, needed)
         design = self.design(values)
         for factor in self.factors:

@@ -60,7 +60,9 @@ class SmoothTerm(InteractionTerm):
         assert basis.learnt is not None
         x = np.column_stack([checked(each, table, values.needed) for each in basis.args])
         by = [values.numbers(each)[:, 0] for each in self.numbers[1:]]
-        tensor = factored(x, basis.learnt)._replace(scale=by[0] if by else None)
+        if (tensor := factored(x, basis.learnt)) is None:
+            return super().encode(values)
+        tensor = tensor._replace(scale=by[0] if by else None)
         return Encoded([tensor, *(by if basis.learnt.get("constant") else ())])
 
     def abscissas(self, values: Values) -> list[Array]:

@@ -99,6 +99,11 @@ class Term(ABC):
         return ":".join(each.expression.text for each in self.variables)
 
     @property
+    def remark(self) -> str:
+        """What a summary has to say of it."""
+        return ""
+
+    @property
     def identity(self) -> frozenset[str]:
         """What is the same for one term, in whatever order and spelling it was written."""
         return frozenset(each.expression.identity for each in self.variables)

@@ -10,7 +10,7 @@ from .._data.series import Coded
 from .._formula.checker import from_plain, to_plain
 from .._formula.evaluation import checked, gap_in, gaps_by_column, labelled
 from .._formula.expressions import Expression
-from .._formula.transforms import TRANSFORMS
+from .._formula.transforms import FIELD, TRANSFORMS
 from .._records import record
 from .._typing import Array, Indices, Mask
 from .._warnings import DataWarning, listing, warn
@@ -20,7 +20,7 @@ _LINES = "column", "center", "scale"
 
 def own_column(expression: Expression) -> str | None:
     """Return the column whose values an expression gives unchanged, if there is one."""
-    is_itself = expression.op == "C" and "labels" not in expression.options
+    is_itself = expression.op in ("C", FIELD) and "labels" not in expression.options
     inner = expression.args[0] if is_itself else expression
     return inner.value if inner.op == "column" else None
 
