@@ -188,7 +188,7 @@ def _covariances(fitted: Fitted) -> set[tuple[Any, ...]]:
     return {
         ((term.part, term.grouping.identity), *pair)
         for term in fitted.schema.random
-        for pair in product(term.coefficient_identities(), repeat=2)
+        for pair in product(term.coefficient_identities()[: 1 if term.is_curve else None], repeat=2)
         if not (term.part and "no zeros" in fitted.boundaries)
     }
 

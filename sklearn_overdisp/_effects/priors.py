@@ -13,6 +13,17 @@ from .._typing import Array, Indices, Mask
 _LEAST_DEVIATION = 1e-30
 
 
+Entries = list[list[tuple[int, int]]]
+"""For each parameter of a Λ, the rows and columns at which it stands."""
+
+
+def entries_of(size: int, are_alike: bool) -> Entries:
+    """Return those of a triangular Λ, or of a multiple of the identity."""
+    if are_alike:
+        return [[(a, a) for a in range(size)]]
+    return [[(a, b)] for a in range(size) for b in range(a + 1)]
+
+
 class GroupPrior(NamedTuple):
     """A random term's: its effects are Λ times a standard normal u, and Λ is triangular.
 
@@ -26,13 +37,18 @@ class GroupPrior(NamedTuple):
     whitening: Array
     """What the user's covariates were multiplied by."""
     part: int
+    entries: Entries
 
     @staticmethod
-    def of(groups: Groups, n_groups: int, part: int) -> "GroupPrior":
+    def of(groups: Groups, n_groups: int, part: int, is_curve: bool) -> "GroupPrior":
         """Return the prior of a term, from its part in the training rows."""
         codes, covariates = groups.codes.astype(np.intp), groups.covariates
+        entries = entries_of(covariates.shape[1], is_curve)
         if covariates.shape[1] == 1 and (covariates == 1).all():
-            return GroupPrior(codes, n_groups, None, np.eye(1), part)
+            return GroupPrior(codes, n_groups, None, np.eye(1), part, entries)
+        if is_curve:  # Its penalty has scaled its columns already.
+            columns = np.asfortranarray(covariates)
+            return GroupPrior(codes, n_groups, columns, np.eye(columns.shape[1]), part, entries)
         triangle = np.linalg.qr(covariates, mode="r") / np.sqrt(len(codes))
         if (
             len(triangle) < triangle.shape[1]
@@ -43,14 +59,13 @@ class GroupPrior(NamedTuple):
             )
         whitening = np.linalg.inv(triangle)
         return GroupPrior(
-            codes, n_groups, np.asfortranarray(covariates @ whitening), whitening, part
+            codes, n_groups, np.asfortranarray(covariates @ whitening), whitening, part, entries
         )
 
     @property
-    def entries(self) -> tuple[Indices, Indices]:
-        """The rows and columns of Λ's parameters."""
-        rows, columns = np.tril_indices(len(self.whitening))
-        return rows, columns
+    def is_deviation(self) -> list[bool]:
+        """Which of Λ's parameters lie on its diagonal."""
+        return [own[0][0] == own[0][1] for own in self.entries]
 
     def column(self, k: int) -> Any:
         """Return one covariate."""

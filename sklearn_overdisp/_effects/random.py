@@ -19,6 +19,7 @@ from .._records import record
 from .._typing import Array, Indices, Sparse
 from .._warnings import DataWarning, warn
 from .effects import Effects
+from .priors import Entries, entries_of
 
 
 def finest(factors: list[Array], modes: list[Array]) -> int:
@@ -50,6 +51,8 @@ class GroupEffects(Effects):
     """A quasi-likelihood's, by which the rows' weights are divided."""
     parts: Sequence[int] = ()
     """Each term's linear predictor, unless all are the mean's."""
+    tied: Sequence[int] = ()
+    """The terms whose Λ is a multiple of the identity."""
     shortfalls: Array | None = None
     """By group of the `finest` term: the log of its expected mean over the mean at the modes."""
     is_short: bool = False
@@ -72,7 +75,11 @@ class GroupEffects(Effects):
     @property
     def n_params(self) -> int:
         """The number of variances and correlations."""
-        return sum(len(each) * (len(each) + 1) // 2 for each in self.factors)
+        return sum(len(self.entries(k)) for k in range(len(self.factors)))
+
+    def entries(self, k: int) -> Entries:
+        """Return where the parameters of a term's Λ stand."""
+        return entries_of(len(self.factors[k]), k in self.tied)
 
     def loadings(self, k: int) -> Array:
         """Return the matrix that turns a term's u into its coefficients."""
@@ -145,8 +152,10 @@ class GroupEffects(Effects):
             values = (covariates @ self.factors[k]).T * (
                 slopes[part] * (design.groups[k].codes < 0)
             )
-            entries = zip(*np.tril_indices(len(self.factors[k])), strict=True)
-            columns += [2 * (totals @ (covariates[:, a] * values[b]))[:, None] for a, b in entries]
+            for own in self.entries(k):
+                columns.append(
+                    2 * (totals @ sum(covariates[:, a] * values[b] for a, b in own))[:, None]
+                )
         return columns
 
     def draw_new(self, design: Design, n_samples: int, random_state: Any) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._backends.rows import Block, MemoryRows, Rows
 from .._data.scan import CLUSTER_ROLES
+from .._effects.priors import entries_of
 from .._fitting.estimates import Estimates
 from .._fitting.null import null_loglike
 from .._fitting.result import Fit
@@ -145,8 +146,7 @@ def _n_params(fit: Fit, schema: Schema, n_coef: float) -> float:
     total = n_coef if fit.specification.penalty else fit.rank - fit.n_shrunk
     total += fit.marginal.df.uncertainty if fit.marginal else 0
     if "no zeros" in fit.boundaries:  # The zero part's variances are held at 0.
-        sizes = [len(each.names()) for each in schema.random if each.part]
-        total -= sum(size * (size + 1) // 2 for size in sizes)
+        total -= sum(len(entries_of(len(t.names()), t.is_curve)) for t in schema.random if t.part)
     return total + fit.parts[0].effects.n_params + _has_constant_theta(fit)
 
 

@@ -45,6 +45,7 @@ def _without_variance(training: Training) -> Effects:
         mode_sensitivity=[np.zeros((size, 0)) for size in sizes],
         covariances=[[e, e, np.ones(size)] for e, size in enumerate(sizes)],
         elimination=None,
+        tied=[k for k, term in enumerate(training.schema.random) if term.is_curve],
         parts=[term.part for term in training.schema.random],
     )
 

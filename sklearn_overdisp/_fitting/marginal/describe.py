@@ -180,6 +180,7 @@ def _group_effects(
         elimination=inner.grouped.elimination()._asdict(),
         dispersion=laplace.dispersion,
         parts=[term.part for term in laplace.terms],
+        tied=[k for k, t in enumerate(laplace.terms) if len(t.entries) < len(t.whitening)],
         shortfalls=shortfalls,
         is_short=is_short,
     )

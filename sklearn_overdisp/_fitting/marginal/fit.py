@@ -123,7 +123,11 @@ def _resume(laplace: Laplace, earlier: WarmStart, control: Control) -> OuterSolu
         root = np.linalg.solve(term.whitening, loadings)
         factor = np.linalg.qr(root.T).R.T
         factor[np.diag_indices(len(factor))] += _NEGLIGIBLE * (abs(factor.diagonal()) < _NEGLIGIBLE)
-        variances.append(factor[term.entries])
+        variances.append(
+            [abs(factor[0, 0])]
+            if len(term.entries) == 1
+            else [factor[own[0]] for own in term.entries]
+        )
     laplace = _at_first_dispersion(laplace, params, control)
     smoothing = np.maximum(np.abs(earlier.smoothing) * math.sqrt(laplace.dispersion), _NEGLIGIBLE)
     outer = np.concatenate([params[laplace.n_inner_coef :], *variances, smoothing])
@@ -136,9 +140,7 @@ def _resume(laplace: Laplace, earlier: WarmStart, control: Control) -> OuterSolu
 
 def _first_outer(laplace: Laplace, params: Array, deviation: float) -> Array:
     """Give each random term and each penalty one standard deviation, and no correlations."""
-    entries = [
-        deviation * (a == b) for term in laplace.terms for a, b in zip(*term.entries, strict=True)
-    ]
+    entries = [deviation * each for term in laplace.terms for each in term.is_deviation]
     # A smooth's penalised columns are scaled so that a deviation of 1 bends it by about 1.
     smoothing = np.full(len(laplace.penalties), deviation)
     return np.concatenate([params[laplace.n_inner_coef :], entries, smoothing])

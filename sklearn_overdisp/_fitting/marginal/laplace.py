@@ -196,7 +196,7 @@ class Laplace:
         self.rows = rows
         self.objective = replace(objective, rows=rows)
         self.spans = rows.spans
-        self.terms = [GroupPrior.of(rows.groups(k), size, part) for k, size, part in terms.random]
+        self.terms = [GroupPrior.of(rows.groups(each.position), *each[1:]) for each in terms.random]
         self.flat = flat
         self.n_parts = terms.n_parts
         owners = [term for term in self.terms for _ in term.whitening]
@@ -237,7 +237,7 @@ class Laplace:
     def outer_parts(self) -> Indices:
         """The linear predictor that each outer parameter belongs to."""
         of_params = [k for k, basis in enumerate(self.model.bases) for _ in basis.slots]
-        of_factors = [term.part for term in self.terms for _ in term.entries[0]]
+        of_factors = [term.part for term in self.terms for _ in term.entries]
         return np.array(of_params[self.n_inner_coef :] + of_factors + self.penalties.parts, np.intp)
 
     @property
@@ -274,11 +274,10 @@ class Laplace:
     def factors(self, outer: Array) -> list[Array]:
         """Return each random term's Λ."""
         factors = [np.zeros_like(term.whitening) for term in self.terms]
-        at = self.n_fixed
+        parameters = iter(outer[self.n_fixed :].tolist())
         for term, factor in zip(self.terms, factors, strict=True):
-            size = len(term.entries[0])
-            factor[term.entries] = outer[at : at + size]
-            at += size
+            for own, value in zip(term.entries, parameters, strict=False):
+                factor[tuple(zip(*own, strict=True))] = value
         return factors
 
     def unpack(self, outer: Array) -> tuple[list[Array], list[Any], Array]:
@@ -515,11 +514,12 @@ class Laplace:
         return advance(self._move(mode, step, decrement), self._along)
 
     def restated(self, mode: Mode, outer: Array) -> Mode:
-        """Evaluate the same predictor under other outer parameters, if each Λ is one number."""
+        """Evaluate the same predictor under other outer parameters, if each Λ has one."""
         factors, values, scale = self.unpack(outer)
         inner = mode.inner.copy()
-        for span, old, new in zip(self.pattern.spans, mode.factors, factors, strict=False):
-            inner[span] *= old.item() / new.item()
+        for effects, old, new in zip(self.effects, mode.factors, factors, strict=True):
+            for e in effects:
+                inner[self.pattern.spans[e]] *= old[0, 0] / new[0, 0]
         inner[self.pattern.size :] *= mode.scale / scale
         etas = [[own[0], *(outer[: self.n_fixed].tolist() or own[1:])] for own in mode.etas]
         moved = replace(mode, outer=outer, factors=factors, values=values, scale=scale, etas=etas)
@@ -620,9 +620,9 @@ class Laplace:
     def factor_rows(self, by_effect: list[Array]) -> list[Array]:
         """Return each row's slope in each entry of the Λs, from those in its entries of ZΛ."""
         return [
-            term.column(a) * by_effect[effects[b]]
+            reduce(np.add, (term.column(a) * by_effect[effects[b]] for a, b in own))
             for term, effects in zip(self.terms, self.effects, strict=True)
-            for a, b in zip(*term.entries, strict=True)
+            for own in term.entries
         ]
 
     def in_factors(self, by_effect: list[Array]) -> list[float]:

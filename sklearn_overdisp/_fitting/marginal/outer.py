@@ -71,11 +71,9 @@ def profiled_information(laplace: Laplace, mode: Mode) -> Array:
     known = mode.information
     n = laplace.n_inner_coef if laplace.n_inner_coef == len(model.bases[0]) else 0
     found, curvatures = laplace.curvatures(mode)
-    columns = [
-        (term.part, term.column(a) * mode.inner[p.spans[effects[b]]].take(term.codes))
-        for term, effects in zip(laplace.terms, laplace.effects, strict=True)
-        for a, b in zip(*term.entries, strict=True)
-    ]
+    by_effect = [mode.inner[span].take(codes) for span, codes in zip(p.spans, p.codes, strict=True)]
+    parts = [term.part for term in laplace.terms for _ in term.entries]
+    columns = list(zip(parts, laplace.factor_rows(by_effect), strict=True))
 
     def work(k: int, block: Block, span: slice) -> tuple[Any, ...]:
         design = block.design.load(model.recipes)
@@ -141,9 +139,7 @@ def approximate_information(laplace: Laplace, point: Outer) -> Array:
 
 def deviations(laplace: Laplace) -> Indices:
     """Return the positions of the diagonals of the Λs and of the smooths' standard deviations."""
-    marks = [False] * laplace.n_fixed + [
-        a == b for term in laplace.terms for a, b in zip(*term.entries, strict=True)
-    ]
+    marks = [False] * laplace.n_fixed + [each for t in laplace.terms for each in t.is_deviation]
     return np.flatnonzero(marks + [True] * len(laplace.penalties))
 
 
@@ -230,7 +226,7 @@ def _spreads(laplace: Laplace) -> Array:
             is_constant = basis.slots.tolist() == [0]
             own = np.ones(1) if is_constant else second_moments(laplace.rows, basis).diagonal()
             moments.append(own[max(n_inner - span.start, 0) :])
-    n_variances = sum(len(term.entries[0]) for term in laplace.terms) + len(laplace.penalties)
+    n_variances = sum(len(term.entries) for term in laplace.terms) + len(laplace.penalties)
     return np.asarray(1 / np.sqrt(np.concatenate([*moments, np.ones(n_variances)])))
 
 

@@ -41,7 +41,7 @@ _LEAST_LEFT = 0.5
 
 def has_working_model(laplace: Laplace) -> bool:
     """Tell whether the mean is the only predictor, REML is used, and each variance is alone."""
-    is_scalar = all(len(term.whitening) == 1 for term in laplace.terms)
+    is_scalar = all(len(term.entries) == 1 for term in laplace.terms)
     model = laplace.model
     return model.n_linear == 1 and 0 < laplace.n_inner_coef == len(model.bases[0]) and is_scalar
 
@@ -58,15 +58,17 @@ class _WorkingModel(NamedTuple):
     @staticmethod
     def at(laplace: Laplace, mode: Mode) -> "_WorkingModel":
         weight = np.abs(mode.weight)
-        units = [term.column(0) for term in laplace.terms] + [1.0] * len(laplace.flat.codes)
+        units = [term.column(a) for term in laplace.terms for a in range(len(term.whitening))]
+        units += [1.0] * len(laplace.flat.codes)
         return _WorkingModel(laplace, weight, units, *laplace.products(units, weight))
 
     def _sizes(self, mode: Mode) -> Array:
         """Return what each inner value is multiplied by."""
         p = self.laplace.pattern
         sizes = np.append(np.ones(p.size), mode.scale)
-        for span, factor in zip(p.spans, mode.factors, strict=False):
-            sizes[span] = factor.item()
+        for effects, factor in zip(self.laplace.effects, mode.factors, strict=True):
+            for e in effects:
+                sizes[p.spans[e]] = factor[0, 0]
         return sizes
 
     def information(self, mode: Mode) -> InnerInformation | None:
@@ -89,7 +91,9 @@ class _WorkingModel(NamedTuple):
                 return None
             inner = information.solve(self._sizes(mode) * right)
             parts = np.array([inner**2, 1 - information.inverse_diagonal()])
-            by_term = [parts[:, span].sum(axis=1) for span in p.spans[: len(laplace.terms)]]
+            by_term = [
+                sum(parts[:, p.spans[e]].sum(axis=1) for e in own) for own in laplace.effects
+            ]
             by_penalty = laplace.penalties.shares(outer) @ parts[:, p.size :].T
             squares, edf = np.maximum(np.vstack([*by_term, by_penalty]), 1e-12).T
             update = np.log(squares / edf) / 2

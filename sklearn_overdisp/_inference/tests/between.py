@@ -60,6 +60,8 @@ def between_groups(rows: Rows, schema: Schema, slots: Indices, edf: Array, part:
             own = _between(rows, codes, covariate, lengths)[slots]
             limit(slots[own], n_groups, edf[own].sum())
         slopes = set(term.coefficient_identities()) - {frozenset()}
+        scaled = (v.expression for each in term.covariates for v in each.variables)
+        slopes |= {frozenset([e.args[0].identity]) for e in scaled if e.op in ("scale", "center")}
         identities = schema.coefficient_identities(list(schema.parts)[part])
         limit([slot for slot in identities if identities[slot] in slopes], n_groups, 1)
     return found

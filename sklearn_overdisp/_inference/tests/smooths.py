@@ -167,13 +167,13 @@ def describe_smooths(fit: Fit, training: Training, covariance: Covariance) -> li
             else:
                 moments = fit.sums.information[square]
                 statistic, rank = _test(coef, matrix, moments, float(df.ranks[at].sum()))
-            p_value = (
-                _lack_of_fit(values, smooth, scores[smooth.part], edf.sum())
-                if is_independent
-                else 1.0
-            )
+            has_knots = isinstance(smooth.term, SmoothTerm)
+            p_value = 1.0
+            if is_independent and has_knots:
+                p_value = _lack_of_fit(values, smooth, scores[smooth.part], edf.sum())
             small = p_value < 0.001 or (p_value < 0.05 and edf.sum() > 0.8 * len(smooth.slots))
-            small |= _is_used_up(edf.sum(), len(smooth.slots))
+            is_reduced = has_knots or bool(smooth.term.remark)
+            small |= is_reduced and _is_used_up(edf.sum(), len(smooth.slots))
             row |= {"statistic": statistic, "df": max(rank, 1), "k_too_small": bool(small)}
         if len(at) and np.isfinite(covariance.df):
             by_slot = covariance.slot_df
