@@ -6,6 +6,7 @@ from ._comparison.cross import cross_compare
 from ._comparison.evaluation import Evaluation, evaluate
 from ._comparison.likelihood import compare_models, lr_test, qaic
 from ._comparison.regression_table import regression_table
+from ._data.lags import add_lags
 from ._estimators.counts import NegBinRegressor, PoissonCountRegressor, QuasiPoissonRegressor
 from ._estimators.exposure import ExposureRegressor
 from ._estimators.path import RegularizationPath, regularization_path
@@ -33,6 +34,7 @@ __all__ = [
     "SeparationWarning",
     "ZeroInflatedRegressor",
     "ZeroTest",
+    "add_lags",
     "analyze",
     "compare_models",
     "cross_compare",

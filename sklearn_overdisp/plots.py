@@ -13,7 +13,7 @@ from ._figures.checks import (
     variance_vs_mean,
 )
 from ._figures.comparison import calibration, comparison, lorenz, penalty_search, pit
-from ._figures.curves import effect_curves
+from ._figures.curves import effect_curves, lag_response
 from ._figures.ratios import caterpillar, coefficient_path, irr_forest
 from ._figures.surface import effect_surface
 
@@ -27,6 +27,7 @@ __all__ = [
     "effect_surface",
     "influence",
     "irr_forest",
+    "lag_response",
     "lorenz",
     "penalty_search",
     "pit",

@@ -59,6 +59,13 @@ class Analysis:
         """Return `Inputs.timeline`, for a figure."""
         return self._inputs.timeline(self._inputs.find(column, "column", varied=False))
 
+    def _lags(self, column: str) -> tuple[str, ...]:
+        """Return the names of a column's lags, for a figure."""
+        lagged = self._study.fitted.schema.lagged
+        if column not in lagged:
+            raise ValueError(f"The formula has no lagged({column}, ...).")
+        return lagged[column]
+
     def irr_table(
         self,
         confidence: float = 0.95,

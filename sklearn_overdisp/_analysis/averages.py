@@ -141,8 +141,9 @@ class RowAverager(Averager):
         ):
             return None
         cells = np.zeros(len(self.study.y), np.intp)
+        together = {k for each in (j, *changes) for k in (each, *inputs.moved_by(each))}
         for k, slots in inputs.slots.items():
-            if k not in (j, *changes) and np.isin(slots, own).any():
+            if k not in together and np.isin(slots, own).any():
                 column = inputs.table.column(k)
                 values = column.codes if isinstance(column, Coded) else column
                 codes, distinct = pd.factorize(values, use_na_sentinel=False)

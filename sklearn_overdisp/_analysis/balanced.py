@@ -67,7 +67,11 @@ class BalancedAverager(Averager):
     def _grid(self, members: Mask, changes: Changes) -> dict[int, list[Setting]]:
         """Return the settings of each column."""
         grid = {}
+        lags = self.inputs.lags
         for j in self.inputs.slots:
+            # Either a lagged column is set, with all its lags, or else each of those is.
+            if j not in changes and (j in lags or any(j in lags.get(k, ()) for k in changes)):
+                continue
             if j in changes:
                 grid[j] = [changes[j]]
             elif j in self._codes:

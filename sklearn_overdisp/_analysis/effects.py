@@ -177,7 +177,7 @@ def _find_effects(
     keys = [columns] if isinstance(columns, str | int | np.integer) else columns
     if comparison.is_chosen and len(keys or ()) != 1:
         raise ValueError("values and versus belong to one column. Name it.")
-    chosen = [j for j in inputs.slots if j not in stuck]
+    chosen = [j for j in inputs.main if j not in stuck]
     if keys is not None:
         chosen = [inputs.find(key, "columns") for key in keys]
     if twice := [inputs.names[j] for j in fixed if j == average.by or (j in stuck and j in chosen)]:

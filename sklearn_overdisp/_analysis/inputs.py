@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -65,7 +66,12 @@ class Inputs:
         self.study = study
         X, schema = study.X, study.fitted.schema
         self._has_formula = schema.by_name or study.fitted.model.theta_has_terms
-        self.table = Table(*header_of(X), X.shape[0], columns=_ReadOnDemand(X.shape[1], self._read))
+        names, named = header_of(X)
+        lagged = {name: lags for name, lags in schema.lagged.items() if set(lags) <= set(names)}
+        names = names + [name for name in lagged if name not in names]
+        self.lags = {names.index(name): list(map(names.index, own)) for name, own in lagged.items()}
+        """The positions of the lags that each such column stands for. X need not have it itself."""
+        self.table = Table(names, named, X.shape[0], columns=_ReadOnDemand(len(names), self._read))
         if (isinstance(X, np.ndarray) and X.dtype.kind == "f") or sparse.issparse(X):
             self.table = read_table(X)
         self.names = self.table.names
@@ -74,7 +80,7 @@ class Inputs:
 
     def _read(self, j: int) -> Any:
         """Read a column as the model does: its dates perhaps as days, and its gaps as a level."""
-        column = read_column(self.study.X, j)
+        column = read_column(self.study.X, self.lags.get(j, [j])[0])
         schema = self.study.fitted.schema
         if not isinstance(column, Coded):
             return column
@@ -100,9 +106,25 @@ class Inputs:
         table = study.table(with_rows_of(study.X, j, np.full(len(gap), gap.argmax())))
         return table.gaps is not None and name in table.gaps and bool(table.gaps[name].all())
 
+    def moved_by(self, j: int) -> list[int]:
+        """Return the columns of X that change when one is varied."""
+        return [*self.lags.get(j, ()), *[j] * (j < self.study.X.shape[1])]
+
+    @property
+    def main(self) -> list[int]:
+        """The columns that have slots, with a lagged one in place of its lags."""
+        lags = {k for own in self.lags.values() for k in own}
+        return [j for j in self.slots if j not in lags]
+
     @cached_property
     def slots(self) -> dict[int, list[int]]:
         """The slots that depend on each column, for the columns that have any."""
+        found = self._own_slots()
+        for j in self.lags:
+            found[j] = sorted({slot for k in self.moved_by(j) for slot in found.get(k, ())})
+        return dict(sorted(found.items()))
+
+    def _own_slots(self) -> dict[int, list[int]]:
         study, schema = self.study, self.study.fitted.schema
         if not study.wrapping.transforms:
             found: dict[int, list[int]] = {}
@@ -119,7 +141,7 @@ class Inputs:
         rolled = np.empty_like(order)
         rolled[order] = np.roll(order, 1)
         before = study.encode(study.X).design.load().tdot(probe)
-        for j in range(len(self.names)):
+        for j in range(study.X.shape[1]):
             after = study.encode(with_rows_of(study.X, j, rolled)).design.load().tdot(probe)
             moved = ~np.isclose(after, before, rtol=1e-13, atol=0)
             if slots := [slot for slot in every if moved[slot]]:
@@ -203,11 +225,15 @@ class Inputs:
         """Return X with other values of a quantity. Days become dates again, for comparisons."""
         self.table.column(j)  # Reading it shows whether it holds dates.
         if j not in self._dates:
-            return with_column(X, j, values)
+            return reduce(lambda X, k: with_column(X, k, values), self.moved_by(j), X)
         return with_column(X, j, np.round(values * _MICROSECONDS_IN_A_DAY).astype(self._dates[j]))
 
     def added_to(self, X: Data, j: int, amount: Any) -> Data:
         """Return a copy of X with something added to one column."""
+        if j in self.lags:
+            for k in self.moved_by(j):
+                X = with_column(X, k, as_numbers(read_column(X, k), "").astype(float) + amount)
+            return X
         values = as_numbers(read_column(X, j), "", dates=True).astype(float)
         return self._with_numbers(X, j, values + amount)
 
@@ -222,7 +248,7 @@ class Inputs:
     @cached_property
     def tied(self) -> dict[int, str]:
         """The columns that cannot be varied on their own, each with the reason."""
-        found = derived_columns(self.table, list(self.slots))
+        found = derived_columns(self.table, self.main)
         if self.study.wrapping.transforms:
             unstable = self._unstable_slots()
             for j in (j for j, slots in self.slots.items() if unstable[slots].any()):
@@ -260,7 +286,7 @@ class Inputs:
         """Tell whether a column is a quantity, rather than levels or numbers that a step bins."""
         if isinstance(self.table.column(j), Coded):
             return False
-        if not self.study.wrapping.transforms:
+        if j in self.lags or not self.study.wrapping.transforms:
             return not (self._has_formula and self._known_levels(j))
         probe = np.random.default_rng(0).uniform(1, 2, self.study.rows.layout.n_slots)
         probe[np.setdiff1d(np.arange(len(probe)), self.slots[j])] = 0.0

@@ -91,7 +91,7 @@ def rate_table(inputs: Inputs, columns: Any, per: float, confidence: float) -> p
     """Return a row for each level of some factors."""
     study, fitted = inputs.study, inputs.study.fitted
     keys = [columns] if isinstance(columns, str | int | np.integer) else columns
-    chosen = list(inputs.slots) if keys is None else [inputs.find(key, "columns") for key in keys]
+    chosen = inputs.main if keys is None else [inputs.find(key, "columns") for key in keys]
     factors = [j for j in chosen if not inputs.is_continuous(j) or inputs.is_indicator(j)]
     parts = zip(fitted.parts, fitted.specified.parts, strict=False)
     of_mean = {slot for part, role in parts if role.name != "theta" for slot in part.terms}

@@ -43,19 +43,25 @@ def _is_timeline(inputs: Inputs, j: int) -> bool:
 def varying_effects(inputs: Inputs, confidence: float) -> list[Varying]:
     """Describe each column that is in an interaction, has a curve, or is a factor of times.
 
-    A surface has a figure instead. A table of it would be mostly of places with no rows.
+    Maps are left out. A surface has a figure, and a table would be mostly of places with no rows.
     """
     fitted = inputs.study.fitted
     found = []
     terms = part_terms(fitted)
-    surfaces = [t for t in terms if t.is_smooth and len(t.variables[0].expression.args) > 1]
+    surfaces = [
+        t
+        for t in terms
+        if t.is_smooth and (len(t.variables[0].expression.args) > 1 or not t.numbers)
+    ]
     done = set[int]()
-    for name in dict.fromkeys(name for term in terms for name in term.sources):
-        own = [t for t in terms if name in t.sources and not (t.is_for_gaps or t in surfaces)]
+    stems = {lag: name for name, lags in fitted.schema.lagged.items() for lag in lags}
+    sources = {term: list(dict.fromkeys(stems.get(n, n) for n in term.sources)) for term in terms}
+    for name in dict.fromkeys(name for term in terms for name in sources[term]):
+        own = [t for t in terms if name in sources[t] and not (t.is_for_gaps or t in surfaces)]
         others = [term for term in own if not isinstance(term, FactorTerm)]
         slots = [slot for term in own for slot in term.slots]
         # Steps may have renamed the column, so it is known by the coefficients that it moves.
-        reaching = [j for j, moved in inputs.slots.items() if not set(moved).isdisjoint(slots)]
+        reaching = [j for j in inputs.main if not set(inputs.slots[j]).isdisjoint(slots)]
         whole = [j for j in reaching if set(slots) <= set(inputs.slots[j])]
         named = [j for j in whole if inputs.names[j] == name]
         plain = all(len(term.variables) == 1 and not term.is_smooth for term in own)
@@ -65,7 +71,7 @@ def varying_effects(inputs: Inputs, confidence: float) -> list[Varying]:
             continue
         is_factor = fitted.schema.factor_of(name) is not None
         bent = [term for term in others if not (is_factor or term.is_proportional_to(name))]
-        mixed = [slot for t in own if len(t.sources) > 1 and not t.is_smooth for slot in t.slots]
+        mixed = [slot for t in own if len(sources[t]) > 1 and not t.is_smooth for slot in t.slots]
         p_interaction = joint_p_value(fitted, mixed)[2]
         for j in named or [j for j in whole if j not in done][:1]:
             done.add(j)

@@ -1,4 +1,4 @@
-"""The figure of predictions or effects along one column."""
+"""Figures of predictions or effects along one column, or along its lags."""
 
 from collections.abc import Mapping
 from numbers import Real
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from .._reporting.prose import label_text
 from .style import COLOURS, GUIDE, colour, log_axis, new_axes, side_legend, wrapped
@@ -160,4 +161,59 @@ def effect_curves(
         (ax.axhline if is_across else ax.axvline)(int(ratio), **GUIDE)
     if legend is not None:
         side_legend(ax, handles, list(curves), legend or None)
+    return ax
+
+
+def lag_response(
+    analysis: Any,
+    column: str,
+    values: Any = None,
+    *,
+    versus: Any = None,
+    confidence: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the rate ratio at each lag of a column in ``lagged()``.
+
+    Each is that of ``analysis.marginal_effects("x_lag3", values, versus=versus, ratio=True)``.
+
+    Parameters
+    ----------
+    analysis : Analysis
+        From `analyze`.
+    column : str
+        The column whose lags the model has.
+    values : float or array-like, default=None
+        The values to compare with ``versus``, each with a curve of its own. Without either, the
+        ratio is for one unit more.
+    versus : float, default=None
+        The value that they are compared with.
+    confidence : float, default=0.95
+        The coverage of the intervals.
+    ax : matplotlib Axes, default=None
+        Where to draw; a new figure by default.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes.
+    """
+    if (values is None) != (versus is None):
+        raise ValueError(
+            "values and versus go together, as in lag_response(a, 'heat', 30, versus=20)."
+        )
+    tables = [
+        analysis.marginal_effects(lag, values, versus=versus, ratio=True, confidence=confidence)
+        for lag in analysis._lags(column)
+    ]
+    table = pd.concat(tables, keys=range(len(tables))).rename(columns={"effect": "prediction"})
+    curves = {"": table.droplevel(1)} if values is None else _split_curves(table, 0)[0]
+    what = "for one unit more" if versus is None else f"against {label_text(versus)}"
+    ax = new_axes(ax, f"Lag of {column}", f"Rate ratio {what} (log scale)")
+    handles = _bands(ax, curves)
+    ax.axhline(1, **GUIDE)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    log_axis(ax, "y", with_one=True)
+    if values is not None:
+        side_legend(ax, handles, list(curves), column)
     return ax

@@ -184,6 +184,7 @@ def remarks(fitted: Fitted) -> list[str]:
     if not fitted.has_events:
         return []
     found = [BOUNDARIES[name] for name in fitted.boundaries] + boundary_remarks(fitted)
+    found += dict.fromkeys(term.remark for term in fitted.schema.every_term if term.remark)
     for name, runs in (fitted.pooled or {}).items():
         which = "; ".join(listing(run, len(run)) for run in runs)
         found.append(

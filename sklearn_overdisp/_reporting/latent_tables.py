@@ -10,7 +10,7 @@ from .._effects.random import GroupEffects
 from .._inference.fitted import Fitted
 from .._inference.tests.reference import BOUND, TOO_WIDE
 from .._inference.tests.results import SELECTED, critical_value, noted
-from .._terms.random import Grouping
+from .._terms.random import Grouping, RandomTerm
 from .._terms.term import ZERO_PART
 from .._typing import Array, Mask
 from .._warnings import listing
@@ -23,6 +23,7 @@ _HUGE = 3.0
 _SEPARATING = 7.0
 # A test whose denominator has fewer degrees of freedom than this has little power.
 _FEW_DF = 4
+_SMOOTH_COLUMNS = ["edf", "max_edf", "df", "statistic", "p_value", "k_too_small"]
 
 
 def _groups(fitted: Fitted) -> GroupEffects:
@@ -31,6 +32,11 @@ def _groups(fitted: Fitted) -> GroupEffects:
             "The model has no random effects. Add a term such as (1 | group) to its formula."
         )
     return fitted.groups
+
+
+def _names(term: RandomTerm) -> list[str]:
+    """Name the coefficients that have a variance of their own. A curve's bends share one."""
+    return [term.covariates[0].label] if term.is_curve else term.names()
 
 
 def _vanishes(groups: GroupEffects, k: int) -> Mask:
@@ -48,17 +54,17 @@ def boundary_remarks(fitted: Fitted) -> list[str]:
         if random.part and "no zeros" in fitted.boundaries:
             continue
         zero = _vanishes(groups, k)
-        for term in np.array(random.names())[zero]:
+        for term in np.array(_names(random))[zero[: len(_names(random))]]:
             remarks.append(
                 f"The variance of {term} between the groups of {name} is 0: they differ no more "
                 "than chance would make them. The other estimates are those without that effect."
             )
-        if random.part and (groups.factors[k] ** 2).sum() > _SEPARATING**2:
+        if random.part and not random.is_curve and (groups.factors[k] ** 2).sum() > _SEPARATING**2:
             remarks.append(
                 f"The groups of {name} all but separate the zeros from the other counts, so their "
                 "variance is barely known. Its estimate says only that it is large."
             )
-        if (groups.factors[k] ** 2).sum() > _HUGE**2 and not random.part:
+        if (groups.factors[k] ** 2).sum() > _HUGE**2 and not (random.part or random.is_curve):
             remarks.append(
                 f"The groups of {name} differ hugely, as when some have no events. The mean of a "
                 "new group then rests on the normal distribution's far tail: do not rely on it."
@@ -98,14 +104,18 @@ def variance_components(fitted: Fitted, confidence: float) -> pd.DataFrame:
     at = len(fitted.params)
     for k, random in enumerate(fitted.schema.random):
         name = random.label
-        terms = random.names()
-        loadings = groups.loadings(k)
-        entries = np.tril_indices(len(terms))
+        terms = _names(random)
+        loadings = groups.loadings(k)[: len(terms)]
+        entries = np.transpose([own[0] for own in groups.entries(k)])
         span = slice(at, at + len(entries[0]))
         at = at + len(entries[0])
-        deviations = np.where(_vanishes(groups, k), np.nan, np.linalg.norm(loadings, axis=1))
+        deviations = np.where(
+            _vanishes(groups, k)[: len(terms)], np.nan, np.linalg.norm(loadings, axis=1)
+        )
         gradients = (
-            groups.whitenings[k][:, entries[0]] * loadings[:, entries[1]] / deviations[:, None] ** 2
+            groups.whitenings[k][: len(terms), entries[0]]
+            * loadings[:, entries[1]]
+            / deviations[:, None] ** 2
         )
         errors = fitted.covariance.part(span).errors(gradients)
         with np.errstate(over="ignore"):
@@ -195,10 +205,30 @@ def random_effects(fitted: Fitted, name: str | None) -> pd.DataFrame:
     return table
 
 
+def _group_curves(fitted: Fitted) -> pd.DataFrame:
+    """Return the degrees of freedom of all the groups' effects, for each term of random curves."""
+    rows = {}
+    for curve in (term for term in fitted.schema.random if term.is_curve):
+        groups = _groups(fitted)
+        terms = [k for k, term in enumerate(fitted.schema.random) if term.label == curve.label]
+        effects = {e for k in terms for e in groups.effects_of(k)}
+        variances = np.concatenate([v for e, f, v in groups.covariances if e == f and e in effects])
+        name = ZERO_PART * curve.part + _names(curve)[0]
+        rows[name] = (1 - variances).sum(), len(variances), np.nan, np.nan, np.nan, False
+    return pd.DataFrame(rows.values(), pd.Index(rows, name="term"), _SMOOTH_COLUMNS)
+
+
 def smooth_table(fitted: Fitted) -> pd.DataFrame:
-    """Return a row for each smooth."""
-    if not fitted.smooths:
+    """Return a row for each smooth, and then for each term of random curves."""
+    tables = [_fixed_smooths(fitted)] if fitted.smooths else []
+    if len(curves := _group_curves(fitted)):
+        tables.append(noted(curves, "Random curves have no test here. See variance_components()."))
+    if not tables:
         raise ValueError("The model has no smooths. Add a term such as s(age) to its formula.")
+    return noted(pd.concat(tables), *(each.attrs.get("note", "") for each in tables))
+
+
+def _fixed_smooths(fitted: Fitted) -> pd.DataFrame:
     smooths = fitted.schema.curves
     found = pd.DataFrame(
         list(fitted.smooths), pd.Index([each.label for each in smooths], name="term")
@@ -222,7 +252,7 @@ def smooth_table(fitted: Fitted) -> pd.DataFrame:
     is_open = fitted.covariance.unknown.size and found["statistic"].isna().any()
     small = list(table.index[table["k_too_small"]])
     return noted(
-        table[["edf", "max_edf", "df", "statistic", "p_value", "k_too_small"]],
+        table[_SMOOTH_COLUMNS],
         f"k looks too small for {listing(small)}: the curve uses nearly all of its knots, or the "
         "residuals still have a pattern there. Try twice the k." * bool(small),
         SELECTED * bool(fitted.selected),

@@ -223,7 +223,7 @@ def _slots(fitted: Fitted, names: Iterable[Any], whole_terms: bool = False) -> l
     if whole_terms:
         columns: dict[str, list[int]] = {}
         for term in (terms := part_terms(fitted)):
-            for name in term.sources:
+            for name in (*term.sources, *(n for v in term.variables for n in v.expression.lagged)):
                 columns.setdefault(name, []).extend(term.slots)
         known = columns | known | {term.label: term.slots for term in terms}
     found = []

@@ -36,6 +36,8 @@ class Rater:
     terms: list[Term] = field(default_factory=list)
     groups: list[int] = field(default_factory=list)
     """Its random or absorbed terms, as positions among the schema's."""
+    is_lag: bool = False
+    """Whether its terms are sums over several lags, of which it has one."""
 
     @property
     def name(self) -> str:
@@ -80,7 +82,17 @@ def _raters(schema: Schema) -> list[Rater]:
             raters[key].terms.append(terms[k])
         else:
             raters[key].groups.append(k - len(terms))
-    return list(raters.values())
+    found = []
+    for rater in raters.values():
+        terms = rater.terms
+        is_sum = not rater.groups and all(
+            v.expression.op == "lagged" for t in terms for v in t.variables
+        )
+        if is_sum and all(len(term.variables) == 1 for term in terms):
+            found += [Rater([name], terms, is_lag=True) for name in rater.columns]
+        else:
+            found.append(rater)
+    return found
 
 
 def _is_a_size(offset: Expression) -> bool:
@@ -187,7 +199,14 @@ class Tariff:
         shares = {BASE: np.full(table.n_rows, self.base_row @ coef)}
         for rater in self.raters:
             own = coef * rater.marks(len(coef))
-            shares[rater.name] = design.dot(own) - self.base_row @ own
+            if rater.is_lag:
+                values, which = np.unique(
+                    table.column(table.positions[rater.name]), return_inverse=True
+                )
+                shares[rater.name] = self.encode({rater.name: values}).dot(own)[which]
+            else:
+                shares[rater.name] = design.dot(own)
+            shares[rater.name] -= self.base_row @ own
             shares[rater.name] += rater.of_groups(effects, design)
         # Beside an unseen level, absorbed effects do not add up. That level gets what is left.
         left = fitted.log_mean(rows) - sum(shares.values()) if effects.has_constant else None
