@@ -30,7 +30,7 @@ left_out own_dispersion has_fractions sum_of_y pooled
 """
 _PART = """
 coef terms slots replaced recipes params aliased alias_directions separating_directions limits
-n_separated level_shares regularised held bound
+n_separated level_shares regularised binding bound
 """
 _COVARIANCE = """
 matrix unknown kind n_clusters fell_back ways one_way_stands_in lags df n_strata n_lonely

@@ -38,7 +38,7 @@ class Estimates:
     """If unseen levels are averaged: each level's share of that average, by slot."""
     regularised: bool = False
     """Whether a weak penalty was added, because the data do not determine these terms."""
-    held: Sequence[Array] = ()
+    binding: Sequence[Array] = ()
     """The functions of the parameters that binding constraints hold at 0."""
     bound: Sequence[int] = ()
     """The slots of the terms that those belong to."""
@@ -75,7 +75,7 @@ class Estimates:
 
     def holding(self, covariance: Array) -> Array:
         """Restate a covariance that begins with these parameters', with the constraints held."""
-        return holding(covariance, np.array(self.held)) if len(self.held) else covariance
+        return holding(covariance, np.array(self.binding)) if len(self.binding) else covariance
 
     def diverging(self, separating_directions: Array, limits: Array, n_rows: int) -> "Estimates":
         """Add some directions that the data do not fix, with the limits that are known."""

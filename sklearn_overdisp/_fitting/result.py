@@ -108,7 +108,7 @@ class Fit:
     def n_shrunk(self) -> float:
         """The degrees of freedom that the smooths' priors and binding constraints take."""
         if self.marginal is None:
-            return float(len(self.parts[0].held))
+            return float(len(self.parts[0].binding))
         counted = self.parts[: 1 if "no zeros" in self.boundaries else None]
         size = sum(len(part.params) for part in counted)
         return float((1 - self.marginal.df.edf[:size]).sum())
@@ -246,12 +246,12 @@ def _with_binding(
     """Add to the mean's estimates which constraints bind."""
     own = objective.model.spans[0]
     solve = DenseInformation(information.matrix[own, own]).solve
-    held, bound = [], []
+    binding, bound = [], []
     for constraint in objective.monotone:
         if len(rows := Inequalities.of([constraint], part.basis).binding(part.params, solve)):
-            held += list(rows)
+            binding += list(rows)
             bound += constraint.slots.tolist()
-    return replace(part, held=held, bound=bound)
+    return replace(part, binding=binding, bound=bound)
 
 
 def _last_pass(objective: Objective, params: Array, apart: bool) -> tuple[Sums, DenseInformation]:

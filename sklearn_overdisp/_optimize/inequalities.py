@@ -85,13 +85,13 @@ class Inequalities(NamedTuple):
         rows = self.matrix @ root
         return columns, root, rows / np.maximum(np.linalg.norm(rows, axis=1), 1e-300)[:, None]
 
-    def are_met(self, params: Array) -> bool:
-        """Tell whether a point obeys them all."""
-        return bool((self.matrix @ params[self.positions] >= 0).all())
+    def shortfall(self, params: Array) -> float:
+        """Return the sum of what a point breaks them by."""
+        return float(np.maximum(-self.matrix @ params[self.positions], 0.0).sum())
 
     def restrain(self, params: Array, move: Array, solve: Solve) -> Array:
         """Return the best move that obeys them, given the best of all."""
-        if self.are_met(target := params + move) or not np.isfinite(target).all():
+        if not self.shortfall(target := params + move) or not np.isfinite(target).all():
             return move
         columns, root, rows = self._whitened(len(params), solve)
         point = np.linalg.solve(root, target[self.positions])

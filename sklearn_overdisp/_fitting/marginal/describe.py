@@ -241,7 +241,7 @@ def describe_climb(
     loglike, integration = _loglike(pieces, fit)
     df = _smooth_df(climb, inner, len(fit.params))
     precision = laplace.penalties.precision(mode.outer) * laplace.dispersion
-    if len(fit.parts[0].held):
+    if len(fit.parts[0].binding) and climb.status is Status.CONVERGED:
         # The influence matrix is V XᵀWX, and XᵀWX is V⁻¹ less the prior.
         own = laplace.model.spans[0]
         free = covariance[own, own]

@@ -1,7 +1,7 @@
 """Fit a model with random effects or smooths: its starts, and the boundaries of its variances."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
@@ -17,7 +17,6 @@ from ..._optimize.newton import Solution
 from ..._optimize.objective import Objective
 from ..._optimize.penalties import Regularisation
 from ..._records import record
-from ..._terms.monotone import Monotone
 from ..._typing import Array, Mask
 from ..maximum import find_maximum, set_up
 from ..result import Fit
@@ -56,6 +55,9 @@ _DEAR_PRODUCTS = 100_000_000
 _OPTIMISM = 10.0
 # A climb over many penalties ends roughly, and another peak this near in height is not worth one.
 _SLIGHT = 2.0
+# A free curve that closes in on a few events has no limit to its deviation. A constrained one
+# has this limit.
+_WILDEST = 30.0
 
 
 def _set_up(specification: Specification, rows: Rows) -> tuple[Objective, Support, Objective]:
@@ -436,19 +438,23 @@ def _integrate(
     return Integrated(climb, _outer_information(climb))
 
 
-def _constrained(climb: OuterSolution, monotone: Sequence[Monotone]) -> OuterSolution:
-    """Move the coefficients to their mode under some constraints, with the variances held."""
-    mode = climb.point.mode
-    laplace = climb.laplace.with_objective(replace(climb.laplace.objective, monotone=monotone))
-    if not (step := laplace.restrained(mode, 0 * mode.inner, mode.information.solve)).any():
-        return climb
-    point = outer_point(laplace, mode.outer, replace(mode, inner=mode.inner + step))
-    if point is None:
+def _constrained(
+    climb: OuterSolution, objective: Objective, params: Array, control: Control
+) -> OuterSolution | None:
+    """Climb afresh under an objective's constraints, at the same smoothness. None if they hold."""
+    laplace, mode = climb.laplace.with_objective(objective), climb.point.mode
+    if not laplace.restrained(mode, 0 * mode.inner, mode.information.solve).any():
+        return None
+    laplace = _at_first_dispersion(laplace, params, control)
+    outer = _first_outer(laplace, params, 0.5)
+    free = np.arange(len(outer)) < len(outer) - len(laplace.penalties)
+    outer[~free] = np.minimum(abs(laplace.penalties.deviations(mode.outer)), _WILDEST)
+    if (point := outer_point(laplace, outer, params)) is None:
         raise ValueError(
-            "The curves have no mode under monotonic_cst. Look for a value that lies far from the "
-            "rest of its column, and check each constraint's direction."
+            "The curves have no mode under monotonic_cst. Check each constraint's direction, or "
+            "write a spline with few columns, such as ns(x, 4)."
         )
-    return climb._replace(laplace=laplace, point=point)
+    return _settled(_off_saddles(_climb(laplace, point, free, control), control), control)
 
 
 def fit_marginal(
@@ -459,9 +465,8 @@ def fit_marginal(
     terms = specification.effects
     laplace = Laplace(objective, terms, control.repeated)
     monotone = objective.monotone
-    if (
-        laplace.n_inner_coef
-    ):  # REML has no gradient at a constrained mode, so that comes afterwards.
+    # The starts for REML's climb know no constraints, so those come afterwards.
+    if laplace.n_inner_coef:
         fixed, objective = (replace(each, monotone=()) for each in (fixed, objective))
 
     @cache
@@ -478,5 +483,8 @@ def fit_marginal(
     climb = _resume(laplace, earlier, control) if earlier and support.rows is rows else None
     piece = _integrate(start, terms.n_nodes, control, climb)
     if monotone and laplace.n_inner_coef:
-        piece = piece._replace(climb=_constrained(piece.climb, monotone))
+        first, params = start()
+        obeying = replace(first.objective, monotone=monotone)
+        if climb := _constrained(piece.climb, obeying, params, control):
+            piece = Integrated(climb, _outer_information(climb), piece.error)
     return describe_climb(specification, rows, support, piece.climb, [piece])

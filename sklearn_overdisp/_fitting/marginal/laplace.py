@@ -65,6 +65,8 @@ _SUNK = -20.0
 _RIDGE = 1e-13
 # They also put a floor under the decrement. After this many steps it may be this much higher.
 _MANY_STEPS, _LOST_DIGITS = 15, 1e3
+# A constrained log rate that dips by less than this in all has only rounding error.
+_DIP = 1e-7
 _NONE = FlatPrior()
 
 
@@ -456,13 +458,42 @@ class Laplace:
         """Return the gradient in the inner values, given each row's in their predictors."""
         return self._inner_tdot(mode, score) - self.prior * mode.inner
 
+    def _inequalities(self, mode: Mode) -> Inequalities | None:
+        """Return any constraints on the inner values."""
+        if (inequalities := self.objective.inequalities) is None or not self.n_inner_coef:
+            return None
+        positions, matrix = inequalities
+        return Inequalities(self.pattern.size + positions, matrix * mode.scale[positions])
+
     def restrained(self, mode: Mode, step: Array, solve: Solve) -> Array:
         """Cut a step of the inner values down to what any constraints on them allow."""
-        if (inequalities := self.objective.inequalities) is None or not self.n_inner_coef:
-            return step
-        positions, matrix = inequalities
-        own = Inequalities(self.pattern.size + positions, matrix * mode.scale[positions])
-        return own.restrain(mode.inner, step, solve)
+        own = self._inequalities(mode)
+        return step if own is None else own.restrain(mode.inner, step, solve)
+
+    def _allowed(self, mode: Mode) -> Mode:
+        """Make the constrained terms flat if they break a constraint, since flat ones never do."""
+        if (own := self._inequalities(mode)) is None or own.shortfall(mode.inner) < _DIP:
+            return mode
+        inner = mode.inner.copy()
+        inner[own.positions] = 0.0
+        # The intercept was fitted beside those terms, so the rows' mean log rate is restored.
+        flat = self.at(mode.outer, inner)
+        if (intercept := self.model.bases[0].slots[: self.n_inner_coef] == 0).any():
+            expected = sum(self.each(lambda k, b, _: b.counts.total(np.exp(flat.etas[k][0]))))
+            inner[self.pattern.size :] += intercept * np.log(self.rows.totals.events / expected)
+        return self.at(mode.outer, inner)
+
+    def _along_binding(self, mode: Mode, move: Array) -> Array:
+        """Return how the mode moves while the constraints that bind hold, given how it would."""
+        solve = mode.information.solve
+        if (own := self._inequalities(mode)) is None:
+            return move
+        if not len(rows := own.binding(mode.inner, solve)):
+            return move
+        pulled = np.column_stack([solve(each) for each in rows])
+        return np.asarray(
+            move - pulled @ np.linalg.lstsq(rows @ pulled, rows @ move, rcond=None)[0]
+        )
 
     def _n_reused(self, mode: Mode, last: Mode | Array) -> int:
         """Return how many steps may use the last mode's XᵀWX, which is dear to form."""
@@ -475,7 +506,7 @@ class Laplace:
 
     def find_mode(self, outer: Array, last: Any) -> Mode | None:
         """Climb to the mode from the last, or from the mean's parameters. None if that fails."""
-        start = self.start(outer, last)
+        start = self._allowed(self.start(outer, last))
         tol = _MODE_TOL * self.unit
         n_reused = self._n_reused(start, last)
 
@@ -650,7 +681,7 @@ class Laplace:
             for own, fall in zip(leverage[a] / (2 * NUDGE), falls, strict=True):
                 slopes += own * fall
         in_inner = self._inner_tdot(mode, slopes[: self.n_parts])
-        adjoint = mode.information.solve(in_inner) + mode.step
+        adjoint = self._along_binding(mode, mode.information.solve(in_inner)) + mode.step
         moves = self.inner_dot(mode, adjoint)
         mode.drift = moves[0]
         for moved, own in zip(moves, curvatures, strict=True):

@@ -128,7 +128,8 @@ class Quadrature(Laplace):
                     return self._move(mode, step, decrement)
             return Move(mode, mode.inner, None, 0.0, end=Status.CONVERGED)
 
-        mode, status = find_mode(self.start(outer, last), newton, self._along, _MOST_STEPS)
+        start = self._allowed(self.start(outer, last))
+        mode, status = find_mode(start, newton, self._along, _MOST_STEPS)
         if status is Status.CONVERGED:
             mode.information = self.information(mode, mode.weight)
         return mode if mode.information is not None else None

@@ -30,7 +30,7 @@ def degrees_of_freedom(fit: Fit) -> float:
     """
     n_coef, penalty = fit.objective.model.n_coef, fit.objective.penalty
     if fit.specification.penalty:
-        if len(fit.parts[0].held):
+        if len(fit.parts[0].binding):
             return float(
                 np.vdot(fit.bread()[:n_coef, :n_coef], fit.sums.information[:n_coef, :n_coef])
             )

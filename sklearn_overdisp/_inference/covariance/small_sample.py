@@ -91,8 +91,8 @@ def _adjusted_theta(fit: Fit, most_fall: float) -> tuple[float, Array] | None:
     # What diverges is held, but a likelihood is flat there and would not move it anyway.
     finite = np.eye(n_coef) if fit.finite is None else fit.finite[:n_coef]
     finite = finite[:, finite.any(axis=0)]
-    if len(fit.parts[0].held):
-        finite = null_space(fit.parts[0].held)
+    if len(fit.parts[0].binding):
+        finite = null_space(fit.parts[0].binding)
     in_mean = finite[:n_mean].any(axis=0)
     has_terms = fit.specification.theta_has_terms and model.free_theta
     if has_terms and 0 not in fit.parts[-1].terms:
