@@ -93,7 +93,7 @@ class Analysis:
         if (
             fitted.is_latent
             or fitted.absorbed
-            or fitted.pooled
+            or fitted.binds
             or fitted.penalty
             or fitted.cov_type != "model"
             or any(p.regularised for p in fitted.parts)

@@ -214,7 +214,13 @@ def exposure_test(study: Study) -> HypothesisTest:
     # Weighing rows as the negative binomial does keeps a few large exposures from deciding.
     theta = study.quadratic_theta
     found = estimate_exponent(
-        study.rows, fitted.parts[0].terms, exposure_as_size, fitted.weight_kind, theta, clustered
+        study.rows,
+        fitted.parts[0].terms,
+        exposure_as_size,
+        fitted.weight_kind,
+        theta,
+        clustered,
+        study.monotone,
     )
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = float(np.divide(found.estimate - 1, found.error))
@@ -310,7 +316,7 @@ def zero_test(study: Study) -> ZeroTest:
     spread, slopes, covariance, *grams = rows.sum(partial(_zero_moments, model, params, repeated))
     information, meat = (model.matrix(rows.layout, each) for each in grams)
     # The fit takes up the part of the zeros' variance that the scores explain.
-    shift = DenseInformation(information).solve(slopes)
+    shift = fitted.parts[0].holding(DenseInformation(information).inverse()) @ slopes
     spread += shift @ (meat @ shift - 2 * covariance)
     statistic = (observed - expected) / np.sqrt(spread) if spread > 0 else 0.0
     p_value = 2 * stats.norm.sf(abs(statistic))
@@ -349,12 +355,14 @@ def goodness_of_fit(study: Study) -> GoodnessOfFit:
             )
         )
     at = with_free_theta(study.objective, fitted.params, fitted.theta_estimated)
-    found = farrington(*at, fitted.weight_kind == "frequency", fitted.df_resid)
+    found = farrington(*at, fitted.parts[0], fitted.weight_kind == "frequency", fitted.df_resid)
     p_value = found.tails()[1]
     if fitted.small_sample and np.isinf(fitted.theta) and not fitted.model.theta_has_terms:
         # Few rows often put theta at infinity, where nothing above allows for its bias.
         at = study.at_adjusted_theta()
-        p_value = farrington(*at, fitted.weight_kind == "frequency", fitted.df_resid).tails()[1]
+        p_value = farrington(
+            *at, fitted.parts[0], fitted.weight_kind == "frequency", fitted.df_resid
+        ).tails()[1]
     deviance_p = stats.chi2.sf(fitted.deviance, fitted.df_resid)
     reliable = repeats @ (study.mean < 5) <= repeats.sum() / 5
     note = f"The deviance is {fitted.deviance:.6g}, p = {deviance_p:.3g}."

@@ -8,7 +8,7 @@ import pandas as pd
 
 from .._inference.fitted import Fitted
 from .._inference.prediction.delta import compared, errors_of
-from .._inference.tests.reference import Reference, criticals, t_tests
+from .._inference.tests.reference import BOUND, Reference, criticals, t_tests
 from .._inference.tests.results import check_at, check_choice, critical_value, noted
 from .._reporting.explain import cautions
 from .._typing import Array
@@ -256,7 +256,8 @@ def marginal_effects(
     references = [each for each in map(fitted.reference, used) for _ in average.members]
     reach = criticals(references, averaging.confidence)
     effect = results[:, 0]
-    (error, textbook) = errors_of(fitted, results)
+    is_bound = [each.no_interval == BOUND for each in references]
+    (error, textbook) = np.where(is_bound, np.nan, errors_of(fitted, results))
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         back = np.exp if ratio else np.asarray
         table = {

@@ -215,7 +215,7 @@ def _wald_tests(fitted: Fitted, groups: dict[str, list[list[int]]]) -> pd.DataFr
         table,
         f"Wald tests{f' of the {part}' * bool(part)}, since these likelihoods do not compare.",
         SELECTED * bool(fitted.selected),
-        BOUND * bool(fitted.pooled),
+        BOUND * fitted.binds,
     )
 
 
@@ -225,7 +225,7 @@ def drop1(study: Study, groups: dict[str, list[list[int]]]) -> pd.DataFrame:
     robust = study.fitted.cov_type != "model"
     if fitted.penalty:
         raise ValueError(fitted.penalty.refusal)
-    if fitted.is_reml or fitted.pooled:
+    if fitted.is_reml or fitted.binds:
         return _wald_tests(fitted, groups)
     if robust:
         study.count_family("drop1 under a robust covariance", "use wald_test for the count part")

@@ -41,6 +41,7 @@ from .._optimize.model import Model
 from .._optimize.newton import maximise
 from .._optimize.objective import Objective
 from .._records import cached_property
+from .._terms.monotone import Monotone, constraints_of, read_directions
 from .._terms.training import Encoder
 from .._terms.variables import Values
 from .._typing import Array, Data, Indices, Mask
@@ -207,6 +208,14 @@ class Study:
             effects=self._effect_terms,
         )
 
+    @cached_property
+    def monotone(self) -> list[Monotone]:
+        """The constraints, which a refit obeys too."""
+        model = self.wrapping.model
+        schema = model._fitted().schema
+        directions = read_directions(model.monotonic_cst, schema.header)
+        return constraints_of(schema, self._chunk, directions)
+
     @property
     def _effect_terms(self) -> EffectTerms:
         return EffectTerms.of(self.fitted.schema, self.wrapping.model.quadrature)
@@ -228,7 +237,9 @@ class Study:
         if family not in self._refits:
             fitted = self.fitted
             specification = Specification.of(family, fitted.parts[0].terms, penalty=fitted.penalty)
-            specification = replace(specification, effects=self._effect_terms.of_part(0))
+            specification = replace(
+                specification, effects=self._effect_terms.of_part(0), monotone=self.monotone
+            )
             with all_cores(self.large):
                 self._refits[family] = fit_model(specification, self.rows, self.control)
         return self._refits[family]

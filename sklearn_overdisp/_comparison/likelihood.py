@@ -220,7 +220,7 @@ def _check_nested(small: Fitted, large: Fitted) -> None:
         raise ValueError("A likelihood-ratio test needs unpenalised fits. Refit with alpha=0.")
     if small.selected or large.selected:
         raise ValueError("auto() chose its terms on these same rows, so no test of them holds.")
-    if small.pooled or large.pooled:
+    if small.binds or large.binds:
         raise ValueError(
             "A monotonic constraint binds, so the likelihood ratio is not chi-squared. Test the "
             "other terms with wald_test."

@@ -204,6 +204,11 @@ class Fitted:
         is_hotelling = bool(covariance.n_strata) or self.cov_type == "HAC"
         return Reference(df, no_interval, no_test, is_hotelling)
 
+    @property
+    def binds(self) -> bool:
+        """Whether a monotonic constraint does."""
+        return bool(self.pooled)
+
     def smooth_reference(self, chosen: list[int]) -> Reference:
         """Return the reference for the test of some curves."""
         slots = np.concatenate([self.schema.curves[k].slots for k in chosen])

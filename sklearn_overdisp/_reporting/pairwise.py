@@ -11,6 +11,7 @@ from scipy import stats
 from .._data.columns import read_table
 from .._inference.covariance.covariance import combine, known_errors
 from .._inference.fitted import Fitted
+from .._inference.tests.reference import BOUND
 from .._inference.tests.results import check_at, check_choice, noted
 from .._inference.tests.tukey import range_tail
 from .._terms.variables import Values
@@ -115,6 +116,8 @@ def pairwise_table(
     textbook = (
         _differences(fitted.textbook, rows, first, second)[1] if fitted.small_sample else error
     )
+    if reference.no_interval == BOUND:
+        error[:] = textbook[:] = np.nan
     if at:  # An empty cell can leave a comparison open without being one of its coefficients.
         aliases = rows @ fitted.parts[0].alias_directions
         open_ = ~np.isclose(aliases[first], aliases[second], atol=1e-8).all(axis=1)

@@ -265,7 +265,7 @@ def render(
         _ratio_table(table, ratio, confidence, notices) * bool(len(table)),
     ]
     if (
-        (fitted.is_latent or fitted.absorbed or fitted.pooled or not profiled)
+        (fitted.is_latent or fitted.absorbed or fitted.binds or not profiled)
         and fitted.cov_type == "model"
         and not fitted.penalty
     ):

@@ -21,14 +21,14 @@ from .._formula.evaluation import evaluate
 from .._typing import Array, Indices
 from .schema import Schema
 from .term import Term
-from .variables import Values
+from .variables import Number, Values
 
 # The range is cut into so many even pieces, and again at so many quantiles, and each piece again.
 _PIECES = 64
 # A step in a curve's slope is looked for this far from its place, as a share of the range.
 _BESIDE = 1e-7
 # Beyond the training range, these could turn round.
-_TURNING = "poly", "bs", "^"
+_TURNING = "poly", "bs", "harmonic", "sin", "cos", "abs", "ifelse", "^", "/", "%%"
 
 
 class Monotone(NamedTuple):
@@ -46,6 +46,8 @@ def read_directions(constraints: Any, header: Header) -> dict[str, int]:
     """Return the direction of each column that is constrained."""
     if constraints is None:
         return {}
+    if isinstance(constraints, pd.Series):
+        constraints = constraints.to_dict()
     if isinstance(constraints, Mapping):
         names = [header.names[find_column(key, *header, "monotonic_cst")] for key in constraints]
         signs = list(constraints.values())
@@ -74,6 +76,11 @@ def _own_terms(schema: Schema, name: str) -> list[Term]:
             f"monotonic_cst cannot hold for {name!r}, which is in an interaction: {shared[0]}. "
             "Give it terms of its own only."
         )
+    if terms and name in schema.offsets.sources:
+        raise ValueError(
+            f"monotonic_cst cannot hold for {name!r}, whose offset would move the price too. "
+            "Give it either terms or an offset."
+        )
     if not terms and name in (*schema.roles.values(), *schema.offsets.sources):
         raise ValueError(f"monotonic_cst names {name!r}, which is not a predictor.")
     return [term for term in terms if term.slots]
@@ -82,6 +89,9 @@ def _own_terms(schema: Schema, name: str) -> list[Term]:
 def _in_order(column: Coded, present: Indices, name: str, terms: list[Term]) -> Indices:
     """Return the codes of a factor's levels, from the lowest to the highest."""
     levels = [column.levels[code] for code in present]
+    has_own_order = column.kind == "date" or all(isinstance(each, Real) for each in levels)
+    if has_own_order and not column.is_ordered:
+        return present[np.argsort(np.array(levels, object))]
     parts = (part for term in terms for each in term.variables for part in each.expression.walk())
     for part in parts:
         if part.op == "C" and "levels" in part.options and part.args[0].op == "column":
@@ -89,8 +99,6 @@ def _in_order(column: Coded, present: Indices, name: str, terms: list[Term]) -> 
             return present[np.argsort(stated.codes(column._replace(codes=present)))]
     if column.is_ordered:
         return present
-    if column.kind == "date" or all(isinstance(each, Real) for each in levels):
-        return present[np.argsort(np.array(levels, object))]
     raise ValueError(
         f"monotonic_cst needs an order, and the levels of {name!r} have none. Make it an ordered "
         f'categorical, or write factor({name}, levels=c("low", "high")) in the formula.'
@@ -166,7 +174,11 @@ def constraints_of(schema: Schema, head: Chunk, directions: dict[str, int]) -> l
 
 
 def could_turn(schema: Schema, name: str) -> bool:
-    """Tell whether a column has a polynomial, which no constraint holds beyond its range."""
-    numbers = (each for term in schema.terms() if name in term.sources for each in term.numbers)
-    is_polynomial = any(part.op in _TURNING for each in numbers for part in each.expression.walk())
-    return is_polynomial and not schema.factor_of(name)
+    """Tell whether a column's effect could turn beyond its range, where no constraint holds."""
+    own = [each for each in schema.variables if each.expression.op != "is.na"]
+    own = [each for each in own if name in each.expression.columns]
+    parts = [part for each in own for part in each.expression.walk()]
+    is_a_sum = sum(part.op == "column" for part in parts) > 1
+    has_number = any(isinstance(each, Number) for each in own)
+    can_turn = is_a_sum or any(part.op in _TURNING for part in parts)
+    return can_turn and has_number and not schema.factor_of(name)

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
+from sklearn.base import clone
 from sklearn.isotonic import isotonic_regression
 
 from sklearn_overdisp import (
@@ -145,7 +146,7 @@ def test_one_that_does_not_bind_changes_nothing(d, family, terms):
 
 CASES = [("z", each) for each in ("model", "HC1", "HC3", "cluster", "CR1")]
 CASES += [("z + (1 | g)", "model"), ("z + (1 | g)", "CR1")]
-# Quasi-Poisson's variances are those of the fit with no constraint, so it has no merged twin.
+# Quasi-Poisson's REML adjusts for every level, pooled or not, so it has no merged twin.
 CASES = [(f, *each) for f in FAMILIES for each in CASES if f != "quasi" or "|" not in each[0]]
 
 
@@ -185,7 +186,8 @@ def test_a_bound_term_has_no_intervals_or_tests(d):
         ).tolist() == ["z"]
         assert "constraint binds" in table.attrs["note"]
     assert np.isnan(model.bse_[:4]).all()
-    assert model.pairwise("k")["ci_lower"].isna().all()
+    assert model.pairwise("k")[["ci_lower", "std_err"]].isna().all(axis=None)
+    assert analysis.marginal_effects("x")["std_err"].isna().all()
     assert model.smooth_table()["p_value"].isna().all()
     assert "constraint binds" in model.wald_test("k").note
     assert model.predict_total(d, versus=d.assign(k=0))["ci_lower"].isna().all()
@@ -268,3 +270,69 @@ def test_other_terms_and_totals_cover(term):
         hits = [low <= truth <= high for (low, high), truth in zip(ends, truths, strict=True)]
         covered.append([*hits[:2], np.mean(hits[2:])])
     assert (np.mean(covered, axis=0) > 0.9).all()
+
+
+@pytest.fixture(scope="module")
+def zigzag():
+    """Pooling these levels leaves overdispersion, which the free model does not have."""
+    d = simulate(n=1_500)
+    eta = np.array([0, 1.5, 0, 1.5, 0])[d["k"]] + 0.4 * np.sin(2 * d["z"])
+    return d.assign(y=np.random.default_rng(1).poisson(d["e"] * np.exp(eta)))
+
+
+def with_merged_twin(d, others):
+    model = NegBinRegressor(formula=f"y ~ C(k) + {others}", exposure="e")
+    merged = d.assign(k=d["k"] > 0)
+    return clone(model).set_params(monotonic_cst={"k": 1}).fit(d), model.fit(merged), merged
+
+
+def test_theta_beside_a_smooth_is_the_constrained_models(zigzag):
+    bound, twin, merged = with_merged_twin(zigzag, "s(z)")
+    assert bound.theta_ == pytest.approx(twin.theta_, 0.02)
+    assert_allclose(bound.predict_total(zigzag), twin.predict_total(merged), 0.01)
+
+
+@pytest.mark.parametrize(
+    "test", ["dispersion_test", "goodness_of_fit", "exposure_test", "zero_test"]
+)
+def test_diagnostics_hold_the_constraint(zigzag, test):
+    bound, twin, merged = with_merged_twin(zigzag, "ns(z, 5)")
+    ours, theirs = (getattr(analyze(*each), test)() for each in ((bound, zigzag), (twin, merged)))
+    assert_allclose([ours.statistic, ours.p_value], [theirs.statistic, theirs.p_value], 0.02, 1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:The fit stopped")  # So few events may not settle theta.
+@pytest.mark.parametrize("family", ["poisson", "quasi", "negbin"])
+@pytest.mark.parametrize(("seed", "n"), [(31, 100), (35, 100), (280, 30), (2, 1_000)])
+def test_a_curve_obeys_where_the_free_one_is_wild(family, seed, n):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"x": np.sort(rng.uniform(0, 10, n))})
+    y = rng.poisson(np.where(abs(X["x"] - rng.uniform(0, 10)) < 1, 1.5, 0))
+    means = FAMILIES[family](formula="s(x)", monotonic_cst={"x": -1}).fit(X, y).predict(X)
+    assert np.diff(means).max() < 1e-7
+    assert means.sum() == pytest.approx(y.sum(), 0.1)
+
+
+def test_a_series_is_read_by_label_and_numbers_keep_their_order(d):
+    signs = pd.Series({"z": -1, "x": 0})
+    coef = PoissonCountRegressor(monotonic_cst=signs).fit(d[["x", "z"]], d["y"]).coef_
+    assert coef[0] > 0.05
+    assert coef[1] == pytest.approx(0, abs=1e-9)
+    model = PoissonCountRegressor(
+        formula="y ~ C(k, levels=c(4, 3, 2, 1, 0))", monotonic_cst={"k": 1}
+    )
+    rates = [model.fit(each).predict(each[:5]) for each in (d, d.astype({"k": "category"}))]
+    assert_allclose(*rates)
+    assert rates[0][4] > 2 * rates[0][0]
+
+
+@pytest.mark.parametrize("terms", ["x + I(x * x)", "log(x) + x", "x + sin(x)"])
+def test_no_spelling_turns_beyond_the_range(d, terms):
+    model = PoissonCountRegressor(formula=f"y ~ {terms}", monotonic_cst={"x": 1})
+    model.fit(d.assign(y=(5 * np.sqrt(d["x"].clip(upper=5))).round()))
+    assert np.diff(log_rates(model, d, np.linspace(1, 90, 99))).min() > -1e-9
+
+
+def test_an_offset_of_the_same_column_is_refused(d):
+    with pytest.raises(ValueError, match="offset would move the price"):
+        PoissonCountRegressor(formula="y ~ C(k) + offset(-k)", monotonic_cst={"k": 1}).fit(d)

@@ -4,7 +4,7 @@ In ``E[y] = size ** exponent * exp(x @ coef)``, a count has the exponent 1 on it
 rate has 0. It is estimated as the coefficient of ``log(size)`` beside the model's own terms.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations_with_replacement
@@ -21,6 +21,7 @@ from ..._families.special import TINY
 from ..._fitting.driver import fit_model
 from ..._fitting.specification import Specification
 from ..._optimize.convergence import Control, Status
+from ..._terms.monotone import Monotone
 from ..._terms.training import Training, observations
 from ..._typing import Array, Indices
 from ..._warnings import DataWarning, warn
@@ -91,6 +92,7 @@ def estimate_exponent(
     weight_kind: str,
     theta: float | None,
     clustered: bool = False,
+    monotone: Sequence[Monotone] = (),
 ) -> Exponent:
     """Estimate the exponent, with the larger of its quasi-likelihood and robust errors."""
     layout = replace(rows.layout, n_numeric=rows.layout.n_numeric + 1)
@@ -101,8 +103,10 @@ def estimate_exponent(
     n_obs = observations(rows, weight_kind)
     if n_obs <= len(terms) or not rows.totals.events:
         return Exponent()
-    fit = fit_model(Specification.of(NegativeBinomial(), terms, theta=theta), rows, Control(1e-6))
-    n_params = len(fit.parts[0].params)
+    specification = Specification.of(NegativeBinomial(), terms, theta=theta)
+    monotone = [each._replace(slots=each.slots + (each.slots >= slot)) for each in monotone]
+    fit = fit_model(replace(specification, monotone=monotone), rows, Control(1e-6))
+    n_params = len(fit.parts[0].params) - len(fit.parts[0].binding)
     pearson = fit.sums.pearson
     sampling = sampling_of(fit.objective.rows, weight_kind, "model", n_params, pearson)
     if not sampling.df_resid or fit.status is not Status.CONVERGED or fit.parts[0].undefined[slot]:

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import stats
 
 from ..._backends.rows import Block, Span
+from ..._fitting.estimates import Estimates
 from ..._fitting.result import Fit
 from ..._fitting.specification import INTERCEPT_ONLY
 from ..._optimize.basis import Basis
@@ -86,7 +87,9 @@ def with_free_theta(
     return replace(objective, model=model), np.append(params, objective.model.held)
 
 
-def farrington(objective: Objective, params: Array, repeated: bool, df: float) -> Farrington:
+def farrington(
+    objective: Objective, params: Array, mean: Estimates, repeated: bool, df: float
+) -> Farrington:
     """Return the statistic at a fit, less the variance that estimating the parameters takes up."""
     model = objective.model
     statistic, variance, steps, gradient = objective.rows.sum(
@@ -96,7 +99,7 @@ def farrington(objective: Objective, params: Array, repeated: bool, df: float) -
     n_obs = totals.n_obs(repeated)
     left, excess = df / n_obs, variance - 2 * n_obs
     if model.free_theta or not model.is_glm:  # Otherwise it is independent of the scores.
-        explained = gradient * objective.information(params).solve(gradient)
+        explained = gradient * (mean.holding(objective.information(params).inverse()) @ gradient)
         variance -= explained.sum()
         if model.free_theta:
             # Maximum likelihood makes theta too large, which raises the statistic: the bias of its
@@ -115,7 +118,7 @@ def variance_is_wrong(fit: Fit, sampling: Sampling) -> bool:
     if np.isinf(sampling.dispersion):
         return True
     at = with_free_theta(fit.objective, fit.params, fit.specification.estimates_theta)
-    found = farrington(*at, sampling.repeated, sampling.df_resid)
+    found = farrington(*at, fit.parts[0], sampling.repeated, sampling.df_resid)
     below, above = found.tails()
     if sampling.dispersion < low:
         return bool(found.statistic < low * found.df and below < _PLAIN)
