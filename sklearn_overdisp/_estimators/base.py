@@ -476,13 +476,9 @@ class CountModel(SavedMixin, ReportingMixin, RegressorMixin, BaseEstimator, ABC)
         table = chunk.table
         rows = predictions.new_rows(fitted, chunk)
         shares = tariff.by_rater(table, rows)
-        # Beside an exposure, a column of offsets is a fixed relativity.
-        if fitted.given.keys() >= {"exposure", "offset"} and not fitted.schema.offsets.mean:
-            at = (
-                {"offset": table.positions[name]}
-                if (name := fitted.schema.roles.get("offset")) in table.positions
-                else {}
-            )
+        if tariff.has_fixed_column:
+            name = fitted.schema.roles.get("offset")
+            at = {"offset": table.positions[name]} if name in table.positions else {}
             own = Chunk.read(table, at, {"offset": vectors.get("offset")}).vectors
             shares |= {f"offset({fitted.given['offset']})": each for each in own.values()}
         values = rows.blanked(np.column_stack(list(shares.values())))

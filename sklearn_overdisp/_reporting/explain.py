@@ -96,7 +96,7 @@ def problems(fitted: Fitted) -> list[tuple[str, type[Warning]]]:
         quiet = _QUIET.get(role.name, "?")
         is_separated = part.separating_directions.size or (fitted.absorbed and part.n_separated)
         if is_separated and not any(quiet in name for name in fitted.boundaries):
-            found.append((where + _separation(fitted, k), SeparationWarning))
+            found.append((where + separation(fitted, k), SeparationWarning))
     if fitted.is_quasi and fitted.pearson_chi2 == np.inf:
         message = (
             "Some rows with events are fitted a mean so small that Pearson's statistic overflows, "
@@ -137,7 +137,8 @@ def aliasing(fitted: Fitted, k: int) -> str:
     return message
 
 
-def _separation(fitted: Fitted, k: int) -> str:
+def separation(fitted: Fitted, k: int) -> str:
+    """Say which of a part's estimates diverge, and what to do about it."""
     part = fitted.parts[k]
     schema = fitted.schema
     role = fitted.specified.parts[k]
@@ -222,7 +223,7 @@ def cautions(fitted: Fitted) -> list[str]:
         found.append(SELECTED)
     if fitted.selected and fitted.selected["withheld"]:
         found.append(WITHHELD)
-    if fitted.pooled:
+    if fitted.binds:
         found.append(BOUND)
     if fitted.small_sample:
         found.append(SMALL_SAMPLE)

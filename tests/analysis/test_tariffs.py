@@ -40,7 +40,7 @@ def join(name, table):
                 f" AND (p.{x} < t.{x}_to OR p.{x} = t.{x}_to AND t.{x}_closed IN ('right', 'both'))"
             )
             tests.append(f"({same} OR t.{x}_from IS NULL)")
-            is_known = "1"
+            is_known = "t.kind NOT LIKE '%unseen%'" if name == x else "1"
         else:
             tests.append(f"(p.{x} = t.{x} OR t.{x} IS NULL)")
             is_known = f'p.{x} IN (SELECT {x} FROM "{name}")'
@@ -61,6 +61,8 @@ def join(name, table):
         "cut(age, c(18, 25, 40, 90), right=FALSE) * fleet + I(age >= 65) + C(zone)",
         "cut(log(value), c(0, 8, 10, 20)) + interaction(area, fleet) + I(fuel == 'diesel')",
         "cut(clip(age), 4) + I(day >= '2021-03-01') + I(bonus == 7) + absorb(zone)",
+        "factor(pmin(bonus, 10)) + ifelse(age < 25, 1, 0) + I((value > 5000) * 2)",
+        "factor(log(bonus + 1)) + I(age / 3 == 10) + cut(value, c(0, 1, 5000, Inf))",
     ],
 )
 def test_sql_prices_every_new_policy(policies, formula):
@@ -145,3 +147,36 @@ def test_a_column_of_offsets_beside_an_exposure_is_a_term(policies):
         terms = model.fit(X, policies["y"]).predict_terms(X)
         assert_allclose(np.exp(terms.sum(axis=1)) * X["e"], model.predict(X))
         assert "leaves out the offset" in model.rating_table().attrs["note"]
+
+
+def test_a_level_that_no_row_leads_to_is_an_error(policies):
+    model = fit("factor(third * 2)", policies.assign(third=policies["zone"] % 7 / 3 + 0.01))
+    with pytest.raises(ValueError, match="List the values in values="):
+        model.rating_table()
+    assert len(model.rating_table({"third": [0.01, 1.01]})) == 3
+
+
+def test_an_empty_band_is_marked(policies):
+    table = fit("cut(age, c(0, 10, 40, 90))", policies).rating_table(split=True)["age"]
+    assert table["kind"].tolist() == ["unseen", "value", "value"]
+
+
+@pytest.mark.parametrize(
+    ("offsets", "shown"),
+    [
+        ("offset(bonus / 99) + offset(log(e))", ["offset(bonus / 99)"]),
+        ("offset(log(e)) + offset(log(zone))", ["offset(log(e))", "offset(log(zone))"]),
+    ],
+)
+def test_the_exposure_is_not_guessed_from_the_order(policies, offsets, shown):
+    model = QuasiPoissonRegressor(formula=f"y ~ age + {offsets}").fit(policies)
+    assert list(model.rating_table(split=True)) == ["Base", "age", *shown]
+
+
+def test_what_the_table_cannot_say_is_said(policies):
+    model = fit("age", policies.assign(o=policies["bonus"] / 99), offset="o")
+    with pytest.warns(UserWarning, match="leave out the offset"):
+        model.rating_table(split=True)
+    with pytest.warns(UserWarning, match="Separation"):
+        model = fit("area", policies.assign(y=policies["y"] * (policies["area"] != "a")))
+    assert "reference=" in model.rating_table().attrs["note"]

@@ -1,8 +1,10 @@
-"""The bands of a number within which a model's factors keep their levels.
+"""The bands of a number within which a model's factors and steps stay as they are.
 
 They are found from the factors' own values, so ``cut(log(x), 5)`` and ``I(x >= 65)`` have them too.
 """
 
+import math
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -14,8 +16,8 @@ from ..._data.columns import Table
 from ..._data.dates import NUMBERS, from_days, from_text
 from ..._data.labels import as_factor
 from ..._data.series import Coded, as_days
-from ..._formula.evaluation import evaluate
-from ..._terms.variables import Factor
+from ..._formula.evaluation import evaluate, numbers
+from ..._terms.variables import Factor, Variable
 from ..._typing import Array
 
 _MOST_BANDS = 2_000
@@ -35,21 +37,29 @@ class Band(NamedTuple):
     """Whether the fit saw its levels."""
 
 
-def _levels(factors: list[Factor], name: str, clock: str, x: Array) -> Array:
-    """Return each factor's level at some values, a row for each; -1 where it has none."""
+def _level(variable: Variable, table: Table) -> Array:
+    """Return a number's values or a factor's codes: -inf where it has none, and inf if unseen."""
+    if not isinstance(variable, Factor):
+        return np.nan_to_num(
+            numbers(variable.expression, table), nan=-np.inf, posinf=-np.inf, neginf=-np.inf
+        )
+    own = as_factor(evaluate(variable.expression, table))
+    codes = variable.labels.codes(own)
+    return np.select([own.codes < 0, codes >= len(variable.levels)], [-np.inf, np.inf], codes)
+
+
+def _levels(variables: Sequence[Variable], name: str, clock: str, x: Array) -> Array:
+    """Return the variables' levels at some values, a row for each."""
     column: Any = x
     if clock != NUMBERS:
         column = Coded(np.arange(len(x)), [from_days(days, clock) for days in x], "date")
     table = Table([name], True, len(x), columns=[column])
-    found = [as_factor(evaluate(each.expression, table)) for each in factors]
-    pairs = zip(factors, found, strict=True)
-    codes = [np.where(own.codes < 0, -1, f.labels.codes(own).astype(int)) for f, own in pairs]
-    return np.transpose(codes)
+    return np.column_stack([_level(each, table) for each in variables])
 
 
-def _first_places(factors: list[Factor], clock: str, low: float, high: float) -> Array:
+def _first_places(variables: Sequence[Variable], clock: str, low: float, high: float) -> Array:
     """Return places to look at: across the range, far beyond it, and at the formula's numbers."""
-    parts = [part for each in factors for part in each.expression.walk()]
+    parts = [part for each in variables for part in each.expression.walk()]
     is_date = clock != NUMBERS
     written = [part.value for part in parts if part.op in ("number", "text")]
     written += [each for part in parts if part.op == "%in%" for each in part.options["values"]]
@@ -61,7 +71,8 @@ def _first_places(factors: list[Factor], clock: str, low: float, high: float) ->
     far = _LAST_DAY if is_date else _FAR * max(abs(low), abs(high), 1.0)
     own = np.clip(marks, -far, far)
     beside = np.nextafter(own, [[-np.inf], [np.inf]]).ravel().clip(-far, far)
-    return np.unique([-far, far, *own, *beside, *np.linspace(low, high, 200)])
+    whole = range(math.ceil(low), math.floor(high) + 1) if high - low < _MOST_BANDS else ()
+    return np.unique([-far, far, *own, *whole, *beside, *np.linspace(low, high, 200)])
 
 
 def _plainest(below: float, above: float, is_date: bool) -> float:
@@ -72,36 +83,40 @@ def _plainest(below: float, above: float, is_date: bool) -> float:
 
 
 def find_bands(
-    factors: list[Factor], name: str, clock: str, low: float, high: float
+    variables: Sequence[Variable], name: str, clock: str, low: float, high: float
 ) -> list[Band] | None:
     """Return the bands of a column that has a range, or None if there is no end to them."""
     is_date = clock != NUMBERS
-    x = _first_places(factors, clock, low, high)
-    levels = _levels(factors, name, clock, x)
+    x = _first_places(variables, clock, low, high)
+    levels = _levels(variables, name, clock, x)
     # Halve each stretch in which a level changes, until no number lies within it.
-    while len(steps := np.flatnonzero(np.diff(levels, axis=0).any(axis=1))) <= _MOST_BANDS:
+    while len(steps := np.flatnonzero((levels[1:] != levels[:-1]).any(axis=1))) <= _MOST_BANDS:
         middles = (x[steps] + x[steps + 1]) / 2
         is_wide = np.minimum(middles - x[steps], x[steps + 1] - middles) > is_date * _SECOND / 100
         if not is_wide.any():
             break
         at, middles = steps[is_wide] + 1, middles[is_wide]
-        levels = np.insert(levels, at, _levels(factors, name, clock, middles), axis=0)
+        levels = np.insert(levels, at, _levels(variables, name, clock, middles), axis=0)
         x = np.insert(x, at, middles)
     else:
         return None
     edges = np.array([x[0], *(_plainest(x[k], x[k + 1], is_date) for k in steps), x[-1]])
-    at_edges = _levels(factors, name, clock, edges)
+    # A band of one value has the width of its rounding error, as with log(x + 1) at 0.
+    for k, (before, after) in enumerate(pairwise(steps), 1):
+        is_narrow = edges[k + 1] - edges[k] < 1e-12 * max(abs(edges[k]), 1)
+        if is_narrow and x[before] < (plain := round(edges[k], 9) + 0.0) <= x[after]:
+            edges[k : k + 2] = plain
+    at_edges = _levels(variables, name, clock, edges)
     shown: Any = (
         [from_days(e, clock) for e in edges] if is_date else [-np.inf, *edges[1:-1], np.inf]
     )
-    n_levels = [len(each.levels) for each in factors]
     bands = []
     for k, (first, last) in enumerate(pairwise([0, *(steps + 1), len(x)])):
         own = levels[first]
         has_left = k > 0 and (at_edges[k] == own).all()
         has_right = last < len(x) and (at_edges[k + 1] == own).all()
-        if own.min() >= 0:
+        if own.min() > -np.inf:
             interval = pd.Interval(shown[k], shown[k + 1], _CLOSED[int(has_left)][int(has_right)])
             inside = np.clip([low, high], x[first], x[last - 1]).mean()
-            bands.append(Band(interval, float(inside), bool((own < n_levels).all())))
+            bands.append(Band(interval, float(inside), bool(own.max() < np.inf)))
     return bands

@@ -30,7 +30,7 @@ class Entry(NamedTuple):
     priced: Any
     """What the column holds in a row that has it."""
     kind: str = "value"
-    """Or "gap", or "unseen" for any level that the fit did not see."""
+    """Or "gap", or "unseen" for a band or for any level that the fit did not see."""
 
 
 GAP = Entry(np.nan, None, "gap")
@@ -77,14 +77,20 @@ def entry_of(schema: Schema, name: str, value: Any) -> Entry:
 
 
 def _bands(fitted: Fitted, name: str, variables: Sequence[Variable]) -> list[Band]:
-    """Return the bands that a number's own factors cut it into."""
-    factors = [each for each in variables if isinstance(each, Factor)]
-    factors = [f for f in factors if f.expression.columns == (name,) and f.expression.op != "is.na"]
-    if not factors:
+    """Return the bands within which some variables of a number stay as they are."""
+    if not variables:
         return []
     clock = fitted.schema.clocks.get(name, NUMBERS)
-    bands = find_bands(factors, name, clock, *fitted.ranges[name]) or []
-    return [each for each in bands if each.is_known or fitted.schema.handle_unknown != "error"]
+    bands = find_bands(variables, name, clock, *fitted.ranges[name]) or []
+
+    def is_wanted(band: Band) -> bool:
+        """Leave out the stretches between the levels of a factor of whole numbers."""
+        left, right = band.edges.left, band.edges.right
+        is_between = clock == NUMBERS and left % 1 == 0 and right == left + 1
+        return not (is_between and band.edges.closed == "neither")
+
+    prices_unseen = fitted.schema.handle_unknown != "error"
+    return [each for each in bands if each.is_known or (prices_unseen and is_wanted(each))]
 
 
 def _of_number(fitted: Fitted, name: str, variables: Sequence[Variable]) -> list[Entry]:
@@ -96,10 +102,11 @@ def _of_number(fitted: Fitted, name: str, variables: Sequence[Variable]) -> list
         return value if clock == NUMBERS else from_days(value, clock)
 
     own = [each for each in variables if each.expression.op != "is.na"]
-    bands = _bands(fitted, name, own)
-    is_stepped = all(isinstance(each, Factor) and len(each.expression.columns) == 1 for each in own)
-    if bands and is_stepped:
-        return [Entry(each.edges, typed(each.inside)) for each in bands]
+    alone = [each for each in own if each.expression.columns == (name,)]
+    steps = [each for each in alone if isinstance(each, Factor) or each.expression.has_step]
+    if len(steps) == len(own) and (bands := _bands(fitted, name, own)):
+        return [Entry(b.edges, typed(b.inside), "value" if b.is_known else "unseen") for b in bands]
+    bands = _bands(fitted, name, [each for each in alone if isinstance(each, Factor)])
     is_label = any(each.expression.op == "interaction" for each in own)
     if is_label and not (low % 1 or high % 1) and high - low <= _MOST_WHOLE_LABELS:
         return [Entry(each, each) for each in map(typed, range(int(low), int(high) + 1))]
@@ -118,8 +125,12 @@ def known_entries(fitted: Fitted, name: str, variables: Sequence[Variable]) -> l
         return [entry_of(schema, name, each) for each in schema.known_labels[name].known]
     if labelled := schema.labelled_values(name):
         return [entry_of(schema, name, each) for each in labelled]
-    if name not in fitted.ranges:
-        raise ValueError(f"The model does not know the values of {name!r}. List them in values=.")
+    has_text = any(part.op == "text" for each in variables for part in each.expression.walk())
+    if name not in fitted.ranges or (has_text and name not in schema.clocks):
+        raise ValueError(
+            f"The model does not know the values of {name!r}, as one from an earlier release may "
+            "not. Fit it again, or list them in rating_table's values=."
+        )
     return _of_number(fitted, name, variables) + [GAP] * (name in schema.gapped)
 
 

@@ -15,9 +15,10 @@ from ..._formula.evaluation import checked
 from ..._inference.fitted import Fitted, NewRows
 from ..._inference.prediction.delta import log_mean_error
 from ..._inference.tests.results import check_at, noted
+from ..._terms.variables import Values
 from ..._typing import Array, Indices
-from ..._warnings import listing
-from ..explain import cautions
+from ..._warnings import DataWarning, listing, warn
+from ..explain import cautions, separation
 from .entries import Entry, further_entries
 from .tariff import BASE, Rater, Tariff
 
@@ -88,6 +89,20 @@ def _estimates(
         return np.exp(values + np.array([np.zeros(len(reach)), -reach, reach])).T
 
 
+def _check_levels(tariff: Tariff, rater: Rater, grid: _Grid) -> None:
+    """Raise if a factor of a number has a level that no row of the table leads to."""
+    for factor in (each for term in rater.terms for each in term.factors if each.column is None):
+        name, *others = factor.expression.columns
+        if others or name in tariff.listed:
+            continue
+        codes = Values(tariff.read({name: [e.priced for e in grid.entries[name]]})).codes(factor)
+        if len(lacking := np.setdiff1d(np.arange(len(factor.levels)), codes)):
+            raise ValueError(
+                f"The table cannot tell which values of {name!r} give {factor.expression.text} the "
+                f"level {factor.levels[lacking[0]]!r}. List the values in values=."
+            )
+
+
 def _blocks(tariff: Tariff, confidence: float, every: bool) -> Iterator[tuple[str, _Grid, Array]]:
     """Yield each term's name, rows and estimates. ``every`` adds gaps and unseen levels."""
     schema, base_row = tariff.schema, sparse.csr_array(tariff.base_row[None])
@@ -103,6 +118,7 @@ def _blocks(tariff: Tariff, confidence: float, every: bool) -> Iterator[tuple[st
         if every:
             entries = {n: own + further_entries(schema, n, own) for n, own in entries.items()}
         grid = _crossed(entries, _nested_cells(tariff, rater, entries))
+        _check_levels(tariff, rater, grid)
         design = tariff.encode(grid.priced)
         change = design.to_sparse() - base_row[np.zeros(design.n_rows, int)]
         change = change @ sparse.diags_array(rater.marks(change.shape[1]))
@@ -126,6 +142,10 @@ def _is_tabulated(tariff: Tariff, name: str) -> bool:
     )
 
 
+def _separation(fitted: Fitted) -> list[str]:
+    return [separation(fitted, 0)] if fitted.parts[0].separating_directions.size else []
+
+
 def _notes(tariff: Tariff) -> list[str]:
     fitted = tariff.fitted
     offsets = [f"offset({each.text})" for each in tariff.schema.offsets.mean]
@@ -143,6 +163,7 @@ def _notes(tariff: Tariff) -> list[str]:
         *notes,
         fitted.penalty.refusal,
         fitted.effects.note,
+        *_separation(fitted),
         *cautions(fitted),
     ]
 
@@ -199,6 +220,11 @@ def rating_table(fitted: Fitted, values: Any, confidence: float, split: bool) ->
         listed[name if name in schema.offsets.sources else schema.predictor(key, "values")] = own
     tariff = Tariff(fitted, listed)
     blocks = list(_blocks(tariff, confidence, split))
-    if split:
+    if split:  # Its frames have no notes.
+        lacking = [name for name in tariff.fixed if not _is_tabulated(tariff, name)]
+        for name in lacking + ["the offset"] * tariff.has_fixed_column:
+            warn(
+                f"The tables leave out {name}, so multiply a rate by its exponential.", DataWarning
+            )
         return {name: _as_plain(grid, estimates) for name, grid, estimates in blocks}
     return noted(_as_one(blocks), *_notes(tariff))

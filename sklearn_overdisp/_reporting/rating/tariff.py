@@ -95,10 +95,15 @@ def _raters(schema: Schema) -> list[Rater]:
     return found
 
 
-def _is_a_size(offset: Expression) -> bool:
-    """Tell whether an offset is written as an exposure is: ``log(years)``, or a bare column."""
-    inner = offset.args[0] if offset.op == "log" else offset
-    return all(part.op in ("column", "number", "*", "/", "I") for part in inner.walk())
+def _is_a_product(expression: Expression) -> bool:
+    return all(part.op in ("column", "number", "*", "/", "I") for part in expression.walk())
+
+
+def _exposure_among(offsets: list[Expression]) -> Expression | None:
+    """Return the only one that is written as ``log(years)`` is, or else the only bare column."""
+    logs = [each for each in offsets if each.op == "log" and _is_a_product(each.args[0])]
+    sizes = logs or list(filter(_is_a_product, offsets))
+    return sizes[0] if len(sizes) == 1 else None
 
 
 class Tariff:
@@ -110,6 +115,8 @@ class Tariff:
                 "The rate of a model with a zero part is no product of relativities. Fit "
                 "NegBinRegressor or QuasiPoissonRegressor for those."
             )
+        if not fitted.has_events:
+            raise ValueError("y was all zeros, so every rate is 0 and there are no relativities.")
         self.fitted, self.schema = fitted, fitted.schema
         self.listed = listed
         self.raters = _raters(fitted.schema)
@@ -120,9 +127,13 @@ class Tariff:
         """The formula's offsets by name, but for one that is the exposure."""
         offsets = list(self.schema.offsets.mean)
         has_exposure = "exposure" in self.fitted.given or self.fitted.weight_kind == "exposure"
-        if not has_exposure and (sizes := [k for k, e in enumerate(offsets) if _is_a_size(e)]):
-            del offsets[sizes[0]]
-        return {f"offset({each.text})": each for each in offsets}
+        exposure = None if has_exposure else _exposure_among(offsets)
+        return {f"offset({each.text})": each for each in offsets if each is not exposure}
+
+    @property
+    def has_fixed_column(self) -> bool:
+        """Whether ``offset`` was given beside an exposure, and so is a fixed relativity."""
+        return self.fitted.given.keys() >= {"exposure", "offset"} and not self.schema.offsets.mean
 
     @cached_property
     def _users(self) -> dict[str, list[Variable]]:
