@@ -35,6 +35,7 @@ from sklearn_overdisp import (
     PoissonCountRegressor,
     QuasiPoissonRegressor,
     ZeroInflatedRegressor,
+    add_lags,
     analyze,
     compare_models,
     evaluate,
@@ -60,6 +61,10 @@ TERMS = {
     "functions": "f + x + ifelse(is.na(z), 0, log(z, 2)) + factor(k) + I(z^2 %% 10)",
     "smooth": "f + s(x, k=5)",
     "surface": "f + te(x, z, k=3) + s(x, by=k, k=3)",
+    "thin plate": "f + s(x, z, k=8)",
+    "field": 'f + x + s(g, bs="mrf")',
+    "group curves": 'f + x + s(x, g, bs="fs", k=4)',
+    "lags": "f + x + lagged(z, 2, df=2)",
     "auto": "f + s(x, k=4) + auto(z)",
     "monotone": "f + ns(x, 3) + factor(k) + cut(z, c(0, 1.5, 2, 4))",
     "monotone smooth": "f + s(x, k=5) + z",
@@ -81,8 +86,8 @@ CHOICES = {
     "cov_type": ["model", "asymptotic", "HC1", "cluster"],
 }
 MONOTONE = ("monotone", "monotone smooth")
-SMOOTH = ("monotone smooth", "smooth", "surface", "auto", "absorbed smooth")
-GROUPED = ("groups", "crossed", "slopes")
+SMOOTH = ("monotone smooth", "smooth", "surface", "thin plate", "field", "auto", "absorbed smooth")
+GROUPED = ("groups", "crossed", "slopes", "group curves")
 ABSORBED = ("absorbed", "absorbed smooth")
 LATENT = SMOOTH + GROUPED
 TWO_PART = ("zero-inflated", "hurdle")
@@ -106,6 +111,7 @@ def can_be_written(case):
     """Some choices exclude each other before any call is made."""
     return not (
         (case.route == "rates" and case.weights != "none")
+        or (case.terms == "lags" and case.container == "array")
         or (case.route == "formula" and case.terms == "columns")
         or (case.wrapper == "exposure" and case.route not in ("column", "offset"))
         or (case.wrapper == "grid" and case.route == "keyword")
@@ -169,6 +175,7 @@ def rows():
     rng, n = np.random.default_rng(1), N_ROWS
     d = pd.DataFrame({"x": rng.uniform(-1.5, 1.5, n), "z": rng.uniform(1, 3, n)})
     d = d.assign(f=rng.choice(list("abc"), n), g=np.arange(n) % 10, k=np.arange(n) // 10 % 4)
+    d = add_lags(d, "z", 2).fillna(2.0)
     d = d.assign(e=rng.uniform(1, 3, n), w=rng.integers(1, 3, n).astype(float))
     effects = rng.normal(0, 0.5, (3, 10))
     eta = 1 + np.sin(1.5 * d["x"]) / 2 + 0.3 * (d["f"] == "b") + effects[0, d["k"]]
@@ -192,6 +199,7 @@ class Study:
         self.case, self.d = case, d
         self.columns = ["x", "f"] if case.terms == "columns" else ["x", "f", "z", "g", "k"]
         self.columns += ["g"] * (case.cov_type == "cluster" and case.terms == "columns")
+        self.columns += ["z_lag0", "z_lag1", "z_lag2"] * (case.terms == "lags")
         self.columns += ["e"] * (case.route in ("column", "offset", "formula"))
         self.model = self._wrapped(self._regressor(reference))
 
@@ -217,13 +225,17 @@ class Study:
             settings["theta"] = self.name("~ x")
         if case.cov_type == "cluster":
             settings["cluster"] = self.name("g")
+        if case.terms == "field":  # A chain under either labelling, and an area with no rows.
+            order = sorted(self.d["g"].unique().tolist(), key=lambda g: min(g, 1000 - g))
+            areas = [*order, 500]
+            settings["neighbors"] = {a: [b] for a, b in itertools.pairwise(areas)}
         if case.terms in MONOTONE:
             settings["monotonic_cst"] = {self.name("z"): 1, self.name("k"): -1}
         if case.weights != "none":
             settings["weight_kind"] = case.weights
         is_joint = (case.family, case.terms) == ("zero-inflated", "groups")
         if (
-            case.terms in GROUPED
+            case.terms in ("groups", "crossed", "slopes")
             and case.route == "offset"
             and case.family != "quasi"
             and not is_joint
@@ -302,7 +314,7 @@ class Study:
 
 def new_rows(d):
     """Some training rows, and some in a group that the fit did not see."""
-    return pd.concat([d[:6], d[6:9].assign(g=d["g"].max() * 2)])
+    return pd.concat([d[:6], d[6:9].assign(g=500)])
 
 
 # The calls whose numbers must be the same however the model is written.
@@ -334,7 +346,7 @@ CAUSES = {
     "quasi-Poisson": lambda c: c.family == "quasi",
     "zero part": lambda c: c.family in TWO_PART,
     "no random effects": lambda c: c.terms not in GROUPED,
-    "no smooths": lambda c: c.terms not in SMOOTH,
+    "no smooths": lambda c: c.terms not in (*SMOOTH, "group curves"),
     "is not a grouping": lambda c: c.terms in ("crossed", "absorbed"),
     "no absorbed effects": lambda c: c.terms not in ABSORBED,
     "theta has no terms": lambda c: c.family != "theta terms",

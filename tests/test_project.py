@@ -71,6 +71,7 @@ def run(example, *arguments, folder):
         ("interrupted_time_series.py", "HAC errors"),
         ("claim_frequency.py", "Rates from SQL"),
         ("excess_deaths.py", "at least"),
+        ("heat_and_deaths.py", "attributable to heat"),
         ("trial.py", "least-squares means"),
         ("forecast.py", "80% band"),
         ("difference_in_differences.py", "absorb(year): 0."),

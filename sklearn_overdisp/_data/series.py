@@ -176,7 +176,9 @@ def read_narwhals(series: Any, label: str) -> Any:
     if dtype == nw.Boolean:
         return Coded(series.cast(nw.Int8).fill_null(-1).to_numpy(), [False, True], "boolean")
     if dtype not in (nw.String, nw.Categorical, nw.Enum):
-        return read_pandas(pd.Series(series.to_list(), dtype=object), label)
+        # As objects, the two moments of an hour that the clocks repeat would count as one.
+        kind = None if getattr(dtype, "time_zone", None) else object
+        return read_pandas(pd.Series(series.to_list(), dtype=kind), label)
     text = series.cast(nw.String)
     declared = (
         series.to_native().dtype.categories if dtype == nw.Enum else text.drop_nulls().unique()
