@@ -21,6 +21,12 @@ given <- commandArgs(TRUE)
 data <- read.csv(given[2])
 labels <- c("cover", "coverage", "fuel", "g", "hr", "weekday", "weathersit")
 for (name in intersect(names(data), labels)) data[[name]] <- factor(data[[name]])
+# A field's areas are the cells of a square board.
+side <- sqrt(nlevels(data$g))
+if (grepl("mrf", given[1])) {
+  cells <- expand.grid(1:side, 1:side)
+  board <- setNames(apply(as.matrix(dist(cells)) == 1, 1, which), levels(data$g))
+}
 run <- function(rows, n) bam(as.formula(given[1]), nb(), rows, discrete = TRUE, nthreads = n)
 invisible(run(data[sample(nrow(data), min(nrow(data), 20000)), ], 1))
 times <- c()
@@ -57,7 +63,9 @@ def glmm(formula, X, y, exposure):
 
 def bam(formula, X, y, exposure):
     """Fit smooths in R, if that and mgcv are installed. It is warmed up, on its best threads."""
-    formula = re.sub(r"\bs\((\w+)", r's(\1, bs="cr"', formula).replace("(1 | g)", 's(g, bs="re")')
+    formula = re.sub(r"\bs\((\w+)(?=\)|, k)", r's(\1, bs="cr"', formula)
+    formula = formula.replace("(1 | g)", 's(g, bs="re")').replace('"fs"', '"fs", xt="cr"')
+    formula = formula.replace('"mrf"', '"mrf", xt=list(nb=board)')
     return in_r(BAM, f"{formula} + offset(log(exposure))", X.assign(y=y, exposure=exposure))
 
 
@@ -75,6 +83,9 @@ def latent(rounds):
             bam,
         ),
         "surface": (workloads.surface, "te(x0, x1, k=10) + s(x2)", bam),
+        "thin plate": (workloads.surface, "s(x0, x1, k=60) + s(x2)", bam),
+        "field": (workloads.areas, 'x0 + s(g, bs="mrf")', bam),
+        "group curves": (workloads.curves, 's(x0) + s(x0, g, bs="fs", k=6)', bam),
         "grouped, 2 million rows": (
             partial(workloads.grouped, 2_000_000),
             f"{ten} + (1 | g)",
@@ -84,11 +95,17 @@ def latent(rounds):
     rows = []
     for name, (make, terms, peer) in cases.items():
         X, y, exposure = make()
-        fit = partial(NegBinRegressor(formula=terms).fit, X, y, exposure=exposure)
+        neighbors = workloads.board(20) if name == "field" else None
+        fit = partial(
+            NegBinRegressor(formula=terms, neighbors=neighbors).fit, X, y, exposure=exposure
+        )
         (ours,), (model,) = alternate([fit], rounds)
         theirs, theta = peer(f"y ~ {terms}", X, y, exposure) if peer else (np.nan, np.nan)
-        # bam estimates theta as if the means were known, which overstates it where events are rare.
-        if abs(theta / model.theta_ - 1) > (0.05 if name == "portfolio" else 0.01):
+        # bam estimates theta as if the means were known, which overstates it where events are rare
+        # or the coefficients are many.
+        if abs(theta / model.theta_ - 1) > (
+            0.05 if name in ("portfolio", "group curves") else 0.01
+        ):
             raise RuntimeError(f"{name}: the thetas differ: {model.theta_} and {theta}")
         rows.append((name, peer and peer.__name__, ours, theirs, theirs / ours, allocated(fit)))
     columns = ["workload", "peer", "ours (s)", "peer (s)", "ratio", "ours (MB)"]
