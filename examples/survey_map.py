@@ -20,7 +20,7 @@ from_colony = np.hypot(sites["east"] - 20, sites["north"] - 32)
 rate = np.exp(1 + 1.5 * np.exp(-((from_colony / 15) ** 2)) - 0.1 * (sites["hour"] - 5))
 sites["birds"] = rng.poisson(sites["effort"] * rate * rng.gamma(3, 1 / 3, n))
 
-formula = "birds ~ te(east, north, k=8) + s(hour)"
+formula = "birds ~ s(east, north, k=50) + s(hour)"
 model = NegBinRegressor(formula=formula, exposure="effort").fit(sites)
 print(model.smooth_table().round(3))
 
