@@ -7,6 +7,7 @@ The knots are the centres of a grid's occupied cells, and never the rows' own pl
 model would give away. Each weighs as many places as it stands for.
 """
 
+import math
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -27,8 +28,10 @@ _DEGREE = {1: 1, 2: 1, 3: 2}
 _MOST_K = 400
 # The grid is made finer until it has so many occupied cells, or so many for each column.
 _CELLS, _CELLS_A_COLUMN = 150, 3
-# But it stops once it has told this share of the places apart, or has so many cells a side.
-_APART, _FINEST = 0.8, 2_000
+# But it stops once it has told this share of the places apart.
+_APART = 0.8
+# A cell is halved no more often than this, which leaves it a billionth of the map.
+_MOST_HALVINGS = 30
 _UNEVEN = 10.0
 _STRETCH_ITEMS = 100_000
 
@@ -45,15 +48,25 @@ def _distinct(x: Array) -> tuple[Indices, Array]:
 
 
 def _grid(places: Array, k: int) -> tuple[Indices, Array]:
-    """Return each place's cell, and the cells' centres. The places lie within the unit cube."""
-    wanted = min(max(_CELLS, _CELLS_A_COLUMN * k), max(_APART * len(places), min(k, len(places))))
-    some = places[:: len(places) // 20_000 + 1]
+    """Return each place's cell, and the cells' centres. The places lie within the unit cube.
+
+    Only crowded cells are halved, so a lone place keeps a large cell, and a far one costs nothing.
+    """
+    n_places, n_columns = places.shape
+    wanted = min(max(_CELLS, _CELLS_A_COLUMN * k), _APART * n_places)
+    wanted = max(wanted, min(k, n_places))
     # A side that is no whole number of cells keeps the centres off a lattice of rows.
-    side = wanted ** (1 / places.shape[1]) / np.sqrt(1.1)
-    while side < _FINEST and len(_distinct(np.floor(some * side))[1]) < wanted:
-        side *= 1.15
-    cells, corners = _distinct(np.floor(places * side))
-    return cells, (corners + 0.5) / side
+    sides = np.full((n_places, 1), wanted ** (1 / n_columns) / np.sqrt(1.1))
+    for _ in range(_MOST_HALVINGS):
+        cells, centres = _distinct((np.floor(places * sides) + 0.5) / sides)
+        sizes = np.bincount(cells)
+        if len(centres) >= wanted:
+            break
+        # Each split adds up to so many cells, and the fullest go first.
+        n_split = math.ceil((wanted - len(centres)) / (2**n_columns - 1))
+        least = max(np.sort(sizes)[-min(n_split, len(sizes))], sizes.max() / 4, 2)
+        sides[sizes[cells] >= least] *= 2
+    return cells, centres
 
 
 def _radial(places: Array, knots: Array) -> Array:
