@@ -228,7 +228,7 @@ class Study:
         if case.terms == "field":  # A chain under either labelling, and an area with no rows.
             order = sorted(self.d["g"].unique().tolist(), key=lambda g: min(g, 1000 - g))
             areas = [*order, 500]
-            settings["neighbors"] = {a: [b] for a, b in itertools.pairwise(areas)}
+            settings["neighbors"] = {b: [a] for a, b in itertools.pairwise(areas)}
         if case.terms in MONOTONE:
             settings["monotonic_cst"] = {self.name("z"): 1, self.name("k"): -1}
         if case.weights != "none":

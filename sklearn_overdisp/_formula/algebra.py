@@ -233,6 +233,7 @@ class _Expander:
         line = Expression("scale", f"scale({bends.args[0].text})", args=bends.args)
         for each in [bends] if "period" in bends.options else [line, bends]:
             self._result.random.append((Expanded(False, [(each,)]), list(groups.products[0])))
+        self._result.as_smooths += groups.products[0]
         self._with_levels.append(list(groups.products[0]))
 
     def _random_term(self, node: Node, left: Node, right: Node) -> None:

@@ -80,8 +80,8 @@ class Checker:
             return Expression.of_column(self.column(node))
         if node.op == "call":
             if node.value in _TERMS or is_smooth(node.value) or (depth and node.value in _BASES):
-                problem = f"{node.value}() cannot be used inside another function or term."
-                raise self.error(node, problem)
+                name = node.spelling or node.value
+                raise self.error(node, f"{name}() cannot be used inside another function or term.")
             return self.call(node, depth)
         if node.op == "%in%":
             values = self._constant(node.args[1], text=True)
@@ -129,11 +129,11 @@ class Checker:
         max_lag = self._constant(given["max_lag"])
         if isinstance(max_lag, list) or max_lag % 1 or not 0 <= max_lag <= MOST_LAGS:
             raise self.error(node, f"max_lag must be a whole number from 0 to {MOST_LAGS:,}.")
-        names = set(Checker(self.text, None).expression(inner).columns)
         assert self._names is not None
-        names = {n for n in names if n not in _CONSTANTS or lag_name(n, 0) in self._names}
-        if len(names) != 1:
-            raise self.error(node, "lagged() takes one column, or a function of one.")
+        sources = [each.removesuffix(lag_name("", 0)) for each in self._names]
+        function = Checker(self.text, [*self._names, *sources]).expression(inner)
+        if len(names := set(function.columns)) != 1 or function.op in ("cut", "C"):
+            raise self.error(node, "lagged() takes one column, or numbers or a basis made of one.")
         (name,), lags = names, range(int(max_lag) + 1)
         if absent := [k for k in lags if lag_name(name, k) not in self._names]:
             raise self.error(

@@ -63,6 +63,8 @@ def _with_basis(node: Node, error: Refusal) -> Node:
             raise error(node, 'bs="fs" takes a number and then the groups, as in s(x, g, bs="fs").')
     elif name == "mrf" and "xt" in keywords:
         raise error(keywords["xt"], "give the neighbours to the estimator, as neighbors=.")
+    elif name == "re" and len(args) > 1:
+        raise error(node, "for a random slope write (0 + x | g), and for cells (1 | a:b).")
     elif name not in ("tp", "mrf") and len(args) > 1:
         raise error(node, "this basis has one column. For a surface write s(x, z) or te(x, z).")
     if name in ("tp", "fs", "mrf"):

@@ -206,11 +206,15 @@ def random_effects(fitted: Fitted, name: str | None) -> pd.DataFrame:
 
 
 def _group_curves(fitted: Fitted) -> pd.DataFrame:
-    """Return the degrees of freedom of all the groups' effects, for each term of random curves."""
+    """Return the degrees of freedom of each term's levels, slopes and bends."""
     rows = {}
     for curve in (term for term in fitted.schema.random if term.is_curve):
         groups = _groups(fitted)
-        terms = [k for k, term in enumerate(fitted.schema.random) if term.label == curve.label]
+        terms = [
+            k
+            for k, term in enumerate(fitted.schema.random)
+            if term.label == curve.label and set(term.sources) <= set(curve.sources)
+        ]
         effects = {e for k in terms for e in groups.effects_of(k)}
         variances = np.concatenate([v for e, f, v in groups.covariances if e == f and e in effects])
         name = ZERO_PART * curve.part + _names(curve)[0]

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.linalg import eigh
 from scipy.sparse.csgraph import connected_components, laplacian
@@ -22,7 +23,7 @@ from .._formula.bases import whole_number
 from .._formula.evaluation import labelled
 from .._formula.expressions import Expression
 from .._typing import Array, Sparse
-from .._warnings import listing
+from .._warnings import DataWarning, listing, warn
 from .term import Curve, Encoded, Shape, Term
 from .variables import Factor, Values, Variable
 
@@ -83,6 +84,15 @@ class FieldTerm(Term):
         margin = Margin(values.codes(self.factors[0]).astype(np.intp), self.patterns[:, None])
         return Encoded([Tensor((margin,), np.zeros(self.patterns.shape[1]))])
 
+    def check_new(self, values: Values) -> None:
+        """Raise for an area that is not on the map, and so has no neighbours to go by."""
+        areas = self.factors[0]
+        column = values.labels(areas)[0]
+        is_new = values.codes(areas) == len(areas.levels)
+        codes = column.codes[is_new if values.needed is None else is_new & values.needed]
+        if absent := [column.levels[k] for k in np.unique(codes) if column.levels[k] != MISSING]:
+            raise ValueError(f"neighbors lacks the area {listing(absent)} of {self.label}.")
+
     def plain(self) -> dict[str, Any]:
         """Return the saved form."""
         return super().plain() | {"patterns": self.patterns}
@@ -91,13 +101,15 @@ class FieldTerm(Term):
 def _read_map(neighbors: Any, label: str) -> tuple[list[Any], Sparse]:
     """Return the areas, and which are next to each other. One side's word is enough."""
     if not isinstance(neighbors, Mapping) or not all(
-        np.iterable(each) and not isinstance(each, str) for each in neighbors.values()
+        np.iterable(each) and not isinstance(each, str | Mapping) for each in neighbors.values()
     ):
         raise ValueError(
             f"{label} needs neighbors=, a dict from each area to a list of its neighbours, such as "
             "{'a': ['b'], 'b': ['a', 'c']}."
         )
     pairs = [(area, other) for area, own in neighbors.items() for other in own]
+    # A table of neighbours is padded with blanks.
+    pairs = [(area, other) for area, other in pairs if not (pd.isna(other) is True or other == "")]
     every = (*neighbors, *(other for _, other in pairs))
     areas = {
         identity(each): each.item() if isinstance(each, np.generic) else each for each in every
@@ -113,6 +125,7 @@ def _patterns(links: Sparse, k: int) -> Array:
     """Return the smoothest patterns, each times its standard deviation under the prior."""
     n_pieces, pieces = connected_components(links, directed=False)
     penalty, n_areas = laplacian(links), len(pieces)
+    # Each piece's level takes up an eigenvector, and at least half of k is kept for patterns.
     n_wanted = min(max(k, n_pieces + k // 2), n_areas)
     if n_areas > _SPARSE * n_wanted:
         start = np.random.default_rng(0).uniform(1, 2, n_areas)
@@ -133,6 +146,13 @@ def learn_areas(call: Expression, neighbors: Any, head: Chunk) -> Factor:
     column = labelled(call, head.table, head.kept)
     present = [column.levels[code] for code in np.unique(head.of_kept(column.codes))]
     own = {identity(each): each for each in present}  # The rows' own spelling names an area.
+    described = {*own, *map(identity, neighbors)}
+    if strays := [each for each in areas if identity(each) not in described]:
+        warn(
+            f"neighbors names {listing(strays)} only as a neighbour, and no row is there. Correct "
+            "the spelling, or give such an area a list of its own.",
+            DataWarning,
+        )
     levels = [own.pop(identity(each), each) for each in areas]
     if absent := [each for each in own.values() if each != MISSING]:
         raise ValueError(

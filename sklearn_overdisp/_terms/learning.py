@@ -414,13 +414,14 @@ def _check_random(terms: list[RandomTerm]) -> None:
 
 
 def _refuse_measurements(groups: list[Expression], chunk: Chunk) -> None:
-    """Raise if ``s(x, bs="re")`` is over numbers with fractions, which mgcv gives one slope."""
+    """Raise if a smooth's groups are numbers with fractions, which in mgcv are no groups."""
     for each in groups:
         name, values = each.text, evaluate(each, chunk.table)
         if not isinstance(values, Coded) and (chunk.of_kept(values) % 1 > 0).any():
             raise ValueError(
-                f's({name}, bs="re") would make a group of each value of {name!r}, which looks '
-                f"like a measurement. For a slope, write {name}. For groups, write (1 | {name})."
+                f"s() would make a group of each value of {name!r}, which looks like a "
+                f"measurement. For a slope, write {name}. For groups, write (1 | {name}). With "
+                'bs="fs", the groups come second.'
             )
 
 

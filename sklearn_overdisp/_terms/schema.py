@@ -420,6 +420,8 @@ class Schema:
             refuse_stale_lags(table, name, lags, needed)
         values = Values(table, needed)
         design = self.design(values)
+        for each in self.numeric_terms:
+            each.check_new(values)
         for factor in self.factors:
             values.check_levels(factor, self.handle_unknown)
         numbers = (each for each in self.variables if table.gaps and isinstance(each, Number))

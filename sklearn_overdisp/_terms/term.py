@@ -181,7 +181,16 @@ class Term(ABC):
 
     def coefficient_identities(self) -> list[frozenset[str]]:
         """Return what is the same for each coefficient, however the term was written."""
+        lags = self.variables[0].expression
+        if len(self.variables) == 1 and (lags.learnt or {}).get("is_free"):
+            # Each free lag has the coefficients that it would have as a term of its own.
+            width = len(self.suffixes(0)) // len(lags.args)
+            suffixes = [f"[{n + 1}]" for n in range(width)] if width > 1 else [""]
+            return [frozenset([lag.identity + each]) for each in suffixes for lag in lags.args]
         return [frozenset(pieces) for pieces in self._coefficients("identity")]
+
+    def check_new(self, values: Values) -> None:  # noqa: B027
+        """Raise if it has no value for some new rows, whatever ``handle_unknown`` says."""
 
     def matrix(self, values: Values) -> Array:
         """Write out a column for each coefficient. An unseen level is a mixture of the known."""

@@ -93,7 +93,7 @@ def test_bands_have_their_edges_and_the_base_is_the_reference(policies):
     assert_allclose(tables["age"]["relativity"], np.insert(np.exp(model.coef_[:2]), 1, 1))
     assert tables["zone"].dtypes["zone"] == "Int64"
     assert tables["zone"].set_index("zone").loc[4, "relativity"] == 1
-    assert tables["value"]["value"].tolist() == [2e3, 5e3, 1e4, 2e4, 5e4, 1e5, 2e5]
+    assert tables["value"]["value"].tolist() == [2e3, 5e3, 1e4, 2e4, 5e4, 1e5, 2e5, 4e5]
 
 
 def test_a_band_beside_a_line_has_a_row(policies):

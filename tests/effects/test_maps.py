@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
 from sklearn.model_selection import cross_val_predict
 
 from sklearn_overdisp import DataWarning, PoissonCountRegressor, analyze
+from sklearn_overdisp._formula.thin_plate import learn_plate
 
 from ..support import KINDS, ROOT
 
@@ -109,3 +111,35 @@ def test_a_new_group_gets_the_populations_curve():
     assert len(model.variance_components()) == 3
     assert model.aic_ < fit("y_curves ~ s(x) + (1 | g)").aic_ - 20
     assert np.isfinite(analyze(model, DATA).marginal_effects("x")).all(axis=None)
+
+
+def test_a_far_point_leaves_a_surface_its_knots():
+    far = pd.concat([DATA, DATA[:1].assign(x=-900.0, z=400.0)])
+    near, found = (fit("y_smooth ~ s(x, z)", each).predict(DATA) for each in (DATA, far))
+    assert np.log(found / near).std() < 0.03
+
+
+def test_a_crowded_village_does_not_give_lone_homes_away():
+    rng = np.random.default_rng(0)
+    homes = np.vstack([rng.uniform(0, 20_000, (30, 2)), rng.normal(9_000, 60, (70, 2))])
+    learnt = learn_plate(homes, None)
+    knots = learnt["knots"] * learnt["extent"] + learnt["origin"]
+    assert np.median(cdist(homes[:30], knots).min(axis=1)) > 300
+
+
+def test_blanks_are_no_neighbours_and_strays_are_named():
+    padded = {area: [*own, np.nan, None, ""] for area, own in MAP.items()}
+    assert_allclose(fit(neighbors=padded).predict(NEW), fit().predict(NEW))
+    with pytest.warns(DataWarning, match="'3l' only as a neighbour"):
+        model = fit(neighbors=MAP | {"30": ["3l"]})
+    with pytest.raises(ValueError, match="lacks the area '99'"):
+        model.predict(NEW.assign(area="99"))
+
+
+def test_each_term_of_curves_counts_its_own_effects():
+    model = fit('y_curves ~ x + s(x, g, bs="fs", k=5) + (0 + w | g)')
+    assert model.smooth_table()["max_edf"].item() == 15 * 5
+    with pytest.raises(ValueError, match="use predict"):
+        analyze(model, DATA).adjusted_predictions("x", by="g")
+    with pytest.raises(ValueError, match="the groups come second"):
+        fit('y_curves ~ s(g, x, bs="fs")', DATA.astype({"g": int}))

@@ -110,10 +110,10 @@ def _of_number(fitted: Fitted, name: str, variables: Sequence[Variable]) -> list
     is_label = any(each.expression.op == "interaction" for each in own)
     if is_label and not (low % 1 or high % 1) and high - low <= _MOST_WHOLE_LABELS:
         return [Entry(each, each) for each in map(typed, range(int(low), int(high) + 1))]
-    if clock == NUMBERS and is_wide(low, high):
-        values = _logarithmic_values(low, high)
-    else:
-        values = _round_values(low, high, any(each.expression.op != "column" for each in own))
+    values = _round_values(low, high, any(each.expression.op != "column" for each in own))
+    if clock == NUMBERS and is_wide(low, high):  # The last step may be far short of the end.
+        rungs = _logarithmic_values(low, high)
+        values = rungs + [each for each in values[-1:] if each > rungs[-1]]
     missed = (b for b in bands if b.is_known and not any(typed(v) in b.edges for v in values))
     return [Entry(v, v) for v in map(typed, sorted([*values, *(b.inside for b in missed)]))]
 
@@ -143,7 +143,8 @@ def further_entries(schema: Schema, name: str, known: list[Entry]) -> list[Entry
     has_gap = any(each.kind == "gap" for each in known)
     may_lack = schema.handle_missing == "indicate" and name not in schema.offsets.sources
     found = [GAP] * (may_lack and not has_gap)
-    if name not in schema.known_labels or schema.labelled_values(name):
+    is_mapped = any(term.kind == "field" and name in term.sources for term in schema.terms())
+    if name not in schema.known_labels or schema.labelled_values(name) or is_mapped:
         return found
     labels = [each for each in schema.known_labels[name].known if each != MISSING]
     if all(isinstance(each, bool) for each in labels):
