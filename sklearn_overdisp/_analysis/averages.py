@@ -134,7 +134,7 @@ class RowAverager(Averager):
         elsewhere += [name for t in schema.random for each in t.covariates for name in each.sources]
         if (
             self.fitted.specified.has_zero_part
-            or inputs.names[j] in elsewhere
+            or any(inputs.names[k] in elsewhere for k in inputs.moved_by(j))
             or (elsewhere and (self.study.wrapping.transforms or not inputs.table.named))
             or part.separating_directions[own].any()
             or part.alias_directions[own].any()

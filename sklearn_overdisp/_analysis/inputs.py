@@ -1,7 +1,7 @@
 """The columns of the user's X: which terms each one reaches, and how it can be varied."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import product
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from .._data.dates import DURATIONS, NUMBERS, check_clock, clock_of
 from .._data.frames import header_of, read_column, select, with_column, with_rows_of
 from .._data.headers import find_column
 from .._data.labels import Labels
+from .._data.lags import lags_among
 from .._data.series import MISSING, Coded, as_days, as_numbers
 from .._inference.fitted import NewRows
 from .._inference.tests.results import check_at
@@ -69,7 +70,10 @@ class Inputs:
         names, named = header_of(X)
         lagged = {name: lags for name, lags in schema.lagged.items() if set(lags) <= set(names)}
         names = names + [name for name in lagged if name not in names]
-        self.lags = {names.index(name): list(map(names.index, own)) for name, own in lagged.items()}
+        every = {
+            name: dict.fromkeys([*own, *lags_among(names, name)]) for name, own in lagged.items()
+        }
+        self.lags = {names.index(name): list(map(names.index, own)) for name, own in every.items()}
         """The positions of the lags that each such column stands for. X need not have it itself."""
         self.table = Table(names, named, X.shape[0], columns=_ReadOnDemand(len(names), self._read))
         if (isinstance(X, np.ndarray) and X.dtype.kind == "f") or sparse.issparse(X):
@@ -108,7 +112,12 @@ class Inputs:
 
     def moved_by(self, j: int) -> list[int]:
         """Return the columns of X that change when one is varied."""
-        return [*self.lags.get(j, ()), *[j] * (j < self.study.X.shape[1])]
+        twins = [k for k, lags in self.lags.items() if lags[0] == j]  # A column is its own lag 0.
+        return [k for k in (*self.lags.get(j, ()), j, *twins) if k < self.study.X.shape[1]]
+
+    def _wholes_first(self, columns: Iterable[int]) -> list[int]:
+        """Order some columns so that a change to one lag outlasts a change to them all."""
+        return sorted(columns, key=lambda j: j not in self.lags)
 
     @property
     def main(self) -> list[int]:
@@ -120,7 +129,7 @@ class Inputs:
     def slots(self) -> dict[int, list[int]]:
         """The slots that depend on each column, for the columns that have any."""
         found = self._own_slots()
-        for j in self.lags:
+        for j in (*(lags[0] for lags in self.lags.values()), *self.lags):
             found[j] = sorted({slot for k in self.moved_by(j) for slot in found.get(k, ())})
         return dict(sorted(found.items()))
 
@@ -205,6 +214,16 @@ class Inputs:
             raise ValueError(
                 f"{self.names[j]!r} is absorbed. To vary it, write it as C({self.names[j]})."
             )
+        random = [t for t in self.study.fitted.schema.random if self.names[j] in t.sources]
+        if not varied and any(t.is_curve and t.sources[0] == self.names[j] for t in random):
+            raise ValueError(
+                f"Effects are for the population, so every group of {self.names[j]!r} would get "
+                "the same curve. For a group's own, use predict and predict_interval."
+            )
+        if varied and j not in self.slots and any(t.sources[0] != self.names[j] for t in random):
+            raise ValueError(
+                f"{self.names[j]!r} has only random effects. Give it a term of its own too."
+            )
         if varied and j not in self.slots:
             raise ValueError(f"{purpose} names {self.names[j]!r}, which is not a predictor.")
         if varied and j in self.tied:
@@ -230,7 +249,7 @@ class Inputs:
 
     def added_to(self, X: Data, j: int, amount: Any) -> Data:
         """Return a copy of X with something added to one column."""
-        if j in self.lags:
+        if self.moved_by(j) != [j]:
             for k in self.moved_by(j):
                 X = with_column(X, k, as_numbers(read_column(X, k), "").astype(float) + amount)
             return X
@@ -417,7 +436,8 @@ class Inputs:
         """Return the training rows, with some columns set to one value in all of them."""
         X = self.study.X
         n_rows = len(self.study.y)
-        for j, setting in changes.items():
+        for j in self._wholes_first(changes):
+            setting = changes[j]
             if setting.row is None:
                 X = self._with_numbers(X, j, np.full(n_rows, setting.number))
             else:
@@ -429,7 +449,8 @@ class Inputs:
         n_rows = max(map(len, columns.values()), default=1)
         sources = sorted({s.row for each in columns.values() for s in each if s.row is not None})
         X = select(self.study.X, np.array([row] * n_rows + sources))
-        for j, settings in columns.items():
+        for j in self._wholes_first(columns):
+            settings = columns[j]
             padded = [*settings, *[settings[0]] * len(sources)]
             if settings[0].row is None:
                 X = self._with_numbers(X, j, np.array([each.number for each in padded]))

@@ -88,7 +88,8 @@ def simulate(
     pattern = Pattern([each.astype(np.intp) for each in codes], list(map(len, groups.modes)))
     etas = [eta[rows] if np.ndim(eta) else eta for eta in etas]
     n_simulations = int(np.clip(_ROWS / len(rows), *_SIMULATIONS))
-    slots = study.fitted.parts[0].slots[: n_simulations // _FOR_EACH_SCORE]
+    part = study.fitted.parts[0]  # Where a constraint binds, the data's scores are not near 0.
+    slots = part.slots[~np.isin(part.slots, part.bound)][: n_simulations // _FOR_EACH_SCORE]
 
     def summarise(y: Array) -> list[float]:
         moved, modes = _at_modes(family, y, etas, pattern, values)

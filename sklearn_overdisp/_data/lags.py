@@ -1,6 +1,7 @@
 """Make a time series' lags into columns, so that its rows stay independent."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -22,6 +23,13 @@ _SECONDS_IN_A_DAY = 86_400
 def lag_name(column: str, lag: int) -> str:
     """Return the name of one of a column's lags."""
     return f"{column}_lag{lag}"
+
+
+def lags_among(names: Iterable[str], column: str) -> list[str]:
+    """Return those names that are a column's lags."""
+    return [
+        each for each in names if re.fullmatch(re.escape(lag_name(column, 0)[:-1]) + r"\d+", each)
+    ]
 
 
 def _ticks(moments: list[Any], label: str) -> Indices:
@@ -58,11 +66,11 @@ def _periods(X: Data, time: Any, series: Indices) -> Indices:
     return np.asarray(periods, np.int64)
 
 
-def _with_columns(X: Data, columns: dict[str, Array]) -> Data:
+def _with_columns(X: Data, columns: dict[str, Array], dropped: list[str]) -> Data:
     if isinstance(X, pd.DataFrame):
-        kept = X.drop(columns=list(columns), errors="ignore")
+        kept = X.drop(columns=dropped)
         return pd.concat([kept, pd.DataFrame(columns, X.index)], axis=1)
-    frame = nw.from_native(X, eager_only=True)
+    frame = nw.from_native(X, eager_only=True).drop(dropped)
     made = (nw.new_series(k, v, backend=frame.implementation) for k, v in columns.items())
     gaps = (nw.when(~nw.col(name).is_nan()).then(nw.col(name)).alias(name) for name in columns)
     return frame.with_columns(*made).with_columns(*gaps).to_native()
@@ -128,9 +136,10 @@ def add_lags(
             "(counting from 0). If there are several series, name them with by=."
         )
     sources = [keys.get_indexer(keys - lag) for lag in range(max_lag + 1)]
-    made = {}
+    made, former = {}, []
     for key in [columns] if isinstance(columns, str | Integral) else columns:
         name = header.names[j := find_column(key, *header, "columns")]
         values = np.append(as_numbers(read_column(X, j), f"Column {name!r}"), np.nan)
         made |= {lag_name(name, lag): values[rows] for lag, rows in enumerate(sources)}
-    return _with_columns(X, made)
+        former += lags_among(header.names, name)
+    return _with_columns(X, made, former)

@@ -87,6 +87,16 @@ def variable_from_plain(plain: dict[str, Any]) -> Any:
     return Factor(from_plain(plain["factor"]), labels, plain["reference"], plain["shares"])
 
 
+def _spans_lags(outer: Expression, inner: Expression) -> bool:
+    """Tell whether a cross-basis spans another, or a function of one lag."""
+    lags = inner.args if inner.op == "lagged" else (inner,)
+    own = (inner.learnt or {})["basis"] if inner.op == "lagged" else np.ones((1, 1))
+    places = np.array([[spans(Number(a), Number(b)) for b in lags] for a in outer.args])
+    basis, wanted = (outer.learnt or {})["basis"], places @ own
+    fitted = basis @ np.linalg.lstsq(basis, wanted, rcond=None)[0]
+    return bool(places.any(axis=0).all() and np.allclose(fitted, wanted))
+
+
 def spans(large: Variable, small: Variable) -> bool:
     """Tell whether one variable is known to span another, as a spline spans a line."""
     outer, inner = large.expression, small.expression
@@ -94,6 +104,8 @@ def spans(large: Variable, small: Variable) -> bool:
         return True
     if isinstance(large, Factor):  # A level for each value spans every function of the column.
         return inner.columns == (large.column,)
+    if "lagged" in (outer.op, inner.op):
+        return outer.op == "lagged" and _spans_lags(outer, inner)
     argument = outer.args[0] if outer.op in TRANSFORMS else outer
     if argument.identity != (inner.args[0] if inner.op in TRANSFORMS else inner).identity:
         return False

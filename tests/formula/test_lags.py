@@ -17,6 +17,7 @@ from sklearn_overdisp import (
     QuasiPoissonRegressor,
     add_lags,
     analyze,
+    lr_test,
     plots,
 )
 
@@ -127,6 +128,7 @@ def test_a_year_of_lags_can_be_saved():
     [
         ("lagged(x, 5)", r"lacks 'x_lag5'.*add_lags\(X, 'x', 5\)"),
         ("lagged(x * z, 2)", "one column"),
+        ("lagged(cut(x, c(-9, 0, Inf)), 2)", "numbers or a basis"),
         ("lagged(x, 2.5)", "whole number"),
         ("lagged(x, 2, df=9)", "df"),
     ],
@@ -134,3 +136,38 @@ def test_a_year_of_lags_can_be_saved():
 def test_refusals(d, terms, words):
     with pytest.raises(ValueError, match=words):
         fit(terms, d)
+
+
+def test_shorter_lags_leave_no_stale_ones(d):
+    assert list(add_lags(d.assign(x=0.0), "x", 1).filter(like="lag")) == ["x_lag0", "x_lag1"]
+
+
+@pytest.mark.parametrize("others", ["x_lag4", "I(x^2)", "(0 + lagged(x, 1, df=1) | g)", "x_lag3:z"])
+def test_a_column_moves_with_every_term_of_its_lags(d, others):
+    d = d.assign(g=d["day"] % 9)
+    model = fit(f"lagged(x, 2) + {others}", d)
+    analysis, every = analyze(model, d), d.filter(like="x").columns
+
+    def mean(value, **held):
+        return model.predict(d.assign(g=-1, **dict.fromkeys(every, value) | held)).mean()
+
+    values = np.linspace(0, 2, 30)
+    found = analysis.adjusted_predictions("x", values)["prediction"]
+    assert_allclose(found, list(map(mean, values)))
+    found = analysis.adjusted_predictions("x", values, at={"x_lag1": [-1]})["prediction"]
+    assert_allclose(found, [mean(each, x_lag1=-1) for each in values])
+    found = analysis.adjusted_predictions("x_lag0", [2])["prediction"]
+    assert_allclose(found, model.predict(d.assign(g=-1, x=2.0, x_lag0=2.0)).mean())
+
+
+def test_lr_test_knows_which_lags_are_nested(d):
+    def p_value(small, large, **settings):
+        return lr_test(fit(small, d, **settings), fit(large, d, **settings)).p_value
+
+    plain = "x_lag0 + x_lag1", "x_lag0 + x_lag1 + x_lag2"
+    for settings in ({}, {"cov_type": "HC0"}):
+        want = p_value(*plain, **settings)
+        assert p_value("lagged(x, 1)", "lagged(x, 2)", **settings) == pytest.approx(want)
+    assert p_value("lagged(x, 4, df=1)", "lagged(ns(x, 2), 4, df=3)") < 0.01
+    with pytest.warns(UserWarning, match="only if the models are nested"):
+        p_value("x_lag0", "z + lagged(x, 3, df=1)")
