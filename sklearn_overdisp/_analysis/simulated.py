@@ -64,7 +64,9 @@ def _at_modes(
         return at(move.point.modes + share * move.step, move.point.etas[0] + share * move.change)
 
     def newton(point: _Point, _: int) -> Move:
-        information = GroupedInformation(pattern, values, point.found.curvatures[0, 0].clip(0), 1.0)
+        information = GroupedInformation.of(
+            pattern, values, point.found.curvatures[0, 0].clip(0), 1.0
+        )
         gradient = pattern.tdot(values, point.found.scores[0]) - point.modes
         step = information.solve(gradient)
         change = pattern.dot(values, step)

@@ -105,10 +105,10 @@ class GroupEffects(Effects):
         pattern = Pattern(
             [each.astype(np.intp) for each in codes], list(map(len, self.modes)), self._effect_parts
         )
-        information = GroupedInformation(pattern, values, weight, self.dispersion)
+        information = GroupedInformation.of(pattern, values, weight, self.dispersion)
         if information.is_definite:
             return information
-        return GroupedInformation(
+        return GroupedInformation.of(
             pattern, values, weight.clip(0) * np.eye(len(weight))[..., None], self.dispersion
         )
 

@@ -8,7 +8,7 @@ recurrence, backwards along the chain.
 """
 
 from functools import reduce
-from itertools import accumulate, combinations, combinations_with_replacement, product
+from itertools import accumulate, combinations, combinations_with_replacement
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,8 @@ from .._typing import Array, Indices, Sparse
 from .elimination import MOST_CROSSED, Elimination
 from .information import DenseInformation, Information
 
+# Where more than this share of the cells have rows, a dense product is the faster.
+_FULL = 0.05
 _BATCH_ITEMS = 2_000_000
 # A matrix product gives this many entries in the time that it takes to gather the factors of one.
 _CELLS_A_ROW = 20
@@ -131,36 +133,73 @@ class Pattern:
         )
 
 
-class GroupedInformation(Information):
-    """The factors L D Lᵀ of ``AᵀWA + diag(added)``. They mean nothing unless ``is_definite``.
+class Products(NamedTuple):
+    """The entries of ``AᵀWA``: within the chain, in its cells, and among the crossed effects."""
 
-    ``values`` has each effect's entry of A in every row. ``added`` is 1 for standard normal random
-    effects and 0 for fixed ones, or else has a number for each column of A. Where effects act
-    through several predictors, ``weight`` has the rows' curvatures in each pair of those.
-    """
+    within: dict[tuple[int, int], Array]
+    mixed: dict[int, Any]
+    rest: Array
 
-    def __init__(self, pattern: Pattern, values: list[Any], weight: Array, added: Any) -> None:
-        self.pattern = p = pattern
-        self.added = added = np.broadcast_to(added, p.size)
+    @staticmethod
+    def of(p: Pattern, values: list[Any], weight: Array) -> "Products":
+        """Sum over the rows. ``values`` has each effect's entry of A in every row.
+
+        Where effects act through several predictors, ``weight`` has the rows' curvatures in each
+        pair of those.
+        """
 
         def sums(e: int, f: int, codes: Indices, size: int) -> Array:
             rows = weight if weight.ndim == 1 else weight[p.parts[e], p.parts[f]]
             return p.sums(codes, size, rows, values[e] * values[f])
 
-        entries = {(e, f): sums(e, f, p.codes[e], p.sizes[e]) for e, f in p.parents}
-        for e in p.chain:
-            entries[e, e] += added[p.spans[e]]
-        mixed: dict[int, Any] = {
+        within = {(e, f): sums(e, f, p.codes[e], p.sizes[e]) for e, f in p.parents}
+        mixed = {
             e: sum(
                 sums(e, c, at, len(cells.groups))
                 for c, at in zip(p.crossed, cells.of_rows, strict=True)
             )
             for e, cells in p.cells.items()
         }
-        m = p.n_crossed
-        rest = np.diag(added[p.rest].astype(float))
-        for (a, first), (b, second) in product(zip(p.crossed, p.columns, strict=True), repeat=2):
-            rest += sums(a, b, first * m + second, m * m).reshape(m, m)
+        rest = np.empty((p.n_crossed,) * 2)
+        spans = {
+            c: slice(p.spans[c].start - p.rest.start, p.spans[c].stop - p.rest.start)
+            for c in p.crossed
+        }
+        for a, b in combinations_with_replacement(p.crossed, 2):
+            pairs = p.codes[a].astype(np.intp, copy=False) * p.sizes[b] + p.codes[b]
+            block = sums(a, b, pairs, p.sizes[a] * p.sizes[b]).reshape(p.sizes[a], p.sizes[b])
+            rest[spans[a], spans[b]], rest[spans[b], spans[a]] = block, block.T
+        return Products(within, mixed, rest)
+
+    def scaled(self, p: Pattern, sizes: Array) -> "Products":
+        """Return those of ``A diag(sizes)``, where all of an effect's groups have one size."""
+        own, rest = [sizes[span.start] for span in p.spans], sizes[p.rest]
+        return Products(
+            {(e, f): each * (own[e] * own[f]) for (e, f), each in self.within.items()},
+            {e: each * own[e] * rest[p.cells[e].columns] for e, each in self.mixed.items()},
+            self.rest * rest * rest[:, None],
+        )
+
+
+class GroupedInformation(Information):
+    """The factors L D Lᵀ of ``AᵀWA + diag(added)``. They mean nothing unless ``is_definite``.
+
+    ``added`` is 1 for standard normal random effects and 0 for fixed ones, or else has a number for
+    each column of A. The factors are made in the place of the products.
+    """
+
+    @staticmethod
+    def of(pattern: Pattern, values: list[Any], weight: Array, added: Any) -> "GroupedInformation":
+        """Sum the `Products`, and factor them."""
+        return GroupedInformation(pattern, Products.of(pattern, values, weight), added)
+
+    def __init__(self, pattern: Pattern, products: Products, added: Any) -> None:
+        self.pattern = p = pattern
+        self.added = added = np.broadcast_to(added, p.size)
+        (entries, mixed, rest), m = products, p.n_crossed
+        for e in p.chain:
+            entries[e, e] += added[p.spans[e]]
+        rest[np.diag_indices(m)] += added[p.rest]
         self.pivots: dict[int, Array] = {}
         self.lower: dict[tuple[int, int], Array] = {}
         self.lower_cells: dict[int, Sparse] = {}
@@ -189,7 +228,10 @@ class GroupedInformation(Information):
                     sparse.csr_array((data, cells.columns, ends), (p.sizes[e], m))
                     for data in (mixed[e], mixed[e] / pivots[cells.groups])
                 )
-                rest -= (own.T @ self.lower_cells[e]).toarray()
+                if len(cells.groups) > _FULL * p.sizes[e] * m:
+                    rest -= own.toarray().T @ self.lower_cells[e].toarray()
+                else:
+                    rest -= (own.T @ self.lower_cells[e]).toarray()
 
     @property
     def is_definite(self) -> bool:

@@ -37,7 +37,7 @@ from ..._families.family import Derivatives
 from ..._families.poisson import ScaledPoisson
 from ..._families.response import UNWEIGHTED, Counts
 from ..._optimize.convergence import Status
-from ..._optimize.grouped import GroupedInformation, Pattern
+from ..._optimize.grouped import GroupedInformation, Pattern, Products
 from ..._optimize.inequalities import Inequalities, Solve
 from ..._optimize.information import BorderedInformation
 from ..._optimize.mode import Move, advance, find_mode
@@ -353,11 +353,16 @@ class Laplace:
         return gram, np.hstack(mixed)
 
     def information(
-        self, mode: Mode, weight: Array, products: tuple[Array, Array] | None = None
+        self,
+        mode: Mode,
+        weight: Array,
+        products: tuple[Array, Array] | None = None,
+        among: Products | None = None,
     ) -> InnerInformation | None:
         """Return H for some row weights, or None if it is not positive definite."""
         of_effects, of_coef = np.split(self.prior, [self.pattern.size])
-        grouped = GroupedInformation(self.pattern, mode.values, weight, of_effects)
+        among = among or Products.of(self.pattern, mode.values, weight)
+        grouped = GroupedInformation(self.pattern, among, of_effects)
         if not grouped.is_definite:
             return None
         gram, mixed = products or self.products(mode.values, weight)

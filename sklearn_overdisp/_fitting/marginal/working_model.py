@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._optimize.grouped import Products
 from ..._optimize.model import total_of
 from ..._typing import Array
 from ..theta.limits import ceiling
@@ -54,13 +55,20 @@ class _WorkingModel(NamedTuple):
     units: list[Array | float]
     gram: Array
     cross: Array
+    among: Products
 
     @staticmethod
     def at(laplace: Laplace, mode: Mode) -> "_WorkingModel":
         weight = np.abs(mode.weight)
         units = [term.column(a) for term in laplace.terms for a in range(len(term.whitening))]
         units += [1.0] * len(laplace.flat.codes)
-        return _WorkingModel(laplace, weight, units, *laplace.products(units, weight))
+        return _WorkingModel(
+            laplace,
+            weight,
+            units,
+            *laplace.products(units, weight),
+            Products.of(laplace.pattern, units, weight),
+        )
 
     def _sizes(self, mode: Mode) -> Array:
         """Return what each inner value is multiplied by."""
@@ -73,8 +81,10 @@ class _WorkingModel(NamedTuple):
 
     def information(self, mode: Mode) -> InnerInformation | None:
         """Return H at a mode's variances."""
-        cross = self.cross * self._sizes(mode)[: len(self.cross), None]
-        return self.laplace.information(mode, self.weight, (self.gram, cross))
+        sizes = self._sizes(mode)[: len(self.cross)]
+        products = self.gram, self.cross * sizes[:, None]
+        among = self.among.scaled(self.laplace.pattern, sizes)
+        return self.laplace.information(mode, self.weight, products, among)
 
     def solve(self, mode: Mode, predictor: Array) -> tuple[Array, Array] | None:
         """Return the best outer parameters with theta held, and the inner values under them."""
@@ -143,6 +153,7 @@ def _with_rough_dispersion(working: _WorkingModel, mode: Mode, repeated: bool) -
         weight=working.weight * ratio,
         gram=working.gram * ratio,
         cross=working.cross * ratio,
+        among=working.among.scaled(laplace.pattern, np.full(laplace.pattern.size, ratio**0.5)),
     )
 
 
