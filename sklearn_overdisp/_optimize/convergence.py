@@ -33,6 +33,8 @@ class Control:
     """Whether one information matrix may serve for as long as the steps shrink quickly."""
     repeated: bool = False
     """Whether a weight counts repeated rows, and so adds to the evidence for a peak."""
+    is_rough: bool = False
+    """Whether variances need only come within about an error of their estimates."""
 
     def say(self, message: str) -> None:
         """Report progress, if anyone listens."""

@@ -11,10 +11,11 @@ and levels off where they are small. It rests on the mean that the other rows gi
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from ..._optimize.convergence import Status
+from ..._optimize.convergence import Control, Status
 from ..._typing import Array
 from .laplace import Laplace, Mode
 from .outer import MANY_PENALTIES, Outer, OuterSolution, outer_point
@@ -25,6 +26,8 @@ _LEVELLING = 4.0
 _SETTLED = 1e-4
 # Or this near, where the climb itself ends roughly. Errors are then within a quarter of a percent.
 _ROUGHLY_SETTLED = 5e-3
+# While the gap is wider than this, a rough climb will do.
+_FAR = 0.03
 _MOST_ROUNDS = 30
 # No round moves that by more than this multiple of the gap.
 _LONGEST = 5.0
@@ -59,19 +62,19 @@ def first_dispersion(laplace: Laplace, mode: Mode, repeated: bool) -> Laplace:
 
 def settle_dispersion(
     climb: OuterSolution,
-    climb_again: Callable[[Laplace, Outer], OuterSolution],
-    repeated: bool,
-    tol: float,
+    climb_again: Callable[[Laplace, Outer, Control], OuterSolution],
+    control: Control,
 ) -> OuterSolution:
     """Climb again under each new dispersion, and lengthen the moves by the secant method."""
     before: tuple[float, float] | None = None
-    is_rough = len(climb.laplace.penalties) > MANY_PENALTIES
-    tol = max(_ROUGHLY_SETTLED if is_rough else _SETTLED, tol)
+    has_many = len(climb.laplace.penalties) > MANY_PENALTIES
+    tol = max(_ROUGHLY_SETTLED if has_many else _SETTLED, control.tol, _FAR * control.is_rough)
     for _ in range(_MOST_ROUNDS):
         laplace, mode = climb.laplace, climb.point.mode
         held = math.log(laplace.dispersion)
-        gap = math.log(moment_dispersion(laplace, mode, mode.leverage, repeated)) - held
-        if climb.status is not Status.CONVERGED or abs(gap) < tol:
+        gap = math.log(moment_dispersion(laplace, mode, mode.leverage, control.repeated)) - held
+        is_settled = abs(gap) < tol and (control.is_rough or not climb.is_rough)
+        if climb.status is not Status.CONVERGED or is_settled:
             return climb
         stretch = 1.0
         if before is not None and abs(gap) < 1 and gap != before[1]:
@@ -80,5 +83,7 @@ def settle_dispersion(
         laplace = laplace.with_dispersion(math.exp(held + stretch * gap))
         if (point := outer_point(laplace, mode.outer, mode)) is None:
             return climb._replace(status=Status.STALLED)
-        climb = climb_again(laplace, point)
+        climb = climb_again(
+            laplace, point, replace(control, is_rough=control.is_rough or abs(gap) > _FAR)
+        )
     return climb._replace(status=Status.OUT_OF_STEPS)

@@ -228,7 +228,7 @@ def _off_saddles(climb: OuterSolution, control: Control) -> OuterSolution:
                 trial = outer_point(laplace, outer, point.mode)
                 point = trial if trial is not None and trial.value > point.value - noise else point
         climb = climb._replace(point=point)
-        if laplace.rows.n_rows > _FEW_ROWS:
+        if laplace.rows.n_rows > _FEW_ROWS or control.is_rough:
             return climb
         matrix = exact_information(laplace, point, variances)[np.ix_(variances, variances)]
         values, vectors = np.linalg.eigh(matrix)
@@ -317,6 +317,8 @@ def _from_working_model(laplace: Laplace, params: Array, control: Control) -> Ou
     laplace, mode = start
     if (point := outer_point(laplace, mode.outer, mode)) is None:
         return None
+    if laplace.model.family.has_free_dispersion:  # The dispersion has yet to settle.
+        control = replace(control, is_rough=True)
     climb = _climb(laplace, point, np.ones(len(mode.outer), bool), control)
     return _off_saddles(climb, control) if climb.status is Status.CONVERGED else None
 
@@ -334,7 +336,7 @@ def _settled(climb: OuterSolution, control: Control) -> OuterSolution:
     if not climb.laplace.model.family.has_free_dispersion:
         return climb
 
-    def again(laplace: Laplace, point: Outer) -> OuterSolution:
+    def again(laplace: Laplace, point: Outer, control: Control) -> OuterSolution:
         own = deviations(laplace)
         if (np.abs(point.mode.outer[own]) < _NEGLIGIBLE).any():  # They may be wanted now.
             outer = point.mode.outer.copy()
@@ -346,7 +348,7 @@ def _settled(climb: OuterSolution, control: Control) -> OuterSolution:
             point = outer_point(laplace, outer, point.mode) or point
         return _off_saddles(_climb(laplace, point, climb.free, control), control)
 
-    return settle_dispersion(climb, again, control.repeated, control.tol)
+    return settle_dispersion(climb, again, control)
 
 
 def _to_best_peak(climb: OuterSolution, control: Control) -> OuterSolution:
@@ -383,10 +385,10 @@ def find_variances(laplace: Laplace, params: Array, control: Control) -> OuterSo
         or len(laplace.penalties) > MANY_PENALTIES
     )
     climb = None
-    if is_dear and has_working_model(laplace):
+    if (is_dear or control.is_rough) and has_working_model(laplace):
         climb = _from_working_model(laplace, params, control)
     climb = _settled(climb or _search(laplace, params, control), control)
-    return _to_best_peak(climb, control)
+    return climb if control.is_rough else _to_best_peak(climb, control)
 
 
 def _outer_information(climb: OuterSolution) -> Array:

@@ -238,6 +238,7 @@ class OuterSolution(NamedTuple):
     free: Mask
     n_iter: int
     status: Status
+    is_rough: bool = False
 
     @property
     def value(self) -> float:
@@ -283,6 +284,7 @@ def climb_outer(
         # Exact information now costs dozens of steps, and some smoothness is always barely known.
         tol = max(tol, _ROUGH)
         patience = 2 * len(free)
+    tol = max(tol, 1.0) if control.is_rough else tol
     spreads = _spreads(laplace)
     matrix: Array | None = approximate_information(laplace, point)
     is_exact = False
@@ -302,7 +304,7 @@ def climb_outer(
         )
         noise = laplace.noise(point.value)
         if step.decrement <= max(tol, noise / 100):
-            return OuterSolution(laplace, point, free, n_iter, Status.CONVERGED)
+            return OuterSolution(laplace, point, free, n_iter, Status.CONVERGED, control.is_rough)
         if stop is not None and stop(point, step):
             return OuterSolution(laplace, point, free, n_iter, Status.STOPPED)
         if laplace.model.family.has_free_dispersion and np.median(point.mode.etas[0][0]) < _SUNK:
