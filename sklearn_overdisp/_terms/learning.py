@@ -125,6 +125,7 @@ def learn_schema(
         for k, part in enumerate(formula.parts.values())
         for covariates, columns in part.random
     ]
+    random = _without_fixed_levels(random, list(predictors.values()))
     _check_random(random)
     for part in formula.parts.values():
         _refuse_measurements(part.as_smooths, source.head)
@@ -389,6 +390,17 @@ def _check_size(part: Predictor) -> None:
             f"level of by= has its own, as in {max(smooths, key=_size).label}. For many groups, "
             "use one curve and random ones around it, as in s(x) + s(x, g, bs='fs')."
         )
+
+
+def _without_fixed_levels(terms: list[RandomTerm], parts: list[Predictor]) -> list[RandomTerm]:
+    """Leave out the random levels of groups' curves, where the groups have fixed ones."""
+    curves = {(each.part, each.label) for each in terms if each.is_curve}
+
+    def is_fixed(term: RandomTerm) -> bool:
+        factors = (each.factor for each in parts[term.part].terms if isinstance(each, FactorTerm))
+        return any(each.column == term.grouping.name for each in factors)
+
+    return [t for t in terms if t.covariates or (t.part, t.label) not in curves or not is_fixed(t)]
 
 
 def _check_random(terms: list[RandomTerm]) -> None:

@@ -143,3 +143,8 @@ def test_each_term_of_curves_counts_its_own_effects():
         analyze(model, DATA).adjusted_predictions("x", by="g")
     with pytest.raises(ValueError, match="the groups come second"):
         fit('y_curves ~ s(g, x, bs="fs")', DATA.astype({"g": int}))
+
+
+def test_groups_with_fixed_levels_get_no_random_ones():
+    model = fit('y_curves ~ C(g) + s(x, g, bs="fs", k=5)')
+    assert len(model.variance_components()) == 2
