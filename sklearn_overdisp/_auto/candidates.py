@@ -1,5 +1,6 @@
 """The columns that ``auto`` may use, and how their terms are written in a formula."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,30 +8,31 @@ import pandas as pd
 
 from .._data.scan import Chunk
 from .._data.series import Coded
-from .._formula.evaluation import labelled, numbers
+from .._formula.evaluation import evaluate, labelled, numbers
 from .._formula.expressions import Expression
 from .._records import cached_property
 from .._typing import Array
 from .screening import Cells
 
-# A factor with more levels than this is a random effect, as is one with a level of fewer events.
+# A factor with more levels than this is a random effect, since shrinking them then gains.
 _FEW_LEVELS = 12
+# So is one with a level of fewer events, whose own estimate could be far off. Gaps follow suit.
 _FEW_EVENTS = 10
-# A column with no more values than this, such as an hour or a month, can be crossed value by value.
+# A column with no more values than this, such as an hour or a month, can have a knot at each.
 FEW_VALUES = 32
-_MOST_CURVES_BY_LEVEL = 4
-# Values or cells get random effects if they have this many rows each. With fewer, the effects could
-# follow single rows. A number's bands then have the second count.
-_LEAST_ROWS_A_VALUE = 4
-_ROWS_A_BAND = 10
-_MOST_BANDS = 1_500
+# Cells with fewer rows than this on average could follow single rows.
+LEAST_ROWS_A_CELL = 3
 # Beyond this rank correlation, one number follows another closely.
 _COLLINEAR = 0.9
-# With fewer rows than this, a curve starts with fewer knots.
+# With fewer rows than this, ten knots find no more than six do.
 _FEW_ROWS = 500
 # Beyond this skewness or excess kurtosis, a few values would span most of a curve.
 _SKEWED = 1.0
 _HEAVY_TAILED = 3.0
+# A curve can follow fewer bands than this.
+_FEWEST_BANDS = 20
+# A clock's rows are spread over its range as evenly as this, by Kolmogorov's distance.
+_EVEN = 0.1
 
 
 def _is_skewed(values: Array, sizes: Any) -> bool:
@@ -43,11 +45,10 @@ class Candidate:
     """One column, in the rows that are kept. A number with two values counts as a factor."""
 
     def __init__(
-        self, name: str, chunk: Chunk, y: Array, repeats: Array, is_monotone: bool
+        self, expression: Expression, chunk: Chunk, y: Array, repeats: Array, is_monotone: bool
     ) -> None:
-        expression = Expression.of_column(name)
-        table = chunk.table
-        column = table.column(table.positions[name])
+        (name,), table = expression.columns, chunk.table
+        column = evaluate(expression, table)
         gap = table.gap_in([name])
         self.name = name
         self.is_monotone = is_monotone
@@ -73,10 +74,32 @@ class Candidate:
         self.is_response = not self.is_text and np.array_equal(chunk.of_kept(values), y)
         self.is_only_gaps = not self.is_text and known.sum() == 1
         """Whether its rows differ only in whether they have its one value."""
-        self.is_indicator = distinct.tolist() == [0, 1]
-        self.has_events = np.bincount(self.codes, repeats * (y > 0)).min() >= _FEW_EVENTS
+        self.is_indicator = not self.is_text and distinct.tolist() == [0, 1]
+        events = np.bincount(self.codes, repeats * (y > 0))
+        self.has_events = events.min() >= _FEW_EVENTS
+        self.has_gaps = bool(self.is_number and not known.all())
+        self.has_rare_gaps = self.has_gaps and bool(events[-1] < _FEW_EVENTS)
+        self.wanders = False
+        """Whether it is a clock with wiggles, which a curve must not carry into a forecast."""
+        self.is_shrunk = False
+        """Whether its term must be, since other columns determine a part of it."""
         self.is_skewed = self.is_number and _is_skewed(distinct[known], self.sizes[known])
         self.n_knots = min(self.n_values, 10 if repeats.sum() >= _FEW_ROWS else 6)
+        self._is_date = isinstance(column, Coded) and column.kind == "date"
+
+    @cached_property
+    def _known(self) -> Array:
+        return np.asarray(self.distinct[np.isfinite(self.distinct)])
+
+    @cached_property
+    def is_clock(self) -> bool:
+        """Whether it may be a time, which new rows go beyond: a date, or many even steps."""
+        if not self.is_number or self.n_values <= FEW_VALUES:
+            return False
+        steps, sizes = np.diff(self._known), self.sizes[: len(self._known)]
+        is_regular = np.mean(steps < 1.2 * steps.min()) > 0.5
+        unevenness = sizes.cumsum() / sizes.sum() - (self._known - self._known[0]) / steps.sum()
+        return self._is_date or bool(is_regular and abs(unevenness).max() < _EVEN)
 
     @property
     def has_many_levels(self) -> bool:
@@ -87,7 +110,7 @@ class Candidate:
     def is_mostly_single(self) -> bool:
         """Whether it is a factor with under two rows a level, and few rows in larger ones."""
         n_rows = self.sizes.sum()
-        in_large = self.sizes[self.sizes >= _LEAST_ROWS_A_VALUE].sum()
+        in_large = self.sizes[self.sizes >= LEAST_ROWS_A_CELL].sum()
         return self.has_many_levels and 2 * self.n_values > n_rows > 3 * in_large
 
     def duplicates(self, other: "Candidate") -> bool:
@@ -109,26 +132,33 @@ class Candidate:
     def cells(self, count: int) -> Cells:
         """Return a factor's levels, or about so many bands of equal size."""
         if not self.is_number or self.n_values <= count:
-            return Cells(self.codes, self.n_values)
-        bands = (count * (self.sizes.cumsum() - self.sizes / 2) / self.sizes.sum()).astype(np.int16)
-        return Cells(bands[self.codes], count)
+            return Cells(self.codes, self.n_values, self.has_gaps)
+        sizes = self.sizes[: len(self._known)]
+        bands = (count * (sizes.cumsum() - sizes / 2) / sizes.sum()).astype(np.int32)
+        return Cells(np.append(bands, count)[self.codes], count + self.has_gaps, self.has_gaps)
 
-    def narrow_bands(self) -> tuple[str, Cells]:
-        """Group a number's rows a few at a time. Return the formula's text for that too.
-
-        Even single values are written as bands, since a label has to match to its last digit.
-        """
-        n_rows = self.sizes.sum()
-        known = self.distinct[np.isfinite(self.distinct)]
-        if self.n_values > min(n_rows / _LEAST_ROWS_A_VALUE, _MOST_BANDS):
-            width = f"{np.ptp(known) / min(n_rows / _ROWS_A_BAND, _MOST_BANDS):.2g}"
-        elif (known % 1).any():  # An odd share of the spacing keeps values off the bands' edges.
-            width = f"{np.median(np.diff(known)) / np.pi:.3g}"
-        else:
-            width = "1"
+    def _bands_of(self, width: str) -> tuple[str, Cells]:
         bands, kinds = pd.factorize(np.floor(self.distinct / float(width)), use_na_sentinel=False)
         text = self.text if width == "1" else f"{self.text} / {width}"
         return f"floor({text})", Cells(bands[self.codes], len(kinds))
+
+    def bands(self) -> list[tuple[str, Cells]]:
+        """Cut a number into bands of each round width. Return the formula's text for them too."""
+        extent = np.ptp(self._known)
+        most = min(self.n_values / 2, self.sizes.sum() / LEAST_ROWS_A_CELL)
+        power = math.floor(math.log10(extent))
+        widths = (digit * 10.0**each for each in range(power - 5, power) for digit in (1, 2, 5))
+        return [self._bands_of(f"{w:g}") for w in widths if _FEWEST_BANDS <= extent / w <= most]
+
+    @cached_property
+    def labels(self) -> tuple[str, Cells]:
+        """Its values as groups. A number's are narrow bands, as a label must match every digit."""
+        if not self.is_number:
+            return self.text, self.cells(0)
+        if not (self._known % 1).any():
+            return self._bands_of("1")
+        # An odd share of the spacing keeps values off the bands' edges.
+        return self._bands_of(f"{np.median(np.diff(self._known)) / np.pi:.3g}")
 
     @cached_property
     def _ranks(self) -> Array:
@@ -160,7 +190,12 @@ class Candidate:
     @property
     def held(self) -> str:
         """A number as curves see it, which never leaves its training range."""
-        return f"{'rank' if self.is_skewed else 'clip'}({self.text})"
+        text = self.text
+        if self.has_rare_gaps:  # Filled, they get no term of their own but the one that is shrunk.
+            middle = self._known[np.searchsorted(self.sizes.cumsum(), self.sizes[:-1].sum() / 2)]
+            number = f"as.numeric({text})" if self._is_date else text
+            text = f"ifelse(is.na({text}), {middle:.6g}, {number})"
+        return f"{'rank' if self.is_skewed else 'clip'}({text})"
 
     def term(self, is_clear: bool, adjusts: bool = False) -> str:
         """Return its own term. A factor is left unshrunk only where that is safe.
@@ -170,32 +205,16 @@ class Candidate:
         """
         if self.is_number:
             held = f"rank({self.departure})" if self.departure else self.held
-            return f"s({held}, k={self.n_knots}{'' if adjusts else ', select=TRUE'})"
-        if self.is_only_gaps:
-            return f"is.na({self.text})"
+            select = "" if adjusts and not self.is_shrunk else ", select=TRUE"
+            # Many gaps with few events say that the rate is low there, but not that it is 0.
+            is_telling = (
+                self.has_rare_gaps and self.sizes[-1] >= _FEW_EVENTS and not self.is_monotone
+            )
+            gaps = f" + (1 | is.na({self.text}))" if is_telling else ""
+            return f"s({held}, k={self.n_knots}{select}){gaps}"
         is_small = self.n_values == 2 or ((is_clear or adjusts) and self.n_values <= _FEW_LEVELS)
-        if not (self.is_monotone or (is_small and self.has_events)):
-            return f"(1 | {self.text})"
-        return self.text if self.is_text or self.is_indicator else f"clip({self.text})"
-
-
-def interaction(first: Candidate, second: Candidate, n_bands: int) -> str | None:
-    """Return any term for a pair of columns, whose pattern showed best in so many bands."""
-    first, second = sorted((first, second), key=lambda each: not each.is_number)
-    if second.is_number:
-        knots = (min(each.n_values, 5 if n_bands <= 4 else 8) for each in (first, second))
-        return f"ti({first.held}, {second.held}, k=c({', '.join(map(str, knots))}))"
-    if (
-        first.is_number
-        and second.has_events
-        and second.n_values == 2
-        and not (second.is_text or second.is_only_gaps)
-    ):
-        return f"s({first.held}, by={second.term(False)}, k={min(first.n_knots, FEW_VALUES)})"
-    if first.is_number and second.n_values <= _MOST_CURVES_BY_LEVEL:
-        n_knots = min(first.n_knots, FEW_VALUES if second.n_values == 2 else 5)
-        return f"s({first.held}, by=C({second.text}), k={n_knots}, select=TRUE)"
-    n_cells = len(pd.unique(first.codes * second.n_values + second.codes))
-    if first.n_values <= FEW_VALUES and _LEAST_ROWS_A_VALUE * n_cells <= first.sizes.sum():
-        return f"(1 | {first.text}:{second.text})"
-    return f"(0 + scale({first.held}) | {second.text})" if first.is_number else None
+        is_fixed = self.is_monotone or (is_small and self.has_events and not self.is_shrunk)
+        text = f"is.na({self.text})" if self.is_only_gaps else self.text
+        if not is_fixed:
+            return f"(1 | {text})"
+        return text if self.is_text or self.is_indicator or self.is_only_gaps else f"clip({text})"

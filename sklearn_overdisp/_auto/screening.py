@@ -4,11 +4,11 @@ Each is cut into cells, and the Poisson scores are summed within those. A cell's
 larger of the model's and what its own rows show, so that a few wild rows are no evidence.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from .._families.special import TINY
 from .._typing import Array, Indices
@@ -22,6 +22,8 @@ _LEAST_DISPERSION = 1e-8
 _WILD = 3.0
 # Only this many of the first round's best are screened again after each choice.
 _SHORTLIST = 40
+# Fewer cells are safer and quicker, so they win if they explain this much of what more would.
+_NEARLY = 0.9
 
 
 class Cells(NamedTuple):
@@ -29,20 +31,37 @@ class Cells(NamedTuple):
 
     codes: Indices
     size: int
+    has_gaps: bool = False
+    """Whether the last is a number's gaps."""
 
 
 class Evidence(NamedTuple):
     """What some cells show."""
 
-    gain: float
-    """About how far they could lower the deviance, beyond chance."""
+    share: float
+    """About what share of the residuals' variance they could explain, beyond chance."""
     p_value: float
+    cut: "Cut"
+    followed: Array
+    """How much of each cell's departure a term would follow."""
+
+
+class Cut(NamedTuple):
+    """The cells of a column or of a pair, and the term that would follow them."""
+
     cells: tuple[Cells, ...]
+    term: Any = None
+    is_random: bool = False
+    """Whether each cell would get a random effect."""
+    priority: float = 1.0
+    """What its share is multiplied by, when candidates are put in order."""
 
-
-def _crossed(cells: Sequence[Cells]) -> Indices:
-    codes = cells[0].codes.astype(np.intp)
-    return codes * cells[1].size + cells[1].codes if len(cells) > 1 else codes
+    @property
+    def codes(self) -> Indices:
+        """Each row's cell."""
+        first, *second = self.cells
+        codes = first.codes.astype(np.intp)
+        return codes * second[0].size + second[0].codes if second else codes
 
 
 def _damping(y: Array, mean: Array, weight: Array, repeats: Array) -> Array:
@@ -67,24 +86,30 @@ class Screen:
     def __init__(self, y: Array, mean: Array, weight: Array, repeats: Array) -> None:
         weight = weight * _damping(y, mean, weight, repeats)
         self._events = weight * y
-        self._repeats = repeats
+        self._repeats, self._n_rows = repeats, repeats.sum()
         self._set_means(weight * mean)
 
     def _set_means(self, expected: Array) -> None:
         self._expected = expected
         self._scores = self._events - expected
         self._squares = self._scores**2 / self._repeats
-        pearson = (self._scores**2 / np.maximum(expected, TINY)).sum() / self._repeats.sum()
+        pearson = (self._scores**2 / np.maximum(expected, TINY)).sum() / self._n_rows
         self._dispersion = max(
             min(pearson, self._squares.sum() / expected.sum()), _LEAST_DISPERSION
         )
+        self._powers: list[Array] | None = None
 
-    def evidence(self, cells: tuple[Cells, ...]) -> Evidence:
+    def evidence(self, cut: Cut) -> Evidence:
         """Test one column's cells, or what a pair's show beyond their margins."""
-        codes = _crossed(cells)
+        if cut.is_random:
+            return self._likeness(cut)
+        codes, cells = cut.codes, cut.cells
         shape = [each.size for each in cells]
+        followed = np.ones(shape)
+        for k in (k for k, each in enumerate(cells) if each.has_gaps and len(cells) > 1):
+            followed.swapaxes(0, k)[-1] = 0.0  # An interaction's curve does not reach the gaps.
         sums, squares, expected = (
-            np.bincount(codes, each, np.prod(shape)).reshape(shape)
+            np.bincount(codes, each, np.prod(shape)).reshape(shape) * followed
             for each in (self._scores, self._squares, self._expected)
         )
         counted = expected > _LEAST_EVENTS * self._dispersion
@@ -95,55 +120,64 @@ class Screen:
             - 1
         )
         if df < 1:
-            return Evidence(0.0, 1.0, cells)
+            return Evidence(0.0, 1.0, cut, followed.ravel())
         variances = np.maximum(squares, self._dispersion * expected)[counted]
         for k in [*range(len(cells))] * 3:
             totals = np.maximum(expected.sum(k, keepdims=True), TINY)
             sums -= expected * sums.sum(k, keepdims=True) / totals
         statistic = max((sums[counted] ** 2 / variances).sum(), df)
         gain = (sums[counted] ** 2 / expected[counted]).sum() * (1 - df / statistic)
-        return Evidence(float(gain), float(stats.chi2.sf(statistic, df)), cells)
+        share = gain / (self._dispersion * self._n_rows)
+        return Evidence(float(share), float(special.chdtrc(df, statistic)), cut, followed.ravel())
 
-    def likeness(self, cells: Cells) -> tuple[float, float]:
-        """Return the correlation of residuals that share a cell, and its z-score.
+    def _likeness(self, cut: Cut) -> Evidence:
+        """Test the correlation of residuals that share a cell, which needs few rows in each.
 
-        Unlike `evidence`, this keeps its power where each cell has only a few rows.
+        Of the share r of the variance that the cells hold, n rows reveal n r / (1 + (n - 1) r).
         """
-        scale = np.sqrt(self._dispersion * np.maximum(self._expected, TINY) * self._repeats)
-        residuals = np.clip(self._scores / scale, -_WILD, _WILD)
-        residuals -= np.average(residuals, weights=self._repeats)
-        sizes, sums, squares, fourths = (
-            np.bincount(cells.codes, self._repeats * residuals**power) for power in (0, 1, 2, 4)
-        )
-        sizes = np.maximum(sizes, 1.0)
+        if self._powers is None:
+            scale = np.sqrt(self._dispersion * np.maximum(self._expected, TINY) * self._repeats)
+            residuals = np.clip(self._scores / scale, -_WILD, _WILD)
+            residuals -= np.average(residuals, weights=self._repeats)
+            self._powers = [self._repeats * residuals**power for power in (0, 1, 2, 4)]
+        codes = cut.codes
+        counts, sums, squares, fourths = (np.bincount(codes, each) for each in self._powers)
+        sizes = np.maximum(counts, 1.0)
         products = ((sums**2 - squares) / sizes).sum()
         variance = 2 * ((squares**2 - fourths) / sizes**2).sum()
         most = (squares * (sizes - 1) / sizes).sum()
-        return float(products / max(most, TINY)), float(products / np.sqrt(max(variance, TINY)))
+        r = min(max(products / max(most, TINY), 0.0), 0.99)
+        # A row is predicted from the others of its cell.
+        revealed = (sizes - 1) * r / (1 + (sizes - 2) * r)
+        share = r * (counts @ revealed) / self._n_rows
+        p_value = special.ndtr(-products / np.sqrt(max(variance, TINY)))
+        return Evidence(float(share), float(p_value), cut, sizes * r / (1 + (sizes - 1) * r))
 
-    def _take_up(self, cells: tuple[Cells, ...]) -> None:
+    def take_up(self, found: Evidence) -> None:
         """Move the means towards the events of each cell, so that a pattern is found only once."""
-        codes = _crossed(cells)
-        prior = self._dispersion
-        ratios = (np.bincount(codes, self._events) + prior) / (
-            np.bincount(codes, self._expected) + prior
-        )
+        codes, prior = found.cut.codes, self._dispersion
+        events, expected = np.bincount(codes, self._events), np.bincount(codes, self._expected)
+        ratios = 1 + found.followed[: len(events)] * ((events + prior) / (expected + prior) - 1)
         self._set_means(self._expected * ratios[codes])
 
     def choose(
-        self, candidates: Mapping[Key, list[tuple[Cells, ...]]], level: float, most: int
-    ) -> dict[Key, Evidence]:
-        """Pick candidates one at a time, each by the best of its cuts that is significant."""
-        chosen: dict[Key, Evidence] = {}
+        self, candidates: Mapping[Key, list[Cut]], level: float, least_share: float = 0.0
+    ) -> Iterator[tuple[Key, Evidence]]:
+        """Yield candidates from the best on, each by the best of its cuts that is significant.
+
+        Each must explain some share of the residuals' variance. The caller takes up those it keeps.
+        """
         keys = list(candidates)
-        while len(chosen) < most:
+        while True:
             found = {}
             for key in keys:
-                if clear := [e for e in map(self.evidence, candidates[key]) if e.p_value < level]:
-                    found[key] = max(clear, key=lambda each: each.gain)
+                tested = map(self.evidence, candidates[key])
+                if clear := [e for e in tested if e.p_value < level and e.share >= least_share]:
+                    enough = _NEARLY * max(each.share for each in clear)
+                    good = (each for each in clear if each.share >= enough)
+                    found[key] = min(good, key=lambda each: len(each.followed))
             if not found:
-                break
-            best, *keys = sorted(found, key=lambda key: -found[key].gain)[:_SHORTLIST]
-            chosen[best] = found[best]
-            self._take_up(found[best].cells)
-        return chosen
+                return
+            ranked = sorted(found, key=lambda key: -found[key].share * found[key].cut.priority)
+            best, *keys = ranked[:_SHORTLIST]
+            yield best, found[best]

@@ -1,46 +1,54 @@
 """Choose the terms for a formula's ``auto()``, from the training rows alone."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import combinations
+from itertools import islice
 from typing import Any
 
 import numpy as np
+from scipy.special import kl_div
 
 from .._backends.rows import MemoryRows
 from .._families.poisson import QuasiPoisson
 from .._fitting.driver import fit_model
 from .._fitting.specification import EffectTerms, Specification
+from .._formula.expressions import Expression
 from .._formula.formula import with_terms
 from .._inference.conclude import conclude
 from .._inference.fitted import Fitted, NewRows
 from .._optimize.convergence import Control
 from .._terms.term import Term
 from .._terms.training import Training
+from .._terms.variables import Values
 from .._typing import Array
-from .candidates import FEW_VALUES, Candidate, interaction
-from .screening import Screen
+from .candidates import Candidate
+from .refinements import STIFF, Refinement, add_knots, n_crossed, refine
+from .screening import Cells, Cut, Screen
 
-# The time of a fit grows with the cube of its terms, so these are the most of each kind.
+# The time of a fit grows with the cube of its columns, and of the effects that cross.
 _MOST_COLUMNS = 20
-_MOST_PAIRS = 10
-_MOST_REFINED = 4
-_MORE_KNOTS = (24, 60, 160)
-_ROWS_A_KNOT = 15
-_KNOT_LEVEL = 0.001
-# The chance that any pair enters where none matters, and that a column does where there are many.
-_PAIR_LEVEL = 0.05
+_MOST_CROSSED = 2_000
+# A factor of many levels needs only this much of a sign, which is a z-score of 2, to be shrunk.
+_SOME_SIGN = 0.025
+# The chance that a column which does nothing is taken to have an effect.
 _COLUMN_LEVEL = 0.01
 # A difference in quasi-AIC that outweighs the safety of a restated number.
 _CLEARLY_WORSE = 15.0
-# Narrow bands of a number get an effect if their residuals are this alike, and this clearly.
-_LEAST_CORRELATION = 0.02
-_CLEAR_Z = 4.0
-# A factor with many levels needs this z-score to enter.
-_SOME_Z = 2.0
-# The numbers of bands in which a number is screened, alone and in a pair.
+# A factor with more levels than this, unlike the states of a country, is likely to meet new ones.
+_OPEN_ENDED = 200
+# It may raise their deviance by no more than this factor, unless known ones gain twice as much.
+_POOR = 1.1
+# Two bands show a number's trend, and eight its bends.
 _BANDS = (2, 8)
-_PAIR_BANDS = (2, 3, 8)
+
+
+def _clearest(screen: Screen, cuts: dict[Candidate, list[Cut]], most: int) -> list[Candidate]:
+    chosen = []
+    for column, found in islice(screen.choose(cuts, _COLUMN_LEVEL), most):
+        screen.take_up(found)
+        chosen.append(column)
+    return chosen
 
 
 class Selection:
@@ -83,23 +91,38 @@ class Selection:
         specification = Specification.of(
             QuasiPoisson(), schema.slots(), effects=EffectTerms.of(schema, 1)
         )
-        rough = replace(self._control, tol=1e-3, report=None)
+        rough = replace(self._control, tol=1e-3, report=None, is_rough=True)
         return conclude(
             training, fit_model(specification, training.rows, rough), "asymptotic", None
         )
 
-    def _screen(self, fitted: Fitted) -> Screen:
+    def _means(self, fitted: Fitted, in_new_groups: bool = False) -> Array:
+        """Return the rows' means, perhaps as if each group of the finest grouping were new."""
         head = self._own.head
-        rows = NewRows(fitted.schema.encode(head.table, head.kept), None)
-        mean: Array = np.exp(head.of_kept(fitted.log_mean(rows)) + self._offset)
-        return Screen(self._y, mean, self._weight, self._repeats)
+        design = fitted.schema.encode(head.table, head.kept)
+        if in_new_groups:
+            sizes = [len(term.grouping) for term in fitted.schema.random]
+            groups, k = list(design.groups), int(np.argmax(sizes))
+            groups[k] = groups[k]._replace(codes=np.full_like(groups[k].codes, -1))
+            design = replace(design, groups=tuple(groups))
+        log_mean = head.of_kept(fitted.log_mean(NewRows(design, None)))
+        return np.asarray(np.exp(log_mean + self._offset))
+
+    def _screen(self, fitted: Fitted) -> Screen:
+        return Screen(self._y, self._means(fitted), self._weight, self._repeats)
+
+    def _candidate(self, expression: Expression) -> Candidate:
+        is_monotone = expression.columns[0] in self._own.directions
+        return Candidate(expression, self._own.head, self._y, self._repeats, is_monotone)
+
+    def _gaps_of(self, column: Candidate) -> Candidate:
+        source = Expression.of_column(column.name)
+        return self._candidate(Expression("is.na", f"is.na({column.text})", args=(source,)))
 
     def _candidates(self) -> list[Candidate]:
         found: list[Candidate] = []
         for name in (names := self._own.formula.parts["mean"].auto or ()):
-            column = Candidate(
-                name, self._own.head, self._y, self._repeats, name in self._own.directions
-            )
+            column = self._candidate(Expression.of_column(name))
             if column.n_values < 2:
                 self.left_out[name] = "constant"
             elif column.is_response:
@@ -123,82 +146,73 @@ class Selection:
     def _main_effects(self) -> dict[Candidate, bool]:
         """Return the columns that get a term, and whether the effect of each is clear."""
         columns = self._candidates()
-        cuts: Any = {c: [(c.cells(n),) for n in _BANDS[: 1 + c.is_number]] for c in columns}
+        cuts: Any = {c: [Cut((c.cells(n),)) for n in _BANDS[: 1 + c.is_number]] for c in columns}
         screen = self._screen(self._rough_fit(self._own))
-        clear = screen.choose(cuts, _COLUMN_LEVEL, _MOST_COLUMNS)
+        clear = _clearest(screen, cuts, _MOST_COLUMNS)
         # A column that the first round hid, or that matters only in a pair, still has a chance.
         rest = [column for column in columns if column not in clear]
         self.left_out |= {column.name: "an identifier" for column in rest if column.is_unique}
         rest = [column for column in rest if not column.is_unique]
         if len(clear) + len(rest) > _MOST_COLUMNS:
-            clear |= screen.choose(
-                {c: cuts[c] for c in rest}, _COLUMN_LEVEL, _MOST_COLUMNS - len(clear)
-            )
+            clear += _clearest(screen, {c: cuts[c] for c in rest}, _MOST_COLUMNS - len(clear))
             self._is_screened = True
             reason = f"not among the {len(clear)} clearest"
             self.left_out |= {column.name: reason for column in rest if column not in clear}
+        self._limit_crossing([each for each in clear + rest if each.name not in self.left_out])
         return {column: column in clear for column in columns if column.name not in self.left_out}
 
-    def _add_knots(self, columns: list[Candidate], screen: Screen) -> list[str]:
-        """Give a curve as many knots as the bands in which its residuals show the most.
+    def _groupings(self, columns: Iterable[Candidate]) -> list[Refinement]:
+        """Return those of the user's random terms, and of some columns that have many levels."""
+        head, schema = self._own.head, self._own.schema
+        values = Values(head.table, head.kept)
+        own = [
+            Refinement(
+                "", Cells(head.of_kept(t.grouping.codes(values)), len(t.grouping)), len(t.names())
+            )
+            for t in schema.random
+        ]
+        return own + [Refinement("", each.cells(0)) for each in columns if each.has_many_levels]
 
-        If each of many values needs its own, as with a shop's number, return a random effect.
-        """
-        numbers = (each for each in columns if each.is_number and each.n_values > each.n_knots)
-        counts = [n for n in _MORE_KNOTS if n * _ROWS_A_KNOT <= self._repeats.sum()]
-        cuts: Any = {column: [(column.cells(n),) for n in counts] for column in numbers}
-        terms = []
-        for column, found in screen.choose(cuts, _KNOT_LEVEL, _MOST_REFINED).items():
-            column.n_knots = found.cells[0].size
-            if (
-                self._may_group
-                and not column.is_monotone
-                and column.n_knots == column.n_values > FEW_VALUES
-            ):
-                column.n_knots = _MORE_KNOTS[0]
-                terms.append(f"(1 | {column.narrow_bands()[0]})")
-        return terms
+    def _limit_crossing(self, columns: list[Candidate]) -> None:
+        """Take factors from the clearest on, and leave out any that would cross too many."""
+        kept: list[Candidate] = []
+        for column in (each for each in columns if each.has_many_levels):
+            before, after = (n_crossed(self._groupings(e)) for e in (kept, [*kept, column]))
+            if after <= max(before, _MOST_CROSSED):
+                kept.append(column)
+            else:
+                self.left_out[column.name] = "too many levels that cross another factor's"
+                self._is_screened = True
 
-    def _pairs(self, columns: list[Candidate], screen: Screen) -> list[str]:
-        columns = [each for each in columns if each.is_number or each.n_values <= FEW_VALUES]
-        cells = {column: [column.cells(n) for n in _PAIR_BANDS] for column in columns}
-        cuts: Any = {
-            (a, b): list(zip(cells[a], cells[b], strict=True)) for a, b in combinations(columns, 2)
+    def _spare_knots(self, columns: list[Candidate], fitted: Fitted) -> None:
+        """Leave each curve about twice the degrees of freedom that it used, which saves time."""
+        edf = {
+            c.term.sources[0]: s["edf"]
+            for c, s in zip(fitted.schema.curves, fitted.smooths, strict=True)
         }
-        found = screen.choose(cuts, _PAIR_LEVEL / max(len(_PAIR_BANDS) * len(cuts), 1), _MOST_PAIRS)
-        terms = (interaction(a, b, max(c.size for c in e.cells)) for (a, b), e in found.items())
-        return list(filter(None, terms))
-
-    def _roughness(self, columns: list[Candidate], screen: Screen) -> list[str]:
-        """Give a random effect to what is left in narrow bands of one number, such as days."""
-        if not self._may_group:
-            return []
-        numbers = [each for each in columns if each.is_number and each.n_values > FEW_VALUES]
-        found = []
-        for column in numbers:
-            text, cells = column.narrow_bands()
-            correlation, z = screen.likeness(cells)
-            if correlation > _LEAST_CORRELATION and z > _CLEAR_Z:
-                found.append((z, text, column))
-        if not found:
-            return []
-        _, text, column = max(found, key=lambda each: each[0])
-        column.n_knots = min(column.n_knots, _MORE_KNOTS[0])  # The effects do the work of more.
-        return [f"(1 | {text})"]
+        for column in (each for each in columns if each.name in edf and not self._adjusts):
+            column.n_knots = min(column.n_knots, STIFF + math.ceil(2 * edf[column.name]))
 
     def _chosen(self, fitted: Fitted) -> list[Term]:
         own = {term.identity for term in self._own.schema.terms()}
         return [term for term in fitted.schema.terms() if term.identity not in own]
 
-    def _determined(self, fitted: Fitted) -> list[str]:
-        """Return the columns to do without, so that no term is redundant. The user's own stay."""
+    def _resolve_redundancy(self, columns: Iterable[Candidate], fitted: Fitted) -> None:
+        """Leave out a column that others determine, and shrink one of which they determine a part.
+
+        The user's own terms stay as they are.
+        """
         chosen = [term for term in self._chosen(fitted) if not term.is_for_gaps]
-        names: list[str] = []
+        by_name = {each.name: each for each in columns}
+        resolved: list[str] = []
         for direction in fitted.parts[0].alias_directions.T:
             involved = [term for term in reversed(chosen) if direction[term.slots].any()]
-            if involved and not any(term.sources[0] in names for term in involved):
-                names.append(min(involved, key=lambda term: len(term.slots)).sources[0])
-        return names
+            if involved and not any(term.sources[0] in resolved for term in involved):
+                term = min(involved, key=lambda each: len(each.slots))
+                resolved.append(name := term.sources[0])
+                by_name[name].is_shrunk = True
+                if np.isin(term.slots, fitted.parts[0].terms).sum() == 1:
+                    self.left_out[name] = "determined by other columns"
 
     def _own_terms(self, columns: dict[Candidate, bool]) -> list[str]:
         return [column.term(is_clear, self._adjusts) for column, is_clear in columns.items()]
@@ -208,7 +222,11 @@ class Selection:
 
         One that does nothing would shrink away in the fit, but at the cost of its time.
         """
-        kept = [each for each in waiting if screen.likeness(each.cells(0))[1] > _SOME_Z]
+        kept = [
+            e
+            for e in waiting
+            if screen.evidence(Cut((e.cells(0),), is_random=True)).p_value < _SOME_SIGN
+        ]
         self.left_out |= {e.name: "no sign of an effect" for e in waiting if e not in kept}
         return kept
 
@@ -243,8 +261,31 @@ class Selection:
         fitted = self._fit_own_terms(first)
         if waiting and (late := self._grouping_columns(waiting, self._screen(fitted))):
             fitted = self._fit_own_terms(first | dict.fromkeys(late, False))
-        self.left_out |= dict.fromkeys(self._determined(fitted), "determined by other columns")
+        self._resolve_redundancy(columns, fitted)
         return fitted
+
+    def _for_new_groups(self, columns: dict[Candidate, bool], fitted: Fitted) -> Fitted:
+        """Leave out the factor of most levels, if it would leave new ones a poor model.
+
+        Beside it the other terms describe changes within a level. Those can differ from the
+        differences between levels, which are all that a new level is predicted by.
+        """
+        factors = [c for c in columns if c.has_many_levels and c.n_values > _OPEN_ENDED]
+        if self._adjusts or not factors:
+            return fitted
+        finest = max(factors, key=lambda each: each.n_values)
+        means = self._means(fitted, in_new_groups=True)
+        as_new = 2 * self._weight @ kl_div(self._y, means)
+        as_known = fitted.deviance + 2 * fitted.dispersion * (fitted.n_obs - fitted.df_resid)
+        if as_new < _POOR * as_known:
+            return fitted
+        without = self._fit_own_terms({c: each for c, each in columns.items() if c is not finest})
+        loss, gain = as_new / without.deviance, without.deviance / as_known
+        if loss < _POOR or loss**2 < gain:
+            return fitted
+        self.left_out[finest.name] = "its effects would leave new levels a poor model"
+        del columns[finest]
+        return without
 
     def choose(self) -> Training:
         """Return the data under the formula that has the chosen terms."""
@@ -255,13 +296,15 @@ class Selection:
         say(f"auto: fitting {len(offered)} main effects")
         fitted = self._fit_main_effects(offered)
         columns = {c: is_clear for c, is_clear in offered.items() if c.name not in self.left_out}
-        screen = self._screen(self._restate_collinear(columns, fitted))
-        by_value = self._add_knots([each for each in columns if not each.departure], screen)
+        fitted = self._restate_collinear(columns, self._for_new_groups(columns, fitted))
+        screen = self._screen(fitted)
+        self._spare_knots(list(columns), fitted)
+        add_knots(list(columns), screen, self._may_group)
         free = [each for each in columns if not each.is_monotone]
-        pairs = self._pairs(free, screen)
-        rough = list(dict.fromkeys(by_value + self._roughness(free, screen)))
-        formula = self._formula(self._own_terms(columns) + rough + pairs)
-        say(f"auto: adding {len(pairs)} interactions, and fitting {formula}")
+        free += [self._gaps_of(each) for each in free if each.has_gaps and not each.has_rare_gaps]
+        further = refine(free, self._groupings(columns), screen, self._may_group)
+        formula = self._formula(self._own_terms(columns) + further)
+        say(f"auto: adding {len(further)} further terms, and fitting {formula}")
         return self._prepare(formula)
 
     def marked(self, fitted: Fitted) -> Fitted:

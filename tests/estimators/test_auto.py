@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import rankdata
+from sklearn.model_selection import TimeSeriesSplit
 
 from sklearn_overdisp import (
     HurdleRegressor,
@@ -198,7 +199,7 @@ def test_a_row_in_which_collinear_columns_part_gets_a_sane_rate():
 
 
 @pytest.mark.parametrize(
-    ("per_value", "term"), [(1, "(1 | floor(t / 10))"), (20, "(1 | floor(t / 0.318))")]
+    ("per_value", "term"), [(1, "(1 | floor(t / 20))"), (20, "(1 | floor(t / 0.318))")]
 )
 def test_what_single_days_share_becomes_a_random_effect(per_value, term):
     rng, hour = np.random.default_rng(0), np.arange(4_000)
@@ -235,3 +236,80 @@ def test_a_number_that_is_a_label_gets_a_random_effect():
     mean = np.exp(rng.normal(1, 0.5, 150)[X["shop"]])
     model = QuasiPoissonRegressor(formula="auto(.)").fit(X, rng.poisson(mean))
     assert np.log(model.predict(X) / mean).std() < 0.2
+
+
+def fitted(terms, d, **settings):
+    return QuasiPoissonRegressor(formula=f"y ~ {terms}", **settings).fit(d)
+
+
+def test_the_clinics_of_a_cluster_trial_stay():
+    rng, clinic = np.random.default_rng(0), np.repeat(np.arange(12), 60)
+    d = pd.DataFrame({"treated": clinic % 2, "clinic": pd.Categorical(clinic)})
+    d["y"] = rng.poisson(np.exp(1 + rng.normal(0, 0.4, 12)[clinic]))
+    tables = (fitted(f"treated + {each}", d).irr_table() for each in ("auto(.)", "(1 | clinic)"))
+    assert_allclose(*(each.loc["treated"] for each in tables))
+
+
+def test_two_factors_that_share_a_level_both_stay():
+    rng = np.random.default_rng(0)
+    has_plan = rng.random(2_000) < 0.7
+    d = pd.DataFrame({k: np.where(has_plan, rng.choice(["x", "z"], 2_000), "none") for k in "ab"})
+    mean = np.exp(1 + 0.7 * (d["a"] == "x") + 0.7 * (d["b"] == "x"))
+    assert_allclose(fitted("auto(.)", d.assign(y=rng.poisson(mean))).predict(d), mean, 0.1)
+
+
+@pytest.mark.parametrize(("n_gaps", "low", "high"), [(1, 0.2, 0.4), (200, 1e-6, 0.05)])
+def test_gaps_with_no_events_are_shrunk(n_gaps, low, high):
+    rng = np.random.default_rng(0)
+    d = pd.DataFrame({"x": rng.normal(size=2_000)})
+    d["y"] = rng.poisson(0.3 * np.exp(0.5 * d["x"]))
+    d.loc[d.index[d["y"] == 0][:n_gaps], "x"] = np.nan
+    model = fitted("auto(.)", d, handle_missing="indicate")
+    assert low < model.predict(d.assign(x=np.nan))[0] < high
+
+
+def test_too_many_crossed_levels_are_left_out_by_name():
+    rng = np.random.default_rng(0)
+    shop, item = rng.integers(2_500, size=(2, 20_000))
+    y = rng.poisson(np.exp(1 + rng.normal(0, 0.6, 2_500)[shop] + rng.normal(0, 0.3, 2_500)[item]))
+    model = fitted(
+        "auto(.)", pd.DataFrame({"shop": shop.astype(str), "item": item.astype(str), "y": y})
+    )
+    assert "left out 'item': too many levels" in " ".join(str(model.summary()).split())
+
+
+@pytest.mark.parametrize("as_dates", [False, True])
+def test_a_forecast_does_not_stay_at_the_last_season(as_dates):
+    day = np.arange(3_000)
+    mean = np.exp(4 + 0.2 * np.cos(2 * np.pi * day / 365))
+    d = pd.DataFrame({"y": np.random.default_rng(0).poisson(mean)})
+    d["day"] = pd.to_datetime(day, unit="D") if as_dates else day
+    for past, future in TimeSeriesSplit(4, test_size=365).split(d):
+        assert_allclose(
+            fitted("auto(.)", d.iloc[past]).predict(d.iloc[future[50:]]), mean.mean(), 0.07
+        )
+
+
+def test_pairs_find_days_groups_curves_and_gaps():
+    rng, n = np.random.default_rng(0), 8_000
+    d = pd.DataFrame({"month": rng.integers(12, size=n), "day": rng.integers(28, size=n)})
+    d = d.assign(x=rng.random(n), z=rng.random(n), g=rng.integers(20, size=n))
+    d["w"] = np.where(rng.random(n) < 0.5, np.nan, rng.random(n))
+    eta = 2 + rng.normal(0, 0.3, (12, 28))[d["month"], d["day"]] + d["w"].isna() * (d["z"] - 0.5)
+    eta += rng.normal(0, 0.4, 20)[d["g"]] * np.sin(6 * d["x"])
+    d = d.assign(g=d["g"].astype(str), y=rng.poisson(np.exp(eta)))
+    model = fitted("auto(.)", d, handle_missing="indicate")
+    for term in ("(1 | floor(month):floor(day))", 'g, bs="fs"', "by=C(is.na(w))"):
+        assert term in model.formula_
+    assert np.std(np.log(model.predict(d)) - eta) < 0.12
+
+
+@pytest.mark.parametrize(("between", "is_kept"), [(0.0, True), (0.8, False)])
+def test_a_factor_goes_if_it_would_mislead_about_new_levels(between, is_kept):
+    """The rate falls with x within a person, and may rise with it between people."""
+    rng, person = np.random.default_rng(0), np.arange(4_000) // 10
+    own = rng.normal(size=(2, 400))[:, person]
+    x = own[0] + rng.normal(0, 0.5, 4_000)
+    y = rng.poisson(np.exp(2 - 0.2 * x + between * own[0] + 0.15 * own[1]))
+    model = fitted("auto(.)", pd.DataFrame({"person": person.astype(str), "x": x, "y": y}))
+    assert ("(1 | person)" in model.formula_) == is_kept
