@@ -191,7 +191,8 @@ class Selection:
             for c, s in zip(fitted.schema.curves, fitted.smooths, strict=True)
         }
         for column in (each for each in columns if each.name in edf and not self._adjusts):
-            column.n_knots = min(column.n_knots, STIFF + math.ceil(2 * edf[column.name]))
+            used = max(edf[column.name], 0.0)  # A redundant curve's is only rounding error.
+            column.n_knots = min(column.n_knots, STIFF + math.ceil(2 * used))
 
     def _chosen(self, fitted: Fitted) -> list[Term]:
         own = {term.identity for term in self._own.schema.terms()}

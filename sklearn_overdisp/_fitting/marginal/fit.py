@@ -49,6 +49,8 @@ _NEGLIGIBLE = 0.01
 # Up to this many rows, a second start costs little, and a second peak is likeliest.
 _FEW_ROWS = 3_000
 _MOST_ROUNDS = 8
+# A start that is lower by less than this is soon made good.
+_HARMLESS = 0.5
 # XᵀWX is too dear for many outer steps if it takes this many multiplications.
 _DEAR_PRODUCTS = 100_000_000
 # A climb is given up if this many times the gain that it predicts would not be enough.
@@ -338,14 +340,12 @@ def _settled(climb: OuterSolution, control: Control) -> OuterSolution:
 
     def again(laplace: Laplace, point: Outer, control: Control) -> OuterSolution:
         own = deviations(laplace)
-        if (np.abs(point.mode.outer[own]) < _NEGLIGIBLE).any():  # They may be wanted now.
-            outer = point.mode.outer.copy()
-            outer[own] += (
-                _NEGLIGIBLE
-                * (np.abs(outer[own]) < _NEGLIGIBLE)
-                * (point.gradient[own] * outer[own] >= 0)
-            )
-            point = outer_point(laplace, outer, point.mode) or point
+        outer = point.mode.outer.copy()
+        is_tiny = (np.abs(outer[own]) < _NEGLIGIBLE) & (point.gradient[own] * outer[own] >= 0)
+        if (is_tiny := is_tiny & climb.free[own]).any():  # They may be wanted now.
+            outer[own] += _NEGLIGIBLE * is_tiny
+            trial = outer_point(laplace, outer, point.mode)
+            point = trial if trial and trial.value > point.value - _HARMLESS else point
         return _off_saddles(_climb(laplace, point, climb.free, control), control)
 
     return settle_dispersion(climb, again, control)
