@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_info
 
 from .absorbed import absorbed
 from .calls import calls
+from .cliffs import cliffs, sweep
 from .in_memory import default_solver, fits, growth, tasks
 from .latent import latent
 from .on_dask import dask
@@ -19,9 +20,21 @@ from .real import real
 
 SECTIONS = {
     f.__name__: f
-    for f in (fits, real, latent, absorbed, default_solver, growth, tasks, calls, dask)
+    for f in (
+        fits,
+        real,
+        latent,
+        absorbed,
+        default_solver,
+        growth,
+        tasks,
+        calls,
+        sweep,
+        cliffs,
+        dask,
+    )
 }
-PACKAGES = "numpy scipy pandas scikit-learn statsmodels glum rustystats gpboost glmm dask"
+PACKAGES = "numpy scipy pandas scikit-learn statsmodels glum rustystats gpboost glmm fereg dask"
 
 
 def markdown(table):

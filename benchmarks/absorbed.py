@@ -1,8 +1,9 @@
-"""Fits with absorbed effects, against fixest."""
+"""Fits with absorbed effects, against fixest and fereg."""
 
 import re
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from sklearn_overdisp import NegBinRegressor, QuasiPoissonRegressor
@@ -27,10 +28,22 @@ cat(min(times), coef(fit)[["x0"]])
 """
 
 
+def _with_bar(model):
+    return re.sub(r"absorb\((\w+)\)", r"\1", model.formula.replace("+ absorb", "| absorb", 1))
+
+
 def fixest(model, data):
     """Return fixest's seconds and first slope, if it is installed. It is warmed up."""
-    formula = re.sub(r"absorb\((\w+)\)", r"\1", model.formula.replace("+ absorb", "| absorb", 1))
-    return in_r(FIXEST, formula, data, model.cluster or "")
+    return in_r(FIXEST, _with_bar(model), data, model.cluster or "")
+
+
+def fereg(model, data):
+    """Return a call of fereg's Poisson fit, at its leanest."""
+    from fereg import fepois
+
+    settings = {"offset": "offset", "copy_data": False, "store_data": False, "lean": True}
+    data = data.assign(offset=np.log(data["exposure"]))
+    return partial(fepois, _with_bar(model), data, {"CRV1": model.cluster}, **settings)
 
 
 def absorbed(rounds):
@@ -47,14 +60,20 @@ def absorbed(rounds):
     for name, (make, model) in cases.items():
         X, y, exposure = make()
         fit = partial(model.fit, X, y, exposure=exposure)
-        (ours,), _ = alternate([fit], rounds)
-        theirs, slope = fixest(model, X.assign(y=y, exposure=exposure))
+        data = X.assign(y=y, exposure=exposure)
+        (ours, *others), _ = alternate(
+            [fit, fereg(model, data)] if model.cluster else [fit], rounds
+        )
+        in_python = others[0] if others else np.nan
+        theirs, slope = fixest(model, data)
         gap = abs(slope - model.coef_[0]) / model.bse_[0]
-        rows.append((name, ours, theirs, theirs / ours, gap, allocated(fit)))
+        ratio = np.fmin(theirs, in_python) / ours
+        rows.append((name, ours, theirs, in_python, ratio, gap, allocated(fit)))
     columns = [
         "workload",
         "ours (s)",
         "fixest (s)",
+        "fereg (s)",
         "ratio",
         "slopes differ by (errors)",
         "ours (MB)",

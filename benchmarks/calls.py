@@ -18,6 +18,7 @@ from sklearn_overdisp import (
     cross_compare,
     evaluate,
     metrics,
+    regression_table,
 )
 from sklearn_overdisp.datasets import make_count_data
 
@@ -31,17 +32,21 @@ MODELS = {
     "hurdle": HurdleRegressor(formula=TERMS),
     "groups": NegBinRegressor(formula=f"{TERMS} + (1 | clinic)"),
     "smooths": NegBinRegressor(formula="s(age) + s(income) + smoker + region"),
+    "map": NegBinRegressor(formula="s(age, income) + smoker + region"),
+    "group curves": NegBinRegressor(formula=f'{TERMS} + s(age, clinic, bs="fs", k=5)'),
+    "monotone": NegBinRegressor(formula="s(age) + income + region", monotonic_cst={"age": -1}),
     "absorbed": QuasiPoissonRegressor(formula=f"{TERMS} + absorb(clinic)"),
 }
 # These fit the model again, once or more for each term or fold.
-REFITS = "drop1", "profile intervals", "to_html", "cross_compare"
+REFITS = "drop1", "profile intervals", "to_html", "to_html with figures", "cross_compare"
 
 
-def _data(n_rows, zero_inflation):
+def data(n_rows, zero_inflation):
+    """Return simulated rows, in clinics of about 20."""
     X, y = make_count_data(n_rows, zero_inflation=zero_inflation)
     rng = np.random.default_rng(1)
-    X["clinic"] = rng.integers(n_rows // 20, size=n_rows)
-    thinned = rng.binomial(y, rng.uniform(0.15, 1, n_rows // 20)[X["clinic"]])
+    X["clinic"] = rng.integers(n_clinics := max(n_rows // 20, 3), size=n_rows)
+    thinned = rng.binomial(y, rng.uniform(0.15, 1, n_clinics)[X["clinic"]])
     return X, thinned
 
 
@@ -68,6 +73,10 @@ def _calls(model, X, y, folder):
         "wald_test": lambda: model.wald_test("region"),
         "compare_models": lambda: compare_models(model),
         "predict": lambda: model.predict(new),
+        "predict_terms": lambda: model.predict_terms(new),
+        "mean totals": lambda: model.predict_total(new, by="region"),
+        "count totals": lambda: model.predict_total(new, "count", by="region"),
+        "regression_table": lambda: regression_table(model),
         "score": lambda: model.score(new, y),
         "mean intervals": lambda: model.predict_interval(new),
         "count intervals": lambda: model.predict_interval(new, "count"),
@@ -82,13 +91,14 @@ def _calls(model, X, y, folder):
         "adjusted_predictions": analysed("adjusted_predictions", "age", range(18, 81)),
         "profile intervals": analysed("irr_table"),
         "to_html": analysed("to_html", Path(folder, "report.html"), figures=False),
+        "to_html with figures": analysed("to_html", Path(folder, "report.html")),
         **{name: evaluated(name) for name in ("scores", "calibration_table", "lorenz_table")},
         "pit_table": evaluated("pit_table"),
         "cross_compare": lambda: cross_compare({"model": model}, X, y, groups="clinic"),
     }
 
 
-def _seconds(call, rounds):
+def seconds(call, rounds):
     """Return the least of some timings, or NaN if the model refuses the call."""
     times = []
     while len(times) < rounds and sum(times) < 0.3:
@@ -105,12 +115,12 @@ def every_call(rounds, kinds=MODELS, sizes=SIZES, skipped=()):
     """Return each call's seconds and their multiple of the fit's."""
     rows = []
     for kind, n_rows in ((kind, n_rows) for kind in kinds for n_rows in sizes):
-        X, y = _data(n_rows, 0.2 * (kind in ("zero-inflated", "hurdle")))
+        X, y = data(n_rows, 0.2 * (kind in ("zero-inflated", "hurdle")))
         model = clone(MODELS[kind]).set_params(exposure="exposure").fit(X, y)
-        fit = _seconds(lambda model=model, X=X, y=y: model.fit(X, y), rounds)
+        fit = seconds(lambda model=model, X=X, y=y: model.fit(X, y), rounds)
         with tempfile.TemporaryDirectory() as folder:
             calls = _calls(model, X, y, folder).items()
-            times = {name: _seconds(call, rounds) for name, call in calls if name not in skipped}
+            times = {name: seconds(call, rounds) for name, call in calls if name not in skipped}
         rows += [(name, kind, n_rows, each, each / fit) for name, each in times.items()]
     return pd.DataFrame(rows, columns=["call", "model", "rows", "seconds", "fits"]).dropna()
 

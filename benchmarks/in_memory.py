@@ -24,6 +24,7 @@ from .measure import allocated, alternate, loglike, peak_memory
 
 # For each workload: the fastest peer for quasi-Poisson, then for the negative binomial.
 PEERS = {
+    "tiny": (c.newton_cholesky, c.statsmodels_negbin),
     "small": (c.newton_cholesky, c.statsmodels_negbin),
     "dense": (c.newton_cholesky, c.rustystats_negbin),
     "wide": (c.newton_cholesky, c.rustystats_negbin),
@@ -81,7 +82,7 @@ def fits(rounds):
     for name, (first, second) in PEERS.items():
         X, y, exposure = data = getattr(workloads, name)()
         theta = NegBinRegressor().fit(X, y, exposure=exposure).theta_
-        count = rounds * (100 if name == "small" else 1)
+        count = rounds * (100 if name in ("tiny", "small") else 1)
         rows.append(_race(name, c.quasi_poisson, first, (*data, np.inf), count))
         rows.append(_race(name, c.negbin, second, (*data, theta), count))
     return pd.DataFrame(rows)
@@ -90,7 +91,7 @@ def fits(rounds):
 def default_solver(rounds):
     """Time scikit-learn's default lbfgs, and see how far short of the maximum it stops."""
     rows = []
-    for name in list(PEERS)[1:]:
+    for name in list(PEERS)[2:]:
         arguments = *getattr(workloads, name)(), None
         pairs = c.quasi_poisson(*arguments), c.lbfgs(*arguments)
         times, results = alternate([fit for fit, _ in pairs], rounds)
