@@ -1,7 +1,8 @@
 """The information about fixed effects, DᵀWD, where D has a column for every level of some factors.
 
 The largest factor's block is diagonal, so it is eliminated exactly. What that leaves of the others
-is solved densely if they have few levels, and otherwise by preconditioned conjugate gradients.
+is solved densely if they have few levels, and otherwise by preconditioned conjugate gradients or,
+where those are slow, as a band.
 """
 
 from collections.abc import Sequence
@@ -9,7 +10,8 @@ from itertools import accumulate
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
+from scipy.linalg import cho_solve_banded, cholesky_banded
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
 from .._families.special import TINY
 from .._records import cached_property
@@ -23,6 +25,8 @@ _FEW_LEVELS = 400
 # Up to this many, ties among three factors or more are counted.
 _MOST_COUNTED = 1_000
 _MOST_ITERATIONS = 10_000
+# After this many, a direct solution is tried, if it takes no more than so much work for each row.
+_PATIENCE, _BAND_WORK = 60, 3_000
 # The effects of two factors are redundant, and this share of the diagonal picks one solution.
 _RIDGE = 1e-12
 # A level is redundant if the earlier ones leave this share of its number of rows.
@@ -79,6 +83,9 @@ class Dummies:
             columns[:, place] = codes[k] + starts[place]
         self.columns = columns
         """Each row's effects, from the largest factor's on."""
+        self.has_sought_band = False
+        self.band_order: Indices | None = None
+        """See `AbsorbedInformation._band_order`."""
 
     @cached_property
     def matrix(self) -> Sparse:
@@ -162,6 +169,36 @@ class AbsorbedInformation:
         ends = others[:, first].ravel(), others[:, second].ravel()
         return sparse.coo_array((np.repeat(self.weight, len(first)), ends), (len(self._rest),) * 2)
 
+    def _sparse_complement(self) -> Sparse:
+        scaled = sparse.diags_array(self._pivots[:, 0] ** -0.5) @ sparse.csr_array(self._crossed)
+        own = sparse.diags_array((1 + _RIDGE) * self._rest)
+        return sparse.csr_array(self._among_others + self._among_others.T + own - scaled.T @ scaled)
+
+    def _band_order(self) -> Indices | None:
+        """Return an order that puts the complement into a narrow band, if there is one."""
+        degrees = np.diff(sparse.csr_array(self._crossed).indptr).astype(float)
+        if degrees @ degrees > _PATIENCE * self.pattern.n_rows:
+            return None
+        matrix = self._sparse_complement()
+        order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
+        rows, columns = matrix[order][:, order].nonzero()
+        width = float(np.max(rows - columns))
+        return order if len(order) * width**2 < _BAND_WORK * self.pattern.n_rows else None
+
+    @cached_property
+    def _banded(self) -> Array:
+        """The complement's Cholesky factor, in that order and by its diagonals."""
+        order = self.pattern.band_order
+        lower = sparse.tril(self._sparse_complement()[order][:, order], format="coo")
+        bands = np.zeros((np.max(lower.row - lower.col) + 1, lower.shape[0]))
+        bands[lower.row - lower.col, lower.col] = lower.data
+        return np.asarray(cholesky_banded(bands, lower=True))
+
+    def _solve_banded(self, right: Array) -> Array:
+        order, solution = self.pattern.band_order, np.empty_like(right)
+        solution[order] = cho_solve_banded((self._banded, True), right[order], check_finite=False)
+        return solution
+
     def complement(self) -> Array:
         """Write out what is left of that block once the largest factor is eliminated."""
         scaled = self._crossed * self._pivots**-0.5
@@ -184,9 +221,14 @@ class AbsorbedInformation:
         left = (residual * direction).sum(axis=0)
         # Below the second bound, only rounding is left.
         goal = np.maximum(self.tolerance**2 * left, 1e-26 * lengths)
-        for _ in range(_MOST_ITERATIONS):
+        for number in range(_MOST_ITERATIONS):
             if not (is_open := left > goal).any():
                 return solution
+            # Levels that are linked in a long chain need a step for each link, but make a band.
+            if number == _PATIENCE and not self.pattern.has_sought_band:
+                self.pattern.band_order, self.pattern.has_sought_band = self._band_order(), True
+            if self.pattern.band_order is not None:
+                return self._solve_banded(right)
             product = upper @ direction + lower @ direction + (1 + _RIDGE) * rest * direction
             product -= crossed_back @ (crossed @ direction / self._pivots)
             share = is_open * left / np.maximum((direction * product).sum(axis=0), TINY)
