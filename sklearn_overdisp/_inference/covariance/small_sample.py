@@ -8,12 +8,14 @@ Pearson's dispersion is too small where events are few, and a curve's smoothness
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag, null_space
+from scipy import sparse
+from scipy.linalg import null_space
 from scipy.optimize import minimize_scalar
 from scipy.special import ndtri, stdtrit
 
@@ -21,13 +23,13 @@ from ..._backends.rows import Block, Span
 from ..._fitting.result import Fit
 from ..._fitting.row_terms import working_information
 from ..._fitting.specification import integrates_mean
-from ..._fitting.theta.limits import ceiling
+from ..._fitting.theta.limits import ceiling, size_at
 from ..._optimize.convergence import Control
 from ..._optimize.information import DenseInformation
 from ..._optimize.model import Model
 from ..._optimize.newton import Solution, maximise
 from ..._optimize.objective import Objective
-from ..._typing import Array
+from ..._typing import Array, Sparse
 from ..tests.between import Between
 from .covariance import Covariance, Sampling
 
@@ -37,6 +39,8 @@ MATTERS = 1.05
 _REACH = 8.0
 # Nor is it sought beyond this multiple of the most that a parabola would let it fall.
 _MARGIN = 3.0
+# It is found to within this, by up to so many parabolas. One may do for a fall below the last.
+_PRECISION, _MOST_STEPS, _NEAR = 0.01, 5, 0.2
 # Up to this many groups for each degree of freedom, t alone covers about 93% or more.
 _FEW_GROUPS = 1.3
 # An inflation of less than this share is not worth working out.
@@ -80,6 +84,31 @@ def _most_fall(fit: Fit, n_coef: int) -> float:
     return n_coef / (2 * information) if information > 0 else math.inf
 
 
+def _within(directions: Sparse | None, matrix: Array) -> Array:
+    """Restate a symmetric matrix for some directions, if there are any."""
+    return matrix if directions is None else np.asarray(directions.T @ (directions.T @ matrix).T)
+
+
+def _lowest(
+    loss: Callable[[float], float], low: float, high: float, guess: float, curvature: float
+) -> float:
+    """Minimise a loss that is nearly a parabola, or else search between some bounds."""
+    tried = [high]
+    for _ in range(_MOST_STEPS if low < guess < high else 0):
+        tried.append(guess)
+        *earlier, a, b = tried
+        slope = (loss(b) - loss(a)) / (b - a)
+        for first in earlier[-1:]:
+            curvature = 2 * (slope - (loss(a) - loss(first)) / (a - first)) / (b - first)
+        guess = (a + b) / 2 - slope / curvature
+        if not (curvature > 0 and low < guess < high) or guess == a:
+            break
+        # The first curvature is that at the upper bound, which serves only near it.
+        if abs(guess - b) < _PRECISION / 2 and (earlier or high - b < _NEAR):
+            return b
+    return float(minimize_scalar(loss, bounds=(low, high), options={"xatol": _PRECISION}).x)
+
+
 def _adjusted_theta(fit: Fit, most_fall: float) -> tuple[float, Array] | None:
     """Return Cox and Reid's theta, and what it adds to the covariance of the coefficients."""
     model, family = fit.objective.model, fit.specification.family
@@ -89,11 +118,13 @@ def _adjusted_theta(fit: Fit, most_fall: float) -> tuple[float, Array] | None:
     n_coef = sum(map(len, bases))
     coef = fit.params[:n_coef]
     # What diverges is held, but a likelihood is flat there and would not move it anyway.
-    finite = np.eye(n_coef) if fit.finite is None else fit.finite[:n_coef]
-    finite = finite[:, finite.any(axis=0)]
+    directions = None if fit.finite is None else fit.finite[:n_coef]
     if len(fit.parts[0].binding):
-        finite = null_space(fit.parts[0].binding)
-    in_mean = finite[:n_mean].any(axis=0)
+        directions = null_space(fit.parts[0].binding)
+    finite = in_mean = None
+    if directions is not None:
+        finite = sparse.csr_array(directions[:, directions.any(axis=0)])
+        in_mean = sparse.csr_array(directions[:n_mean, directions[:n_mean].any(axis=0)])
     has_terms = fit.specification.theta_has_terms and model.free_theta
     if has_terms and 0 not in fit.parts[-1].terms:
         return None
@@ -124,25 +155,30 @@ def _adjusted_theta(fit: Fit, most_fall: float) -> tuple[float, Array] | None:
     # So it takes the information of its working weights, as a GLM's errors always do.
     is_linear = not (family.is_glm or family.has_zero_part)
 
+    @cache
     def loss(log_theta: float) -> float:
-        matrix = finite[:, in_mean].T @ information(log_theta, is_linear) @ finite[:, in_mean]
+        matrix = _within(in_mean, information(log_theta, is_linear)[:n_mean, :n_mean])
         return DenseInformation(matrix).logdet / 2 - refit(log_theta).value
 
     def covariance(log_theta: float, is_working: bool) -> Array:
-        matrix = finite.T @ information(log_theta, is_working) @ finite
-        return np.asarray(finite @ DenseInformation(matrix).inverse() @ finite.T)
+        return DenseInformation(_within(finite, information(log_theta, is_working))).inverse()
 
     top = ceiling(Objective(rows, Model(family, bases, (0.0,))))
     estimate = math.log(fit.theta) if has_terms else min(math.log(fit.theta), top)
     reach = 1.5 * _REACH if estimate == top else min(_REACH, _MARGIN * most_fall)
-    bounds = estimate - reach, estimate
+    # The determinant's slope is about this share of its bound.
+    mean = rows.totals.events / rows.totals.weight
+    share = mean / (mean + fit.theta * size_at(fit.objective, mean))
+    guess, curvature = estimate - share * most_fall, n_mean / (2 * most_fall)
     with np.errstate(all="ignore"):
-        best = minimize_scalar(loss, bounds=bounds, options={"xatol": 0.01}).x
+        best = _lowest(loss, estimate - reach, estimate, guess, curvature)
         if not loss(best) < loss(estimate):
             return None
         more = covariance(best, not family.has_zero_part) - covariance(estimate, family.is_glm)
-        values, vectors = np.linalg.eigh(more)
-    return math.exp(best), (vectors * np.maximum(values, 0.0)) @ vectors.T
+        if not DenseInformation(more).is_definite:
+            values, vectors = np.linalg.eigh(more)
+            more = (vectors * np.maximum(values, 0.0)) @ vectors.T
+    return math.exp(best), _within(None if finite is None else finite.T, more)
 
 
 def _for_theta(fit: Fit, covariance: Covariance, sampling: Sampling) -> tuple[Array, float, float]:
@@ -155,7 +191,9 @@ def _for_theta(fit: Fit, covariance: Covariance, sampling: Sampling) -> tuple[Ar
         df = max(totals.event_weight / totals.weight * sampling.n_obs - len(part.params), 1.0)
     most_fall = _most_fall(fit, len(part.params))
     may_matter = t_over_z(df) * math.exp(min(most_fall, 1.0) / 2) > MATTERS
-    if fit.marginal is None and may_matter and (found := _adjusted_theta(fit, most_fall)):
+    if fit.marginal is not None or not may_matter:
+        return matrix, theta, df
+    if found := _adjusted_theta(fit, most_fall):
         theta, more = found
         matrix = matrix.copy()
         matrix[: len(more), : len(more)] += more
@@ -224,17 +262,12 @@ def _for_smoothness(fit: Fit, matrix: Array, sampling: Sampling) -> tuple[Array,
 
 def _largest_inflation(fit: Fit, old: Array, new: Array, n_parts: int) -> float:
     """Return the largest ratio of a coefficient's variances under two covariances."""
-    known = block_diag(
-        *(
-            p.basis.expand(np.eye(len(p.params)))[
-                np.setdiff1d(p.terms[~p.undefined[p.terms]], p.bound).astype(int)
-            ]
-            for p in fit.parts[:n_parts]
-        )
-    )
-    first = slice(known.shape[1])
-    before, after = (((known @ m[first, first]) * known).sum(axis=1) for m in (old, new))
-    return float(np.fmax.reduce(after / before, initial=1.0))
+    rises = []
+    for part, span in zip(fit.parts[:n_parts], fit.objective.model.spans, strict=False):
+        known = np.setdiff1d(part.terms[~part.undefined[part.terms]], part.bound).astype(int)
+        before, after = (part.basis.expand(part.basis.expand(m[span, span]).T) for m in (old, new))
+        rises.append(after.diagonal()[known] / before.diagonal()[known])
+    return float(np.fmax.reduce(np.concatenate(rises), initial=1.0))
 
 
 def allow_for_size(
