@@ -40,7 +40,7 @@ from .outer import (
     exact_information,
     outer_point,
 )
-from .quadrature import FIT_NODES, Quadrature, laplace_error, sparsest_effects
+from .quadrature import FIT_NODES, TRIAL_NODES, Quadrature, laplace_error, sparsest_effects
 from .smoothness import other_smoothness
 from .working_model import has_working_model, working_start
 
@@ -297,9 +297,12 @@ def _by_quadrature(
 ) -> OuterSolution:
     """Search, and then climb on with renewed row weights until they no longer matter."""
     control.say(f"adaptive quadrature, with {n_nodes} nodes")
-    quadrature = Quadrature(laplace, n_nodes, weight)
+    n_first = n_nodes  # On many rows, a few nodes come close at a fraction of the cost.
+    if laplace.rows.n_rows > _FEW_ROWS:
+        n_first = min(n_nodes, TRIAL_NODES[len(sparsest_effects(laplace))])
+    quadrature = Quadrature(laplace, n_first, weight)
     climb = _search(quadrature, params, control)
-    for _ in range(_MOST_ROUNDS if quadrature.has_rest else 0):
+    for _ in range(_MOST_ROUNDS if quadrature.has_rest else n_first < n_nodes):
         mode = climb.point.mode
         renewed = Quadrature(climb.laplace, n_nodes, mode.integral.weight[None, None])
         if (point := outer_point(renewed, mode.outer, mode)) is None:
@@ -436,6 +439,8 @@ def _integrate(
         return Integrated(climb, information, error)
     laplace, params = start()
     weight = climb.point.mode.weight
+    if laplace.model.constant_theta and math.isinf(climb.theta):  # It is likely to stay so.
+        params = np.append(params[:-1], ceiling(laplace.objective))
     climb = _by_quadrature(laplace, n_nodes or FIT_NODES[n_effects], params, weight, control)
     return Integrated(climb, _outer_information(climb))
 

@@ -26,7 +26,7 @@ from .laplace import InnerInformation, Laplace, Mode
 
 # By a group's number of effects: the nodes along each for a fit, and for judging Laplace's error.
 FIT_NODES = {1: 25, 2: 9}
-_TRIAL_NODES = {1: 7, 2: 4}
+TRIAL_NODES = {1: 7, 2: 4}
 # Errors come from differences of the gradient, so the mode is found more closely than they are.
 _MODE_TOL = 1e-11
 _MOST_STEPS = 60
@@ -34,6 +34,8 @@ _MOST_STEPS = 60
 _SMALL_DEVIATION = 0.1
 # Quadrature replaces Laplace's approximation if it would move a standard deviation by this share.
 _MATTERS = 0.03
+# Nor does a move matter that is within this share of a standard error.
+_SLIGHT = 0.1
 # Laplace's error in a group grows with the standard deviation by about this power.
 _POWER = 2.0
 # So many nodes give a group's expected mean to a fraction of a percent.
@@ -227,7 +229,7 @@ def laplace_error(laplace: Laplace, mode: Mode, covariance: Array) -> float | No
     That is predicted by one Newton step, from the ``covariance`` of the outer parameters.
     """
     quadrature = Quadrature(laplace, 1, mode.weight)
-    n_nodes = _TRIAL_NODES[len(quadrature.own)]
+    n_nodes = TRIAL_NODES[len(quadrature.own)]
 
     def deviations(outer: Array) -> Array:
         return np.concatenate([np.linalg.norm(each, axis=1) for each in laplace.factors(outer)])
@@ -243,4 +245,6 @@ def laplace_error(laplace: Laplace, mode: Mode, covariance: Array) -> float | No
         exact, rough = (quadrature.own_gradient(groups.integrate(n)) for n in (n_nodes, 1))
     move = covariance @ (exact - rough)
     change = np.abs(deviations(mode.outer + move) - deviations(mode.outer)) / sizes
-    return float(errors.sum() + (exact - rough) @ move / 2) if change.max() <= _MATTERS else None
+    decrement = float((exact - rough) @ move)
+    is_harmless = change.max() <= _MATTERS or decrement < _SLIGHT**2
+    return float(errors.sum() + decrement / 2) if is_harmless else None
