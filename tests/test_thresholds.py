@@ -16,6 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The absorbed effects have no")
 TWO_WAY = "y ~ policy + x + absorb(unit) + absorb(year)"
 MODELS = {
     "plain": NegBinRegressor(formula="y ~ x + z + f + f:x"),
+    "few rows": NegBinRegressor(formula="y ~ x + C(unit) + C(year)"),
     "lasso": QuasiPoissonRegressor(formula="y ~ x + z + C(unit)", alpha=0.02, l1_ratio=1),
     "two parts": ZeroInflatedRegressor(formula="y ~ x + f | 1"),
     "clusters": QuasiPoissonRegressor(
@@ -60,20 +61,24 @@ THRESHOLDS = {
     "_inference.covariance.absorbed._EFFECTS_A_SLOPE": ["absorbed CR1"],
     "_inference.covariance.absorbed._FEW_ROWS": ["absorbed CR1"],
     "_inference.covariance.jackknife._BATCH_ITEMS": ["clusters", "absorbed jackknife"],
+    "_inference.covariance.small_sample._MOST_STEPS": ["few rows"],
     "_inference.covariance.serial_bias._LAGS_A_PAIR": ["HAC"],
     "_inference.prediction.new_counts._STRETCH": ["plain"],
     "_optimize.absorbed._FEW_LEVELS": ABSORBED,
+    "_optimize.absorbed._PATIENCE": ABSORBED,
     "_optimize.cholesky._LARGE": ["two parts"],
     "_optimize.elimination._BATCH_ITEMS": ["crossed", "absorbed"],
     "_optimize.grouped._BATCH_ITEMS": ["crossed", "smooth groups"],
     "_optimize.grouped._CELLS_A_ROW": ["smooth groups"],
+    "_optimize.grouped._FULL": ["crossed", "smooth groups"],
     "_optimize.newton._DEAR": ["plain", "two parts"],
     "_terms.smooth._FEW_ENTRIES": SMOOTH,
 }
 # The least that a threshold can be, where that is not 0.
-LEAST = {"_LEAST_BLOCK": 40, "_PROBE": 30, "_BATCH_ITEMS": 50, "_STRETCH": 7}
+LEAST = {"_LEAST_BLOCK": 40, "_PROBE": 30, "_BATCH_ITEMS": 50, "_STRETCH": 7, "_PATIENCE": 1}
 # Others that must be low too, for a threshold to be met at all.
 WITH = {
+    "_optimize.absorbed._PATIENCE": ["_optimize.absorbed._FEW_LEVELS"],
     "_backends.rows._LEAST_BLOCK": [
         "_backends.rows._BLOCK_ITEMS",
         "_backends.rows._FACTORED_ITEMS",
@@ -122,6 +127,6 @@ def test_both_sides_give_one_answer(monkeypatch, threshold, name):
     want = answers(name)
     force(monkeypatch, threshold, LEAST.get(threshold.rsplit(".", 1)[1], 0))
     # In many rows a smoothness is found to a thirtieth of its error, which moves the rest by less.
-    rtol = 1e-2 if name in MARGINAL else 1e-5
+    rtol = 1e-2 if name in (*MARGINAL, "few rows") else 1e-5
     for key, found in answers(name).items():
         assert_allclose(found, want[key], rtol, 1e-7, err_msg=key)

@@ -27,6 +27,8 @@ _MOST_COUNTED = 1_000
 _MOST_ITERATIONS = 10_000
 # After this many, a direct solution is tried, if it takes no more than so much work for each row.
 _PATIENCE, _BAND_WORK = 60, 3_000
+# Sparse products are the slower, so forming its matrix may take only this much.
+_SPARSE_WORK = 60
 # The effects of two factors are redundant, and this share of the diagonal picks one solution.
 _RIDGE = 1e-12
 # A level is redundant if the earlier ones leave this share of its number of rows.
@@ -177,7 +179,7 @@ class AbsorbedInformation:
     def _band_order(self) -> Indices | None:
         """Return an order that puts the complement into a narrow band, if there is one."""
         degrees = np.diff(sparse.csr_array(self._crossed).indptr).astype(float)
-        if degrees @ degrees > _PATIENCE * self.pattern.n_rows:
+        if degrees @ degrees > _SPARSE_WORK * self.pattern.n_rows:
             return None
         matrix = self._sparse_complement()
         order = reverse_cuthill_mckee(matrix, symmetric_mode=True)

@@ -38,6 +38,8 @@ _FAR = 30.0
 # A quasi-likelihood rises without end as curves close in on a few events. Most log means then sink
 # below this.
 _SUNK = -100.0
+# A deviation that the rows say nothing about gets this much, so that its steps stay short.
+_LEAST_INFORMATION = 0.01
 # If no step gains, a decrement below this is the error of a gradient that comes from differences.
 _LOST_IN_DIFFERENCES = 1e-5
 
@@ -132,6 +134,7 @@ def approximate_information(laplace: Laplace, point: Outer) -> Array:
         matrix[own, own] += np.fmax(
             np.nan_to_num(-point.gradient[own] / mode.outer[own], posinf=0), 0
         )
+    matrix[own, own] += _LEAST_INFORMATION
     if len(laplace.penalties) > MANY_PENALTIES:  # One flat direction must not cut every step short.
         matrix[own, own] += np.abs(point.gradient[own]) / (0.1 + np.abs(mode.outer[own]))
     return matrix
