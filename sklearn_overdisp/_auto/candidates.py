@@ -24,8 +24,8 @@ FEW_VALUES = 32
 LEAST_ROWS_A_CELL = 3
 # Beyond this rank correlation, one number follows another closely.
 _COLLINEAR = 0.9
-# With fewer rows than this, ten knots find no more than six do.
-_FEW_ROWS = 500
+# A curve starts with mgcv's default. With fewer rows than this, six knots find as much.
+_FIRST_KNOTS, _FEW_ROWS = 10, 500
 # Beyond this skewness or excess kurtosis, a few values would span most of a curve.
 _SKEWED = 1.0
 _HEAVY_TAILED = 3.0
@@ -55,6 +55,7 @@ class Candidate:
         """Whether it is constrained, and so may have only one fixed term of its own."""
         self.text = expression.identity
         self.is_text = isinstance(column, Coded) and column.kind != "date"
+        self._is_date = isinstance(column, Coded) and column.kind == "date"
         values: Any
         if self.is_text:
             values = labelled(expression, table, chunk.kept).codes
@@ -69,7 +70,8 @@ class Candidate:
         self.sizes: Any = np.bincount(self.codes, repeats)
         known = np.isfinite(distinct)
         self.is_number = not self.is_text and known.sum() > 2
-        self.is_unique = self.n_values == repeats.sum() > FEW_VALUES and not (distinct % 1).any()
+        is_whole = not (self._is_date or (distinct % 1).any())
+        self.is_unique = self.n_values == repeats.sum() > FEW_VALUES and is_whole
         """Whether every row has a whole number of its own."""
         self.is_response = not self.is_text and np.array_equal(chunk.of_kept(values), y)
         self.is_only_gaps = not self.is_text and known.sum() == 1
@@ -79,13 +81,12 @@ class Candidate:
         self.has_events = events.min() >= _FEW_EVENTS
         self.has_gaps = bool(self.is_number and not known.all())
         self.has_rare_gaps = self.has_gaps and bool(events[-1] < _FEW_EVENTS)
-        self.wanders = False
-        """Whether it is a clock with wiggles, which a curve must not carry into a forecast."""
+        self.is_stiff = False
+        """Whether it is a clock whose wiggles go to bands, and so not into a forecast."""
         self.is_shrunk = False
         """Whether its term must be, since other columns determine a part of it."""
         self.is_skewed = self.is_number and _is_skewed(distinct[known], self.sizes[known])
-        self.n_knots = min(self.n_values, 10 if repeats.sum() >= _FEW_ROWS else 6)
-        self._is_date = isinstance(column, Coded) and column.kind == "date"
+        self.n_knots = min(self.n_values, _FIRST_KNOTS if repeats.sum() >= _FEW_ROWS else 6)
 
     @cached_property
     def _known(self) -> Array:
@@ -120,7 +121,11 @@ class Candidate:
         if self.is_number:
             orders = other.codes, self.n_values - 1 - other.codes
             return any(np.array_equal(self.codes, each) for each in orders)
-        return len(pd.unique(self.codes * self.n_values + other.codes)) == self.n_values
+        return self.determines(other)
+
+    def determines(self, other: "Candidate") -> bool:
+        """Tell whether another column is constant within each of its values."""
+        return len(pd.unique(self.codes * other.n_values + other.codes)) == self.n_values
 
     def sorts(self, y: Array) -> bool:
         """Tell whether the counts are mostly in its order, as in a file that was sorted by them."""
@@ -194,7 +199,7 @@ class Candidate:
         if self.has_rare_gaps:  # Filled, they get no term of their own but the one that is shrunk.
             middle = self._known[np.searchsorted(self.sizes.cumsum(), self.sizes[:-1].sum() / 2)]
             number = f"as.numeric({text})" if self._is_date else text
-            text = f"ifelse(is.na({text}), {middle:.6g}, {number})"
+            text = f"ifelse(is.na({text}), {float(middle)!r}, {number})"
         return f"{'rank' if self.is_skewed else 'clip'}({text})"
 
     def term(self, is_clear: bool, adjusts: bool = False) -> str:
@@ -206,11 +211,11 @@ class Candidate:
         if self.is_number:
             held = f"rank({self.departure})" if self.departure else self.held
             select = "" if adjusts and not self.is_shrunk else ", select=TRUE"
-            # Many gaps with few events say that the rate is low there, but not that it is 0.
-            is_telling = (
-                self.has_rare_gaps and self.sizes[-1] >= _FEW_EVENTS and not self.is_monotone
-            )
-            gaps = f" + (1 | is.na({self.text}))" if is_telling else ""
+            has_effect = self.has_rare_gaps and not self.is_monotone
+            gaps = f" + (1 | is.na({self.text}))" if has_effect else ""
+            if adjusts and self.is_clock and self.n_knots > _FIRST_KNOTS and not self.is_shrunk:
+                # A penalty would leave some of the seasons to the user's terms (Peng et al., 2006).
+                return f"ns({held}, {self.n_knots - 1}){gaps}"
             return f"s({held}, k={self.n_knots}{select}){gaps}"
         is_small = self.n_values == 2 or ((is_clear or adjusts) and self.n_values <= _FEW_LEVELS)
         is_fixed = self.is_monotone or (is_small and self.has_events and not self.is_shrunk)

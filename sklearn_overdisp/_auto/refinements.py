@@ -19,6 +19,10 @@ _SURFACES_FIRST = 2.0
 STIFF = 3
 # A curve that needs more than ten knots gets this many, which is one for each hour of a day.
 _MORE_KNOTS = 24
+# A confounder's may get these too, since what bands leave of it would bias the user's terms.
+_CONFOUNDER_KNOTS = (60, 160)
+# Each needs so many rows to be told from noise.
+_ROWS_A_KNOT = 15
 # A curve gets needless knots with this chance, which is 2% among 20 curves.
 _KNOT_LEVEL = 0.001
 # Any further term enters with this chance, where none matters.
@@ -28,7 +32,7 @@ _WORTH = 0.002
 # It needs that share again for each so many coefficients or crossed effects, or so many groups.
 _DEAR, _DEAR_GROUPS = 20, 200
 # The time of a fit grows with the cube of its terms, and of their crossed effects.
-_MOST_TERMS, _MOST_CROSSED = 10, 700
+_MOST_TERMS, _MOST_CROSSED, _MOST_GROUP_CURVES = 10, 700, 2
 
 
 class Refinement(NamedTuple):
@@ -69,7 +73,7 @@ def _wiggles(column: Candidate) -> list[Cut]:
 
 
 def _knots(column: Candidate, most: int) -> int:
-    return min(column.n_values, STIFF if column.wanders else most)
+    return min(column.n_values, STIFF if column.is_stiff else most)
 
 
 def _surfaces(first: Candidate, second: Candidate) -> Iterator[Cut]:
@@ -119,15 +123,18 @@ def _interactions(first: Candidate, second: Candidate, may_group: bool) -> list[
     ]
 
 
-def add_knots(columns: list[Candidate], screen: Screen, may_group: bool) -> None:
-    """Give more knots to the curves whose residuals need them, but for clocks that wander."""
-    for clock in (each for each in columns if each.is_clock and may_group and not each.is_monotone):
-        clock.wanders = any(screen.choose({clock: _wiggles(clock)}, _KNOT_LEVEL, _WORTH))
-    numbers = [each for each in columns if each.is_number and each.n_values > each.n_knots]
-    numbers = [each for each in numbers if not (each.departure or each.wanders)]
-    cuts = {column: [Cut((column.cells(_MORE_KNOTS),))] for column in numbers}
+def add_knots(columns: list[Candidate], screen: Screen, adjusts: bool) -> None:
+    """Give a curve as many knots as the finest bands in which its residuals show a pattern."""
+    cuts = {}
+    for column in columns:
+        more = [n for n in _CONFOUNDER_KNOTS if adjusts and n * _ROWS_A_KNOT <= column.sizes.sum()]
+        if column.is_number and not (column.departure or column.is_stiff):
+            counts = [_MORE_KNOTS, *more] * (column.n_values > column.n_knots)
+            cuts[column] = [Cut((column.cells(n),), n) for n in counts]
     for column, found in screen.choose(cuts, _KNOT_LEVEL, _WORTH):
-        column.n_knots = min(column.n_values, _MORE_KNOTS)
+        # Too few would leave a part of the pattern, which the user's terms may have taken up.
+        clear = [each for each in cuts[column] if screen.evidence(each).p_value < _KNOT_LEVEL]
+        column.n_knots = min(column.n_values, (cuts[column] if column.is_clock else clear)[-1].term)
         screen.take_up(found)
 
 
@@ -143,17 +150,16 @@ def refine(
     level = _LEVEL / max(sum(map(len, cuts.values())), 1)
     most = n_crossed(given) + _MOST_CROSSED
     chosen: list[Refinement] = []
-    for key, found in screen.choose(cuts, level, _WORTH):
+    for _, found in screen.choose(cuts, level, _WORTH):
         term = found.cut.term
         before, after = n_crossed(given + chosen), n_crossed([*given, *chosen, term])
         n_groups = term.groups.size if term.groups else 0
         cost = max((after - before) / _DEAR, term.n_coef / _DEAR, n_groups / _DEAR_GROUPS)
-        if after > most or found.share < _WORTH * cost:
+        n_curves = sum(each.n_effects > 1 for each in (*chosen, term))
+        if after > most or n_curves > _MOST_GROUP_CURVES or found.share < _WORTH * cost:
             continue
         screen.take_up(found)
         chosen.append(term)
-        if isinstance(key, Candidate) and key.wanders:
-            key.n_knots = STIFF
         if len(chosen) == _MOST_TERMS:
             break
     return [each.text for each in chosen]

@@ -22,7 +22,7 @@ from .._terms.term import Term
 from .._terms.training import Training
 from .._terms.variables import Values
 from .._typing import Array
-from .candidates import Candidate
+from .candidates import LEAST_ROWS_A_CELL, Candidate
 from .refinements import STIFF, Refinement, add_knots, n_crossed, refine
 from .screening import Cells, Cut, Screen
 
@@ -39,8 +39,10 @@ _CLEARLY_WORSE = 15.0
 _OPEN_ENDED = 200
 # It may raise their deviance by no more than this factor, unless known ones gain twice as much.
 _POOR = 1.1
-# Two bands show a number's trend, and eight its bends.
-_BANDS = (2, 8)
+# Two bands show a number's trend, eight its bends, and more a clock's seasons.
+_BANDS = (2, 8, 64)
+# With fewer rows that have events for each column, the curves could pass through them all.
+_EVENTS_A_COLUMN = 4
 
 
 def _clearest(screen: Screen, cuts: dict[Candidate, list[Cut]], most: int) -> list[Candidate]:
@@ -146,15 +148,23 @@ class Selection:
     def _main_effects(self) -> dict[Candidate, bool]:
         """Return the columns that get a term, and whether the effect of each is clear."""
         columns = self._candidates()
-        cuts: Any = {c: [Cut((c.cells(n),)) for n in _BANDS[: 1 + c.is_number]] for c in columns}
+        cuts: Any = {
+            c: [Cut((c.cells(n),)) for n in _BANDS[: 1 + c.is_number + c.is_clock]] for c in columns
+        }
+        for clock in (c for c in columns if c.is_clock and not (c.is_monotone or self._adjusts)):
+            if self._may_group:
+                clock.is_stiff, clock.n_knots = True, STIFF
+        n_events = int(self._repeats @ (self._y > 0))
+        most = min(max(n_events // _EVENTS_A_COLUMN, 1), _MOST_COLUMNS)
         screen = self._screen(self._rough_fit(self._own))
-        clear = _clearest(screen, cuts, _MOST_COLUMNS)
+        clear = _clearest(screen, cuts, most)
         # A column that the first round hid, or that matters only in a pair, still has a chance.
         rest = [column for column in columns if column not in clear]
-        self.left_out |= {column.name: "an identifier" for column in rest if column.is_unique}
-        rest = [column for column in rest if not column.is_unique]
-        if len(clear) + len(rest) > _MOST_COLUMNS:
-            clear += _clearest(screen, {c: cuts[c] for c in rest}, _MOST_COLUMNS - len(clear))
+        if not self._adjusts:
+            self.left_out |= {column.name: "an identifier" for column in rest if column.is_unique}
+            rest = [column for column in rest if not column.is_unique]
+        if len(clear) + len(rest) > most:
+            clear += _clearest(screen, {c: cuts[c] for c in rest}, most - len(clear))
             self._is_screened = True
             reason = f"not among the {len(clear)} clearest"
             self.left_out |= {column.name: reason for column in rest if column not in clear}
@@ -288,6 +298,21 @@ class Selection:
         del columns[finest]
         return without
 
+    def _clusters(self, columns: list[Candidate]) -> list[str]:
+        """Give a random effect to the values of a number that may label the clusters of a trial.
+
+        One of the user's columns is then constant within them, and they are its observations.
+        """
+        sources = {name for term in self._own.schema.terms() for name in term.sources}
+        own = [self._candidate(Expression.of_column(name)) for name in sources]
+        terms = []
+        for column in (each for each in columns if each.is_number and self._may_group):
+            is_repeated = LEAST_ROWS_A_CELL * column.n_values <= column.sizes.sum()
+            if is_repeated and any(column.determines(each) for each in own if each.n_values > 1):
+                column.n_knots = min(column.n_knots, max(column.n_values // 3, STIFF))
+                terms.append(f"(1 | {column.labels[0]})")
+        return terms
+
     def choose(self) -> Training:
         """Return the data under the formula that has the chosen terms."""
         say = self._control.say
@@ -300,10 +325,11 @@ class Selection:
         fitted = self._restate_collinear(columns, self._for_new_groups(columns, fitted))
         screen = self._screen(fitted)
         self._spare_knots(list(columns), fitted)
-        add_knots(list(columns), screen, self._may_group)
+        add_knots(list(columns), screen, self._adjusts)
         free = [each for each in columns if not each.is_monotone]
         free += [self._gaps_of(each) for each in free if each.has_gaps and not each.has_rare_gaps]
         further = refine(free, self._groupings(columns), screen, self._may_group)
+        further = list(dict.fromkeys(self._clusters(free) + further))
         formula = self._formula(self._own_terms(columns) + further)
         say(f"auto: adding {len(further)} further terms, and fitting {formula}")
         return self._prepare(formula)

@@ -313,3 +313,38 @@ def test_a_factor_goes_if_it_would_mislead_about_new_levels(between, is_kept):
     y = rng.poisson(np.exp(2 - 0.2 * x + between * own[0] + 0.15 * own[1]))
     model = fitted("auto(.)", pd.DataFrame({"person": person.astype(str), "x": x, "y": y}))
     assert ("(1 | person)" in model.formula_) == is_kept
+
+
+def confounded(name, rng):
+    """Return a design in which ``t`` does nothing, and the log means."""
+    n = np.arange(1_095)
+    if name == "seasons":
+        season = np.sin(2 * np.pi * n / 100)
+        return {"t": season + rng.normal(0, 0.5, len(n)), "day": n}, 3 + 0.3 * season
+    if name == "step":
+        return {"t": n[:400] > 250, "day": n[:400]}, 3 + 0.3 * np.sin(n[:400] / 20)
+    if name == "gaps":
+        z = np.where(n[:300] < 8, np.nan, rng.normal(size=300))
+        return {"t": n[:300] < 150, "z": z}, 1.0 + (n[:300] < 8)
+    clinic = n[:360] // 30
+    return {"t": clinic % 2, "clinic": clinic}, 1 + rng.normal(0, 0.4, 12)[clinic]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["seasons", "step", "gaps", "clinics"])
+def test_an_own_term_with_no_effect_is_seldom_significant(name):
+    rng, n_rejected = np.random.default_rng(0), 0
+    for _ in range(40):
+        columns, eta = confounded(name, rng)
+        d = pd.DataFrame(columns | {"y": rng.poisson(np.exp(eta))}).astype({"t": float})
+        table = fitted("t + auto(.)", d, handle_missing="indicate").irr_table()
+        n_rejected += table.loc["t", "p_value"] < 0.05
+    assert n_rejected <= 6
+
+
+def test_a_rare_gap_is_filled_with_every_digit():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=1_000)
+    d = pd.DataFrame({"x": 1.7e9 + 4321 + np.round(4 * z), "y": rng.poisson(np.exp(1 + z / 2))})
+    d.loc[d.index[d["y"] == 0][:2], "x"] = np.nan
+    assert 1e-3 < fitted("auto(.)", d, handle_missing="indicate").predict(d[d["x"].isna()])[0] < 4
