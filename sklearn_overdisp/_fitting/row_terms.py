@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .._backends.design import Design, add
+from .._backends.design import Design, Layout, TinyDesign, add
 from .._backends.rows import Block, MemoryRows
 from .._effects.effects import Effects
 from .._effects.eliminated import Eliminated
@@ -16,7 +16,7 @@ from .._families.family import Etas, Family
 from .._families.response import UNWEIGHTED, Counts
 from .._optimize.model import Model, linear_predictors
 from .._optimize.objective import Objective
-from .._typing import Array, Sparse
+from .._typing import Array, Indices, Sparse
 
 
 class RowTerms(NamedTuple):
@@ -120,3 +120,12 @@ def eliminate(effects: Effects, objective: Objective, params: Array) -> Eliminat
     assert isinstance(rows, MemoryRows)
     weights = rows.each(lambda b: RowTerms.of(model, params, b).weights()[: effects.n_parts])
     return Eliminated.of(effects, rows, model, np.concatenate(weights, axis=2))
+
+
+def narrowed(columns: Indices, layout: Layout, block: Block) -> Block:
+    """Keep some of a block's numeric columns, and all its factors."""
+    design = block.design.written()
+    narrow = Design(
+        layout, design.n_rows, design.numeric[:, columns], design.codes, None, design.scales
+    )
+    return replace(block, design=TinyDesign.of(narrow))

@@ -28,7 +28,8 @@ from ..._optimize.objective import Objective
 from ..._typing import Array, Indices, Mask
 from ..estimates import Estimates
 from ..marginal.describe import Integrated, describe_climb
-from ..marginal.fit import find_variances, first_log_theta
+from ..marginal.first import first_log_theta
+from ..marginal.fit import find_variances
 from ..marginal.laplace import Laplace
 from ..result import Fit
 from ..row_terms import working_weights

@@ -9,25 +9,20 @@ from itertools import product
 import numpy as np
 
 from ..._backends.rows import Rows
-from ..._optimize.basis import Basis
 from ..._optimize.convergence import Control, Status
 from ..._optimize.directions import Step
 from ..._optimize.information import DenseInformation
-from ..._optimize.newton import Solution
 from ..._optimize.objective import Objective
-from ..._optimize.penalties import Regularisation
 from ..._records import record
 from ..._typing import Array, Mask
-from ..maximum import find_maximum, set_up
 from ..result import Fit
-from ..specification import NO_TERMS, Specification, WarmStart
+from ..specification import Specification, WarmStart
 from ..support.separation import FAR
-from ..support.support import Support
-from ..theta.limits import ceiling, follow_theta, steep_below
-from ..theta.profile import climb_from
+from ..theta.limits import ceiling, follow_theta
 from ..two_part.peaks import evidence, peak_kind
 from .describe import Integrated, conditional, describe_climb
 from .dispersion import first_dispersion, settle_dispersion
+from .first import first_params, set_up_parts
 from .hurdle import join_parts, split_hurdle
 from .laplace import Laplace
 from .outer import (
@@ -60,61 +55,6 @@ _SLIGHT = 2.0
 # A free curve that closes in on a few events has no limit to its deviation. A constrained one
 # has this limit.
 _WILDEST = 30.0
-
-
-def _set_up(specification: Specification, rows: Rows) -> tuple[Objective, Support, Objective]:
-    """Return the objective of the unpenalised terms, its support, and the one with every column."""
-    effects = specification.effects
-    terms = [
-        each[~np.isin(each, effects.penalised(k))] for k, each in enumerate(specification.terms)
-    ]
-    fixed, support = set_up(replace(specification, terms=tuple(terms), effects=NO_TERMS), rows)
-    mean, *others = fixed.model.bases
-    bases = [replace(mean, slots=np.append(mean.slots, effects.penalised())), *others]
-    if len(penalised := effects.penalised(1)):
-        zero = bases[1]
-        bases[1] = Basis(
-            np.append(penalised, zero.slots), zero.replaced + len(penalised), zero.recipes
-        )
-    return fixed, support, replace(fixed, model=replace(fixed.model, bases=tuple(bases)))
-
-
-def _with_every_column(
-    objective: Objective, first: Solution, params: Array
-) -> tuple[Objective, Array]:
-    """Extend the fit of the unpenalised terms, and any weak penalty that it needed, by zeros."""
-    bases, shrinkage = objective.model.bases, first.objective.shrinkage
-    n_linear = objective.model.n_linear
-    pairs = zip(bases[:n_linear], first.objective.model.bases, strict=False)
-    is_fixed = [np.isin(whole.slots, fixed.slots) for whole, fixed in pairs]
-    if isinstance(shrinkage, Regularisation):
-        spread = {k: np.eye(len(is_fixed[k]))[is_fixed[k]] for k in shrinkage.curvatures}
-        curvatures: dict[int, Array] = {
-            k: each.T @ shrinkage.curvatures[k] @ each for k, each in spread.items()
-        }
-        shrinkage = replace(shrinkage, curvatures=curvatures)
-    extended = np.zeros(objective.model.spans[-1].stop)
-    extended[np.concatenate([*is_fixed, np.ones(len(bases) - n_linear, bool)])] = params
-    return replace(objective, shrinkage=shrinkage), extended
-
-
-def first_log_theta(objective: Objective, theta: float) -> float:
-    """Return a start, from a fit without the groups and curves, which take up some dispersion."""
-    return min(math.log(max(1.5 * theta, 0.1)), steep_below(objective))
-
-
-def _fit_fixed(fixed: Objective, support: Support, control: Control) -> tuple[Solution, Array]:
-    """Fit the unpenalised terms roughly, and return parameters to start from."""
-    model = fixed.model
-    rough = replace(control, tol=1e-2, report=None, max_iter=100)
-    if model.n_linear > 1:
-        first = find_maximum(fixed, support.sample, replace(rough, tol=control.tol), None)
-    else:
-        some = replace(fixed, rows=support.sample or support.rows)
-        first = climb_from(some, some.origin, 1.0, rough)
-    if not model.constant_theta:
-        return first, first.coef
-    return first, np.append(first.coef, first_log_theta(fixed, first.theta))
 
 
 def _resume(laplace: Laplace, earlier: WarmStart, control: Control) -> OuterSolution | None:
@@ -468,7 +408,7 @@ def fit_marginal(
     specification: Specification, rows: Rows, control: Control, earlier: WarmStart | None
 ) -> Fit:
     """Fit a model that has random effects or smooths."""
-    fixed, support, objective = _set_up(specification, rows)
+    fixed, support, objective = set_up_parts(specification, rows)
     terms = specification.effects
     laplace = Laplace(objective, terms, control.repeated)
     monotone = objective.monotone
@@ -478,7 +418,7 @@ def fit_marginal(
 
     @cache
     def start() -> tuple[Laplace, Array]:
-        shrunk, params = _with_every_column(objective, *_fit_fixed(fixed, support, control))
+        shrunk, params = first_params(objective, fixed, support, control)
         return laplace.with_objective(shrunk), params
 
     if terms.n_parts > 1 and specification.family.parts[0].events_only:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backends.design import Design, Layout, TinyDesign
+from ..._backends.design import Layout
 from ..._backends.rows import Block, Rows
 from ..._optimize.basis import Basis
 from ..._optimize.convergence import Control
@@ -20,6 +20,7 @@ from ..._typing import Array, Indices
 from ..estimates import Estimates
 from ..maximum import find_maximum, set_up
 from ..result import Fit, describe
+from ..row_terms import narrowed
 from ..specification import Specification, WarmStart
 from ..support.support import Support
 
@@ -37,14 +38,6 @@ def is_wide(specification: Specification, rows: Rows) -> bool:
     return bool(
         lasso and alone and width > _MANY_COLUMNS and rows.n_rows < _FEW_ROWS_A_COLUMN * width
     )
-
-
-def _narrowed(columns: Indices, layout: Layout, block: Block) -> Block:
-    design = block.design.load()
-    narrow = Design(
-        layout, design.n_rows, design.numeric[:, columns], design.codes, None, design.scales
-    )
-    return replace(block, design=TinyDesign.of(narrow))
 
 
 class WorkingFit(NamedTuple):
@@ -105,7 +98,7 @@ def _fit_on(
     whole = rows.layout
     layout = Layout(len(columns), whole.sizes, (), whole.scaled)
     slots = np.concatenate([[0], 1 + columns, np.arange(1 + whole.n_numeric, whole.n_slots)])
-    narrow = rows.map(partial(_narrowed, columns, layout), layout)
+    narrow = rows.map(partial(narrowed, columns, layout), layout)
     narrow.totals = rows.totals
     terms = tuple(
         np.searchsorted(slots, each[np.isin(each, slots)]) for each in specification.terms
