@@ -81,6 +81,8 @@ class Candidate:
         self.has_events = events.min() >= _FEW_EVENTS
         self.has_gaps = bool(self.is_number and not known.all())
         self.has_rare_gaps = self.has_gaps and bool(events[-1] < _FEW_EVENTS)
+        # A few gaps with no events cannot tell chance from a rate near 0.
+        self._gaps_tell = bool(events[-1] or self.sizes[-1] >= _FEW_EVENTS)
         self.is_stiff = False
         """Whether it is a clock whose wiggles go to bands, and so not into a forecast."""
         self.is_shrunk = False
@@ -114,6 +116,12 @@ class Candidate:
         in_large = self.sizes[self.sizes >= LEAST_ROWS_A_CELL].sum()
         return self.has_many_levels and 2 * self.n_values > n_rows > 3 * in_large
 
+    @property
+    def is_nearly_constant(self) -> bool:
+        """Whether it is a number whose curve would rest on a few rows."""
+        most = self.sizes.max()
+        return self.is_number and bool(self.sizes.sum() - most <= LEAST_ROWS_A_CELL < most)
+
     def duplicates(self, other: "Candidate") -> bool:
         """Tell whether another column has the same order, or sets the same rows apart."""
         if self.n_values != other.n_values or self.is_number != other.is_number:
@@ -121,11 +129,12 @@ class Candidate:
         if self.is_number:
             orders = other.codes, self.n_values - 1 - other.codes
             return any(np.array_equal(self.codes, each) for each in orders)
-        return self.determines(other)
+        return len(pd.unique(self.codes * self.n_values + other.codes)) == self.n_values
 
-    def determines(self, other: "Candidate") -> bool:
-        """Tell whether another column is constant within each of its values."""
-        return len(pd.unique(self.codes * other.n_values + other.codes)) == self.n_values
+    def explains(self, other: "Candidate") -> float:
+        """Return the share of the variance of another's ranks that its values account for."""
+        sums = np.bincount(self.codes, other._ranks * np.sqrt(self._repeats))
+        return float((sums**2 / self.sizes).sum())
 
     def sorts(self, y: Array) -> bool:
         """Tell whether the counts are mostly in its order, as in a file that was sorted by them."""
@@ -211,7 +220,7 @@ class Candidate:
         if self.is_number:
             held = f"rank({self.departure})" if self.departure else self.held
             select = "" if adjusts and not self.is_shrunk else ", select=TRUE"
-            has_effect = self.has_rare_gaps and not self.is_monotone
+            has_effect = self.has_rare_gaps and self._gaps_tell and not self.is_monotone
             gaps = f" + (1 | is.na({self.text}))" if has_effect else ""
             if adjusts and self.is_clock and self.n_knots > _FIRST_KNOTS and not self.is_shrunk:
                 # A penalty would leave some of the seasons to the user's terms (Peng et al., 2006).

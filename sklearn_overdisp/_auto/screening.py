@@ -22,6 +22,8 @@ _LEAST_DISPERSION = 1e-8
 _WILD = 3.0
 # Only this many of the first round's best are screened again after each choice.
 _SHORTLIST = 40
+# A periodogram has at most so many times, and so many frequencies for each, to place a peak well.
+_MOST_STEPS, _FINER = 50_000, 32
 # Fewer cells are safer and quicker, so they win if they explain this much of what more would.
 _NEARLY = 0.9
 
@@ -152,6 +154,24 @@ class Screen:
         share = r * (counts @ revealed) / self._n_rows
         p_value = special.ndtr(-products / np.sqrt(max(variance, TINY)))
         return Evidence(float(share), float(p_value), cut, sizes * r / (1 + (sizes - 1) * r))
+
+    def period(self, times: Array, level: float) -> tuple[float, float] | None:
+        """Return the peak of the scores' periodogram if it is significant: in steps, and the step.
+
+        With no cycle, each independent frequency's power is exponential (Fisher, 1929).
+        """
+        step = float(np.maximum(np.diff(np.unique(times)).min(), np.ptp(times) / _MOST_STEPS))
+        sums = np.bincount(np.round((times - times.min()) / step).astype(np.intp), self._scores)
+        power = abs(np.fft.rfft(sums, _FINER * len(sums))) ** 2 / max(sums @ sums, TINY)
+        frequencies = np.fft.rfftfreq(_FINER * len(sums))
+        # A curve follows the first few cycles, and the last frequency has no sine.
+        power[(frequencies < 3 / len(sums)) | (frequencies > 0.45)] = 0.0
+        if power.max() < np.log(len(sums) / level):
+            return None
+        period = float(1 / frequencies[power.argmax()])
+        # A whole number of steps wins if it is within the peak's 99% interval.
+        is_whole = np.interp(1 / round(period), frequencies, power) > power.max() - 3.3
+        return round(period) if is_whole else period, step
 
     def take_up(self, found: Evidence) -> None:
         """Move the means towards the events of each cell, so that a pattern is found only once."""

@@ -39,6 +39,10 @@ _CLEARLY_WORSE = 15.0
 _OPEN_ENDED = 200
 # It may raise their deviance by no more than this factor, unless known ones gain twice as much.
 _POOR = 1.1
+# Values that account for this share of a treatment may be what it was assigned to.
+_BY_CLUSTER = 0.75
+# A needless cycle costs only four coefficients, and a missed one biases the user's terms.
+_CYCLE_LEVEL = 0.2
 # Two bands show a number's trend, eight its bends, and more a clock's seasons.
 _BANDS = (2, 8, 64)
 # With fewer rows that have events for each column, the curves could pass through them all.
@@ -127,6 +131,8 @@ class Selection:
             column = self._candidate(Expression.of_column(name))
             if column.n_values < 2:
                 self.left_out[name] = "constant"
+            elif column.is_nearly_constant and not self._adjusts:
+                self.left_out[name] = "nearly constant"
             elif column.is_response:
                 self.left_out[name] = "the same as y"
             elif (column.is_unique and column.sorts(self._y)) or (
@@ -301,17 +307,27 @@ class Selection:
     def _clusters(self, columns: list[Candidate]) -> list[str]:
         """Give a random effect to the values of a number that may label the clusters of a trial.
 
-        One of the user's columns is then constant within them, and they are its observations.
+        One of the user's columns then hardly varies within them, and they are its observations.
         """
         sources = {name for term in self._own.schema.terms() for name in term.sources}
         own = [self._candidate(Expression.of_column(name)) for name in sources]
         terms = []
         for column in (each for each in columns if each.is_number and self._may_group):
             is_repeated = LEAST_ROWS_A_CELL * column.n_values <= column.sizes.sum()
-            if is_repeated and any(column.determines(each) for each in own if each.n_values > 1):
+            shares = (column.explains(each) for each in own if each.n_values > 1)
+            if is_repeated and max(shares, default=0.0) > _BY_CLUSTER:
                 column.n_knots = min(column.n_knots, max(column.n_values // 3, STIFF))
                 terms.append(f"(1 | {column.labels[0]})")
         return terms
+
+    def _cycles(self, columns: list[Candidate], screen: Screen) -> list[str]:
+        """Take out a clock's strongest cycle, which no curve can follow if there are many."""
+        clocks = (c for c in columns if c.is_clock and self._adjusts)
+        clocks = (c for c in clocks if not (c.is_monotone or c.has_gaps))
+        periods = {c.text: screen.period(c.distinct[c.codes], _CYCLE_LEVEL) for c in clocks}
+        # A cycle of under five steps has no room for a second harmonic.
+        found = {text: each for text, each in periods.items() if each is not None}
+        return [f"harmonic({x}, {p * step:.6g}, {1 + (p > 5)})" for x, (p, step) in found.items()]
 
     def choose(self) -> Training:
         """Return the data under the formula that has the chosen terms."""
@@ -325,11 +341,12 @@ class Selection:
         fitted = self._restate_collinear(columns, self._for_new_groups(columns, fitted))
         screen = self._screen(fitted)
         self._spare_knots(list(columns), fitted)
+        cycles = self._cycles(list(columns), screen)
         add_knots(list(columns), screen, self._adjusts)
         free = [each for each in columns if not each.is_monotone]
         free += [self._gaps_of(each) for each in free if each.has_gaps and not each.has_rare_gaps]
         further = refine(free, self._groupings(columns), screen, self._may_group)
-        further = list(dict.fromkeys(self._clusters(free) + further))
+        further = list(dict.fromkeys(cycles + self._clusters(free) + further))
         formula = self._formula(self._own_terms(columns) + further)
         say(f"auto: adding {len(further)} further terms, and fitting {formula}")
         return self._prepare(formula)

@@ -318,8 +318,8 @@ def test_a_factor_goes_if_it_would_mislead_about_new_levels(between, is_kept):
 def confounded(name, rng):
     """Return a design in which ``t`` does nothing, and the log means."""
     n = np.arange(1_095)
-    if name == "seasons":
-        season = np.sin(2 * np.pi * n / 100)
+    if name in ("seasons", "weekdays"):
+        season = np.sin(2 * np.pi * n / (100 if name == "seasons" else 7))
         return {"t": season + rng.normal(0, 0.5, len(n)), "day": n}, 3 + 0.3 * season
     if name == "step":
         return {"t": n[:400] > 250, "day": n[:400]}, 3 + 0.3 * np.sin(n[:400] / 20)
@@ -327,11 +327,11 @@ def confounded(name, rng):
         z = np.where(n[:300] < 8, np.nan, rng.normal(size=300))
         return {"t": n[:300] < 150, "z": z}, 1.0 + (n[:300] < 8)
     clinic = n[:360] // 30
-    return {"t": clinic % 2, "clinic": clinic}, 1 + rng.normal(0, 0.4, 12)[clinic]
+    return {"t": clinic % 2 + (n[:360] == 0), "clinic": clinic}, 1 + rng.normal(0, 0.4, 12)[clinic]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["seasons", "step", "gaps", "clinics"])
+@pytest.mark.parametrize("name", ["seasons", "weekdays", "step", "gaps", "clinics"])
 def test_an_own_term_with_no_effect_is_seldom_significant(name):
     rng, n_rejected = np.random.default_rng(0), 0
     for _ in range(40):
@@ -347,4 +347,4 @@ def test_a_rare_gap_is_filled_with_every_digit():
     z = rng.normal(size=1_000)
     d = pd.DataFrame({"x": 1.7e9 + 4321 + np.round(4 * z), "y": rng.poisson(np.exp(1 + z / 2))})
     d.loc[d.index[d["y"] == 0][:2], "x"] = np.nan
-    assert 1e-3 < fitted("auto(.)", d, handle_missing="indicate").predict(d[d["x"].isna()])[0] < 4
+    assert 1 < fitted("auto(.)", d, handle_missing="indicate").predict(d[d["x"].isna()])[0] < 4
