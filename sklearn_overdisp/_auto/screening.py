@@ -162,7 +162,7 @@ class Screen:
         """
         step = float(np.maximum(np.diff(np.unique(times)).min(), np.ptp(times) / _MOST_STEPS))
         sums = np.bincount(np.round((times - times.min()) / step).astype(np.intp), self._scores)
-        power = abs(np.fft.rfft(sums, _FINER * len(sums))) ** 2 / max(sums @ sums, TINY)
+        power = abs(np.fft.rfft(sums, _FINER * len(sums))) ** 2 / max(float(sums @ sums), TINY)
         frequencies = np.fft.rfftfreq(_FINER * len(sums))
         # A curve follows the first few cycles, and the last frequency has no sine.
         power[(frequencies < 3 / len(sums)) | (frequencies > 0.45)] = 0.0
