@@ -75,7 +75,7 @@ def run(example, *arguments, folder):
         ("trial.py", "least-squares means"),
         ("forecast.py", "80% band"),
         ("difference_in_differences.py", "absorb(year): 0."),
-        ("survey_map.py", "te(east, north"),
+        ("survey_map.py", "s(east, north"),
         ("mixed_model.py", "240 of clinic:patient"),
         ("dask_parquet.py", "pass 3 over"),
     ],
