@@ -148,7 +148,7 @@ class Candidate:
         if not self.is_number or self.n_values <= count:
             return Cells(self.codes, self.n_values, self.has_gaps)
         sizes = self.sizes[: len(self._known)]
-        bands = (count * (sizes.cumsum() - sizes / 2) / sizes.sum()).astype(np.int32)
+        bands = (count * (sizes.cumsum() - sizes / 2) / sizes.sum()).astype(np.intp)
         return Cells(np.append(bands, count)[self.codes], count + self.has_gaps, self.has_gaps)
 
     def _bands_of(self, width: str) -> tuple[str, Cells]:
