@@ -129,8 +129,9 @@ class BalancedAverager(Averager):
             weights[0] -= 1
         X: Data = self.inputs.frame(int(members.argmax()), {j: [c[j] for c in cells] for j in grid})
         design = self.study.checked_design(self.inputs.added_to(X, *shift) if shift else X).load()
-        row = np.array(weights) @ design.to_sparse()
-        row[np.abs(row) < 1e-12 * (np.abs(weights) @ abs(design.to_sparse()))] = 0.0
+        matrix = design.to_sparse()
+        row = np.array(weights) @ matrix
+        row[np.abs(row) < 1e-12 * (np.abs(weights) @ abs(matrix))] = 0.0
         typical: Indices = np.zeros(1, np.intp)  # With no covariates, a group adds nothing.
         groups = tuple(Groups(typical, 0 * each.covariates[:1]) for each in design.groups)
         return Design.of_rows(design.layout, sparse.csr_array(row[None]), groups)

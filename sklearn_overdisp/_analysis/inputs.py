@@ -367,10 +367,10 @@ class Inputs:
         if j not in self.slots or self.is_continuous(j):
             return None
         column = self.table.column(j)
-        levels = [each for each in self.levels(j)[0] if each != MISSING]
+        every = self.levels(j)[0]
+        levels = [each for each in every if each != MISSING]
         is_ordered = not isinstance(column, Coded) or column.is_ordered or column.kind == "date"
         is_ordered |= all(type(level) in (int, float) for level in levels)
-        every = self.levels(j)[0]
         return (levels, every[self.reference(j, every)]) if is_ordered and len(levels) > 2 else None
 
     def _n_points(self, j: int, extent: float) -> int:

@@ -140,9 +140,8 @@ def _patterns(links: Sparse, k: int) -> Array:
     return np.hstack([levels, patterns])
 
 
-def learn_areas(call: Expression, neighbors: Any, head: Chunk) -> Factor:
+def _as_factor(call: Expression, areas: list[Any], neighbors: Any, head: Chunk) -> Factor:
     """Return the factor of all the areas, and raise if a row has another."""
-    areas = _read_map(neighbors, call.text)[0]
     column = labelled(call, head.table, head.kept)
     present = [column.levels[code] for code in np.unique(head.of_kept(column.codes))]
     own = {identity(each): each for each in present}  # The rows' own spelling names an area.
@@ -162,14 +161,15 @@ def learn_areas(call: Expression, neighbors: Any, head: Chunk) -> Factor:
     return Factor(call, Labels(levels + list(own.values()), column.precision))
 
 
-def learn_field(areas: Factor, neighbors: Any, head: Chunk, repeated: bool) -> FieldTerm:
+def learn_field(call: Expression, neighbors: Any, head: Chunk, repeated: bool) -> FieldTerm:
     """Find the patterns, and centre them over the rows. A gap has none."""
-    call = areas.expression
+    labels, links = _read_map(neighbors, call.text)
+    areas = _as_factor(call, labels, neighbors, head)
     try:
         k = whole_number("k", call.options.get("k", _DEFAULT_K), 2, _MOST_K)
     except ValueError as error:
         raise ValueError(f"In the formula's {call.text}, {error}") from None
-    patterns = _patterns(_read_map(neighbors, call.text)[1], k)
+    patterns = _patterns(links, k)
     codes = head.of_kept(Values(head.table, head.kept).codes(areas))
     repeats = (
         head.of_kept(head.vectors["sample_weight"])

@@ -35,7 +35,7 @@ from .factor_levels import (
     set_references,
     with_stated_levels,
 )
-from .field import FieldTerm, learn_areas, learn_field
+from .field import FieldTerm, learn_field
 from .interaction import InteractionTerm
 from .numeric import NumericTerm
 from .random import Grouping, RandomTerm
@@ -104,10 +104,7 @@ def learn_schema(
     for key, found in levels.items():
         variables[key] = learn_factor(expressions[key], found, repeated, source, scan)
     set_references(variables, levels, settings.reference, formula)
-    areas = {key: learn_areas(each, settings.neighbors, source.head) for key, each in maps.items()}
-    fields = {
-        k: learn_field(e, settings.neighbors, source.head, repeated) for k, e in areas.items()
-    }
+    fields = {k: learn_field(e, settings.neighbors, source.head, repeated) for k, e in maps.items()}
     # So that each of a full set of dummies keeps one coefficient, a boolean column is not given
     # both its levels in place of the intercept. A formula follows R, which does so.
     dummies = {key for key in levels if levels[key].kind == "boolean" and not formula.is_written}

@@ -102,7 +102,7 @@ class Training:
     @cached_property
     def monotone(self) -> list[Monotone]:
         """The inequalities that say so."""
-        return constraints_of(self.schema, self.head, self.directions) if self.directions else []
+        return constraints_of(self.schema, self.head, self.directions)
 
     @cached_property
     def design(self) -> SampleDesign | None:

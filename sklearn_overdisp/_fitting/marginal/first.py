@@ -74,6 +74,7 @@ def _without_unused_columns(objective: Objective) -> Objective:
         Basis(np.searchsorted(kept, b.slots), b.replaced, b.recipes[kept]) for b in (mean, *others)
     ]
     rows = objective.rows.map(partial(narrowed, used - 1, layout), layout)
+    rows.totals = objective.rows.totals
     return replace(objective, rows=rows, model=replace(objective.model, bases=tuple(bases)))
 
 

@@ -191,9 +191,7 @@ def _for_theta(fit: Fit, covariance: Covariance, sampling: Sampling) -> tuple[Ar
         df = max(totals.event_weight / totals.weight * sampling.n_obs - len(part.params), 1.0)
     most_fall = _most_fall(fit, len(part.params))
     may_matter = t_over_z(df) * math.exp(min(most_fall, 1.0) / 2) > MATTERS
-    if fit.marginal is not None or not may_matter:
-        return matrix, theta, df
-    if found := _adjusted_theta(fit, most_fall):
+    if fit.marginal is None and may_matter and (found := _adjusted_theta(fit, most_fall)):
         theta, more = found
         matrix = matrix.copy()
         matrix[: len(more), : len(more)] += more

@@ -112,9 +112,9 @@ def is_determined(fitted: Fitted, design: Design) -> bool:
 
 def differ_along_open(fitted: Fitted, first: Design, second: Design) -> Mask:
     """Mark the pairs of rows whose ratio of means rests on a term that is separated or dropped."""
-    change = second.load().to_sparse() - first.load().to_sparse()
-    size = abs(second.load().to_sparse())
-    change = change.multiply(abs(change) > 1e-12 * size)
+    after = second.load().to_sparse()
+    change = after - first.load().to_sparse()
+    change = change.multiply(abs(change) > 1e-12 * abs(after))
     return np.asarray(_along(fitted, change, _open_directions(fitted, 0)).sum(axis=1) > 0)
 
 
