@@ -30,7 +30,7 @@ def choose_levels(found: Levels, name: str) -> list[Any]:
 def warn_of_look_alikes(labels: Iterable[Any], name: str, what: str) -> None:
     """Warn of labels that are probably one, typed in several ways."""
     labels = list(labels)
-    if not any(isinstance(each, str) for each in labels):
+    if not any(issubclass(kind, str) for kind in set(map(type, labels))):
         return
     keys = [each.rstrip(".,;:!?\u3001\u3002") for each in spellings(labels)]
     if len(set(keys)) == len(keys):

@@ -43,7 +43,9 @@ class Grouping:
                 levels.sort(key=lambda level: (level == MISSING, isinstance(level, str), level))
             warn_of_look_alikes(levels, expression.text, "groups")
             factors.append(Factor(expression, Labels(levels, column.precision)))
-        grouping = Grouping(tuple(factors), np.empty(0, np.int64))
+        grouping = Grouping(tuple(factors), np.arange(len(factors[0].levels), dtype=np.int64))
+        if len(factors) == 1:  # Each of its levels has rows.
+            return grouping
         if math.prod(len(each.levels) for each in factors) >= 2**63:
             raise ValueError(f"{grouping.name} has too many combinations. Make one column of it.")
         keys = np.sort(pd.unique(chunk.of_kept(grouping._keys_of(Values(chunk.table)))))
@@ -84,7 +86,9 @@ class Grouping:
 
     def codes(self, values: Values) -> Indices:
         """Return each row's group. Those that the fit did not see are numbered -1, -2 and so on."""
-        codes = self._index.get_indexer(pd.Index(self._keys_of(values)))
+        codes = self._keys_of(values)
+        if len(self.factors) > 1:
+            codes = self._index.get_indexer(pd.Index(codes))
         if (new := codes < 0).any():
             numbers = np.zeros(new.sum(), np.int64)
             for factor in self.factors:
