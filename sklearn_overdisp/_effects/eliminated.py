@@ -73,15 +73,11 @@ class Eliminated:
             for each in zip(*by_block, strict=True)
         )
         information = effects.information(codes, values, weights[:, : len(weights)])
-        mixed = [
+        by_predictor = [
             cross(rows, model, information.pattern, values, weights[:, k], k)
             for k in range(weights.shape[1])
         ]
-        return Eliminated.given(effects, information, np.hstack(mixed))
-
-    @staticmethod
-    def given(effects: Effects, information: Any, mixed: Array) -> "Eliminated":
-        """Eliminate, given A and ZᵀWX."""
+        mixed = np.hstack(by_predictor)
         sensitivity = information.solve(mixed) if mixed.size else mixed
         return Eliminated(effects, information, sensitivity, mixed.T @ sensitivity)
 

@@ -13,6 +13,7 @@ from scipy import sparse
 from scipy.linalg import cho_solve_banded, cholesky_banded
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
+from .._backends.threads import together
 from .._families.special import TINY
 from .._records import cached_property
 from .._typing import Array, Indices, Mask, Sparse
@@ -97,6 +98,22 @@ class Dummies:
         return sparse.csr_array(entries, (self.n_rows, self.size))
 
     @cached_property
+    def _others(self) -> Indices:
+        """The rows' effects outside the largest factor, numbered from 0, with a row a factor."""
+        return np.ascontiguousarray(self.columns.T[1:]) - self.n_largest
+
+    @cached_property
+    def pairs_with_largest(self) -> tuple[Indices, Indices]:
+        """Each row's effect of the largest factor beside each of those, factor after factor."""
+        return np.tile(self.columns[:, 0], len(self._others)), self._others.ravel()
+
+    @cached_property
+    def pairs_among_others(self) -> tuple[Indices, Indices]:
+        """The same for each two of the other factors."""
+        first, second = np.triu_indices(len(self._others), 1)
+        return self._others[first].ravel(), self._others[second].ravel()
+
+    @cached_property
     def redundant(self) -> Mask:
         """Which effects have no rows, or are determined by earlier ones."""
         if self.size - self.n_largest > MOST_CROSSED:
@@ -147,6 +164,11 @@ class AbsorbedInformation:
         self._pivots, self._rest = np.split(self.diagonal, [dummies.n_largest])
         self._pivots = self._pivots[:, None]
 
+    def _weighted(self, pairs: tuple[Indices, Indices], shape: tuple[int, ...]) -> Sparse:
+        """Return the block that has each row's weight at each of its pairs of effects."""
+        n_pairs = len(pairs[0]) // self.pattern.n_rows
+        return sparse.coo_array((np.tile(self.weight, n_pairs), pairs), shape)
+
     @cached_property
     def _crossed(self) -> Array | Sparse:
         """The block of the largest factor's levels by all the others."""
@@ -154,22 +176,13 @@ class AbsorbedInformation:
         shape = dummies.n_largest, len(self._rest)
         if not len(self._rest):
             return np.zeros(shape)
-        rows = dummies.columns[:, 0]
-        others = dummies.columns[:, 1:] - dummies.n_largest
-        if shape[0] * shape[1] <= 4 * dummies.n_rows:
-            cells = (rows * np.intp(shape[1]) + own for own in others.T)
-            sums = sum(np.bincount(own, self.weight, shape[0] * shape[1]) for own in cells)
-            return np.reshape(sums, shape)
-        ends = np.repeat(rows, others.shape[1]), others.ravel()
-        return sparse.coo_array((np.repeat(self.weight, others.shape[1]), ends), shape)
+        block = self._weighted(dummies.pairs_with_largest, shape)
+        return block.toarray() if shape[0] * shape[1] <= 4 * dummies.n_rows else block
 
     @cached_property
     def _among_others(self) -> Sparse:
         """The block of the other factors, above its diagonal."""
-        others = self.pattern.columns[:, 1:] - self.pattern.n_largest
-        first, second = np.triu_indices(others.shape[1], 1)
-        ends = others[:, first].ravel(), others[:, second].ravel()
-        return sparse.coo_array((np.repeat(self.weight, len(first)), ends), (len(self._rest),) * 2)
+        return self._weighted(self.pattern.pairs_among_others, (len(self._rest),) * 2)
 
     def _sparse_complement(self) -> Sparse:
         scaled = sparse.diags_array(self._pivots[:, 0] ** -0.5) @ sparse.csr_array(self._crossed)
@@ -217,6 +230,14 @@ class AbsorbedInformation:
         upper = self._among_others
         rest = self._rest[:, None]
         crossed_back, lower = crossed.T, upper.T
+
+        def times(vectors: Array) -> Array:
+            taken, own = together(
+                lambda: crossed_back @ (crossed @ vectors / self._pivots),
+                lambda: upper @ vectors + lower @ vectors + (1 + _RIDGE) * rest * vectors,
+            )
+            return np.asarray(own - taken)
+
         solution = np.zeros_like(right)
         residual = right.copy()
         direction = residual / rest
@@ -229,10 +250,9 @@ class AbsorbedInformation:
             # Levels that are linked in a long chain need a step for each link, but make a band.
             if number == _PATIENCE and not self.pattern.has_sought_band:
                 self.pattern.band_order, self.pattern.has_sought_band = self._band_order(), True
-            if self.pattern.band_order is not None:
+            if number in (0, _PATIENCE) and self.pattern.band_order is not None:
                 return self._solve_banded(right)
-            product = upper @ direction + lower @ direction + (1 + _RIDGE) * rest * direction
-            product -= crossed_back @ (crossed @ direction / self._pivots)
+            product = times(direction)
             share = is_open * left / np.maximum((direction * product).sum(axis=0), TINY)
             solution += share * direction
             residual -= share * product
@@ -257,8 +277,10 @@ class AbsorbedInformation:
 
     def take_out(self, columns: Array) -> tuple[Array, Array]:
         """Regress some columns on D, and return the effects and what they leave."""
-        means = self.solve(self.pattern.matrix.T @ (columns * self.weight[:, None]))
-        left = self.pattern.matrix @ -means
+        matrix = self.pattern.matrix
+        entries = np.repeat(self.weight, len(self.pattern.sizes)), matrix.indices, matrix.indptr
+        means = self.solve(sparse.csr_array(entries, matrix.shape).T @ columns)
+        left = matrix @ -means
         left += columns
         return means, left
 

@@ -6,18 +6,21 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._backends.rows import Block
+from ..._backends.threads import together
 from ..._families.family import CountFamily, Derivatives
 from ..._families.poisson import Poisson
 from ..._families.special import TINY
 from ..._optimize.absorbed import AbsorbedInformation
 from ..._optimize.convergence import Control, Status
 from ..._optimize.information import DenseInformation
-from ..._optimize.mode import Move, find_mode
+from ..._optimize.mode import Move, advance, find_mode
 from ..._optimize.objective import Objective
 from ..._typing import Array, Mask
 from ..theta.limits import looks_poisson
 from .within import Within, level_sums
 
+# The rounds of the start. Two leave two or three of Newton's steps, and a third saves none.
+_RAKINGS = 2
 # The first steps are solved roughly. A climb that takes longer may be separated, which needs
 # digits.
 _ROUGH = 1e-3
@@ -60,22 +63,44 @@ class Climb:
         self.separated: Mask | None = None
         """The rows that the last step shows to have a mean of 0, if any."""
         self.step: Array = np.empty(0)
+        self._events = np.maximum(self.counts.weighted @ within.dummies.matrix, TINY)
         self.point = self._first_point(block.offset)
 
     def _first_point(self, offset: Array) -> _Point:
-        """Scale each factor's levels in turn to their events, as in raking."""
-        dummies, counts = self.within.dummies, self.counts
-        eta = offset - offset.max()
-        effects = np.zeros(dummies.size)
-        effects[: dummies.n_largest] = -offset.max()
-        for columns in dummies.columns.T[::-1]:
-            events, means = (
-                np.maximum(np.bincount(columns, each, dummies.size), TINY)
-                for each in (counts.weighted, counts.weigh(np.exp(eta)))
-            )
-            effects += (move := np.log(events / means))
-            eta += move.take(columns)
-        return self._at(np.append(np.zeros(self.within.design.layout.n_slots), effects), eta)
+        """Move the effects and the slopes in turn, at a third of the cost of Newton's steps."""
+        dummies, n_slots = self.within.dummies, self.within.design.layout.n_slots
+        vector = np.zeros(n_slots + dummies.size)
+        vector[n_slots : n_slots + dummies.n_largest] = -offset.max()
+        point = self._raked(vector, offset - offset.max())
+        for _ in range(_RAKINGS):
+            point = self._with_slopes_moved(point)
+            point = self._raked(point.vector, point.eta)
+        return point
+
+    def _raked(self, vector: Array, eta: Array) -> _Point:
+        """Scale each factor's levels in turn to their events, which is exact for that factor."""
+        dummies = self.within.dummies
+        coef, effects = np.split(vector.copy(), [len(vector) - dummies.size])
+        for k in np.argsort(dummies.sizes, kind="stable"):
+            codes, span = dummies.codes[k], dummies.spans[k]
+            means = np.bincount(codes, self.counts.weigh(np.exp(eta)), dummies.sizes[k])
+            move = np.log(self._events[span] / np.maximum(means, TINY))
+            effects[span] += move
+            eta = eta + move.take(codes)
+        return self._at(np.append(coef, effects), eta)
+
+    def _with_slopes_moved(self, point: _Point) -> _Point:
+        """Take Newton's step in the slopes alone."""
+        design, slots = self.within.design, self.within.slots[self.within.free]
+        grams, gradient = together(
+            lambda: design.gram(self.counts.weigh(point.found.mean)),
+            lambda: design.tdot(self.counts.weigh(point.found.scores[0]))[slots],
+        )
+        step = np.zeros(len(point.vector))
+        gram = design.layout.assemble(grams)[np.ix_(slots, slots)]
+        step[slots] = DenseInformation(gram).solve(gradient)
+        change = design.dot(step[: design.layout.n_slots])
+        return advance(Move(point, step, change, gradient @ step[slots]), self._along) or point
 
     def _at(self, vector: Array, eta: Array, in_theta: bool = False) -> _Point:
         etas = [eta, np.float64(self.log_theta)] if self.family.has_theta else [eta]
@@ -89,15 +114,19 @@ class Climb:
         design, dummies = self.within.design, self.within.dummies
         slots = self.within.slots[self.within.free]
         tolerance = _ROUGH if self.n_iter <= _ROUGH_STEPS else _FINE
-        of_effects = AbsorbedInformation(dummies, weight, tolerance)
-        by_level = score @ dummies.matrix
-        mixed = level_sums(design, dummies, weight, slots)
-        solved = of_effects.solve(np.column_stack([mixed, by_level]))
+        (of_effects, by_level), mixed = together(
+            lambda: (AbsorbedInformation(dummies, weight, tolerance), score @ dummies.matrix),
+            lambda: level_sums(design, dummies, weight, slots),
+        )
+        solved, (grams, gradient) = together(
+            lambda: of_effects.solve(np.column_stack([mixed, by_level])),
+            lambda: (design.gram(weight), design.tdot(score)[slots]),
+        )
         sensitivity, effects = solved[:, :-1], solved[:, -1]
-        gram = design.layout.assemble(design.gram(weight))[np.ix_(slots, slots)]
+        gram = design.layout.assemble(grams)[np.ix_(slots, slots)]
         complement = DenseInformation(gram - mixed.T @ sensitivity)
         coef = np.zeros(design.layout.n_slots)
-        coef[slots] = complement.solve(design.tdot(score)[slots] - by_level @ sensitivity)
+        coef[slots] = complement.solve(gradient - by_level @ sensitivity)
         return np.append(coef, effects - sensitivity @ coef[slots]), of_effects.is_accurate
 
     def _move_theta(self, point: _Point) -> float:

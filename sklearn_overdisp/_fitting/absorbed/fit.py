@@ -15,6 +15,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from ..._backends.rows import Block, MemoryRows, Rows, Span, cut
+from ..._backends.threads import together
 from ..._effects.absorbed import TOLERANCE, FixedEffects
 from ..._effects.eliminated import Eliminated
 from ..._effects.priors import FlatPrior
@@ -207,24 +208,29 @@ def _estimates(part: Estimates, found: _Unpenalised, coef: Array) -> Estimates:
     )
 
 
-def _eliminated(fit: Fit, within: Within, effects: FixedEffects) -> Eliminated:
-    """Eliminate the effects under the final weights."""
+def _final_information(fit: Fit, within: Within) -> tuple[AbsorbedInformation, Array, Array]:
+    """Return the effects' information A under the final weights, DᵀWX, and A⁻¹DᵀWX."""
     rows, model = fit.objective.rows, fit.objective.model
     assert isinstance(rows, MemoryRows)
     weight = np.concatenate(rows.each(partial(working_weights, model, fit.params)))
     information = AbsorbedInformation(within.dummies, weight, TOLERANCE)
     mixed = level_sums(within.design, within.dummies, weight, model.bases[0].slots)
-    eliminated = Eliminated.given(effects, information, mixed)
+    return information, mixed, information.solve(mixed) if mixed.size else mixed
+
+
+def _with_errors(
+    effects: FixedEffects, fit: Fit, within: Within, diagonal: Array, sensitivity: Array
+) -> FixedEffects:
+    """Add to the effects what the errors of predictions need."""
     # The fit's dense columns are what the levels' means leave of them, but new rows' are whole.
-    means = np.zeros((within.dummies.size, rows.layout.n_slots))
+    means = np.zeros((within.dummies.size, within.design.layout.n_slots))
     means[:, within.slots] = within.means * within.is_replaced
-    sensitivity = eliminated.sensitivity + means[:, model.bases[0].slots]
-    effects = replace(
+    sensitivity = sensitivity + means[:, fit.objective.model.bases[0].slots]
+    return replace(
         effects,
         sensitivities=[sensitivity[span] for span in within.dummies.spans],
-        precisions=[information.diagonal[span] for span in within.dummies.spans],
+        precisions=[diagonal[span] for span in within.dummies.spans],
     )
-    return replace(eliminated, effects=effects)
 
 
 def fit_absorbed(specification: Specification, rows: Rows, control: Control) -> Fit:
@@ -251,6 +257,10 @@ def fit_absorbed(specification: Specification, rows: Rows, control: Control) -> 
         event_moments=whole.design.numeric_tdot(whole.counts.weighted),
     )
     vector = _sink_separated_rows(found, block.offset, within.restated(vector))
-    coef, effects = _fixed_effects(whole, within, vector, is_empty)
+    (information, mixed, sensitivity), (coef, effects) = together(
+        partial(_final_information, fit, within),
+        partial(_fixed_effects, whole, within, vector, is_empty),
+    )
+    effects = _with_errors(effects, fit, within, information.diagonal, sensitivity)
     fit = replace(fit, parts=(_estimates(fit.parts[0], found, coef),), sums=sums)
-    return fit.with_effects(_eliminated(fit, within, effects))
+    return fit.with_effects(Eliminated(effects, information, sensitivity, mixed.T @ sensitivity))

@@ -13,7 +13,8 @@ from scipy import sparse
 from scipy.linalg import block_diag
 
 from ..._backends.design import Design, indicator, sum_by
-from ..._backends.rows import Block, MemoryRows, Rows
+from ..._backends.rows import Block, MemoryRows, Rows, gather
+from ..._backends.threads import together
 from ..._fitting.absorbed.within import Within
 from ..._fitting.result import Fit
 from ..._fitting.row_terms import RowTerms
@@ -66,9 +67,9 @@ class AbsorbedLinearised(Linearised):
 
         return np.asarray(self.rows.sum(meat))
 
-    @cached_property
-    def _design(self) -> Design:
-        return self.rows.whole().design
+    def _design_of(self, rows: Mask) -> Design:
+        pairs = zip(self.rows.blocks, self.rows.spans, strict=True)
+        return gather([(block, np.flatnonzero(rows[span])) for block, span in pairs]).design
 
     @cached_property
     def _scores(self) -> Array:
@@ -77,8 +78,10 @@ class AbsorbedLinearised(Linearised):
 
     @cached_property
     def _floor(self) -> Array:
-        squares = self._design.squared().tdot(np.ones(self._design.n_rows))
-        return _NOTHING_LEFT * squares
+        def squares(block: Block) -> Array:
+            return block.design.squared().tdot(np.ones(block.design.n_rows))
+
+        return _NOTHING_LEFT * np.asarray(self.rows.sum(squares))
 
     def _open_slopes(self, rows: Mask) -> list[Array]:
         """Return the directions, each one error long, that some rows and the priors leave open."""
@@ -86,13 +89,11 @@ class AbsorbedLinearised(Linearised):
         flat = slots[np.broadcast_to(self.fit.precision, len(slots)) == 0]
         levels = self.dummies.columns[:, 0]
         few = rows & (levels < self.dummies.n_largest * _FEW_ROWS / max(rows.sum(), 1))
-        null: Array = np.eye(self._design.layout.n_slots)[:, flat]
+        null: Array = np.eye(self.rows.layout.n_slots)[:, flat]
         for some in (few, rows) if few.sum() < rows.sum() else (rows,):
             if some.any() and null.size:
-                design = self._design.take(np.flatnonzero(some))
-                null = Within(
-                    design, self.fit.specification.effects, flat, self._floor[flat]
-                ).null_slopes()
+                terms = self.fit.specification.effects
+                null = Within(self._design_of(some), terms, flat, self._floor[flat]).null_slopes()
         null = null[slots]
         inverse = np.linalg.pinv(null.T @ self.fit.information.matrix @ null, 0.0, hermitian=True)
         return list((null @ square_root(inverse)).T)
@@ -174,13 +175,19 @@ class AbsorbedLinearised(Linearised):
         bread = block_diag(self.bread, self.eliminated.elimination.crossed)
         return ClusterSums(*rows.sum_by_cluster(partial(self._crossed_sums, bread, kind)))
 
-    def _summed(self, clusters: Indices, n_clusters: int) -> ClusterSums:
-        """Add up each cluster's scores, which is all that CR1 needs but for the sole directions."""
+    def _cluster_scores(self, clusters: Indices, n_clusters: int) -> Array:
         totals = np.zeros((n_clusters, len(self.bread)))
         for block, span in zip(self.rows.blocks, self.rows.spans, strict=True):
             for own, X in self.eliminated.within(block.design, self.model):
                 totals += sum_by(clusters[span][own], n_clusters, self._scores[span][own], X)
-        sole = self._sole(clusters, np.random.default_rng(0).permutation(n_clusters))
+        return totals
+
+    def _summed(self, clusters: Indices, n_clusters: int) -> ClusterSums:
+        """Add up each cluster's scores, which is all that CR1 needs but for the sole directions."""
+        sole, totals = together(
+            partial(self._sole, clusters, np.random.default_rng(0).permutation(n_clusters)),
+            partial(self._cluster_scores, clusters, n_clusters),
+        )
         return ClusterSums(n_clusters, totals.T @ totals, np.empty(0), sole, 0)
 
     def cluster_sums(self, rows: Rows, kind: str) -> ClusterSums:
