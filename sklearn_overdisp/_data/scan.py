@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import field, fields
 from functools import reduce
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -241,7 +240,8 @@ class Scan:
     log_weight: Span | None = None
     log_weight_less_offset: Span | None = None
     """Against the whole offset, if there is an exposure or an offset."""
-    clusters: tuple[frozenset[Any], ...] = ()
+    clusters: tuple["pd.Index[Any]", ...] = ()
+    """The distinct labels, for each way of clustering."""
     single: frozenset[int] = frozenset()
     n_incomplete: int = 0
     lost: Counter[str] | None = None
@@ -299,16 +299,16 @@ class Scan:
             found["log_exposure"] = Span.of(np.log(kept["exposure"]))
             found["offset_less_exposure"] = Span.of(offset - np.log(kept["exposure"]))
         if "cluster" in chunk.roles:
-            found["clusters"] = tuple(
-                frozenset(each.unique().tolist()) for each in chunk.cluster_labels()
-            )
+            found["clusters"] = tuple(each.unique() for each in chunk.cluster_labels())
         return Scan(faults, len(y), tuple(levels), **found)
 
     def __add__(self, later: "Scan") -> "Scan":
         names = [item.name for item in fields(self) if item.name not in ("clusters", "single")]
         joined = {name: add(getattr(self, name), getattr(later, name)) for name in names}
-        pairs: Any = zip_longest(self.clusters, later.clusters, fillvalue=frozenset())
-        clusters = tuple(first | second for first, second in pairs)
+        clusters = self.clusters or later.clusters
+        if self.clusters and later.clusters:
+            pairs = zip(self.clusters, later.clusters, strict=True)
+            clusters = tuple(first.append(second).unique() for first, second in pairs)
         return Scan(**joined, clusters=clusters, single=self.single | later.single)
 
     def check(self, columns: dict[str, str]) -> None:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from .._backends.design import TinyDesign
 from .._backends.rows import BLOCK_ROWS, Block, MemoryRows, Rows, cut, for_each
@@ -136,16 +135,14 @@ def prepare(source: Source, formula: Formula, weight_kind: str, settings: Settin
         weight_kind, scan.clues, "exposure" in given or "offset" in given
     )
     schema = learn_schema(formula, source, scan, weight_kind == "frequency", settings)
-    clusters = []
     for role, labels in zip(CLUSTER_ROLES, scan.clusters, strict=False):
         if len(labels) == 1:
             name = schema.roles[role]
             raise ValueError(f"The cluster column {name!r} has one value, and needs at least two.")
         if schema.roles[role] not in schema.predictors:  # Otherwise its term has warned.
             warn_of_look_alikes(labels, schema.roles[role], "clusters")
-        clusters.append(pd.Index(sorted(labels, key=str)))
     whole = scan.clues is not None and scan.clues.whole_products
-    encoder = Encoder(schema, weight_kind, whole, clusters)
+    encoder = Encoder(schema, weight_kind, whole, scan.clusters)
     rows = source.rows(encoder, schema.layout, scan.n_kept)
     predictors = {*schema.predictors, *schema.offsets.sources}
     limits = zip(head.table.names, scan.ranges.low.tolist(), scan.ranges.high.tolist(), strict=True)
