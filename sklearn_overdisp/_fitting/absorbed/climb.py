@@ -19,7 +19,7 @@ from ..._typing import Array, Mask
 from ..theta.limits import looks_poisson
 from .within import Within, level_sums
 
-# The rounds of the start. Two leave two or three of Newton's steps, and a third saves none.
+# The rounds of the start. Two leave two or three of Newton's steps.
 _RAKINGS = 2
 # The first steps are solved roughly. A climb that takes longer may be separated, which needs
 # digits.
@@ -92,12 +92,9 @@ class Climb:
     def _with_slopes_moved(self, point: _Point) -> _Point:
         """Take Newton's step in the slopes alone."""
         design, slots = self.within.design, self.within.slots[self.within.free]
-        grams, gradient = together(
-            lambda: design.gram(self.counts.weigh(point.found.mean)),
-            lambda: design.tdot(self.counts.weigh(point.found.scores[0]))[slots],
-        )
+        gram = self.within.gram(self.counts.weigh(point.found.curvatures[0, 0]), slots)
+        gradient = design.tdot(self.counts.weigh(point.found.scores[0]))[slots]
         step = np.zeros(len(point.vector))
-        gram = design.layout.assemble(grams)[np.ix_(slots, slots)]
         step[slots] = DenseInformation(gram).solve(gradient)
         change = design.dot(step[: design.layout.n_slots])
         return advance(Move(point, step, change, gradient @ step[slots]), self._along) or point
@@ -118,12 +115,11 @@ class Climb:
             lambda: (AbsorbedInformation(dummies, weight, tolerance), score @ dummies.matrix),
             lambda: level_sums(design, dummies, weight, slots),
         )
-        solved, (grams, gradient) = together(
+        solved, (gram, gradient) = together(
             lambda: of_effects.solve(np.column_stack([mixed, by_level])),
-            lambda: (design.gram(weight), design.tdot(score)[slots]),
+            lambda: (self.within.gram(weight, slots), design.tdot(score)[slots]),
         )
         sensitivity, effects = solved[:, :-1], solved[:, -1]
-        gram = design.layout.assemble(grams)[np.ix_(slots, slots)]
         complement = DenseInformation(gram - mixed.T @ sensitivity)
         coef = np.zeros(design.layout.n_slots)
         coef[slots] = complement.solve(gradient - by_level @ sensitivity)

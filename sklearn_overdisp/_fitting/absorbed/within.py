@@ -1,10 +1,12 @@
 """What absorbed effects leave of the columns, and which slopes that determines."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
-from ..._backends.design import Design
+from ..._backends.design import Design, add
+from ..._backends.rows import cut, for_each
 from ..._effects.absorbed import TOLERANCE
 from ..._optimize.absorbed import AbsorbedInformation, Dummies
 from ..._optimize.cholesky import ordered_cholesky, regress_on_earlier, solve
@@ -48,7 +50,7 @@ class Within:
         is_smooth = np.isin(slots, [slot for curve in terms.curves for slot in curve.slots])
         self.is_replaced: Mask = is_dense & (slots <= design.layout.n_numeric) & ~is_smooth
         self.design, lengths = self._replace_columns() if is_dense else (design, 0.0)
-        gram = design.layout.assemble(self.design.gram(ones))[np.ix_(slots, slots)]
+        gram = self.gram(ones, slots)
         self.lengths: Array = np.maximum(lengths, gram.diagonal())
         """Each column's squared length, about its mean if it was replaced."""
         floor = np.maximum(floor, _LEFT_WITHIN * gram.diagonal())
@@ -75,6 +77,12 @@ class Within:
             left, some = design.numeric.astype(float), left
             left[:, at] = some
         return replace(design, numeric=left), lengths
+
+    def gram(self, weight: Array, slots: Indices) -> Array:
+        """Return XᵀWX, for the columns in some slots."""
+        design = self.design
+        pieces = for_each(lambda span: design.take(span).gram(weight[span]), cut(design))
+        return design.layout.assemble(reduce(add, pieces))[np.ix_(slots, slots)]
 
     def times(self, vector: Array, design: Design | None = None) -> Array:
         """Return what a vector adds to each row, with the original columns or those of a design."""
