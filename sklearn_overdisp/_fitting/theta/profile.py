@@ -34,6 +34,8 @@ _FALL = 30.0
 _SAME_PEAK = 0.01
 # The subsample misleads if its variance and the whole data's differ by this log ratio.
 _DISAGREEMENT = 0.3
+# A point of the profile is known well enough once its next step is this share of its depth.
+_ROUGH_SHARE = 0.05
 _LEAST_START = 1e-6
 
 
@@ -117,7 +119,7 @@ def find_peaks(
     only_theta[-1] = 1.0
 
     def is_hopeless(point: Point, step: Step) -> bool:
-        return abs(step.decrement) <= 0.02 * (max(peak.value for peak in peaks) - point.value)
+        return abs(step.decrement) <= _ROUGH_SHARE * (max(peak.value for peak in peaks) - point.value)
 
     for way in (-1, 1) if level < top else (-1,):
         last = summit

@@ -109,6 +109,15 @@ def _lowest(
     return float(minimize_scalar(loss, bounds=(low, high), options={"xatol": _PRECISION}).x)
 
 
+def _interpolated(known: dict[float, Array], at: float) -> Array:
+    """Read coefficients off the line through the nearest two that are known, unless far beyond."""
+    near, *others = sorted(known, key=lambda each: abs(each - at))
+    share = (at - near) / (others[0] - near) if others else math.inf
+    if abs(share) > 1:
+        return known[near]
+    return known[near] + share * (known[others[0]] - known[near])
+
+
 def _adjusted_theta(fit: Fit, most_fall: float) -> tuple[float, Array] | None:
     """Return Cox and Reid's theta, and what it adds to the covariance of the coefficients."""
     model, family = fit.objective.model, fit.specification.family
@@ -129,7 +138,9 @@ def _adjusted_theta(fit: Fit, most_fall: float) -> tuple[float, Array] | None:
     if has_terms and 0 not in fit.parts[-1].terms:
         return None
 
-    starts = {math.inf: coef}
+    top = ceiling(Objective(rows, Model(family, bases, (0.0,))))
+    estimate = math.log(fit.theta) if has_terms else min(math.log(fit.theta), top)
+    starts = {estimate: coef}
 
     @cache
     def refit(log_theta: float) -> Solution:
@@ -137,10 +148,8 @@ def _adjusted_theta(fit: Fit, most_fall: float) -> tuple[float, Array] | None:
         if has_terms:
             held = np.append(log_theta, fit.parts[-1].coef[1:])
             held = np.append(held, np.zeros(sum(b.recipes.shape[1] for b in bases)))
-        start = starts[min(starts, key=lambda each: abs(each - log_theta))]
-        found = maximise(
-            replace(fit.objective, model=Model(family, bases, (held,))), start, _ROUGHLY
-        )
+        objective = replace(fit.objective, model=Model(family, bases, (held,)))
+        found = maximise(objective, _interpolated(starts, log_theta), _ROUGHLY)
         if found.converged:
             starts[log_theta] = found.params
         return found
@@ -163,8 +172,6 @@ def _adjusted_theta(fit: Fit, most_fall: float) -> tuple[float, Array] | None:
     def covariance(log_theta: float, is_working: bool) -> Array:
         return DenseInformation(_within(finite, information(log_theta, is_working))).inverse()
 
-    top = ceiling(Objective(rows, Model(family, bases, (0.0,))))
-    estimate = math.log(fit.theta) if has_terms else min(math.log(fit.theta), top)
     reach = 1.5 * _REACH if estimate == top else min(_REACH, _MARGIN * most_fall)
     # The determinant's slope is about this share of its bound.
     mean = rows.totals.events / rows.totals.weight
@@ -262,7 +269,9 @@ def _largest_inflation(fit: Fit, old: Array, new: Array, n_parts: int) -> float:
     """Return the largest ratio of a coefficient's variances under two covariances."""
     rises = []
     for part, span in zip(fit.parts[:n_parts], fit.objective.model.spans, strict=False):
-        known = np.setdiff1d(part.terms[~part.undefined[part.terms]], part.bound).astype(int)
+        is_known = ~part.undefined
+        is_known[list(part.bound)] = False
+        known = part.terms[is_known[part.terms]]
         before, after = (part.basis.expand(part.basis.expand(m[span, span]).T) for m in (old, new))
         rises.append(after.diagonal()[known] / before.diagonal()[known])
     return float(np.fmax.reduce(np.concatenate(rises), initial=1.0))
