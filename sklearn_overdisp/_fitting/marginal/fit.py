@@ -35,7 +35,7 @@ from .outer import (
     exact_information,
     outer_point,
 )
-from .quadrature import FIT_NODES, TRIAL_NODES, Quadrature, laplace_error, sparsest_effects
+from .quadrature import FIT_NODES, TRIAL_NODES, Quadrature, has_enough_nodes, laplace_error, sparsest_effects
 from .smoothness import other_smoothness
 from .working_model import has_working_model, working_start
 
@@ -233,15 +233,19 @@ def _search(laplace: Laplace, params: Array, control: Control) -> OuterSolution:
 
 
 def _by_quadrature(
-    laplace: Laplace, n_nodes: int, params: Array, weight: Array, control: Control
+    laplace: Laplace, asked: int | None, params: Array, weight: Array, control: Control
 ) -> OuterSolution:
     """Search, and then climb on with renewed row weights until they no longer matter."""
-    control.say(f"adaptive quadrature, with {n_nodes} nodes")
+    n_effects = len(sparsest_effects(laplace))
+    n_nodes = asked or FIT_NODES[n_effects]
+    control.say(f"adaptive quadrature, with up to {n_nodes} nodes")
     n_first = n_nodes  # On many rows, a few nodes come close at a fraction of the cost.
     if laplace.rows.n_rows > _FEW_ROWS:
-        n_first = min(n_nodes, TRIAL_NODES[len(sparsest_effects(laplace))])
+        n_first = min(n_nodes, TRIAL_NODES[n_effects])
     quadrature = Quadrature(laplace, n_first, weight)
     climb = _search(quadrature, params, control)
+    if not asked and n_first < n_nodes and has_enough_nodes(climb.laplace, climb.point.mode):
+        n_nodes = n_first
     for _ in range(_MOST_ROUNDS if quadrature.has_rest else n_first < n_nodes):
         mode = climb.point.mode
         renewed = Quadrature(climb.laplace, n_nodes, mode.integral.weight[None, None])
@@ -381,7 +385,7 @@ def _integrate(
     weight = climb.point.mode.weight
     if laplace.model.constant_theta and math.isinf(climb.theta):  # It is likely to stay so.
         params = np.append(params[:-1], ceiling(laplace.objective))
-    climb = _by_quadrature(laplace, n_nodes or FIT_NODES[n_effects], params, weight, control)
+    climb = _by_quadrature(laplace, n_nodes, params, weight, control)
     return Integrated(climb, _outer_information(climb))
 
 

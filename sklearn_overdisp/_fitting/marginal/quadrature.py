@@ -38,6 +38,8 @@ _MATTERS = 0.03
 _SLIGHT = 0.1
 # Laplace's error in a group grows with the standard deviation by about this power.
 _POWER = 2.0
+# Log-likelihoods that differ by less than this, over all the groups, give the same estimates.
+_SAME_INTEGRALS = 1e-5
 # So many nodes give a group's expected mean to a fraction of a percent.
 _NODES_FOR_MEANS = 7
 
@@ -221,6 +223,18 @@ class Quadrature(Laplace):
         )
         entries = np.einsum("iab,ib->ia", np.linalg.inv(blocks)[codes], loadings)
         return float(np.linalg.slogdet(blocks)[1].sum()), entries
+
+
+def has_enough_nodes(laplace: Laplace, mode: Mode) -> bool:
+    """Tell whether the nodes of a trial already give the integrals that those of a fit would."""
+    quadrature = Quadrature(laplace, 1, mode.weight)
+    with np.errstate(all="ignore"):
+        groups = quadrature.groups_at(mode)
+        few, many = (
+            logsumexp(groups.log_terms(nodes[len(quadrature.own)]), axis=0)
+            for nodes in (TRIAL_NODES, FIT_NODES)
+        )
+    return bool(np.abs(few - many).sum() < _SAME_INTEGRALS)
 
 
 def laplace_error(laplace: Laplace, mode: Mode, covariance: Array) -> float | None:
