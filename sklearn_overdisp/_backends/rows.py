@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from itertools import accumulate, pairwise
 from operator import attrgetter
@@ -16,7 +17,7 @@ from .._families.response import MODERATE, Counts
 from .._families.special import poisson_saturated
 from .._records import cached_property, record
 from .._typing import Array, Indices, Mask
-from .design import Design, Groups, Layout, add
+from .design import Design, Groups, Layout, TinyDesign, add
 from .factored import Factored
 from .threads import spread
 
@@ -150,7 +151,11 @@ def block_totals(block: Block) -> tuple[Any, ...]:
 
 def _select(keep: Callable[[Block], Mask], block: Block) -> Block:
     kept = keep(block)
-    return block if kept.all() else block.take(kept)
+    if kept.all():
+        return block
+    some = block.take(kept)
+    is_tiny = isinstance(block.design, TinyDesign)
+    return replace(some, design=TinyDesign.of(some.design)) if is_tiny else some
 
 
 def _sum_over(function: Callable[[Block], Any], blocks: Sequence[Block]) -> Any:
