@@ -1,6 +1,7 @@
 """Newton's method for slopes beside fixed effects, and for Cox and Reid's theta."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -97,7 +98,8 @@ class Climb:
         step = np.zeros(len(point.vector))
         step[slots] = DenseInformation(gram).solve(gradient)
         change = design.dot(step[: design.layout.n_slots])
-        return advance(Move(point, step, change, gradient @ step[slots]), self._along) or point
+        move = Move(point, step, change, float(gradient @ step[slots]))
+        return advance(move, self._along) or point
 
     def _at(self, vector: Array, eta: Array, in_theta: bool = False) -> _Point:
         etas = [eta, np.float64(self.log_theta)] if self.family.has_theta else [eta]
@@ -111,18 +113,17 @@ class Climb:
         design, dummies = self.within.design, self.within.dummies
         slots = self.within.slots[self.within.free]
         tolerance = _ROUGH if self.n_iter <= _ROUGH_STEPS else _FINE
-        (of_effects, by_level), mixed = together(
-            lambda: (AbsorbedInformation(dummies, weight, tolerance), score @ dummies.matrix),
-            lambda: level_sums(design, dummies, weight, slots),
+        by_level = score @ dummies.matrix
+        mixed, gram = together(
+            partial(level_sums, design, dummies, weight, slots),
+            partial(self.within.gram, weight, slots),
         )
-        solved, (gram, gradient) = together(
-            lambda: of_effects.solve(np.column_stack([mixed, by_level])),
-            lambda: (self.within.gram(weight, slots), design.tdot(score)[slots]),
-        )
+        of_effects = AbsorbedInformation(dummies, weight, tolerance)
+        solved = of_effects.solve(np.column_stack([mixed, by_level]))
         sensitivity, effects = solved[:, :-1], solved[:, -1]
         complement = DenseInformation(gram - mixed.T @ sensitivity)
         coef = np.zeros(design.layout.n_slots)
-        coef[slots] = complement.solve(gradient - by_level @ sensitivity)
+        coef[slots] = complement.solve(design.tdot(score)[slots] - by_level @ sensitivity)
         return np.append(coef, effects - sensitivity @ coef[slots]), of_effects.is_accurate
 
     def _move_theta(self, point: _Point) -> float:

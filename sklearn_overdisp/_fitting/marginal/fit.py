@@ -35,7 +35,14 @@ from .outer import (
     exact_information,
     outer_point,
 )
-from .quadrature import FIT_NODES, TRIAL_NODES, Quadrature, has_enough_nodes, laplace_error, sparsest_effects
+from .quadrature import (
+    FIT_NODES,
+    TRIAL_NODES,
+    Quadrature,
+    has_enough_nodes,
+    laplace_error,
+    sparsest_effects,
+)
 from .smoothness import other_smoothness
 from .working_model import has_working_model, working_start
 

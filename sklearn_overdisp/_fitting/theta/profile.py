@@ -119,7 +119,8 @@ def find_peaks(
     only_theta[-1] = 1.0
 
     def is_hopeless(point: Point, step: Step) -> bool:
-        return abs(step.decrement) <= _ROUGH_SHARE * (max(peak.value for peak in peaks) - point.value)
+        depth = max(peak.value for peak in peaks) - point.value
+        return abs(step.decrement) <= _ROUGH_SHARE * depth
 
     for way in (-1, 1) if level < top else (-1,):
         last = summit
