@@ -193,6 +193,8 @@ class Checker:
             return self._sequence(node)
         if call == "as.Date" and len(node.args) == 1 and not node.keywords:
             return self._constant(node.args[0], text)
+        if node.op == "name" and node.value in _CONSTANTS:  # Even if a column has that name.
+            return _CONSTANTS[node.value]
         if node.op == "text" and text:
             return node.value
         if node.op == "text" and WRITTEN_DATE.fullmatch(node.value):

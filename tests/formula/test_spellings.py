@@ -122,3 +122,14 @@ def test_many_small_levels_are_offered_a_random_effect():
             "C(town)",
             DATA.assign(town=np.arange(300) % 30, y=DATA["y"] * (np.arange(300) % 30 != 7)),
         )
+
+
+@pytest.mark.parametrize("name", ["TRUE", "T"])
+def test_an_option_is_a_constant_even_if_a_column_has_its_name(name, study):
+    renamed = study.rename(columns={"x": name})
+    got = PoissonCountRegressor(formula=f"y ~ poly({name}, 2, raw={name})").fit(renamed)
+    want = PoissonCountRegressor(formula="y ~ x + I(x^2)").fit(study)
+    assert_allclose(params(got), params(want), 1e-8)
+    chosen = PoissonCountRegressor(formula="y ~ auto(x, f)").fit(study)
+    got = PoissonCountRegressor(formula=f"y ~ auto({name}, f)").fit(renamed)
+    assert_allclose(pickle.loads(pickle.dumps(got)).predict(renamed), chosen.predict(study), 1e-8)
