@@ -135,7 +135,7 @@ def _paired(differences: Array, weight: Array, units: Indices | None) -> tuple[f
 def cross_compare(
     models: Mapping[Any, Any],
     X: Data,
-    y: Data,
+    y: Data = None,
     *,
     cv: Any = 5,
     groups: Data = None,
@@ -152,8 +152,8 @@ def cross_compare(
         Any scikit-learn regressors of the counts, by name. One that fails in a fold raises.
     X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
         What every model is given, the exposure's column included.
-    y : array-like of shape (n_samples,)
-        The counts.
+    y : array-like of shape (n_samples,), default=None
+        The counts. By default, the column that the models' formulas have on their left side.
     cv : int, splitter or iterable, default=5
         As in scikit-learn. A number means ``KFold``, unshuffled, or ``GroupKFold`` with groups.
     groups : array-like of shape (n_samples,) or str, default=None
@@ -189,14 +189,17 @@ def cross_compare(
     if not isinstance(models, Mapping) or not models or BASELINE in models:
         raise ValueError(f"models must be a dict of regressors, by any names but {BASELINE!r}.")
     X = as_matrix(X)
-    policy = missing_policy(models)
+    policy, left_sides = missing_policy(models), responses(models)
+    if y is None and len(left_sides) != 1:
+        raise ValueError("y is needed, unless the models' formulas name one column of counts.")
+    if y is None:
+        y = column_of(X, find_column(left_sides[0], *header_of(X), "The formula"))
     y, weight, usable = read_outcomes(X, y, sample_weight, policy)
     # A row with no weight may have gaps, so it is passed to fit but never read here.
     has_weight = weight > 0
     weighted = np.flatnonzero(has_weight)
     named = None if exposure is None else named_exposure(_some_rows(X, weighted), exposure, policy)
     # Where one model's formula names the column of the counts, no other may predict from it.
-    left_sides = responses(models)
     for j, name in enumerate(header_of(X).names):
         if name in left_sides:
             X = with_column(X, j, np.zeros(len(y)))

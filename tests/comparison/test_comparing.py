@@ -308,3 +308,16 @@ def test_cross_compare_allows_gaps_in_rows_with_no_weight(study, exposure):
     assert table.loc["model", "mae"] == pytest.approx(np.abs(errors).mean())
     assert np.isfinite(table["deviance_diff_se"]).all()
     assert "incomplete" not in str(table)
+
+
+def test_cross_compare_takes_y_from_the_formulas(study):
+    models = {"one": NegBinRegressor(formula="y ~ x"), "dot": NegBinRegressor(formula="y ~ . - g")}
+    pd.testing.assert_frame_equal(
+        cross_compare(models, study), cross_compare(models, study, study["y"])
+    )
+    for other in (
+        {"other": NegBinRegressor(formula="g ~ x")},
+        dict.fromkeys(models, NegBinRegressor()),
+    ):
+        with pytest.raises(ValueError, match="y is needed"):
+            cross_compare(models | other, study)
