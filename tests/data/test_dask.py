@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import warnings
@@ -232,7 +231,7 @@ def test_losing_a_worker_changes_nothing(client, tmp_path):
             with open(tmp_path / "reads", "a") as file:
                 file.write("x")
             if (tmp_path / "reads").read_text() == "xxxx" and os.getpid() != parent:
-                os.kill(os.getpid(), signal.SIGKILL)
+                os._exit(1)
         return part
 
     before = set(client.run(os.getpid).values())
