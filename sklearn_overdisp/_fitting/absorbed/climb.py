@@ -17,6 +17,7 @@ from ..._optimize.information import DenseInformation
 from ..._optimize.mode import Move, advance, find_mode
 from ..._optimize.objective import Objective
 from ..._typing import Array, Mask
+from ..support.separation import FAR
 from ..theta.limits import looks_poisson
 from .within import Within, level_sums
 
@@ -63,6 +64,8 @@ class Climb:
         self.n_iter = 0
         self.separated: Mask | None = None
         """The rows that the last step shows to have a mean of 0, if any."""
+        self.cleared: Mask = np.zeros(len(block.offset), bool)
+        """Rows that only seemed to, since they have a value far from the rest of its column."""
         self.step: Array = np.empty(0)
         self._events = np.maximum(self.counts.weighted @ within.dummies.matrix, TINY)
         self.point = self._first_point(block.offset)
@@ -73,7 +76,7 @@ class Climb:
         vector = np.zeros(n_slots + dummies.size)
         vector[n_slots : n_slots + dummies.n_largest] = -offset.max()
         point = self._raked(vector, offset - offset.max())
-        for _ in range(_RAKINGS):
+        for _ in range(_RAKINGS if self.within.free.any() else 0):
             point = self._with_slopes_moved(point)
             point = self._raked(point.vector, point.eta)
         return point
@@ -158,7 +161,8 @@ class Climb:
         return float(abs(move))
 
     def _shows_separation(self, change: Array) -> bool:
-        """Tell whether a step proves that some zeros can fall without end, and mark them."""
+        """Tell whether a step suggests that some zeros can fall without end, and mark them."""
+        change = np.where(self.cleared, 0.0, change) if self.cleared.any() else change
         fall = -change.min()
         if fall < 0.5 or change.max() > _STILL * fall:
             return False
@@ -190,7 +194,8 @@ class Climb:
                 point = point._replace(vector=point.vector + self.step, eta=point.eta + change)
                 end = Status.CONVERGED if is_accurate else Status.STALLED
             noise = 1e-12 * (abs(point.value) + size)
-            return Move(point, self.step, change, float(score @ change), noise, end)
+            room = np.maximum(-FAR - point.eta, 0.0) if self.cleared.any() else 0.0
+            return Move(point, self.step, change, float(score @ change), noise, end, room)
 
         most_steps = self.control.max_iter - self.n_iter
         self.point, status = find_mode(self.point, newton, self._along, most_steps)
@@ -200,6 +205,9 @@ class Climb:
         """Climb to the maximum, or until a step shows that some rows are separated."""
         model = self.objective.model
         enough = max(self.control.tol, 1e-14) ** 0.5
+        self.separated = None
+        if self.family.has_theta:  # It goes on from an earlier run.
+            return self._run(enough)
         status = self._run(_NEAR if model.family.has_theta else enough)
         if not model.family.has_theta or status is Status.STOPPED:
             return status

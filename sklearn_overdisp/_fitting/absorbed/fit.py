@@ -62,19 +62,26 @@ def _climb(
     block, kept = whole, np.ones(len(whole.offset), bool)
     first = within = Within(whole.design, terms, slots)
     falls: list[tuple[Mask, Array]] = []
+    climb = None
     while True:
         with np.errstate(all="ignore"):
-            climb = Climb(within, block, objective, control)
+            climb = climb or Climb(within, block, objective, control)
             status = climb.run()
         if climb.separated is None:
             falls = [(rows, within.null_part(direction)) for rows, direction in falls]
             return _Unpenalised(first, block, climb, status, falls)
+        others = block.take(np.flatnonzero(~climb.separated))
+        rest, direction = Within(others.design, terms, slots), within.restated(climb.step)
+        # Separated rows still fall once the step is rid of all that moves the others.
+        stays = within.times(rest.null_part(direction)) > within.times(direction) / 2
+        if (stays := stays & climb.separated).any():
+            climb.cleared |= stays
+            continue
         separated = np.zeros(len(kept), bool)
         separated[kept] = climb.separated
-        falls.append((separated, within.restated(climb.step)))
+        falls.append((separated, direction))
         kept = kept & ~separated
-        block = whole.take(np.flatnonzero(kept))
-        within = Within(block.design, terms, slots)
+        block, within, climb = others, rest, None
 
 
 def _objective(specification: Specification, found: _Unpenalised) -> tuple[Objective, Array]:
