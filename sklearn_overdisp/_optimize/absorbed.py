@@ -7,11 +7,12 @@ where those are slow, as a band.
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import cho_solve_banded, cholesky_banded
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
+from scipy.sparse.linalg import splu
 
 from .._backends.threads import together
 from .._families.special import TINY
@@ -26,10 +27,12 @@ _FEW_LEVELS = 400
 # Up to this many, ties among three factors or more are counted.
 _MOST_COUNTED = 1_000
 _MOST_ITERATIONS = 10_000
-# After this many, a direct solution is tried, if it takes no more than so much work for each row.
-_PATIENCE, _BAND_WORK = 60, 3_000
-# Sparse products are the slower, so forming its matrix may take only this much.
-_SPARSE_WORK = 60
+# After this many iterations, a band is sought.
+_PATIENCE = 60
+# The multiplications for each row that factoring a band may take, and forming its sparse matrix.
+_BAND_WORK, _SPARSE_WORK = 3_000, 60
+# A level is in the border if it has this many times the usual number of neighbours.
+_BORDER = 5
 # The effects of two factors are redundant, and this share of the diagonal picks one solution.
 _RIDGE = 1e-12
 # A level is redundant if the earlier ones leave this share of its number of rows.
@@ -88,7 +91,7 @@ class Dummies:
         """Each row's effects, from the largest factor's on."""
         self.has_sought_band = False
         self.band_order: Indices | None = None
-        """See `AbsorbedInformation._band_order`."""
+        """What the first slow solve found in `AbsorbedInformation._band_order`, for later ones."""
 
     @cached_property
     def matrix(self) -> Sparse:
@@ -190,28 +193,34 @@ class AbsorbedInformation:
         return sparse.csr_array(self._among_others + self._among_others.T + own - scaled.T @ scaled)
 
     def _band_order(self) -> Indices | None:
-        """Return an order that puts the complement into a narrow band, if there is one."""
+        """Return an order that makes the complement a narrow band, if there is one.
+
+        Levels that meet very many others, as years do, come last and are a border to the band.
+        """
         degrees = np.diff(sparse.csr_array(self._crossed).indptr).astype(float)
         if degrees @ degrees > _SPARSE_WORK * self.pattern.n_rows:
             return None
         matrix = self._sparse_complement()
-        order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
+        n_neighbours = np.diff(matrix.indptr)
+        is_border = n_neighbours > _BORDER * np.median(n_neighbours)
+        inside = np.flatnonzero(~is_border)
+        order = inside[reverse_cuthill_mckee(matrix[inside][:, inside], symmetric_mode=True)]
         rows, columns = matrix[order][:, order].nonzero()
-        width = float(np.max(rows - columns))
-        return order if len(order) * width**2 < _BAND_WORK * self.pattern.n_rows else None
+        width = float(np.max(rows - columns) + is_border.sum())
+        if len(order) * width**2 > _BAND_WORK * self.pattern.n_rows:
+            return None
+        return np.append(order, np.flatnonzero(is_border))
 
     @cached_property
-    def _banded(self) -> Array:
-        """The complement's Cholesky factor, in that order and by its diagonals."""
+    def _banded(self) -> tuple[Indices | None, Any]:
+        """That order, and the complement's factors in it, which fill only the band and border."""
         order = self.pattern.band_order
-        lower = sparse.tril(self._sparse_complement()[order][:, order], format="coo")
-        bands = np.zeros((np.max(lower.row - lower.col) + 1, lower.shape[0]))
-        bands[lower.row - lower.col, lower.col] = lower.data
-        return np.asarray(cholesky_banded(bands, lower=True))
+        matrix = sparse.csc_matrix(self._sparse_complement()[order][:, order])
+        return order, splu(matrix, permc_spec="NATURAL", diag_pivot_thresh=0.0)
 
     def _solve_banded(self, right: Array) -> Array:
-        order, solution = self.pattern.band_order, np.empty_like(right)
-        solution[order] = cho_solve_banded((self._banded, True), right[order], check_finite=False)
+        (order, factors), solution = self._banded, np.empty_like(right)
+        solution[order] = factors.solve(right[order])
         return solution
 
     def complement(self) -> Array:

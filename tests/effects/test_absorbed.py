@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -187,3 +188,35 @@ def test_tiny_counts_beside_a_level_with_no_events_are_still_the_training_data()
     model = QuasiPoissonRegressor(formula="x + absorb(g)")
     large, tiny = (analyze(model.fit(X, y * c), X, y * c).drop1()["p_value"] for c in (1, 1e-7))
     assert_allclose(tiny, large, 1e-4)
+
+
+@pytest.mark.parametrize("far", [1e7, -1e7, 1e8])
+@pytest.mark.parametrize("kind", [PoissonCountRegressor, QuasiPoissonRegressor])
+def test_a_far_value_in_a_zero_row_is_no_separation(kind, far, study):
+    study.loc[study["y"].idxmin(), "x"] = far
+    got, want = (kind(formula=f"y ~ x + z + {g}").fit(study) for g in ("absorb(g)", "C(g)"))
+    assert_allclose(got.coef_, want.coef_[:2], 1e-4)
+    assert_allclose(got.bse_, want.bse_[:2], 1e-3)
+
+
+def test_a_far_value_does_not_hide_a_true_separation(study):
+    zeros = study.index[study["y"] == 0]
+    study.loc[zeros[0], "x"] = 1e8
+    study["rare"] = 1.0 * study.index.isin(zeros[1:4])
+    with pytest.warns(SeparationWarning, match="3 rows"):
+        got = PoissonCountRegressor(formula="y ~ x + z + rare + absorb(g)").fit(study)
+    want = PoissonCountRegressor(formula="y ~ x + z + C(g)").fit(study.drop(zeros[1:4]))
+    assert_allclose(got.coef_[:2], want.coef_[:2], 1e-4)
+
+
+@pytest.mark.parametrize("years", ["", " + {}(t)"])
+def test_firms_in_a_chain_give_the_slope_of_dummies(years):
+    rng, worker = np.random.default_rng(0), np.arange(3_600) // 8
+    d = pd.DataFrame({"x": rng.normal(size=3_600), "worker": worker, "t": np.arange(3_600) % 3})
+    d["firm"] = worker + rng.integers(2, size=len(d))
+    d["y"] = rng.poisson(np.exp(3 + 0.2 * d["x"] + rng.normal(0, 0.5, 451)[d["firm"]]))
+    formula = "y ~ x + {}(worker) + {}(firm)" + years
+    got = PoissonCountRegressor(formula=formula.replace("{}", "absorb")).fit(d)
+    with warnings.catch_warnings(action="ignore", category=RankWarning):
+        want = PoissonCountRegressor(formula=formula.replace("{}", "C")).fit(d)
+    assert_allclose([got.coef_[0], got.bse_[0]], [want.coef_[0], want.bse_[0]], 1e-6)
