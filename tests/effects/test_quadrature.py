@@ -118,3 +118,22 @@ def test_likelihoods_compare_whichever_was_used():
 def test_refusals(terms, quadrature):
     with pytest.raises(ValueError, match="quadrature"):
         PoissonCountRegressor(formula=f"y ~ {terms}", quadrature=quadrature).fit(RARE)
+
+
+def test_a_start_with_few_nodes_does_not_leave_theta_at_infinity():
+    """Seven nodes find no overdispersion here. Direct integration shows that there is some."""
+    rng, g = np.random.default_rng(51), np.arange(3_300) // 2
+    x = rng.normal(size=len(g))
+    y = rng.negative_binomial(20, 20 / (20 + np.exp(-3 + 0.3 * x + rng.normal(0, 2, len(g))[g])))
+    data = pd.DataFrame({"x": x, "g": g, "y": y})
+    grid = np.linspace(-7, 7, 1_401)[:, None]
+
+    def loglike(model):
+        mean = np.exp(model.intercept_ + model.coef_[0] * x + deviations(model)[0] * grid)
+        theta = min(model.theta_, 1e7)
+        rows = stats.nbinom.logpmf(y, theta, theta / (theta + mean))
+        return logsumexp(rows[:, ::2] + rows[:, 1::2] + stats.norm.logpdf(grid), axis=0).sum()
+
+    kinds = NegBinRegressor, PoissonCountRegressor
+    negbin, poisson = (kind(formula="y ~ x + (1 | g)").fit(data) for kind in kinds)
+    assert loglike(negbin) > loglike(poisson) + 0.005

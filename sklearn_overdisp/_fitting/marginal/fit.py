@@ -239,26 +239,36 @@ def _search(laplace: Laplace, params: Array, control: Control) -> OuterSolution:
     return _off_saddles(best, control)
 
 
+def _renewed(climb: OuterSolution, n_nodes: int, control: Control) -> OuterSolution | None:
+    """Climb on with so many nodes, and with the row weights of the present point."""
+    mode = climb.point.mode
+    quadrature = Quadrature(climb.laplace, n_nodes, mode.integral.weight[None, None])
+    point = outer_point(quadrature, mode.outer, mode)
+    return None if point is None else _climb(quadrature, point, climb.free, control)
+
+
 def _by_quadrature(
     laplace: Laplace, asked: int | None, params: Array, weight: Array, control: Control
 ) -> OuterSolution:
     """Search, and then climb on with renewed row weights until they no longer matter."""
     n_effects = len(sparsest_effects(laplace))
-    n_nodes = asked or FIT_NODES[n_effects]
+    n_nodes, n_few = asked or FIT_NODES[n_effects], TRIAL_NODES[n_effects]
     control.say(f"adaptive quadrature, with up to {n_nodes} nodes")
-    n_first = n_nodes  # On many rows, a few nodes come close at a fraction of the cost.
-    if laplace.rows.n_rows > _FEW_ROWS:
-        n_first = min(n_nodes, TRIAL_NODES[n_effects])
-    quadrature = Quadrature(laplace, n_first, weight)
-    climb = _search(quadrature, params, control)
-    if not asked and n_first < n_nodes and has_enough_nodes(climb.laplace, climb.point.mode):
-        n_nodes = n_first
-    for _ in range(_MOST_ROUNDS if quadrature.has_rest else n_first < n_nodes):
-        mode = climb.point.mode
-        renewed = Quadrature(climb.laplace, n_nodes, mode.integral.weight[None, None])
-        if (point := outer_point(renewed, mode.outer, mode)) is None:
+    climb = None
+    # On many rows, a few nodes come close at a fraction of the cost.
+    if laplace.rows.n_rows > _FEW_ROWS and n_few < n_nodes:
+        near = _search(Quadrature(laplace, n_few, weight), params, control)
+        is_exact = has_enough_nodes(near.laplace, near.point.mode)
+        if is_exact and not asked:
+            climb, n_nodes = near, n_few
+        elif is_exact or near.laplace.model.free_theta == laplace.model.free_theta:
+            # Otherwise theta went to infinity, from where no climb could bring it back.
+            climb = _renewed(near, n_nodes, control)
+    climb = climb or _search(Quadrature(laplace, n_nodes, weight), params, control)
+    for _ in range(_MOST_ROUNDS if Quadrature(laplace, n_nodes, weight).has_rest else 0):
+        if (again := _renewed(climb, n_nodes, control)) is None:
             break
-        climb = _climb(renewed, point, climb.free, control)
+        climb = again
         if climb.n_iter == 1:
             break
     return climb

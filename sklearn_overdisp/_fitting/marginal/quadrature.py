@@ -240,7 +240,8 @@ def has_enough_nodes(laplace: Laplace, mode: Mode) -> bool:
 def laplace_error(laplace: Laplace, mode: Mode, covariance: Array) -> float | None:
     """Return what quadrature would add to the log-likelihood; None if it would move the estimates.
 
-    That is predicted by one Newton step, from the ``covariance`` of the outer parameters.
+    That is predicted by one Newton step, from the ``covariance`` of the outer parameters. A move
+    of under a tenth of a standard error does not count.
     """
     quadrature = Quadrature(laplace, 1, mode.weight)
     n_nodes = TRIAL_NODES[len(quadrature.own)]
