@@ -66,17 +66,19 @@ def spread(work: Callable[[Sequence[T]], R], items: Sequence[T]) -> list[R]:
     if pool is None or count < 2:
         return [work(items)]
     edges = [len(items) * k // count for k in range(count + 1)]
-    futures = [pool.submit(work, items[edges[k] : edges[k + 1]]) for k in range(1, count)]
+    errors: Any = np.geterr()
+
+    def work_alike(run: Sequence[T]) -> R:
+        with np.errstate(**errors):  # Each thread has its own setting.
+            return work(run)
+
+    futures = [pool.submit(work_alike, items[edges[k] : edges[k + 1]]) for k in range(1, count)]
     return [work(items[: edges[1]]), *(future.result() for future in futures)]
 
 
 def together(first: Callable[[], T], second: Callable[[], R]) -> tuple[T, R]:
     """Make two calls that do not depend on each other, at once if there is a core to spare."""
-    errors: Any = np.geterr()  # Each thread has its own setting.
-
-    def work(calls: Sequence[Callable[[], Any]]) -> list[Any]:
-        with np.errstate(**errors):
-            return [call() for call in calls]
-
-    one, other = (result for run in spread(work, [first, second]) for result in run)
+    calls: list[Callable[[], Any]] = [first, second]
+    runs = spread(lambda run: [call() for call in run], calls)
+    one, other = (result for run in runs for result in run)
     return one, other

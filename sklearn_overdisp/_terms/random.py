@@ -43,9 +43,9 @@ class Grouping:
                 levels.sort(key=lambda level: (level == MISSING, isinstance(level, str), level))
             warn_of_look_alikes(levels, expression.text, "groups")
             factors.append(Factor(expression, Labels(levels, column.precision)))
-        grouping = Grouping(tuple(factors), np.arange(len(factors[0].levels), dtype=np.int64))
         if len(factors) == 1:  # Each of its levels has rows.
-            return grouping
+            return Grouping(tuple(factors), np.arange(len(factors[0].levels), dtype=np.int64))
+        grouping = Grouping(tuple(factors), np.empty(0, np.int64))
         if math.prod(len(each.levels) for each in factors) >= 2**63:
             raise ValueError(f"{grouping.name} has too many combinations. Make one column of it.")
         keys = np.sort(pd.unique(chunk.of_kept(grouping._keys_of(Values(chunk.table)))))

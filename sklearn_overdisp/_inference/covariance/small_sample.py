@@ -39,15 +39,19 @@ MATTERS = 1.05
 _REACH = 8.0
 # Nor is it sought beyond this multiple of the most that a parabola would let it fall.
 _MARGIN = 3.0
-# It is found to within this, by up to so many parabolas. One may do for a fall below the last.
-_PRECISION, _MOST_STEPS, _NEAR = 0.01, 5, 0.2
+# It is found to within this.
+_PRECISION = 0.01
+# After so many parabolas, a bracketing search takes over.
+_MOST_STEPS = 5
+# A single parabola may do if log theta falls by less than this.
+_NEAR = 0.2
 # Up to this many groups for each degree of freedom, t alone covers about 93% or more.
 _FEW_GROUPS = 1.3
 # An inflation of less than this share is not worth working out.
 _LEAST_SHARE = 0.01
 # The bias of a dispersion is known to first order, which is no guide beyond this factor.
 _MOST_INFLATION = 3.0
-_ROUGHLY = Control(tol=1e-5, max_iter=30, reuse=False)
+_ROUGHLY = Control(tol=1e-7, max_iter=30, reuse=False)
 
 
 class SmallSample(NamedTuple):
@@ -98,7 +102,8 @@ def _lowest(
         tried.append(guess)
         *earlier, a, b = tried
         slope = (loss(b) - loss(a)) / (b - a)
-        for first in earlier[-1:]:
+        if earlier:
+            first = earlier[-1]
             curvature = 2 * (slope - (loss(a) - loss(first)) / (a - first)) / (b - first)
         guess = (a + b) / 2 - slope / curvature
         if not (curvature > 0 and low < guess < high) or guess == a:
