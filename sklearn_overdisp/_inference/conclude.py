@@ -226,10 +226,10 @@ def conclude(training: Training, fit: Fit, cov_type: str, lags: int | None) -> F
         for_tests, small_sample = _for_tests(training, fit, covariance, sampling)
     smooths = []
     if training.schema.curves:
-        for_smooths = replace(covariance, matrix=for_tests.matrix)
+        for_smooths = covariance
         if (careful := careful_sampling(fit, sampling)) != sampling:
             for_smooths = estimate_covariance(fit, training.rows, careful, scale)
-        smooths = describe_smooths(fit, training, for_smooths)
+        smooths = describe_smooths(fit, training, for_smooths, for_tests)
     if fit.parts[0].effects.has_constant:
         for_tests = for_tests.with_constant()
         small_sample = small_sample and small_sample._replace(

@@ -26,7 +26,7 @@ from .._terms.schema import Schema
 from .._typing import Array, Indices, Mask
 from .covariance.covariance import Covariance
 from .covariance.small_sample import MATTERS, SmallSample, t_over_z
-from .tests.reference import BOUND, WITHHELD, Reference
+from .tests.reference import BOUND, LIKE_GROUPS, WITHHELD, Reference
 from .tests.results import SELECTED
 
 
@@ -213,8 +213,12 @@ class Fitted:
         """Return the reference for the test of some curves."""
         slots = np.concatenate([self.schema.curves[k].slots for k in chosen])
         df = min(self.smooths[k].get("covariance_df", np.inf) for k in chosen)
-        return self.reference(slots)._replace(
-            df=df if df < np.inf else self.test_df, is_hotelling=df < np.inf
+        between = min(self.smooths[k].get("between_df", np.inf) for k in chosen)
+        reference = self.reference(slots)
+        return reference._replace(
+            df=min(df if df < np.inf else self.test_df, max(between, 1.0)),
+            no_test=reference.no_test or LIKE_GROUPS * (between < 1 - 1e-6),
+            is_hotelling=df < np.inf,
         )
 
     @cached_property

@@ -8,7 +8,7 @@ from scipy import stats
 
 from .._effects.random import GroupEffects
 from .._inference.fitted import Fitted
-from .._inference.tests.reference import BOUND, TOO_WIDE
+from .._inference.tests.reference import BOUND, LIKE_GROUPS, TOO_WIDE
 from .._inference.tests.results import SELECTED, critical_value, noted
 from .._terms.random import Grouping, RandomTerm
 from .._terms.term import ZERO_PART
@@ -260,7 +260,7 @@ def _fixed_smooths(fitted: Fitted) -> pd.DataFrame:
         f"k looks too small for {listing(small)}: the curve uses nearly all of its knots, or the "
         "residuals still have a pattern there. Try twice the k." * bool(small),
         SELECTED * bool(fitted.selected),
-        BOUND if any(each.no_test == BOUND for each in references) else "",
+        *(each.no_test for each in references if each.no_test in (BOUND, LIKE_GROUPS)),
         TOO_WIDE if is_weak else "",
         "A curve has no robust test if one row or cluster determines part of it."
         if is_open

@@ -17,6 +17,10 @@ BOUND = (
     "A term whose monotonic constraint binds has no intervals or tests. The other terms, means and "
     "totals hold those constraints fixed."
 )
+LIKE_GROUPS = (
+    "A smooth has no test if it can give each group any effect, as a field can its areas, and the "
+    "groups have effects of their own too. Compare the AIC with and without it."
+)
 TOO_WIDE = (
     "There is no test of more terms than the covariance has degrees of freedom, and little power "
     "near that number. It takes more clusters, a longer series, or fewer terms or knots."

@@ -10,6 +10,7 @@ from ..._backends.rows import Block, MemoryRows
 from ..._fitting.result import Fit
 from ..._formula.evaluation import gap_in
 from ..._optimize.information import DenseInformation
+from ..._terms.schema import Schema
 from ..._terms.smooth import SmoothTerm
 from ..._terms.term import Curve
 from ..._terms.training import Training
@@ -21,6 +22,8 @@ from ..covariance.covariance import CLUSTERED, Covariance, Sampling, known_error
 _BANDS = 3
 # A band's sum is too far from normal unless it has the information of this many events.
 _LEAST_INFORMATION = 2.0
+# Absorbed effects determine a curve if they leave it only this share of its information.
+_NOTHING_LEFT = 1e-8
 
 
 def _test(coef: Array, covariance: Array, moments: Array, rank: float) -> tuple[float, float]:
@@ -50,7 +53,8 @@ def _variance_test(coef: Array, covariance: Array, edf: Array) -> tuple[float, f
 
     Such a curve is a random effect, and this is Wood's (2013b) test of those. Wald's statistic is
     a sum of chi-squares, weighted by the eigenvalues of the curve's influence matrix. Pearson's
-    approximation matches three moments of that sum.
+    approximation matches three moments of that sum. That holds only for the large-sample
+    covariance, whatever the number of rows.
     """
     errors = np.sqrt(covariance.diagonal())
     correlation, z = covariance / np.outer(errors, errors), coef / errors
@@ -136,10 +140,37 @@ def careful_sampling(fit: Fit, sampling: Sampling) -> Sampling:
     return sampling._replace(cov_type="HC3")
 
 
-def describe_smooths(fit: Fit, training: Training, covariance: Covariance) -> list[dict[str, Any]]:
+def _between_df(fit: Fit, schema: Schema, smooth: Curve, at: Indices, slot_df: Any) -> float:
+    """Return the degrees of freedom on which a curve can be told from the groups' effects.
+
+    If it is constant within groups, only the patterns that its basis cannot make show how much the
+    groups vary. If the groups have curves of their own, it is an average of theirs.
+    """
+    assert fit.marginal is not None
+    if schema.absorbed and fit.eliminated is not None:
+        whole, taken = (each[at, at].sum() for each in (fit.sums.information, fit.eliminated.taken))
+        return 0.0 if whole - taken <= _NOTHING_LEFT * whole else np.inf
+    if slot_df is None or len(slot_df) <= smooth.part * schema.layout.n_slots:
+        return np.inf
+    own = slot_df.reshape(-1, schema.layout.n_slots)[smooth.part, smooth.slots]
+    unspent = len(at) - fit.marginal.df.edf[at].sum()
+    averaged = (
+        len(term.grouping) - 1
+        for term in schema.random
+        if term.is_curve
+        and term.part == smooth.part
+        and {each.sources[0] for each in term.covariates} == set(smooth.term.sources)
+    )
+    return float(min([own.max() - unspent, *averaged]))
+
+
+def describe_smooths(
+    fit: Fit, training: Training, covariance: Covariance, for_tests: Covariance
+) -> list[dict[str, Any]]:
     """Return, for each smooth, its ``edf``, its ``statistic`` on ``df``, and ``k_too_small``.
 
-    Where the covariance has degrees of freedom of its own, they are its ``covariance_df``.
+    Where the covariance has degrees of freedom of its own, they are its ``covariance_df``, and any
+    that groups leave it are its ``between_df``. ``for_tests`` allows for a small sample.
     """
     if fit.marginal is None or not (smooths := training.schema.curves):
         return []
@@ -165,6 +196,7 @@ def describe_smooths(fit: Fit, training: Training, covariance: Covariance) -> li
             if is_modelled and smooth.penalties.any(axis=0).all() and (errors > 0).all():
                 statistic, rank = _variance_test(coef, matrix, edf)
             else:
+                matrix = for_tests.matrix[square] if is_modelled else matrix
                 moments = fit.sums.information[square]
                 statistic, rank = _test(coef, matrix, moments, float(df.ranks[at].sum()))
             has_knots = isinstance(smooth.term, SmoothTerm)
@@ -180,5 +212,8 @@ def describe_smooths(fit: Fit, training: Training, covariance: Covariance) -> li
             row["covariance_df"] = (
                 covariance.df if by_slot is None else float(np.median(by_slot[smooth.slots]))
             )
+        slot_df = for_tests.slot_df if training.schema.random else None
+        if len(at) and (left := _between_df(fit, training.schema, smooth, at, slot_df)) < np.inf:
+            row["between_df"] = left
         found.append(row)
     return found
