@@ -135,6 +135,9 @@ def _mixed_dispersion_test(study: Study, kind: str) -> HypothesisTest:
     method = "Simulated test for overdispersion"
     if not _can_simulate(study):
         return HypothesisTest(**_untested(method, note=_NOT_SIMULATED))
+    if any(len(each.grouping) == study.fitted.n_obs for each in study.fitted.schema.random):
+        note = "Each row has a random effect of its own, whose variance is the overdispersion."
+        return HypothesisTest(**_untested(method, note=note))
     fit = study.refit(Poisson())
     groups = fit.parts[0].effects
     assert isinstance(groups, GroupEffects)
@@ -146,12 +149,19 @@ def _mixed_dispersion_test(study: Study, kind: str) -> HypothesisTest:
         return float(np.mean(spread / mu) if kind == "linear" else spread.sum() / (mu @ mu))
 
     found = simulate(study, Poisson(), etas, groups, excess)
-    statistic = (found.observed - found.expected) / found.error
-    left = max(1 - degrees_of_freedom(fit) / study.fitted.n_obs, 0.1)
+    # The simulations do not estimate the coefficients again, so they keep what those take up.
+    assert fit.eliminated is not None
+    used, n_obs = degrees_of_freedom(fit), study.fitted.n_obs
+    taken_up = (used - fit.eliminated.information.edf) / n_obs
+    if kind != "linear":  # That statistic is over the mean square of the means.
+        taken_up *= study.repeats @ study.y / (study.repeats @ (study.y * (study.y - 1)) + TINY)
+    gap = found.observed - found.expected + taken_up
+    statistic = gap / found.error
+    left = max(1 - used / n_obs, 0.1)
     return HypothesisTest(
         statistic=statistic,
         p_value=float(stats.t.sf(statistic, found.df)),
-        estimate=(found.observed - found.expected) / left + (kind == "linear"),
+        estimate=gap / left + (kind == "linear"),
         method=method,
         note=_ALTERNATIVE.format(_VARIANCES[kind]),
     )

@@ -148,3 +148,63 @@ def test_each_term_of_curves_counts_its_own_effects():
 def test_groups_with_fixed_levels_get_no_random_ones():
     model = fit('y_curves ~ C(g) + s(x, g, bs="fs", k=5)')
     assert len(model.variance_components()) == 2
+
+
+def coast(seed, spread, n_areas=80):
+    """Return one row for each of some areas in a line, whose log risks are a random walk."""
+    rng = np.random.default_rng(seed)
+    risks = np.exp(rng.normal(0, spread, n_areas).cumsum())
+    data = pd.DataFrame({"area": np.arange(n_areas), "y": rng.poisson(6 * risks / risks.mean())})
+    return data, {k: [k + 1] for k in range(n_areas - 1)}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_fields_test_is_the_same_with_as_many_columns_as_rows(seed):
+    data, neighbors = coast(seed, 0.2)
+    default, textbook = (
+        PoissonCountRegressor(formula='y ~ s(area, bs="mrf")', neighbors=neighbors, cov_type=each)
+        .fit(data)
+        .smooth_table()["p_value"]
+        for each in ("model", "asymptotic")
+    )
+    assert_allclose(default, textbook)
+    assert default.iloc[0] < 0.01
+
+
+@pytest.mark.parametrize("effects", ["(1 | area)", "absorb(area)"])
+def test_a_field_has_no_test_beside_its_areas_own_effects(effects):
+    model = PoissonCountRegressor(formula=f"{FIELD} + {effects}", neighbors=MAP).fit(DATA)
+    table = model.smooth_table()
+    assert table["p_value"].isna().all()
+    assert "effects of their own" in table.attrs["note"]
+
+
+def test_an_effect_for_each_row_leaves_no_test_of_dispersion():
+    data, neighbors = coast(0, 0.2)
+    formula = 'y ~ s(area, bs="mrf") + (1 | area)'
+    model = PoissonCountRegressor(formula=formula, neighbors=neighbors).fit(data)
+    test = analyze(model, data).dispersion_test()
+    assert np.isnan(test.p_value)
+    assert "Each row has a random effect" in test.note
+
+
+@pytest.mark.slow
+def test_the_size_of_the_test_of_a_surface_that_is_constant_within_groups():
+    rejected, site = [], np.arange(300) // 15
+    for rng in map(np.random.default_rng, range(200)):
+        data = pd.DataFrame(rng.uniform(size=(20, 2))[site], columns=["x", "z"])
+        data = data.assign(site=site, y=rng.poisson(np.exp(rng.normal(0.5, 0.5, 20)[site])))
+        model = PoissonCountRegressor(formula="y ~ s(x, z, k=10) + (1 | site)").fit(data)
+        rejected.append(model.smooth_table()["p_value"].iloc[0] < 0.05)
+    assert 0.005 < np.mean(rejected) < 0.085
+
+
+def test_a_flexible_curve_beside_groups_does_not_look_underdispersed():
+    estimates, g = [], np.arange(120) % 10
+    for rng in map(np.random.default_rng, range(12)):
+        x = rng.uniform(size=120)
+        y = rng.poisson(np.exp(2 + 0.6 * np.sin(25 * x) + rng.normal(0, 0.3, 10)[g]))
+        data = pd.DataFrame({"x": x, "g": g, "y": y})
+        model = PoissonCountRegressor(formula="y ~ s(x, k=30) + (1 | g)").fit(data)
+        estimates.append(analyze(model, data).dispersion_test().estimate)
+    assert np.mean(estimates) == pytest.approx(1, abs=0.12)
