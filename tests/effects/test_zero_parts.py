@@ -10,7 +10,13 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import expit
 
-from sklearn_overdisp import HurdleRegressor, ZeroInflatedRegressor, analyze, lr_test
+from sklearn_overdisp import (
+    HurdleRegressor,
+    NegBinRegressor,
+    ZeroInflatedRegressor,
+    analyze,
+    lr_test,
+)
 
 from ..support import ROOT, errors, params
 
@@ -194,3 +200,16 @@ def test_groups_that_separate_the_zeros():
     # Half of the groups have only zeros, so a new one has half of the others' mean.
     new = model.predict(pd.DataFrame({"x": [0.5], "g": [99]}))
     assert new.item() == pytest.approx(y[X["g"] % 2 == 1].mean() / 2, 0.15)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_groups_in_a_zero_part_converge_where_there_are_no_excess_zeros(seed):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"x": rng.normal(size=500), "g": np.arange(500) % 12})
+    mean = np.exp(1 + 0.3 * data["x"] + rng.normal(0, 0.3, 12)[data["g"]])
+    data["y"] = rng.negative_binomial(3, 3 / (3 + mean))
+    model = ZeroInflatedRegressor(formula="y ~ x | (1 | g)").fit(data)
+    plain = NegBinRegressor(formula="y ~ x").fit(data)
+    assert model.converged_
+    assert model.loglike_ > plain.loglike_ - 1e-6
+    assert_allclose(model.coef_, plain.coef_, atol=plain.bse_[0])

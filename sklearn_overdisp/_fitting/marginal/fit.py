@@ -233,8 +233,10 @@ def _search(laplace: Laplace, params: Array, control: Control) -> OuterSolution:
     best, *others = climbs
     for other in others:
         needed = 1e-6
-        if len(starts) > 1 and peak_kind(solution := conditional(other), control):
-            needed = evidence(solution.objective, control)[1]
+        # The approximation has a spike where an effect has no curvature, and that is no peak.
+        is_spike = laplace.is_nearly_flat(other.point.mode)
+        if len(starts) > 1 and (is_spike or peak_kind(conditional(other), control)):
+            needed = evidence(other.laplace.objective, control)[1]
         best = other if other.point.value > best.point.value + needed else best
     return _off_saddles(best, control)
 

@@ -545,6 +545,10 @@ class Laplace:
         is_flat = self.terms and mode.information.grouped.least_pivot < _LEAST_CURVATURE
         return None if is_flat else mode
 
+    def is_nearly_flat(self, mode: Mode) -> bool:
+        """Tell whether some effect has almost too little curvature for the approximation."""
+        return bool(self.terms) and mode.information.grouped.least_pivot < 1.05 * _LEAST_CURVATURE
+
     def advance(self, mode: Mode, step: Array, decrement: float) -> Mode | None:
         """Take as much of a step in the inner values as gains."""
         return advance(self._move(mode, step, decrement), self._along)

@@ -325,6 +325,8 @@ def climb_outer(
             return OuterSolution(laplace, point, free, n_iter, status)
         before = point
         point = trial or point
+        if laplace.is_nearly_flat(before.mode) and laplace.is_nearly_flat(point.mode):
+            return OuterSolution(laplace, point, free, n_iter, Status.STALLED)
         age += 1
         if trial is None or age > (2 if is_exact else patience):
             matrix = exact_information(laplace, point, free)
