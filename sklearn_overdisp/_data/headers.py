@@ -49,7 +49,7 @@ def find_column(key: Any, names: list[str], named: bool, purpose: str) -> int:
     if not isinstance(key, int | np.integer) or isinstance(key, bool):
         raise ValueError(
             f"{purpose} must be the name or position of a column of X, not a "
-            f"{type(key).__name__}. Values for each row are passed to fit."
+            f"{type(key).__name__}.{' Values for each row are passed to fit.' * exposure}"
         )
     if not named and f"x{key}" in names and names.index(f"x{key}") != key:
         raise ValueError(

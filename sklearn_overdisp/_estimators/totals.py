@@ -135,5 +135,7 @@ def total_table(
                 found.append(compare_totals(fitted, some, len(span), bool(ratio), confidence))
     table = np.vstack([np.empty((0, 4)), *(each.table for each in found)])
     notes = [*(reason for each in found for reason in each.reasons), *cautions(fitted)]
+    if versus is not None and versus.shape[0] != X.shape[0]:
+        notes.append(f"X has {X.shape[0]:,} rows, and versus has {versus.shape[0]:,}.")
     names = ["total", "ci_lower", "ci_upper", "std_err"]
     return noted(pd.DataFrame(table, index, names), *notes)

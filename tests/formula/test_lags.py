@@ -171,3 +171,12 @@ def test_lr_test_knows_which_lags_are_nested(d):
     assert p_value("lagged(x, 4, df=1)", "lagged(ns(x, 2), 4, df=3)") < 0.01
     with pytest.warns(UserWarning, match="only if the models are nested"):
         p_value("x_lag0", "z + lagged(x, 3, df=1)")
+
+
+def test_gaps_in_lags_take_no_indicator_and_unequal_rows_get_a_note(study):
+    data = add_lags(study, "x", 3)
+    model = PoissonCountRegressor(formula="y ~ lagged(x, 3)", handle_missing="indicate")
+    with pytest.raises(ValueError, match="would hide a row's other lags"):
+        model.fit(data)
+    table = model.fit(data[3:]).predict_total(data[3:], versus=data[10:])
+    assert "X has 397 rows, and versus has 390." in table.attrs["note"]
