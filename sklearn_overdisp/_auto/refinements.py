@@ -56,10 +56,10 @@ def n_crossed(terms: Sequence[Refinement]) -> int:
     return sum(g.size * n for (g, n), is_in in zip(groupings, nested, strict=True) if not is_in)
 
 
-def _as_groups(text: str, cells: tuple[Cells, ...], n_rows: float, least: float) -> Iterator[Cut]:
+def _as_groups(text: str, cells: tuple[Cells, ...], n_rows: float) -> Iterator[Cut]:
     """Yield a random effect for some cells, if they have enough rows on average."""
     codes, distinct = pd.factorize(Cut(cells).codes)
-    if least * len(distinct) <= n_rows:
+    if LEAST_ROWS_A_CELL * len(distinct) <= n_rows:
         groups = Cells(codes, len(distinct))
         yield Cut((groups,), Refinement(f"(1 | {text})", groups), is_random=True)
 
@@ -69,7 +69,7 @@ def _wiggles(column: Candidate) -> list[Cut]:
     # Even bands would put most of a skewed number's rows in the first.
     ways = [column.labels, *([] if column.is_skewed else column.bands())]
     n_rows = column.sizes.sum()
-    return [cut for t, c in ways for cut in _as_groups(t, (c,), n_rows, LEAST_ROWS_A_CELL)]
+    return [cut for t, c in ways for cut in _as_groups(t, (c,), n_rows)]
 
 
 def _knots(column: Candidate, most: int) -> int:
@@ -119,7 +119,7 @@ def _interactions(first: Candidate, second: Candidate, may_group: bool) -> list[
     (a, own), (b, others) = first.labels, second.labels
     return [
         smooth,
-        list(_as_groups(f"{a}:{b}", (own, others), first.sizes.sum(), LEAST_ROWS_A_CELL)),
+        list(_as_groups(f"{a}:{b}", (own, others), first.sizes.sum())),
     ]
 
 

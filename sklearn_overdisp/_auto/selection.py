@@ -325,7 +325,7 @@ class Selection:
         clocks = (c for c in columns if c.is_clock and self._adjusts)
         clocks = (c for c in clocks if not (c.is_monotone or c.has_gaps))
         periods = {c.text: screen.period(c.distinct[c.codes], _CYCLE_LEVEL) for c in clocks}
-        # A cycle of under five steps has no room for a second harmonic.
+        # A cycle of up to five steps has no room for a second harmonic.
         found = {text: each for text, each in periods.items() if each is not None}
         return [f"harmonic({x}, {p * step:.6g}, {1 + (p > 5)})" for x, (p, step) in found.items()]
 

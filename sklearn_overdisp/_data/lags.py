@@ -25,11 +25,14 @@ def lag_name(column: str, lag: int) -> str:
     return f"{column}_lag{lag}"
 
 
+def without_lag(name: str) -> str:
+    """Return the column that a name is a lag of, or else the name itself."""
+    return re.sub(r"_lag\d+$", "", name)
+
+
 def lags_among(names: Iterable[str], column: str) -> list[str]:
     """Return those names that are a column's lags."""
-    return [
-        each for each in names if re.fullmatch(re.escape(lag_name(column, 0)[:-1]) + r"\d+", each)
-    ]
+    return [each for each in names if each != column == without_lag(each)]
 
 
 def _ticks(moments: list[Any], label: str) -> Indices:

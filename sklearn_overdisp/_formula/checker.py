@@ -12,7 +12,7 @@ import numpy as np
 from .._data.columns import Table
 from .._data.dates import day_as_text, written_days
 from .._data.labels import suggestion
-from .._data.lags import MOST_LAGS, lag_name
+from .._data.lags import MOST_LAGS, lag_name, without_lag
 from .._data.scan import MAX_COEFFICIENTS
 from .._data.series import WRITTEN_DATE
 from .evaluation import numbers
@@ -130,7 +130,7 @@ class Checker:
         if isinstance(max_lag, list) or max_lag % 1 or not 0 <= max_lag <= MOST_LAGS:
             raise self.error(node, f"max_lag must be a whole number from 0 to {MOST_LAGS:,}.")
         assert self._names is not None
-        sources = [each.removesuffix(lag_name("", 0)) for each in self._names]
+        sources = map(without_lag, self._names)
         function = Checker(self.text, [*self._names, *sources]).expression(inner)
         if len(names := set(function.columns)) != 1 or function.op in ("cut", "C"):
             raise self.error(node, "lagged() takes one column, or numbers or a basis made of one.")

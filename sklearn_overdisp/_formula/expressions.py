@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._data.lags import lag_name
+from .._data.lags import without_lag
 from .._records import cached_property, record
 from .bases import Learnt
 from .functions import LOGIC
@@ -69,7 +69,7 @@ class Expression:
     def lagged(self) -> dict[str, tuple[str, ...]]:
         """The columns that it takes the lags of, each with the names of those lags."""
         calls = (part.columns for part in self.walk() if part.op == "lagged")
-        return {own[0].removesuffix(lag_name("", 0)): own for own in calls}
+        return {without_lag(own[0]): own for own in calls}
 
     @property
     def has_step(self) -> bool:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from .._data.headers import Header, find_column, find_roles
+from .._data.lags import without_lag
 from .._data.scan import Chunk
 from .._families.family import Family
 from .._records import record
@@ -13,7 +14,6 @@ from .algebra import Expanded, expand
 from .checker import Checker
 from .expressions import Expression
 from .indicators import missing_under
-from .lags import is_among_lags
 from .offsets import Offsets
 from .orders import in_order_of
 from .syntax import Node, chain, parse
@@ -122,7 +122,8 @@ def read_formula(
     taken = taken if mean.auto is None else mean.columns()
     lagged = mean.lagged().union(*(expand(each, checker, dot, True).lagged() for each in sides[1:]))
     if taken or lagged:
-        dot = [name for name in dot if not (name in taken or is_among_lags(name, lagged))]
+        dot = [name for name in dot if name not in taken and name not in lagged]
+        dot = [name for name in dot if without_lag(name) not in lagged]
         mean = expand(sides[0], checker, dot, intercept)
     if mean.auto is not None and not mean.intercept:
         raise ValueError("auto() needs an intercept, since its curves and groups are centred.")

@@ -3,8 +3,7 @@
 That is the cross-basis of Gasparrini, Armstrong and Kenward (2010).
 """
 
-import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,11 +16,6 @@ from .._data.series import as_numbers
 from .._typing import Array, Mask
 from .bases import Learnt, natural_splines, whole_number
 from .syntax import Node
-
-
-def is_among_lags(name: str, columns: Collection[str]) -> bool:
-    """Tell whether a name is one of some columns, or a lag of one."""
-    return name in columns or re.sub(r"_lag\d+$", "", name) in columns
 
 
 def at_lag(node: Node, lag: int, column: str) -> Node:
