@@ -20,7 +20,7 @@ def shared():
     folder = Path(os.environ.get("OVERDISP_REFERENCE", ROOT.parent / "shared"))
     if not (folder / "data").is_dir():
         message = f"no reference data in {folder}; set OVERDISP_REFERENCE to its folder"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(message)
+        (pytest.fail if "OVERDISP_REFERENCE" in os.environ else pytest.skip)(message)
     return folder
 
 
