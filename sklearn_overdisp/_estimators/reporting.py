@@ -206,8 +206,8 @@ class ReportingMixin:
     def fixed_effects(self, grouping: str | None = None) -> "pd.Series[float]":
         """List the effects of an absorbed term, on the log scale.
 
-        A row's log rate is the sum of its effects and of its columns times ``coef_``. As in fixest,
-        the first term holds the intercept, and each other's first level has an effect of 0.
+        A row's log rate is the sum of its effects and of its columns times ``coef_``. The first
+        term holds the intercept, and each other's first level has an effect of 0.
 
         Parameters
         ----------
