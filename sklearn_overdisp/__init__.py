@@ -15,7 +15,7 @@ from ._estimators.two_part import HurdleRegressor, ZeroInflatedRegressor
 from ._inference.tests.results import HypothesisTest
 from ._warnings import DataWarning, RankWarning, SeparationWarning
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "Analysis",
