@@ -220,3 +220,13 @@ def test_firms_in_a_chain_give_the_slope_of_dummies(years):
     with warnings.catch_warnings(action="ignore", category=RankWarning):
         want = PoissonCountRegressor(formula=formula.replace("{}", "C")).fit(d)
     assert_allclose([got.coef_[0], got.bse_[0]], [want.coef_[0], want.bse_[0]], 1e-6)
+
+
+@pytest.mark.parametrize("values", [[1, 2, 2_000], [5, 40, 300, 2_500, 12_000]])
+def test_rows_that_fall_at_very_different_rates_are_all_separated(values, study):
+    zeros = study.index[study["y"] == 0][: len(values)]
+    study["rare"] = pd.Series(values, zeros).reindex(study.index, fill_value=0)
+    with pytest.warns(SeparationWarning, match=f"{len(values)} rows"):
+        got = PoissonCountRegressor(formula="y ~ x + rare + absorb(g)").fit(study)
+    want = PoissonCountRegressor(formula="y ~ x + C(g)").fit(study.drop(zeros))
+    assert_allclose([got.coef_[0], got.bse_[0]], [want.coef_[0], want.bse_[0]], 1e-6)

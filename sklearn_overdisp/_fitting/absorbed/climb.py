@@ -194,7 +194,8 @@ class Climb:
                 point = point._replace(vector=point.vector + self.step, eta=point.eta + change)
                 end = Status.CONVERGED if is_accurate else Status.STALLED
             noise = 1e-12 * (abs(point.value) + size)
-            room = np.maximum(-FAR - point.eta, 0.0) if self.cleared.any() else 0.0
+            # A far value can sink a row's mean so low that a long way back is harmless.
+            room = np.maximum(-FAR - point.eta, 0.0) if longest > _NEAR else 0.0
             return Move(point, self.step, change, float(score @ change), noise, end, room)
 
         most_steps = self.control.max_iter - self.n_iter

@@ -55,6 +55,17 @@ class _Unpenalised(NamedTuple):
     """Each set of separated rows, with a vector along which their means fall."""
 
 
+def _still_fall(within: Within, block: Block, terms: EffectTerms, direction: Array) -> Mask:
+    """Mark the rows that a direction lowers, once it is rid of all that moves rows which must stay.
+
+    A row with a far value may fall a million times as fast as the others move, and yet not alone.
+    """
+    change = within.times(direction)
+    staying = np.flatnonzero((block.counts.y > 0) | (change >= 0))
+    rest = Within(block.design.take(staying), terms, within.slots)
+    return np.asarray(within.times(rest.null_part(direction)) < change / 2)
+
+
 def _climb(
     whole: Block, objective: Objective, terms: EffectTerms, slots: Indices, control: Control
 ) -> _Unpenalised:
@@ -70,18 +81,16 @@ def _climb(
         if climb.separated is None:
             falls = [(rows, within.null_part(direction)) for rows, direction in falls]
             return _Unpenalised(first, block, climb, status, falls)
-        others = block.take(np.flatnonzero(~climb.separated))
-        rest, direction = Within(others.design, terms, slots), within.restated(climb.step)
-        # Separated rows still fall once the step is rid of all that moves the others.
-        stays = within.times(rest.null_part(direction)) > within.times(direction) / 2
-        if (stays := stays & climb.separated).any():
-            climb.cleared |= stays
+        direction = within.restated(climb.step)
+        if (mistaken := climb.separated & ~_still_fall(within, block, terms, direction)).any():
+            climb.cleared |= mistaken
             continue
         separated = np.zeros(len(kept), bool)
         separated[kept] = climb.separated
         falls.append((separated, direction))
         kept = kept & ~separated
-        block, within, climb = others, rest, None
+        block = whole.take(np.flatnonzero(kept))
+        within, climb = Within(block.design, terms, slots), None
 
 
 def _objective(specification: Specification, found: _Unpenalised) -> tuple[Objective, Array]:
