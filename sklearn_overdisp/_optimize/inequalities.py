@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import qr
-from scipy.optimize import nnls
+from scipy.optimize import lsq_linear
 
 from .._terms.monotone import Monotone
 from .._typing import Array, Indices
@@ -56,7 +56,8 @@ def _nearest(rows: Array, point: Array) -> Array:
         if not len(worst):
             break
         working = np.append(working, worst)
-        weights = nnls(rows[working].T, -point, maxiter=50 * len(working))[0]
+        # SciPy 1.13's nnls gives up on rows that are nearly parallel.
+        weights = lsq_linear(rows[working].T, -point, (0, np.inf), "bvls", tol=1e-14).x
         nearest = point + weights @ rows[working]
         working = working[weights > 0]
     return nearest
