@@ -137,3 +137,14 @@ def test_a_start_with_few_nodes_does_not_leave_theta_at_infinity():
     kinds = NegBinRegressor, PoissonCountRegressor
     negbin, poisson = (kind(formula="y ~ x + (1 | g)").fit(data) for kind in kinds)
     assert loglike(negbin) > loglike(poisson) + 0.005
+
+
+def test_an_effect_for_each_row_does_not_trap_theta():
+    rng, n = np.random.default_rng(0), 3_300
+    data = pd.DataFrame({"g": np.arange(n), "x": rng.normal(size=n)})
+    mean = 0.5 * np.exp(0.3 * data["x"] + rng.normal(0, 2, n))
+    data["y"] = rng.poisson(mean * rng.gamma(10, 0.1, n))
+    kinds = NegBinRegressor, PoissonCountRegressor
+    negbin, poisson = (kind(formula="y ~ x + (1 | g)").fit(data) for kind in kinds)
+    assert negbin.loglike_ > poisson.loglike_
+    assert deviations(negbin)[0] == pytest.approx(2, abs=0.15)

@@ -51,6 +51,8 @@ _NEGLIGIBLE = 0.01
 # Up to this many rows, a second start costs little, and a second peak is likeliest.
 _FEW_ROWS = 3_000
 _MOST_ROUNDS = 8
+# With over this many groups for each row, most groups are one row.
+_SINGLE = 2 / 3
 # A start that is lower by less than this is soon made good.
 _HARMLESS = 0.5
 # XᵀWX is too dear for many outer steps if it takes this many multiplications.
@@ -398,7 +400,10 @@ def _integrate(
         )
     if not n_effects or n_nodes == 1 or laplace.model.family.has_free_dispersion:
         return Integrated(climb, information)
-    if n_nodes is None and (error := _error_of(climb, information)) is not None:
+    # In groups of one row, theta and the variance compete, and the approximation's error decides.
+    are_single = max(laplace.pattern.sizes) > _SINGLE * laplace.rows.n_rows
+    are_rivals = are_single and start()[0].model.free_theta
+    if n_nodes is None and not are_rivals and (error := _error_of(climb, information)) is not None:
         return Integrated(climb, information, error)
     laplace, params = start()
     weight = climb.point.mode.weight

@@ -40,6 +40,8 @@ _SLIGHT = 0.1
 _POWER = 2.0
 # Log-likelihoods that differ by less than this, over all the groups, give the same estimates.
 _SAME_INTEGRALS = 1e-5
+# If Laplace's error in a group averages more than this, a trial's nodes are off too.
+_FAR_FROM_NORMAL = 0.005
 # So many nodes give a group's expected mean to a fraction of a percent.
 _NODES_FOR_MEANS = 7
 
@@ -252,7 +254,10 @@ def laplace_error(laplace: Laplace, mode: Mode, covariance: Array) -> float | No
     sizes = np.maximum(deviations(mode.outer), _SMALL_DEVIATION)
     with np.errstate(all="ignore"):
         groups_at = partial(quadrature.groups_at, mode, least_weight=-np.inf)  # As Laplace has it.
-        errors = logsumexp(groups_at(tol=1e-3).log_terms(n_nodes), axis=0)
+        near = groups_at(tol=1e-3)
+        errors = logsumexp(near.log_terms(n_nodes), axis=0)
+        if np.abs(errors).mean() > _FAR_FROM_NORMAL:
+            errors = logsumexp(near.log_terms(FIT_NODES[len(quadrature.own)]), axis=0)
         variance = (deviations(covariance.diagonal() ** 0.5) / sizes)[quadrature.own].max() ** 2
         if _POWER * np.abs(errors).sum() * variance < _MATTERS:
             return float(errors.sum())
