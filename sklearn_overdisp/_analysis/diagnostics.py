@@ -154,7 +154,8 @@ def _mixed_dispersion_test(study: Study, kind: str) -> HypothesisTest:
     used, n_obs = degrees_of_freedom(fit), study.fitted.n_obs
     taken_up = (used - fit.eliminated.information.edf) / n_obs
     if kind != "linear":  # That statistic is over the mean square of the means.
-        taken_up *= study.repeats @ study.y / (study.repeats @ (study.y * (study.y - 1)) + TINY)
+        squares = study.repeats @ (study.y * (study.y - 1)), study.repeats @ np.exp(2 * etas[0])
+        taken_up *= study.repeats @ study.y / max(squares)
     gap = found.observed - found.expected + taken_up
     statistic = gap / found.error
     left = max(1 - used / n_obs, 0.1)

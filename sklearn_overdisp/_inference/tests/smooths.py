@@ -53,8 +53,7 @@ def _variance_test(coef: Array, covariance: Array, edf: Array) -> tuple[float, f
 
     Such a curve is a random effect, and this is Wood's (2013b) test of those. Wald's statistic is
     a sum of chi-squares, weighted by the eigenvalues of the curve's influence matrix. Pearson's
-    approximation matches three moments of that sum. That holds only for the large-sample
-    covariance, whatever the number of rows.
+    approximation matches three moments of that sum.
     """
     errors = np.sqrt(covariance.diagonal())
     correlation, z = covariance / np.outer(errors, errors), coef / errors
@@ -193,10 +192,13 @@ def describe_smooths(
         errors = known_errors(matrix.diagonal(), covariance.unknown[at])
         is_free = not (part.limits[smooth.slots].any() or np.isin(smooth.slots, part.bound).any())
         if len(at) and is_free and np.isfinite(errors).all():
-            if is_modelled and smooth.penalties.any(axis=0).all() and (errors > 0).all():
+            is_whole = is_modelled and smooth.penalties.any(axis=0).all()
+            # With one variance, its test holds as it is, and a wider covariance would void it.
+            if is_modelled and not (is_whole and len(smooth.penalties) == 1):
+                matrix = for_tests.matrix[square]
+            if is_whole and (errors > 0).all():
                 statistic, rank = _variance_test(coef, matrix, edf)
             else:
-                matrix = for_tests.matrix[square] if is_modelled else matrix
                 moments = fit.sums.information[square]
                 statistic, rank = _test(coef, matrix, moments, float(df.ranks[at].sum()))
             has_knots = isinstance(smooth.term, SmoothTerm)
