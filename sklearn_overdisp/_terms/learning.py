@@ -90,12 +90,6 @@ def learn_schema(
     if scan.gaps and settings.handle_missing == "indicate":
         numbers = {key: each for key, each in expressions.items() if key not in levels}
         indicators = _indicators(numbers, source, scan)
-        for each in (e for key, e in numbers.items() if e.op == "lagged" and indicators[key]):
-            raise ValueError(
-                f"{each.text} has gaps, and under handle_missing='indicate' one gap would hide a "
-                "row's other lags. Use 'drop', or fill in the column before add_lags and drop the "
-                "first rows."
-            )
         parts = {k: with_indicators(p, indicators) for k, p in formula.parts.items()}
         formula = formula._replace(parts=parts)
         added = {each.identity: each for own in indicators.values() for each in own}

@@ -132,6 +132,12 @@ class Values:
             values = checked(number.expression, self.table, self.needed)
             values = values[:, None] if values.ndim == 1 else values
             gap = None if number.fill is None else gap_in(number.expression, self.table)
+            if gap is not None and number.expression.op == "lagged" and self.gapped_columns(number):
+                raise ValueError(
+                    f"{number.expression.text} has gaps, and under handle_missing='indicate' one "
+                    "gap would hide a row's other lags. Use 'drop', or fill in the column before "
+                    "add_lags and drop the first rows."
+                )
             self._numbers[key] = (
                 values if gap is None else np.where(gap[:, None], np.asarray(number.fill), values)
             )

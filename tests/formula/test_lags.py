@@ -179,4 +179,6 @@ def test_gaps_in_lags_take_no_indicator_and_unequal_rows_get_a_note(study):
     with pytest.raises(ValueError, match="would hide a row's other lags"):
         model.fit(data)
     table = model.fit(data[3:]).predict_total(data[3:], versus=data[10:])
+    with pytest.raises(ValueError, match="would hide a row's other lags"):
+        model.predict(data)
     assert "X has 397 rows, and versus has 390." in table.attrs["note"]
