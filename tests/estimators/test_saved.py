@@ -13,7 +13,13 @@ from sklearn import clone
 from sklearn_overdisp import NegBinRegressor, analyze
 
 from ..saved.cases import cases, format_2_cases
-from ..saved.every_kind import answers, every_kind, format_3_kinds, more_format_3_kinds
+from ..saved.every_kind import (
+    answers,
+    current_kinds,
+    every_kind,
+    format_3_kinds,
+    more_format_3_kinds,
+)
 from ..support import ROOT, VISITS, assert_same_fit, params
 
 pytestmark = pytest.mark.filterwarnings(
@@ -33,6 +39,7 @@ KINDS = {
     "format-2-every-kind": EVERY_KIND,
     "format-3": EVERY_KIND | format_3_kinds(),
     "format-3-more": more_format_3_kinds(),
+    "format-4": current_kinds(),
 }
 
 

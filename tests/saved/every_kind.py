@@ -13,10 +13,11 @@ from sklearn_overdisp import (
     PoissonCountRegressor,
     QuasiPoissonRegressor,
     ZeroInflatedRegressor,
+    add_lags,
 )
 
 from ..support import ROOT, VISITS
-from .cases import Case
+from .cases import Case, cases, format_2_cases
 
 FORMULAS = {
     "functions": "log(age) + sqrt(abs(dose)) + I(age^2 / 100 - exp(-dose))",
@@ -137,6 +138,35 @@ def more_format_3_kinds():
     }
 
 
+def format_4_kinds():
+    X, y, zeros = _rows()
+    X = add_lags(X, "dose", 3).fillna({f"dose_lag{k}": 0.0 for k in range(4)})
+    chain = {"neighbors": {k: [k + 1] for k in range(12)}}
+    clustered = {"cov_type": "cluster", "cluster": "clinic"}
+    rising = {"monotonic_cst": {"age": -1, "ward": 1}}
+    kinds = {
+        "thin plate": ("s(I(age / 15), dose, k=12)", {}),
+        "field": ('dose + s(month, bs="mrf") + (1 | month)', chain),
+        "group curves": ('s(age, k=4) + s(age, clinic, bs="fs", k=4)', {}),
+        "lags": ("lagged(ns(dose, 2), 3, df=3)", {}),
+        "monotone": ("ns(age, 3) + factor(ward)", rising),
+        "monotone smooth": ("s(age, k=5) + ward", rising),
+        "absorbed smooth": ("s(age, k=5) + dose + absorb(clinic)", {}),
+        "clustered smooth": ("s(age, k=5) + dose", clustered),
+        "clustered groups": ("dose + (1 | clinic)", clustered),
+        "HAC smooth": ("s(age, k=5) + dose", {"cov_type": "HAC"}),
+        "new functions": ('I(month %% 3) + round(dose) + as.numeric(site == "b")', {}),
+    }
+    found = {
+        name: Case(NegBinRegressor(formula=formula, exposure="years", **settings), X, y)
+        for name, (formula, settings) in kinds.items()
+    }
+    for estimator in (ZeroInflatedRegressor, HurdleRegressor):
+        model = estimator(formula="dose + (1 | clinic) | s(age, k=4) + (1 | clinic)")
+        found[f"{estimator.__name__} zero effects"] = Case(model, X, zeros)
+    return found
+
+
 def every_kind():
     X, y, zeros = _rows()
     plain, numbers = X[VISITS], X[["age", "dose", "years"]]
@@ -185,6 +215,13 @@ def every_kind():
         ),
         "search": Case(PenaltySearchCV(NegBinRegressor(l1_ratio=1, **exposed), alphas=4), plain, y),
     }
+
+
+def current_kinds():
+    """All that can be fitted today, and whose predictions need no more than X."""
+    kinds = cases() | format_2_cases() | every_kind() | format_3_kinds() | more_format_3_kinds()
+    others = "keyword", "releveled", "measurement as groups"
+    return {name: each for name, each in (kinds | format_4_kinds()).items() if name not in others}
 
 
 def answers(model, X):

@@ -3,15 +3,12 @@
 import pickle
 import sys
 
-from .cases import cases, format_2_cases
-from .every_kind import answers, every_kind, format_3_kinds, more_format_3_kinds
+from .every_kind import answers, current_kinds
 
 if __name__ == "__main__":
-    saved = {}
-    kinds = cases() | format_2_cases() | every_kind() | format_3_kinds() | more_format_3_kinds()
-    for name, (model, X, y, given) in kinds.items():
-        model.fit(X, y, **given)
-        if not {"exposure", "offset"} & given.keys():
-            saved[name] = model, answers(model, X)
+    saved = {
+        name: (model.fit(X, y, **given), answers(model, X))
+        for name, (model, X, y, given) in current_kinds().items()
+    }
     with open(sys.argv[1], "xb") as file:
         pickle.dump(saved, file, protocol=4)
