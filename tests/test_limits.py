@@ -45,11 +45,17 @@ FEATURES = {
     "two-way clusters": ("", {"cov_type": "cluster", "cluster": ["g", "pair"]}),
     "hac": ("", {"cov_type": "HAC"}),
     "a survey": ("", {"weight_kind": "survey"}),
+    "frequency weights": ("", {"weight_kind": "frequency"}),
     "monotonic_cst": ("", {"monotonic_cst": {"x": 1}}),
     "dask": ("", {"on_dask": True}),
 }
 # Two values of one parameter are no pair.
 PAIRS = [(a, b) for a, b in combinations(FEATURES, 2) if not FEATURES[a][1].keys() & FEATURES[b][1]]
+WEIGHTS = {"sample_weight": "w"}
+REFUSAL = (
+    r"cannot be (combined|fitted on Dask)|no (robust|design-based)|is not (for|available)|biased"
+    r"|needs (leverages|its rows in memory|each row)|come from its design|argument 'theta'"
+)
 
 
 def table_under(heading):
@@ -59,18 +65,25 @@ def table_under(heading):
     return {name.split(",")[0]: set(listed.split(", ")) for name, listed in rows}
 
 
-def fitted(features, data):
-    """Yield a fit of each estimator that has some features."""
+def fits(features, data):
+    """Yield a call that fits each estimator which has some features."""
     formula = " + ".join(filter(None, ["y ~ x + flag", *(FEATURES[each][0] for each in features)]))
     settings = {k: v for each in features for k, v in FEATURES[each][1].items() if v is not None}
     data = dd.from_pandas(data, 2) if settings.pop("on_dask", False) else data
+    given = WEIGHTS if "weight_kind" in settings else {}
     for kind in settings.pop("kinds", [NegBinRegressor]):
-        yield kind(formula=formula, exposure="years").set_params(**settings).fit(data)
+        yield lambda kind=kind: kind(formula=formula, exposure="years", **settings).fit(
+            data, **given
+        )
 
 
 @pytest.fixture
 def rows(study):
-    return add_lags(study.assign(pair=study["g"] // 2, years=study["e"] + study["z"]), "e", 1)[1:]
+    return add_lags(
+        study.assign(w=1 + study.index % 2, pair=study["g"] // 2, years=study["e"] + study["z"]),
+        "e",
+        1,
+    )[1:]
 
 
 @pytest.mark.parametrize(("a", "b"), PAIRS)
@@ -78,11 +91,12 @@ def test_two_features_are_refused_just_where_the_table_says(a, b, rows):
     table = table_under("What goes with what")
     says = {other in table[own] for own, other in ((a, b), (b, a)) if own in table}
     assert len(says) < 2
-    if True in says:
-        with pytest.raises(ValueError, match=r"\w"):
-            next(fitted((a, b), rows))
-    else:
-        assert all(model.converged_ for model in fitted((a, b), rows))
+    for fit in fits((a, b), rows):
+        if True not in says:
+            assert fit().converged_
+            continue
+        with pytest.raises((ValueError, TypeError), match=REFUSAL):
+            fit()
 
 
 def test_the_table_names_only_features():
@@ -92,7 +106,8 @@ def test_the_table_names_only_features():
 
 def refused_calls(model, data):
     """Name the methods that raise, of all that need no more than the rows."""
-    analysis, refused = analyze(model, data), set()
+    analysis = analyze(model, data, **(WEIGHTS if model.weight_kind != "auto" else {}))
+    refused = set()
     calls = [(model, name, [data]) for name in dir(model) if name.startswith(("predict", "sample"))]
     calls = [(*call[:2], [data, 0.5]) if "quantile" in call[1] else call for call in calls]
     calls += [(model, name, []) for name in ("irr_table", "rating_table", "summary")]
@@ -110,9 +125,9 @@ def refused_calls(model, data):
 
 @pytest.mark.parametrize("feature", [each for each in FEATURES if each != "dask"])
 def test_a_model_refuses_just_the_calls_that_the_table_says(feature, rows):
-    for model in fitted([feature], rows):
+    for fit in fits([feature], rows):
         listed = table_under("Calls that some models refuse").get(feature, set())
-        assert refused_calls(model, rows) == listed
+        assert refused_calls(fit(), rows) == listed
 
 
 def enforced_limits():

@@ -36,7 +36,8 @@ def test_manual(page, tmp_path, monkeypatch, capsys):
             exec(block, names)
             printed = capsys.readouterr().out
         elif language == "text":
-            assert printed.split() == block.split()
+            # Before pandas 3, a gap in a column of text prints as None.
+            assert printed.replace("None", "NaN").split() == block.replace("None", "NaN").split()
     plt.close("all")
     assert "X" in names
 
