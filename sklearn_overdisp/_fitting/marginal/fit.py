@@ -401,7 +401,8 @@ def _integrate(
     if not n_effects or n_nodes == 1 or laplace.model.family.has_free_dispersion:
         return Integrated(climb, information)
     # In groups of one row, theta and the variance compete, and the approximation's error decides.
-    are_single = max(laplace.pattern.sizes) > _SINGLE * laplace.rows.n_rows
+    n_groups = laplace.pattern.sizes[sparsest_effects(laplace)[0]]
+    are_single = n_groups > _SINGLE * laplace.rows.n_rows and not laplace.model.family.has_zero_part
     are_rivals = are_single and start()[0].model.free_theta
     if n_nodes is None and not are_rivals and (error := _error_of(climb, information)) is not None:
         return Integrated(climb, information, error)
