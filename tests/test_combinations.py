@@ -411,13 +411,7 @@ def check_another_spelling(study, found):
 def check_totals(study, found):
     case, new = study.case, new_rows(study.d)
     means = found["predict_total"]
-    sums = np.bincount(np.arange(len(new)) // 5, found["predict"])
-    is_averaged = "not the sum of predict" in means.attrs.get("note", "")
-    if is_averaged:  # Many small groups' effects are averaged over, which can only add.
-        assert case.terms == "auto"
-        assert (means["total"] > sums).all()
-    else:
-        assert_allclose(means["total"], sums)
+    assert_allclose(means["total"], np.bincount(np.arange(len(new)) // 5, found["predict"]))
     by_row = study.call("predict_total", new[:6], by=np.arange(6))
     assert_allclose(by_row[["ci_lower", "ci_upper"]], found["predict_interval"][:6], 1e-6)
     counts = study.call("predict_total", new, "count", by=np.arange(len(new)) // 5)
@@ -427,7 +421,7 @@ def check_totals(study, found):
     else:
         assert (counts["std_err"] > means["std_err"]).all()
         assert counts["total"].between(counts["ci_lower"], counts["ci_upper"]).all()
-    if case.route not in ("keyword", "rates") and not is_averaged:
+    if case.route not in ("keyword", "rates"):
         other = new[:6].assign(x=0.0)
         ratio = study.call("predict_total", new[:6], versus=study.X(other), ratio=True)
         assert_allclose(

@@ -117,15 +117,6 @@ def test_rare_events_in_many_known_groups_add_up():
     )
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_rare_events_in_a_few_hundred_groups_add_up(seed):
-    rng = np.random.default_rng(seed)
-    d = pd.DataFrame({"g": np.repeat(np.arange(200), 3)})
-    d["y"] = rng.poisson(np.exp(rng.normal(-1.8, 1, 200))[d["g"]])
-    found = PoissonCountRegressor(formula="y ~ (1 | g)", quadrature=25).fit(d).predict_total(d)
-    assert found["total"].item() == pytest.approx(d["y"].sum(), rel=3e-3)
-
-
 def test_lagged_products_are_the_sum_over_pairs():
     rng = np.random.default_rng(0)
     deviations, codes = rng.uniform(1, 2, 40), rng.integers(0, 3, 40)

@@ -30,8 +30,6 @@ from .smoothness import smoothness_variance
 _OFF = 0.5
 # The sum of the predictions stands for a total, unless it is so many errors from its expectation.
 _FAR_SHORT = 1.9
-# One error is enough if the sum is also short by this share.
-_MUCH_SHORT = 0.08
 
 
 class Integrated(NamedTuple):
@@ -159,9 +157,7 @@ def _shortfalls(climb: OuterSolution, pieces: list[Integrated], k: int) -> tuple
             np.log(np.bincount(codes, weights * expected) / at_modes), posinf=0, neginf=0
         )
     error = np.sqrt(climb.laplace.dispersion * weights @ family.variance(etas, means))
-    gap = abs(at_modes @ np.expm1(result))
-    n_errors = 1.0 if gap > _MUCH_SHORT * at_modes.sum() else _FAR_SHORT
-    return result, bool(gap > n_errors * error)
+    return result, bool(abs(at_modes @ np.expm1(result)) > _FAR_SHORT * error)
 
 
 def _group_effects(
