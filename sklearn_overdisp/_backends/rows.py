@@ -25,6 +25,8 @@ BLOCK_ROWS = 65_536
 _BLOCK_ITEMS = 600_000
 _FACTORED_ITEMS = 8_000_000
 _LEAST_BLOCK = 2_048
+# XᵀWX is worth sharing between two threads if it takes this many multiplications.
+_SHARED_PRODUCTS = 100_000_000
 
 
 @record
@@ -328,5 +330,8 @@ def cut(design: Design, most_rows: int = BLOCK_ROWS) -> list[slice]:
         length = max(min(most_rows, n_items // max(layout.n_numeric, 1)), _LEAST_BLOCK)
     tables = sum(layout.sizes) ** 2 - sum(size**2 for size in layout.sizes)
     count = max(1, -(-n_rows // max(length, tables // 4)))
-    count += count % 2 if count > 1 else 0
+    is_dear = n_rows * layout.n_numeric**2 > _SHARED_PRODUCTS and not sparse.issparse(
+        design.numeric
+    )
+    count += count % 2 if count > 1 or is_dear else 0
     return [slice(n_rows * k // count, n_rows * (k + 1) // count) for k in range(count)]
