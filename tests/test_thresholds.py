@@ -40,9 +40,11 @@ SMOOTH = ["smooth", "quasi smooth", "smooth groups"]
 MARGINAL = [*SMOOTH, "crossed"]
 # Each threshold, with the models that meet it.
 THRESHOLDS = {
+    "_analysis.autocorrelation._BATCH_ENTRIES": ["crossed", "absorbed"],
     "_analysis.autocorrelation._DENSE": ["plain", "crossed", "absorbed"],
     "_backends.design._WRITTEN_ITEMS": SMOOTH,
     "_backends.rows._LEAST_BLOCK": list(MODELS),
+    "_backends.rows._SHARED_PRODUCTS": ["smooth"],
     "_backends.tabulated._MOST_GROUPS": ["smooth groups"],
     "_backends.tabulated._MOST_VALUES": SMOOTH,
     "_effects.eliminated._STRETCH_ITEMS": ["crossed", "absorbed", "absorbed jackknife"],

@@ -32,6 +32,7 @@ _FIXED = 0.01
 # Ljung and Box's test rejects one time in ten where that factor is this.
 _UNEVEN = 1.15
 _MOST_ENTRIES = 400_000_000
+_BATCH_ENTRIES = 1_000_000
 
 
 class _Null(NamedTuple):
@@ -62,12 +63,20 @@ def _written(matrix: Any) -> Array:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
-def _inner_products(matrices: list[Sparse]) -> Array:
-    """Return the sum of the products of the entries, for each pair of matrices of one shape."""
-    flat = sparse.vstack([each.reshape(1, -1) for each in matrices], "coo")
-    places = pd.factorize(flat.col)[0]
-    packed = sparse.csr_array((flat.data, (flat.row, places)), (len(matrices), len(places)))
-    return _written(packed @ packed.T)
+def _inner_products(left: Sparse, rights: list[Sparse]) -> Array:
+    """Return the sum of the products of the entries, for each two of the ``left @ right``."""
+    total = np.zeros((len(rights),) * 2)
+    n_entries = len(rights) * left.nnz * max(each.nnz for each in rights) / left.shape[1]
+    for rows in np.array_split(np.arange(left.shape[0]), int(n_entries / _BATCH_ENTRIES) + 1):
+        some = left[rows]
+        products = [sparse.coo_array(some @ each) for each in rights]
+        keys = [each.row * np.int64(each.shape[1]) + each.col for each in products]
+        places, distinct = pd.factorize(np.concatenate(keys))
+        values = np.concatenate([each.data for each in products])
+        ends = np.cumsum([0, *map(len, keys)])
+        packed = sparse.csr_array((values, places, ends), (len(rights), len(distinct)))
+        total += _written(packed @ packed.T)
+    return total
 
 
 def _null(study: Study, lags: int) -> _Null:
@@ -87,19 +96,19 @@ def _null(study: Study, lags: int) -> _Null:
         J, root = J @ root, np.eye(width)
     middle, U_t = root @ root.T, U.T.tocsr()
     traces = np.zeros(2 * lags + 1)
-    sparse_blocks, dense_blocks = [], np.empty((lags + 1, width * (width + U.shape[1])))
+    paired, dense_blocks = [], np.empty((lags + 1, width * (width + U.shape[1])))
     for lag in range(2 * lags + 1):
         earlier = np.roll(np.arange(n), lag)
         U_k, J_k = U[earlier], J[earlier]
-        of_U, of_J = U_t @ U_k, _written(J.T @ J_k)
-        traces[lag] = of_U.trace() + (of_J * middle).sum()
+        of_J = _written(J.T @ J_k)
+        traces[lag] = U.multiply(U_k).sum() + (of_J * middle).sum()
         if lag <= lags:
-            sparse_blocks.append((of_U + of_U.T) / 2)
+            paired.append((U_k + U[np.roll(np.arange(n), -lag)]) / 2)
             between = _written(U_t @ J_k + U_k.T @ J) @ root / 2
             dense_blocks[lag] = np.append(root.T @ (of_J + of_J.T) @ root / 2, np.sqrt(2) * between)
     products = dense_blocks @ dense_blocks.T
     if U.shape[1]:
-        products += _inner_products(sparse_blocks)
+        products += _inner_products(U_t, paired)
     of_identity = n * (np.arange(2 * lags + 1) % n == 0)
     j, k = np.ogrid[: lags + 1, : lags + 1]
     linear = of_identity - 2 * traces  # tr(A_k (I - 2H))
