@@ -78,6 +78,7 @@ THRESHOLDS = {
 }
 # The least that a threshold can be, where that is not 0.
 LEAST = {"_LEAST_BLOCK": 40, "_PROBE": 30, "_BATCH_ITEMS": 50, "_STRETCH": 7, "_PATIENCE": 1}
+LEAST["_BATCH_ENTRIES"] = 1_000
 # Others that must be low too, for a threshold to be met at all.
 WITH = {
     "_optimize.absorbed._PATIENCE": ["_optimize.absorbed._FEW_LEVELS"],
