@@ -73,11 +73,15 @@ class Eliminated:
             for each in zip(*by_block, strict=True)
         )
         information = effects.information(codes, values, weights[:, : len(weights)])
-        by_predictor = [
+        mixed = [
             cross(rows, model, information.pattern, values, weights[:, k], k)
             for k in range(weights.shape[1])
         ]
-        mixed = np.hstack(by_predictor)
+        return Eliminated.given(effects, information, np.hstack(mixed))
+
+    @staticmethod
+    def given(effects: Effects, information: Any, mixed: Array) -> "Eliminated":
+        """Eliminate, given A and ZᵀWX."""
         sensitivity = information.solve(mixed) if mixed.size else mixed
         return Eliminated(effects, information, sensitivity, mixed.T @ sensitivity)
 

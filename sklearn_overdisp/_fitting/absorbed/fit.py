@@ -17,6 +17,7 @@ from scipy.special import logsumexp
 from ..._backends.rows import Block, MemoryRows, Rows, Span, cut
 from ..._backends.threads import together
 from ..._effects.absorbed import TOLERANCE, FixedEffects
+from ..._effects.effects import NO_EFFECTS
 from ..._effects.eliminated import Eliminated
 from ..._effects.priors import FlatPrior
 from ..._families.special import TINY
@@ -224,28 +225,28 @@ def _estimates(part: Estimates, found: _Unpenalised, coef: Array) -> Estimates:
     )
 
 
-def _final_information(fit: Fit, within: Within) -> tuple[AbsorbedInformation, Array, Array]:
-    """Return the effects' information A under the final weights, DᵀWX, and A⁻¹DᵀWX."""
+def _eliminate(fit: Fit, within: Within) -> Eliminated:
+    """Eliminate under the final weights. The effects' own values are not needed for that."""
     rows, model = fit.objective.rows, fit.objective.model
     assert isinstance(rows, MemoryRows)
     weight = np.concatenate(rows.each(partial(working_weights, model, fit.params)))
     information = AbsorbedInformation(within.dummies, weight, TOLERANCE)
     mixed = level_sums(within.design, within.dummies, weight, model.bases[0].slots)
-    return information, mixed, information.solve(mixed) if mixed.size else mixed
+    return Eliminated.given(NO_EFFECTS, information, mixed)
 
 
 def _with_errors(
-    effects: FixedEffects, fit: Fit, within: Within, diagonal: Array, sensitivity: Array
+    effects: FixedEffects, fit: Fit, within: Within, eliminated: Eliminated
 ) -> FixedEffects:
     """Add to the effects what the errors of predictions need."""
     # The fit's dense columns are what the levels' means leave of them, but new rows' are whole.
     means = np.zeros((within.dummies.size, within.design.layout.n_slots))
     means[:, within.slots] = within.means * within.is_replaced
-    sensitivity = sensitivity + means[:, fit.objective.model.bases[0].slots]
+    sensitivity = eliminated.sensitivity + means[:, fit.objective.model.bases[0].slots]
     return replace(
         effects,
         sensitivities=[sensitivity[span] for span in within.dummies.spans],
-        precisions=[diagonal[span] for span in within.dummies.spans],
+        precisions=[eliminated.information.diagonal[span] for span in within.dummies.spans],
     )
 
 
@@ -273,10 +274,11 @@ def fit_absorbed(specification: Specification, rows: Rows, control: Control) -> 
         event_moments=whole.design.numeric_tdot(whole.counts.weighted),
     )
     vector = _sink_separated_rows(found, block.offset, within.restated(vector))
-    (information, mixed, sensitivity), (coef, effects) = together(
-        partial(_final_information, fit, within),
+    eliminated, split = together(
+        partial(_eliminate, fit, within),
         partial(_fixed_effects, whole, within, vector, is_empty),
     )
-    effects = _with_errors(effects, fit, within, information.diagonal, sensitivity)
+    coef, effects = split
+    effects = _with_errors(effects, fit, within, eliminated)
     fit = replace(fit, parts=(_estimates(fit.parts[0], found, coef),), sums=sums)
-    return fit.with_effects(Eliminated(effects, information, sensitivity, mixed.T @ sensitivity))
+    return fit.with_effects(replace(eliminated, effects=effects))
