@@ -268,8 +268,9 @@ def _by_quadrature(
         elif is_exact or near.laplace.model.free_theta == laplace.model.free_theta:
             # Otherwise theta went to infinity, from where no climb could bring it back.
             climb = _renewed(near, n_nodes, control)
-    climb = climb or _search(Quadrature(laplace, n_nodes, weight), params, control)
-    for _ in range(_MOST_ROUNDS if Quadrature(laplace, n_nodes, weight).has_rest else 0):
+    quadrature = Quadrature(laplace, n_nodes, weight)
+    climb = climb or _search(quadrature, params, control)
+    for _ in range(_MOST_ROUNDS if quadrature.has_rest else 0):
         if (again := _renewed(climb, n_nodes, control)) is None:
             break
         climb = again
@@ -392,16 +393,16 @@ def _integrate(
     """Climb on Laplace's approximation, unless that is done, and then by quadrature if need be."""
     climb = climb or find_variances(*start(), control)
     laplace, information = climb.laplace, _outer_information(climb)
-    n_effects = len(sparsest_effects(laplace))
-    if laplace.terms and not n_effects and n_nodes not in (None, 1):
+    effects = sparsest_effects(laplace)
+    if laplace.terms and not effects and n_nodes not in (None, 1):
         raise ValueError(
             "Quadrature needs a grouping with one or two effects in each group, and every one here "
             "has more. Set quadrature=1."
         )
-    if not n_effects or n_nodes == 1 or laplace.model.family.has_free_dispersion:
+    if not effects or n_nodes == 1 or laplace.model.family.has_free_dispersion:
         return Integrated(climb, information)
     # In groups of one row, theta and the variance compete, and the approximation's error decides.
-    n_groups = laplace.pattern.sizes[sparsest_effects(laplace)[0]]
+    n_groups = laplace.pattern.sizes[effects[0]]
     are_single = n_groups > _SINGLE * laplace.rows.n_rows and not laplace.model.family.has_zero_part
     are_rivals = are_single and start()[0].model.free_theta
     if n_nodes is None and not are_rivals and (error := _error_of(climb, information)) is not None:
