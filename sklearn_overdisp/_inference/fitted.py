@@ -190,8 +190,8 @@ class Fitted:
         no_interval = no_test = self.penalty.refusal
         slots = [] if slots is None else slots
         n_slots = self.schema.layout.n_slots
-        if covariance.slot_df is not None and len(covariance.slot_df) > k * n_slots:
-            least = float(covariance.slot_df[k * n_slots :][:n_slots][slots].min(initial=np.inf))
+        if (slot_df := covariance.slot_df_of(k, n_slots)) is not None:
+            least = float(slot_df[slots].min(initial=np.inf))
             df = least if self.cov_type == "HAC" and least < np.inf else min(least, df)
         if self.selected is not None and not k:
             used = np.arange(n_slots)[slots]

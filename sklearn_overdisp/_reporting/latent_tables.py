@@ -86,8 +86,8 @@ def _few_groups(
     The groups' estimated effects vary by the variance plus their own noise. That total has a
     chi-squared interval, from which the noise is taken away again (Williams, 1962).
     """
-    assert fitted.covariance.slot_df is not None
-    slot_df = fitted.covariance.slot_df.reshape(-1, fitted.schema.layout.n_slots)[part]
+    slot_df = fitted.covariance.slot_df_of(part, fitted.schema.layout.n_slots)
+    assert slot_df is not None
     df = slot_df[slot_df < n_groups].max(initial=0.0) or n_groups - 1
     total = np.maximum(errors * np.sqrt(2 * n_groups), 1.0)
     # What the estimate divided its sum of squares by.

@@ -73,6 +73,12 @@ class Covariance:
             return self
         return replace(self, matrix=self.matrix[span, span], unknown=self.unknown[span])
 
+    def slot_df_of(self, k: int, n_slots: int) -> Array | None:
+        """Return the k-th part's share of `slot_df`, if it has one."""
+        if self.slot_df is None or len(self.slot_df) <= k * n_slots:
+            return None
+        return self.slot_df[k * n_slots : (k + 1) * n_slots]
+
     def errors(self, gradients: Array, share: float = ROUNDING) -> Array:
         """Return the errors of linear functions, one a row; NaN where over ``share`` is unknown."""
         with np.errstate(over="ignore", invalid="ignore"):

@@ -139,7 +139,9 @@ def careful_sampling(fit: Fit, sampling: Sampling) -> Sampling:
     return sampling._replace(cov_type="HC3")
 
 
-def _between_df(fit: Fit, schema: Schema, smooth: Curve, at: Indices, slot_df: Any) -> float:
+def _between_df(
+    fit: Fit, schema: Schema, smooth: Curve, at: Indices, for_tests: Covariance
+) -> float:
     """Return the degrees of freedom on which a curve can be told from the groups' effects.
 
     If it is constant within groups, only the patterns that its basis cannot make show how much the
@@ -149,9 +151,9 @@ def _between_df(fit: Fit, schema: Schema, smooth: Curve, at: Indices, slot_df: A
     if schema.absorbed and fit.eliminated is not None:
         whole, taken = (each[at, at].sum() for each in (fit.sums.information, fit.eliminated.taken))
         return 0.0 if whole - taken <= _NOTHING_LEFT * whole else np.inf
-    if slot_df is None or len(slot_df) <= smooth.part * schema.layout.n_slots:
+    slot_df = for_tests.slot_df_of(smooth.part, schema.layout.n_slots)
+    if slot_df is None or not schema.random:
         return np.inf
-    own = slot_df.reshape(-1, schema.layout.n_slots)[smooth.part, smooth.slots]
     unspent = len(at) - fit.marginal.df.edf[at].sum()
     averaged = (
         len(term.grouping) - 1
@@ -160,7 +162,7 @@ def _between_df(fit: Fit, schema: Schema, smooth: Curve, at: Indices, slot_df: A
         and term.part == smooth.part
         and {each.sources[0] for each in term.covariates} == set(smooth.term.sources)
     )
-    return float(min([own.max() - unspent, *averaged]))
+    return float(min([slot_df[smooth.slots].max() - unspent, *averaged]))
 
 
 def describe_smooths(
@@ -214,8 +216,7 @@ def describe_smooths(
             row["covariance_df"] = (
                 covariance.df if by_slot is None else float(np.median(by_slot[smooth.slots]))
             )
-        slot_df = for_tests.slot_df if training.schema.random else None
-        if len(at) and (left := _between_df(fit, training.schema, smooth, at, slot_df)) < np.inf:
+        if len(at) and (left := _between_df(fit, training.schema, smooth, at, for_tests)) < np.inf:
             row["between_df"] = left
         found.append(row)
     return found
