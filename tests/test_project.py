@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import matplotlib.pyplot as plt
+import pandas as pd
 import pytest
 
 import sklearn_overdisp
@@ -36,8 +37,10 @@ def test_manual(page, tmp_path, monkeypatch, capsys):
             exec(block, names)
             printed = capsys.readouterr().out
         elif language == "text":
-            # Before pandas 3, a gap in a column of text prints as None.
-            assert printed.replace("None", "NaN").split() == block.replace("None", "NaN").split()
+            shown = block
+            if pd.__version__.startswith("2."):  # There a gap in a column of text prints as None.
+                printed, shown = printed.replace("None", "NaN"), block.replace("None", "NaN")
+            assert printed.split() == shown.split()
     plt.close("all")
     assert "X" in names
 
