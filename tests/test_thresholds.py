@@ -130,6 +130,8 @@ def test_both_sides_give_one_answer(monkeypatch, threshold, name):
     want = answers(name)
     force(monkeypatch, threshold, LEAST.get(threshold.rsplit(".", 1)[1], 0))
     # In many rows a smoothness is found to a thirtieth of its error, which moves the rest by less.
-    rtol = 1e-2 if name in (*MARGINAL, "few rows") else 1e-5
+    rtol = 1e-2 if name in MARGINAL else 1e-5
+    if name == "few rows":  # The small-sample rule's search for theta stops near the peak.
+        rtol = 1e-3
     for key, found in answers(name).items():
         assert_allclose(found, want[key], rtol, 1e-7, err_msg=key)
