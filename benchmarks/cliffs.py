@@ -11,7 +11,7 @@ from sklearn_overdisp import NegBinRegressor, QuasiPoissonRegressor
 from . import workloads
 from .calls import MODELS, data, seconds
 
-SIZES = [round(1_000_000 / 3**k) for k in range(9, -1, -1)]
+SIZES = [30, *(round(1_000_000 / 3**k) for k in range(8, -1, -1))]
 # A step to three times the rows may cost this many times as much.
 STEEP = 5
 # Timings differ by this factor by chance.
@@ -27,7 +27,7 @@ def sweep(rounds, kinds=MODELS):
     rows = []
     for kind in kinds:
         times = []
-        for n_rows in [30, *SIZES[1:]]:
+        for n_rows in SIZES:
             X, y = data(n_rows, 0.2 * (kind in ("zero-inflated", "hurdle")))
             times.append(seconds(_fit(MODELS[kind], X, y, exposure=X.pop("exposure")), rounds))
         steps = np.divide(times[1:], times[:-1])
